@@ -1,0 +1,1 @@
+//! Runnable tidelog examples.

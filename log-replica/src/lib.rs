@@ -1,0 +1,3 @@
+//! A replicated commit log: protocol, node and client.
+
+pub mod protocol;

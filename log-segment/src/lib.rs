@@ -1,0 +1,1 @@
+//! A durable, segmented write-ahead log in one directory.
