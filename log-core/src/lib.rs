@@ -1,7 +1,21 @@
-//! The tidelog format: checksummed batches of entries, without I/O.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 
-mod ids;
+extern crate alloc;
 
+mod batch;
+mod encoded;
+mod entry;
+mod error;
+mod header;
+mod ids;
+mod take;
+
+pub use batch::{Batch, Limits, Prepared};
+pub use encoded::{EncodedBatch, Slot, batches};
+pub use entry::{EntryRef, Headers, Record};
+pub use error::{FormatError, TooLarge};
+pub use header::BatchHeader;
 pub use ids::{Epoch, LogId, Offset, Position, Producer};
+#[doc(hidden)]
+pub use take::Take;

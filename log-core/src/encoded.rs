@@ -1,0 +1,210 @@
+//! A stored batch, borrowed: a header, a table with one row per entry, then the entries.
+//!
+//! The header vouches for the table, and the table for each entry's place and checksum. So any
+//! entry is found in constant time, and damage to one entry leaves its neighbours readable.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use crate::{BatchHeader, EntryRef, FormatError, LogId, Offset};
+
+/// A batch whose header and table have passed their checksums. Entries are checked as they are
+/// asked for.
+#[derive(Clone, Copy, Debug)]
+pub struct EncodedBatch<'a> {
+    header: BatchHeader,
+    bytes: &'a [u8],
+}
+
+/// Where one entry lies in its batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Slot {
+    /// The entry's offset.
+    pub offset: Offset,
+    /// Its bytes, counted from the start of the batch.
+    pub bytes: Range<usize>,
+    checksum: u32,
+}
+
+impl Slot {
+    /// Checks and parses the entry in `batch`, the bytes of the whole batch.
+    #[inline]
+    pub fn entry<'a>(&self, batch: &'a [u8]) -> Result<EntryRef<'a>, FormatError> {
+        let bytes = batch.get(self.bytes.clone()).ok_or(FormatError::Malformed)?;
+        if crc32fast::hash(bytes) != self.checksum {
+            return Err(FormatError::EntryChecksum);
+        }
+        EntryRef::parse(bytes)
+    }
+}
+
+impl BatchHeader {
+    /// Row `index` of the table in `batch`, the bytes that this header opens. This is for readers
+    /// that own the bytes of an [`EncodedBatch`] and so cannot keep it.
+    #[inline]
+    pub fn slot(&self, batch: &[u8], index: u32) -> Result<Slot, FormatError> {
+        let (table, row_bytes) = (self.bytes(), self.row_bytes());
+        let entries = table + self.count as usize * row_bytes;
+        let field = |index: u32, at: usize| {
+            let bytes = batch.get(table + index as usize * row_bytes + at..)?.first_chunk()?;
+            Some(u32::from_le_bytes(*bytes))
+        };
+        let row = || {
+            let start = if index == 0 { 0 } else { field(index - 1, 4)? as usize };
+            let end = field(index, 4)? as usize;
+            let delta = if row_bytes == 8 { index } else { field(index, 8)? };
+            let in_order = index == 0 || row_bytes == 8 || field(index - 1, 8)? < delta;
+            let fits = start < end && end <= (self.length as usize).checked_sub(entries)?;
+            (index < self.count && delta < self.span && in_order && fits).then_some(Slot {
+                offset: self.first_offset + u64::from(delta),
+                bytes: entries + start..entries + end,
+                checksum: field(index, 0)?,
+            })
+        };
+        row().ok_or(FormatError::Malformed)
+    }
+}
+
+impl<'a> EncodedBatch<'a> {
+    /// Checks the header and table of the batch at the front of `bytes`.
+    pub fn decode(bytes: &'a [u8], log: LogId) -> Result<Self, FormatError> {
+        Self::with_header(BatchHeader::decode(bytes, log)?, bytes)
+    }
+
+    /// As [`Self::decode`], given the header that was already decoded from `bytes`.
+    pub fn with_header(header: BatchHeader, bytes: &'a [u8]) -> Result<Self, FormatError> {
+        let bytes = bytes.get(..header.length as usize).ok_or(FormatError::Incomplete)?;
+        let batch = Self { header, bytes };
+        if header.bytes() + header.count as usize * header.row_bytes() > bytes.len() {
+            return Err(FormatError::Malformed);
+        }
+        if crc32fast::hash(batch.parts().0) != header.table_digest {
+            return Err(FormatError::TableChecksum);
+        }
+        match header.count.checked_sub(1) {
+            Some(last) if batch.slot(last)?.bytes.end != bytes.len() => Err(FormatError::Malformed),
+            _ => Ok(batch),
+        }
+    }
+
+    /// The header.
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+
+    /// The whole batch.
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The table and the entries.
+    pub(crate) fn parts(&self) -> (&'a [u8], &'a [u8]) {
+        let table_bytes = self.header.count as usize * self.header.row_bytes();
+        self.bytes[self.header.bytes()..].split_at(table_bytes)
+    }
+
+    /// Where entry number `index` lies.
+    #[inline]
+    pub fn slot(&self, index: u32) -> Result<Slot, FormatError> {
+        self.header.slot(self.bytes, index)
+    }
+
+    /// The number of entries below `offset`, which is the index of the first at or after it.
+    pub fn index_of(&self, offset: Offset) -> u32 {
+        let delta = offset - self.header.first_offset;
+        if self.header.count == self.header.span {
+            return delta.min(self.header.count.into()) as u32;
+        }
+        let rows: &[[u8; 12]] = self.parts().0.as_chunks().0;
+        rows.partition_point(|&[.., a, b, c, d]| {
+            u64::from(u32::from_le_bytes([a, b, c, d])) < delta
+        }) as u32
+    }
+
+    /// Whether every entry is as it was written. One pass over all of them is several times
+    /// faster than a checksum for each.
+    pub fn is_intact(&self) -> bool {
+        crc32fast::hash(self.parts().1) == self.header.entries_checksum
+    }
+
+    /// Checks every entry against its own checksum, and that it parses.
+    pub fn verify(&self) -> Result<(), FormatError> {
+        for index in 0..self.header.count {
+            self.slot(index)?.entry(self.bytes)?;
+        }
+        if self.is_intact() { Ok(()) } else { Err(FormatError::EntryChecksum) }
+    }
+
+    /// Every entry with its offset. A damaged one is an error, and the next may be whole.
+    pub fn entries(
+        &self,
+    ) -> impl Iterator<Item = Result<(Offset, EntryRef<'a>), FormatError>> + use<'a> {
+        let (batch, intact) = (*self, self.is_intact());
+        (0..batch.header.count).map(move |index| {
+            let slot = batch.slot(index)?;
+            let entry = match intact {
+                true => EntryRef::parse(&batch.bytes[slot.bytes]),
+                false => slot.entry(batch.bytes),
+            };
+            Ok((slot.offset, entry?))
+        })
+    }
+
+    /// Appends to `out` the part of this batch that covers `offsets`, with only the entries whose
+    /// index passes `keep`. It fails, and adds nothing, if an entry to be kept is damaged.
+    ///
+    /// A batch that loses part of its span loses its producer too: a retry could not be answered
+    /// with the first offsets.
+    pub fn rewrite(
+        &self,
+        offsets: Range<Offset>,
+        mut keep: impl FnMut(u32) -> bool,
+        log: LogId,
+        out: &mut Vec<u8>,
+    ) -> Result<BatchHeader, FormatError> {
+        let mut header = self.header;
+        header.first_offset = offsets.start.max(self.header.first_offset);
+        header.span = (offsets.end.min(self.header.next_offset()) - header.first_offset) as u32;
+        if header.span != self.header.span {
+            header.forgets_producers |= header.producer.take().is_some();
+        }
+        let indexes = self.index_of(offsets.start)..self.index_of(offsets.end);
+        let kept = indexes.filter(|&index| keep(index)).map(|index| self.slot(index));
+        let kept = kept.collect::<Result<Vec<_>, _>>()?;
+        header.count = kept.len() as u32;
+
+        let (mut table, mut checksum, mut end) = (Vec::new(), crc32fast::Hasher::new(), 0);
+        for slot in &kept {
+            slot.entry(self.bytes)?;
+            checksum.update(&self.bytes[slot.bytes.clone()]);
+            end += slot.bytes.len();
+            table.extend(slot.checksum.to_le_bytes());
+            table.extend((end as u32).to_le_bytes());
+            if header.count != header.span {
+                table.extend(((slot.offset - header.first_offset) as u32).to_le_bytes());
+            }
+        }
+        header.table_digest = crc32fast::hash(&table);
+        header.entries_checksum = checksum.finalize();
+        header.length = (header.bytes() + table.len() + end) as u32;
+        header.encode(log, out);
+        out.extend_from_slice(&table);
+        for slot in kept {
+            out.extend_from_slice(&self.bytes[slot.bytes]);
+        }
+        Ok(header)
+    }
+}
+
+/// The batches that lie end to end in `bytes`. It ends after the first error.
+pub fn batches(
+    mut bytes: &[u8],
+    log: LogId,
+) -> impl Iterator<Item = Result<EncodedBatch<'_>, FormatError>> {
+    core::iter::from_fn(move || {
+        let batch = (!bytes.is_empty()).then(|| EncodedBatch::decode(bytes, log))?;
+        bytes = batch.map_or(&[], |batch| &bytes[batch.bytes.len()..]);
+        Some(batch)
+    })
+}

@@ -1,0 +1,189 @@
+//! One entry: what a caller gives, its bytes, and the borrowed view of them.
+//!
+//! An entry's bytes hold no offset, so they are encoded and checksummed before any lock is taken.
+
+use alloc::vec::Vec;
+
+use crate::{FormatError, Take};
+
+const KEY: u8 = 1;
+const HEADERS: u8 = 2;
+const TIMESTAMP: u8 = 4;
+const TOMBSTONE: u8 = 8;
+
+/// An entry to append. Any bytes convert into one that has only a value.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    value: Option<&'a [u8]>,
+    pub(crate) key: Option<&'a [u8]>,
+    headers: &'a [(&'a [u8], &'a [u8])],
+    pub(crate) timestamp: Option<i64>,
+}
+
+impl<'a> Record<'a> {
+    /// An entry with this value, which may be empty.
+    #[inline]
+    pub fn new(value: &'a [u8]) -> Self {
+        Self { value: Some(value), key: None, headers: &[], timestamp: None }
+    }
+
+    /// An entry without a value, which says that `key` is deleted.
+    pub fn tombstone(key: &'a [u8]) -> Self {
+        Self { value: None, ..Self::new(&[]).key(key) }
+    }
+
+    /// Sets the key. Compaction keeps the newest entry of each key.
+    #[must_use]
+    pub fn key(self, key: &'a [u8]) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
+    /// Sets the headers: pairs of name and value, kept in order.
+    #[must_use]
+    pub fn headers(self, headers: &'a [(&'a [u8], &'a [u8])]) -> Self {
+        Self { headers, ..self }
+    }
+
+    /// Sets the timestamp, in Unix milliseconds. Without one, an entry has its append time.
+    #[must_use]
+    pub fn timestamp(self, timestamp: i64) -> Self {
+        Self { timestamp: Some(timestamp), ..self }
+    }
+
+    /// The size that counts against the entry limit: key, headers and value.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        let length = |part: Option<&[u8]>| part.map_or(0, <[u8]>::len);
+        length(self.key).saturating_add(self.header_bytes()).saturating_add(length(self.value))
+    }
+
+    #[inline]
+    fn header_bytes(&self) -> usize {
+        let sizes = self.headers.iter().map(|(name, value)| 8 + name.len() + value.len());
+        sizes.fold(0, usize::saturating_add)
+    }
+
+    /// The caller has checked that every length fits in 32 bits.
+    #[inline]
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        let flag = |flag, set| if set { flag } else { 0 };
+        out.push(
+            flag(KEY, self.key.is_some())
+                | flag(HEADERS, !self.headers.is_empty())
+                | flag(TIMESTAMP, self.timestamp.is_some())
+                | flag(TOMBSTONE, self.value.is_none()),
+        );
+        if let Some(timestamp) = self.timestamp {
+            out.extend(timestamp.to_le_bytes());
+        }
+        if let Some(key) = self.key {
+            put_sized(out, key);
+        }
+        if !self.headers.is_empty() {
+            out.extend((self.header_bytes() as u32).to_le_bytes());
+            for (name, value) in self.headers {
+                put_sized(out, name);
+                put_sized(out, value);
+            }
+        }
+        out.extend_from_slice(self.value.unwrap_or_default());
+    }
+}
+
+fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.extend((bytes.len() as u32).to_le_bytes());
+    out.extend_from_slice(bytes);
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Record<'a> {
+    #[inline]
+    fn from(value: &'a T) -> Self {
+        Self::new(value.as_ref())
+    }
+}
+
+/// A stored entry, borrowed from its batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EntryRef<'a> {
+    value: Option<&'a [u8]>,
+    key: Option<&'a [u8]>,
+    headers: &'a [u8],
+    timestamp: Option<i64>,
+}
+
+impl<'a> EntryRef<'a> {
+    /// Splits an entry's bytes into their parts. It checks no checksum: the batch holds those.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, FormatError> {
+        match bytes {
+            [0, value @ ..] => Ok(Self { value: Some(value), ..Self::default() }),
+            [flags, ..] if *flags >= 2 * TOMBSTONE => Err(FormatError::Unsupported),
+            _ => Self::parse_parts(Take(bytes)).ok_or(FormatError::Malformed),
+        }
+    }
+
+    fn parse_parts(mut rest: Take<'a>) -> Option<Self> {
+        let flags = rest.u8()?;
+        let mut entry = Self::default();
+        if flags & TIMESTAMP != 0 {
+            entry.timestamp = Some(rest.i64()?);
+        }
+        if flags & KEY != 0 {
+            entry.key = Some(rest.sized()?);
+        }
+        if flags & HEADERS != 0 {
+            entry.headers = rest.sized()?;
+            let mut pairs = Take(entry.headers);
+            while !pairs.0.is_empty() {
+                pairs.sized()?;
+                pairs.sized()?;
+            }
+        }
+        if flags & TOMBSTONE == 0 {
+            entry.value = Some(rest.0);
+        } else if entry.key.is_none() || !rest.0.is_empty() {
+            return None;
+        }
+        Some(entry)
+    }
+
+    /// The value, or `None` for a tombstone.
+    #[inline]
+    pub fn value(&self) -> Option<&'a [u8]> {
+        self.value
+    }
+
+    /// The key, if it has one.
+    #[inline]
+    pub fn key(&self) -> Option<&'a [u8]> {
+        self.key
+    }
+
+    /// The headers, in the order given.
+    pub fn headers(&self) -> Headers<'a> {
+        Headers(Take(self.headers))
+    }
+
+    /// The timestamp that the caller gave, if any.
+    #[inline]
+    pub fn timestamp(&self) -> Option<i64> {
+        self.timestamp
+    }
+
+    /// The size that counts against the entry limit: key, headers and value.
+    pub fn bytes(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.headers.len() + self.value.map_or(0, <[u8]>::len)
+    }
+}
+
+/// An entry's headers, as pairs of name and value.
+#[derive(Clone, Debug)]
+pub struct Headers<'a>(Take<'a>);
+
+impl<'a> Iterator for Headers<'a> {
+    type Item = (&'a [u8], &'a [u8]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some((self.0.sized()?, self.0.sized()?))
+    }
+}
