@@ -1,0 +1,22 @@
+//! Everything that drops entries. None of it happens unless it is asked for.
+
+mod compaction;
+mod keys;
+mod retention;
+mod truncate;
+
+use crate::Result;
+use crate::store::Store;
+
+impl Store {
+    /// Applies the rules that the log was opened with.
+    pub fn clean(&self) -> Result<()> {
+        if self.options.retention.is_set() {
+            self.retain_local(&self.options.retention)?;
+        }
+        match &self.options.compaction {
+            Some(rule) if self.is_compaction_due()? => self.compact_local(rule, true),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! A log's directory: the names of its files, and disk calls whose errors name the file.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use log_core::Offset;
+
+use crate::disk::{Access, Disk, DiskFile, Lock};
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) const MANIFEST: &str = "manifest";
+pub(crate) const MARKS: &str = "marks";
+pub(crate) const LOCK: &str = "lock";
+const RESERVE: &str = "reserve";
+
+/// Room that is given up when the disk is full, so that the log can still be rolled and trimmed.
+const RESERVE_BYTES: u64 = 256 << 10;
+
+/// The files that are named by an offset and a generation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Segment,
+    Index,
+    NewIndex,
+    Checkpoint,
+}
+
+impl Kind {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Segment => "log",
+            Self::Index => "index",
+            Self::NewIndex => "index.new",
+            Self::Checkpoint => "checkpoint",
+        }
+    }
+
+    pub fn name(self, offset: Offset, generation: u64) -> String {
+        format!("{offset:020}-{generation}.{}", self.extension())
+    }
+
+    /// The parts of a name that [`Self::name`] made. Any other file is not ours.
+    pub fn parse(name: &str) -> Option<(Self, Offset, u64)> {
+        let (offset, rest) = name.split_once('-')?;
+        let (generation, extension) = rest.split_once('.')?;
+        let kinds = [Self::Segment, Self::Index, Self::NewIndex, Self::Checkpoint];
+        let kind = kinds.into_iter().find(|kind| kind.extension() == extension)?;
+        let (offset, generation) = (Offset(offset.parse().ok()?), generation.parse().ok()?);
+        (kind.name(offset, generation) == name).then_some((kind, offset, generation))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Dir {
+    pub disk: Arc<dyn Disk>,
+    pub path: PathBuf,
+}
+
+fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+impl Dir {
+    /// The path is made absolute, so that the process may change its directory later.
+    pub fn new(disk: Arc<dyn Disk>, path: &Path) -> Result<Self> {
+        let path = std::path::absolute(path)
+            .map_err(|error| Error::invalid(format!("{path:?} is no directory name: {error}")))?;
+        Ok(Self { disk, path })
+    }
+
+    pub fn join(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self { disk: self.disk.clone(), path: self.join(name) }
+    }
+
+    /// Makes the directory and its parents, durably. One that exists may have been made by a
+    /// process that died before it synced, so its parent is synced too.
+    pub fn make(&self) -> Result<()> {
+        let Some(parent) = self.path.parent() else { return Ok(()) };
+        let parent = Self { disk: self.disk.clone(), path: parent.to_owned() };
+        let mut made = self.disk.create_dir(&self.path);
+        if made.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+            parent.make()?;
+            made = self.disk.create_dir(&self.path);
+        }
+        let existed = made.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::AlreadyExists);
+        if !existed {
+            made.map_err(|error| Error::io("make", &self.path, &error))?;
+        }
+        match parent.sync() {
+            // Whoever made it there had rights that we lack, and it is not ours to sync.
+            Err(error) if existed && error.os_error() != Some(libc::EIO) => Ok(()),
+            synced => synced,
+        }
+    }
+
+    /// The names in it, in order, or none if it is missing.
+    pub fn list(&self) -> Result<Vec<String>> {
+        let names = unless_missing(self.disk.list(&self.path));
+        let mut names = names.map_err(|e| Error::io("list", &self.path, &e))?.unwrap_or_default();
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// `None` if the file is missing.
+    pub fn open(&self, name: &str, access: Access) -> Result<Option<File>> {
+        let path = self.join(name);
+        let file = unless_missing(self.disk.open(&path, access));
+        Ok(file.map_err(|error| Error::io("open", &path, &error))?.map(|raw| File { raw, path }))
+    }
+
+    pub fn create(&self, name: &str) -> Result<File> {
+        let path = self.join(name);
+        let raw = self.disk.open(&path, Access::Create);
+        Ok(File { raw: raw.map_err(|error| Error::io("create", &path, &error))?, path })
+    }
+
+    pub fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let from = self.join(from);
+        self.disk.rename(&from, &self.join(to)).map_err(|error| Error::io("rename", &from, &error))
+    }
+
+    /// Says whether there was such a file.
+    pub fn remove(&self, name: &str) -> Result<bool> {
+        let path = self.join(name);
+        let removed = unless_missing(self.disk.remove(&path));
+        Ok(removed.map_err(|error| Error::io("remove", &path, &error))?.is_some())
+    }
+
+    /// Removes a file that nothing refers to. If that fails, the next open tries again.
+    pub fn discard(&self, name: &str) {
+        if let Err(error) = self.remove(name) {
+            tracing::warn!("{error}");
+        }
+    }
+
+    #[track_caller]
+    pub fn sync(&self) -> Result<()> {
+        self.disk.sync_dir(&self.path).map_err(|error| Error::io("sync", &self.path, &error))
+    }
+
+    /// `None` if someone else held the lock throughout `timeout`.
+    pub fn lock(&self, name: &str, timeout: Duration) -> Result<Option<Lock>> {
+        let (path, start) = (self.join(name), Instant::now());
+        loop {
+            let lock = self.disk.try_lock(&path).map_err(|e| Error::io("lock", &path, &e))?;
+            let left = timeout.saturating_sub(start.elapsed());
+            if lock.is_some() || left.is_zero() {
+                return Ok(lock);
+            }
+            std::thread::sleep(poll_pause(start).min(left));
+        }
+    }
+
+    pub fn keep_reserve(&self) -> Result<()> {
+        let file = match self.open(RESERVE, Access::Write)? {
+            Some(file) => file,
+            None => self.create(RESERVE)?,
+        };
+        if file.size()? < RESERVE_BYTES { file.allocate(0..RESERVE_BYTES) } else { Ok(()) }
+    }
+
+    /// Runs `step`, and once more without the reserve if the disk is full.
+    pub fn with_reserve<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
+        match step() {
+            Err(error) if error.kind() == ErrorKind::Full && self.remove(RESERVE)? => step(),
+            outcome => outcome,
+        }
+    }
+}
+
+/// How long to pause between looks at what another process does: the longer the wait, the longer.
+pub(crate) fn poll_pause(start: Instant) -> Duration {
+    (start.elapsed() / 4).clamp(Duration::from_micros(200), Duration::from_millis(20))
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct File {
+    pub raw: Arc<dyn DiskFile>,
+    pub path: PathBuf,
+}
+
+impl File {
+    fn explain<T>(&self, action: &str, outcome: io::Result<T>) -> Result<T> {
+        outcome.map_err(|error| Error::io(action, &self.path, &error))
+    }
+
+    /// Up to `length` bytes: fewer where the file ends.
+    pub fn read(&self, position: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let read = self.explain("read", self.raw.read_at(position, &mut bytes))?;
+        bytes.truncate(read);
+        Ok(bytes)
+    }
+
+    /// The whole file, or its first `limit` bytes.
+    pub fn read_all(&self, limit: u64) -> Result<Vec<u8>> {
+        self.read(0, self.size()?.min(limit) as usize)
+    }
+
+    pub fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
+        self.explain("write", self.raw.write_at(position, bytes))
+    }
+
+    #[track_caller]
+    pub fn sync(&self) -> Result<()> {
+        self.explain("sync", self.raw.sync())
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        self.explain("read", self.raw.size())
+    }
+
+    pub fn truncate(&self, size: u64) -> Result<()> {
+        self.explain("shorten", self.raw.truncate(size))
+    }
+
+    pub fn allocate(&self, range: Range<u64>) -> Result<()> {
+        self.explain("grow", self.raw.allocate(range))
+    }
+}

@@ -1,0 +1,90 @@
+//! Everything that the store asks of the outside world: files, locks, the time and chance.
+//!
+//! The store assumes no more than this: data is durable once its file is synced, a name is durable
+//! once its directory is synced, a rename is atomic, and a crash during a write changes no byte
+//! that the write did not change. Methods added later will have default bodies.
+
+mod fork;
+mod lock;
+mod os;
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub use fork::ForkGuard;
+pub use os::OsDisk;
+
+/// What a file is opened for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// To read a file that exists.
+    Read,
+    /// To read and write a file that exists.
+    Write,
+    /// To read and write a new, empty file that replaces any of that name.
+    Create,
+}
+
+/// A held lock. Dropping it lets go.
+pub type Lock = Box<dyn Debug + Send + Sync>;
+
+/// A file system, with a clock and a source of chance.
+pub trait Disk: Debug + Send + Sync {
+    /// Opens a file.
+    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>>;
+    /// The names in a directory, in any order. Names that are not UTF-8 are left out.
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    /// Makes one directory, whose parent exists.
+    fn create_dir(&self, dir: &Path) -> io::Result<()>;
+    /// Renames a file within its directory, replacing `to`.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Removes a file. Handles to it stay usable.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Makes every create, rename and remove in `dir` durable.
+    #[track_caller]
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    /// Locks a file, making it if need be, unless anyone holds it. A lock dies with its process.
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>>;
+    /// Whether anyone holds the lock on a file. It must not disturb [`Self::try_lock`].
+    fn is_locked(&self, path: &Path) -> io::Result<bool>;
+    /// The room left on the file system of `dir`.
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
+    /// The wall clock, in Unix milliseconds.
+    fn now(&self) -> i64;
+    /// A number that nobody could predict.
+    fn random(&self) -> u64;
+}
+
+/// An open file.
+pub trait DiskFile: Debug + Send + Sync {
+    /// Fills `buffer`, or as much of it as the file reaches, and says how much that was.
+    fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<usize>;
+    /// Writes all of `bytes`.
+    fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Makes the contents and the size durable.
+    #[track_caller]
+    fn sync(&self) -> io::Result<()>;
+    /// The size in bytes.
+    fn size(&self) -> io::Result<u64>;
+    /// Cuts the file to `size` bytes.
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    /// Grows the file to the end of `range`, with zeros, so that writes there find room.
+    fn allocate(&self, range: Range<u64>) -> io::Result<()>;
+
+    /// Says that small writes will soon fill `range`, which is allocated and holds zeros.
+    fn prepare(&self, _range: Range<u64>) {}
+    /// Starts writing `range` to the device, so that a later sync has less to do.
+    fn start_writeback(&self, _range: Range<u64>) {}
+    /// Drops what the cache holds from `position` on, unless it has yet to be written.
+    fn evict(&self, _position: u64) {}
+    /// The first `size` bytes without a copy, if that can be done. The store never changes or cuts
+    /// off bytes that it has asked for here.
+    fn map(&self, _size: u64) -> Option<Bytes> {
+        None
+    }
+}

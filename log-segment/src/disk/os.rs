@@ -1,0 +1,206 @@
+//! The operating system's disk.
+
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::lock::FileLock;
+use super::{Access, Disk, DiskFile, Lock};
+use crate::locks::Mutex;
+use crate::options::millis;
+
+/// The real file system and clock.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OsDisk;
+
+impl Disk for OsDisk {
+    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
+        let mut options = File::options();
+        options.read(true).write(access != Access::Read).create_new(access == Access::Create);
+        let file = match options.open(path) {
+            // Someone may still have the old file open, so it is replaced, never emptied.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                fs::remove_file(path)?;
+                options.open(path)?
+            }
+            opened => opened?,
+        };
+        Ok(Arc::new(OsFile { file, mapped: Mutex::default() }))
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().into_string().ok()));
+        names.filter_map(Result::transpose).collect()
+    }
+
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::create_dir(dir)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        File::open(dir)?.sync_all()
+    }
+
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
+        Ok(FileLock::try_new(path)?.map(|lock| Box::new(lock) as Lock))
+    }
+
+    fn is_locked(&self, path: &Path) -> io::Result<bool> {
+        FileLock::is_held(path)
+    }
+
+    #[allow(clippy::unnecessary_cast, reason = "the fields are narrower on some targets")]
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
+        let dir = File::open(dir)?;
+        // SAFETY: `statvfs` is plain integers.
+        let mut stats: libc::statvfs = unsafe { std::mem::zeroed() };
+        // SAFETY: the descriptor is open, and the pointer is to one `statvfs`.
+        if unsafe { libc::fstatvfs(dir.as_raw_fd(), &raw mut stats) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok((stats.f_bavail as u64).saturating_mul(stats.f_frsize as u64))
+    }
+
+    fn now(&self) -> i64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, millis)
+    }
+
+    fn random(&self) -> u64 {
+        // A forked child has its parent's hash keys, so the process id goes in too.
+        RandomState::new().hash_one((std::process::id(), SystemTime::now()))
+    }
+}
+
+#[derive(Debug)]
+struct OsFile {
+    file: File,
+    mapped: Mutex<Mapped>,
+}
+
+#[derive(Debug, Default)]
+struct Mapped {
+    /// It reaches past the end of the file, so that a growing file is seldom mapped anew.
+    map: Option<Arc<MmapRaw>>,
+    /// The file has been seen to be this long.
+    size: u64,
+}
+
+/// The start of a map, all of which lies within the file.
+struct Prefix(Arc<MmapRaw>, usize);
+
+impl AsRef<[u8]> for Prefix {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: `map` checked that the mapping and the file are this long, and the store never
+        // changes or cuts off bytes that it has mapped. The `Arc` keeps the mapping alive.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr(), self.1) }
+    }
+}
+
+impl DiskFile for OsFile {
+    fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.file.read_at(&mut buffer[filled..], position + filled as u64) {
+                Ok(0) => break,
+                Ok(read) => filled += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(filled)
+    }
+
+    fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, position)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.file.set_len(size)
+    }
+
+    fn allocate(&self, range: Range<u64>) -> io::Result<()> {
+        let (start, length) = (range.start as _, (range.end - range.start) as _);
+        loop {
+            // SAFETY: the descriptor is open, and the call takes no pointer.
+            match unsafe { libc::posix_fallocate(self.file.as_raw_fd(), start, length) } {
+                0 => return Ok(()),
+                libc::EINTR => {}
+                // The file system cannot promise room. Writes will find out.
+                libc::EOPNOTSUPP => return Ok(()),
+                code => return Err(io::Error::from_raw_os_error(code)),
+            }
+        }
+    }
+
+    /// The first write to an allocated block changes the file's metadata, and its sync must then
+    /// go through the journal. Writing zeros pays that once for many small appends.
+    fn prepare(&self, range: Range<u64>) {
+        // Larger writes would make the cache use large pages, and each sync would write a whole one.
+        static ZEROS: [u8; 4096] = [0; 4096];
+        let mut position = range.start;
+        while position < range.end {
+            let length = (4096 - position % 4096).min(range.end - position);
+            if self.file.write_all_at(&ZEROS[..length as usize], position).is_err() {
+                return;
+            }
+            position += length;
+        }
+    }
+
+    fn start_writeback(&self, range: Range<u64>) {
+        let (start, length) = (range.start as _, (range.end - range.start) as _);
+        // SAFETY: the descriptor is open, and the call takes no pointer. Without the wait flags it
+        // leaves any write error for the next sync to report.
+        unsafe {
+            libc::sync_file_range(self.file.as_raw_fd(), start, length, libc::SYNC_FILE_RANGE_WRITE)
+        };
+    }
+
+    fn evict(&self, position: u64) {
+        // Only pages that lie wholly in the range are dropped, and a page can be this large.
+        let start = (position & !((2 << 20) - 1)) as _;
+        // SAFETY: the descriptor is open, and the call takes no pointer.
+        unsafe { libc::posix_fadvise(self.file.as_raw_fd(), start, 0, libc::POSIX_FADV_DONTNEED) };
+    }
+
+    fn map(&self, size: u64) -> Option<Bytes> {
+        let mut mapped = self.mapped.lock();
+        if mapped.size < size {
+            mapped.size = self.size().ok().filter(|&actual| actual >= size)?;
+        }
+        let size = usize::try_from(size).ok()?;
+        if mapped.map.as_ref().is_none_or(|map| map.len() < size) {
+            let room = size.checked_next_power_of_two()?.max(1 << 20);
+            let map = MmapOptions::new().len(room).map_raw_read_only(&self.file).ok()?;
+            mapped.map = Some(Arc::new(map));
+        }
+        Some(Bytes::from_owner(Prefix(mapped.map.clone()?, size)))
+    }
+}

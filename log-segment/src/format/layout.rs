@@ -1,0 +1,225 @@
+//! What the manifest says: which segments, epochs and checkpoints make up the log.
+//!
+//! The manifest is a list of edits, so that a roll costs the same however many segments there are.
+
+use std::ops::Range;
+
+use log_core::{LogId, Offset, Position, Take};
+
+use super::{FileKind, Flaw, History, Put, Segment, put_frame, take_frame, take_list};
+use crate::dir::Kind;
+
+/// Who may write the log, and what decides its high-water mark.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    #[default]
+    Local,
+    /// Its mark comes from its group.
+    Replica,
+    /// A local log that still shares its epoch with the log that it was copied from.
+    Backup,
+}
+
+/// An installed checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Saved {
+    pub offset: Offset,
+    pub generation: u64,
+    /// The length of the application's state, without the file's framing.
+    pub length: u64,
+}
+
+impl Saved {
+    pub fn name(&self) -> String {
+        Kind::Checkpoint.name(self.offset, self.generation)
+    }
+}
+
+/// The part of the layout that every edit repeats in full.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Head {
+    /// Rises by one with each edit.
+    pub revision: u64,
+    /// No file has this generation or a later one.
+    pub next_generation: u64,
+    pub role: Role,
+    pub first_offset: Offset,
+    pub high_watermark: Offset,
+    /// Entries have been dropped in favour of later ones below this, so no cut may pass it.
+    pub cut_floor: Offset,
+    /// Below this, each key appears once.
+    pub clean: Offset,
+    /// No tombstone at or after this has been dropped.
+    pub purged: Offset,
+    /// Oldest first.
+    pub checkpoints: Vec<Saved>,
+}
+
+/// Replaces a stretch of a list.
+#[derive(Clone, Debug)]
+pub(crate) struct Splice<T> {
+    pub range: Range<usize>,
+    pub with: Vec<T>,
+}
+
+impl<T: Copy> Splice<T> {
+    pub fn new(range: Range<usize>, with: Vec<T>) -> Self {
+        Self { range, with }
+    }
+
+    fn apply(&self, list: &mut Vec<T>) -> Option<()> {
+        list.get(self.range.clone())?;
+        list.splice(self.range.clone(), self.with.iter().copied());
+        Some(())
+    }
+
+    fn encode(&self, out: &mut Vec<u8>, put: fn(&mut Vec<u8>, &T)) {
+        out.put(&[self.range.start as u64, self.range.end as u64]);
+        out.put_list(self.with.iter(), put);
+    }
+
+    fn decode(rest: &mut Take<'_>, take: fn(&mut Take<'_>) -> Option<T>) -> Option<Self> {
+        let range = rest.u64()?.try_into().ok()?..rest.u64()?.try_into().ok()?;
+        Some(Self { range, with: take_list(rest, take)? })
+    }
+}
+
+/// One atomic change.
+#[derive(Clone, Debug)]
+pub(crate) struct Edit {
+    pub head: Head,
+    pub epochs: Splice<Position>,
+    pub segments: Splice<Segment>,
+}
+
+impl Edit {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let head = &self.head;
+        put_frame(out, |out| {
+            out.put(&[head.revision, head.next_generation, head.role as u64]);
+            out.put(&[head.first_offset.0, head.high_watermark.0]);
+            out.put(&[head.cut_floor.0, head.clean.0, head.purged.0]);
+            out.put_list(head.checkpoints.iter(), |out, saved| {
+                out.put(&[saved.offset.0, saved.generation, saved.length]);
+            });
+            self.epochs.encode(out, History::put_start);
+            self.segments.encode(out, Segment::encode);
+        });
+    }
+
+    fn decode(rest: &mut Take<'_>) -> Option<Self> {
+        // Nothing that counts up comes near the end of its range.
+        let number = |rest: &mut Take<'_>| rest.u64().filter(|&number| number <= Offset::MAX.0);
+        let offset = |rest: &mut Take<'_>| number(rest).map(Offset);
+        let head = Head {
+            revision: number(rest)?,
+            next_generation: number(rest)?,
+            role: *[Role::Local, Role::Replica, Role::Backup].get(number(rest)? as usize)?,
+            first_offset: offset(rest)?,
+            high_watermark: offset(rest)?,
+            cut_floor: offset(rest)?,
+            clean: offset(rest)?,
+            purged: offset(rest)?,
+            checkpoints: take_list(rest, |rest| {
+                Some(Saved {
+                    offset: offset(rest)?,
+                    generation: rest.u64()?,
+                    length: number(rest)?,
+                })
+            })?,
+        };
+        let epochs = Splice::decode(rest, History::take_start)?;
+        Some(Self { head, epochs, segments: Splice::decode(rest, Segment::decode)? })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub id: LogId,
+    pub head: Head,
+    pub history: History,
+    /// Never empty, and each starts where the one before ends. The last is the active one.
+    pub segments: Vec<Segment>,
+}
+
+impl Layout {
+    pub fn active(&self) -> &Segment {
+        &self.segments[self.segments.len() - 1]
+    }
+
+    pub fn active_mut(&mut self) -> &mut Segment {
+        let last = self.segments.len() - 1;
+        &mut self.segments[last]
+    }
+
+    pub fn sealed(&self) -> &[Segment] {
+        &self.segments[..self.segments.len() - 1]
+    }
+
+    /// The index of the segment that holds `offset`, or of the active one if it is past the end.
+    pub fn find(&self, offset: Offset) -> usize {
+        self.sealed().partition_point(|segment| segment.next_offset <= offset)
+    }
+
+    /// Where `segment` stands, if it is still part of the log.
+    pub fn index_of(&self, segment: &Segment) -> Option<usize> {
+        let index = self.find(segment.first_offset);
+        (self.segments[index].generation == segment.generation).then_some(index)
+    }
+
+    pub fn newest_checkpoint(&self) -> Option<Offset> {
+        self.head.checkpoints.last().map(|saved| saved.offset)
+    }
+
+    /// The next edit, which so far changes nothing.
+    pub fn edit(&self) -> Edit {
+        let head = Head { revision: self.head.revision + 1, ..self.head.clone() };
+        Edit { head, epochs: Splice::new(0..0, vec![]), segments: Splice::new(0..0, vec![]) }
+    }
+
+    pub fn apply(&mut self, edit: &Edit) -> Option<()> {
+        edit.epochs.apply(&mut self.history.0)?;
+        edit.segments.apply(&mut self.segments)?;
+        self.head = edit.head.clone();
+        Some(())
+    }
+
+    pub fn is_valid(&self) -> bool {
+        let Some(first) = self.segments.first() else { return false };
+        let joins = |a: &Segment, b: &Segment| a.next_offset == b.first_offset && !a.is_empty();
+        self.history.is_valid()
+            && self.segments.is_sorted_by(joins)
+            && (first.first_offset..=self.active().next_offset).contains(&self.head.first_offset)
+    }
+
+    /// A manifest whose one edit builds this layout.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = FileKind::Manifest.preamble(self.id);
+        let epochs = Splice::new(0..0, self.history.0.clone());
+        let segments = Splice::new(0..0, self.segments.clone());
+        Edit { head: self.head.clone(), epochs, segments }.encode(&mut out);
+        out
+    }
+
+    /// Applies the edits up to the first that is not whole, and says where the last of them lies.
+    /// Only the marks can tell whether what follows is a torn write or damage.
+    pub fn decode(file: &[u8]) -> Result<(Self, Range<usize>), Flaw> {
+        const MALFORMED: Flaw = Flaw::Damaged("it contradicts itself");
+        let (id, mut rest) = FileKind::Manifest.open(file)?;
+        let mut layout =
+            Self { id, head: Head::default(), history: History::default(), segments: vec![] };
+        let mut last = None;
+        loop {
+            let start = file.len() - rest.0.len();
+            let Some(mut frame) = take_frame(&mut rest) else { break };
+            let edit = Edit::decode(&mut frame).ok_or(MALFORMED)?;
+            if last.is_some() && edit.head.revision != layout.head.revision + 1 {
+                return Err(MALFORMED);
+            }
+            layout.apply(&edit).ok_or(MALFORMED)?;
+            last = Some(start..file.len() - rest.0.len());
+        }
+        let last = last.ok_or(Flaw::CHECKSUM)?;
+        if layout.is_valid() { Ok((layout, last)) } else { Err(MALFORMED) }
+    }
+}

@@ -1,0 +1,155 @@
+//! The offsets of each producer's latest batches, by which a retry is stored once.
+//!
+//! The table follows from the batch headers alone, so every copy of a log has the same. It is
+//! bounded, and when it cannot tell whether a batch is new it refuses rather than guess.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use log_core::{BatchHeader, Offset, Producer, Take};
+
+use super::{Put, take_list};
+use crate::{Error, ErrorKind, Result};
+
+/// How many of each producer's latest batches a log remembers, and so how many a producer may have
+/// in flight.
+pub const PRODUCER_WINDOW: usize = 16;
+
+const NONE: u64 = u64::MAX;
+
+/// Never empty. The batches have consecutive sequence numbers up to `last_sequence`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Window {
+    last_sequence: u64,
+    batches: VecDeque<Range<Offset>>,
+}
+
+impl Window {
+    fn end(&self) -> Offset {
+        self.batches.back().map_or(Offset(0), |offsets| offsets.end)
+    }
+
+    fn find(&self, sequence: u64) -> Option<&Range<Offset>> {
+        let back = self.last_sequence.checked_sub(sequence)?;
+        self.batches.iter().nth_back(back.try_into().ok()?)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Producers {
+    windows: BTreeMap<u64, Window>,
+    limit: usize,
+    /// Batches that ended at or below this may have been forgotten.
+    horizon: Offset,
+    /// Headers from here on were unreadable, so the table lacks something until they are repaired.
+    pub unknown_from: Option<Offset>,
+}
+
+impl Producers {
+    /// The table of a log whose batches below `horizon` are unknown.
+    pub fn new(limit: usize, horizon: Offset) -> Self {
+        Self { windows: BTreeMap::new(), limit, horizon, unknown_from: None }
+    }
+
+    /// The same table on a copy that starts at `first_offset`, and can repair nothing before it.
+    pub fn handed_over(mut self, limit: usize, first_offset: Offset) -> Self {
+        if self.unknown_from.take().is_some() {
+            self.forget_below(first_offset);
+        }
+        Self { limit, ..self }
+    }
+
+    pub fn last_sequence(&self, id: u64) -> Option<u64> {
+        self.windows.get(&id).map(|window| window.last_sequence)
+    }
+
+    /// The first offsets of the batch, if it is on record.
+    pub fn find(&self, producer: Producer) -> Option<Range<Offset>> {
+        self.windows.get(&producer.id)?.find(producer.sequence).cloned()
+    }
+
+    /// Whether a batch that is not on record is certainly new, and next in its producer's order.
+    pub fn admit(&self, Producer { id, sequence }: Producer, seen: Option<Offset>) -> Result<()> {
+        let expired = || {
+            let message = format!(
+                "the log no longer knows whether it stored batch {sequence} of producer {id}: \
+                 read the log to find out, and go on under a new producer id"
+            );
+            Err(Error::new(ErrorKind::ProducerExpired, message))
+        };
+        if let Some(window) = self.windows.get(&id) {
+            let last = window.last_sequence;
+            if sequence <= last {
+                return expired();
+            }
+            let is_current = window.end() >= self.horizon;
+            if sequence - 1 == last && (is_current || seen.is_none()) {
+                return Ok(());
+            }
+            if is_current {
+                return Err(Error::conflict(format!(
+                    "producer {id} sent batch {sequence} after batch {last}: send them in order"
+                )));
+            }
+        }
+        // Without a mark, only a number that looks like a first one can be taken for new.
+        let is_new = seen.map_or(sequence <= 1 || self.horizon.0 == 0, |seen| seen >= self.horizon);
+        if is_new { Ok(()) } else { expired() }
+    }
+
+    #[inline]
+    pub fn add(&mut self, batch: &BatchHeader) {
+        if batch.forgets_producers {
+            self.forget_below(batch.next_offset());
+        }
+        if let Some(producer) = batch.producer {
+            self.record(producer, batch.first_offset..batch.next_offset());
+        }
+    }
+
+    pub fn forget_below(&mut self, offset: Offset) {
+        self.horizon = self.horizon.max(offset);
+    }
+
+    fn record(&mut self, producer: Producer, offsets: Range<Offset>) {
+        let window = self.windows.entry(producer.id).or_default();
+        if window.last_sequence.checked_add(1) != Some(producer.sequence) {
+            window.batches.clear();
+        } else if window.batches.len() == PRODUCER_WINDOW {
+            window.batches.pop_front();
+        }
+        window.last_sequence = producer.sequence;
+        window.batches.push_back(offsets);
+        while self.windows.len() > self.limit {
+            let oldest = self.windows.iter().map(|(&id, window)| (window.end(), id)).min();
+            let Some((end, id)) = oldest else { break };
+            self.windows.remove(&id);
+            self.forget_below(end);
+        }
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.put(&[self.horizon.0, self.unknown_from.map_or(NONE, u64::from)]);
+        out.put_list(self.windows.iter(), |out, (&id, window)| {
+            out.put(&[id, window.last_sequence]);
+            out.put_list(window.batches.iter(), |out, at| out.put(&[at.start.0, at.end.0]));
+        });
+    }
+
+    pub fn decode(rest: &mut Take<'_>, limit: usize) -> Option<Self> {
+        let horizon = Offset(rest.u64()?);
+        let unknown_from = Some(rest.u64()?).filter(|&from| from != NONE).map(Offset);
+        let windows = take_list(rest, |rest| {
+            let (id, last_sequence) = (rest.u64()?, rest.u64()?);
+            let batches = take_list(rest, |rest| Some(Offset(rest.u64()?)..Offset(rest.u64()?)))?;
+            let fits = (1..=PRODUCER_WINDOW).contains(&batches.len());
+            fits.then(|| (id, Window { last_sequence, batches: batches.into() }))
+        })?;
+        Some(Self { windows: windows.into_iter().collect(), limit, horizon, unknown_from })
+    }
+
+    /// The largest encoding of a table of `limit` producers.
+    pub fn max_bytes(limit: usize) -> u64 {
+        (limit as u64).saturating_mul(24 + 16 * PRODUCER_WINDOW as u64)
+    }
+}

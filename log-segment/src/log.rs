@@ -1,0 +1,284 @@
+//! The handle on an open log.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use log_core::{Batch, LogId, Offset, Record};
+
+use crate::dir::Dir;
+use crate::format::Role;
+use crate::open::{open_read_only, open_writer};
+use crate::store::{Gauge, Reach, Store};
+use crate::write::Queued;
+use crate::{
+    Checkpoint, CheckpointWriter, Cursor, Entry, Error, OffsetRange, Options, Reader, Result,
+    Retention, Stats, SyncMode, Ticket, Verified,
+};
+
+/// One log in one directory.
+///
+/// Any number of threads may use it at once, and clones are the same log. It is closed by
+/// [`Self::close`], or when its last clone, reader and cursor are dropped.
+#[derive(Clone)]
+pub struct Log {
+    pub(crate) store: Arc<Store>,
+    _closer: Arc<Closer>,
+}
+
+struct Closer(Arc<Store>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.close() {
+            tracing::error!("closing {:?}: {error}", self.0.dir.path);
+        }
+    }
+}
+
+impl std::fmt::Debug for Log {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Log").field(&self.path()).finish()
+    }
+}
+
+impl Log {
+    /// Opens the log in `dir` for writing, and makes it if there is none. See [`Options`] for more.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        Options::new().open(dir)
+    }
+
+    pub(crate) fn open_as(
+        options: &Options,
+        dir: &Path,
+        role: Role,
+        id: Option<LogId>,
+    ) -> Result<Self> {
+        options.check()?;
+        let dir = Dir::new(options.disk.clone(), dir)?;
+        let store = match options.read_only {
+            true => open_read_only(options, dir)?,
+            false => open_writer(options, dir, role, id)?,
+        };
+        let log = Self { _closer: Arc::new(Closer(store.clone())), store };
+        if options.background && !options.read_only {
+            log.store.start_threads()?;
+        }
+        Ok(log)
+    }
+
+    /// Makes all that was submitted durable, and lets go of the directory. Other calls, waiting
+    /// ones too, then fail as closed; entries stay valid. Closing again does nothing.
+    pub fn close(&self) -> Result<()> {
+        self.store.close()
+    }
+
+    /// Fails if the log is closed, or was opened before this process forked.
+    pub fn check(&self) -> Result<()> {
+        self.store.check()
+    }
+
+    /// The log's identity, which its replicas and backups share.
+    pub fn id(&self) -> LogId {
+        self.store.id
+    }
+
+    /// Its directory.
+    pub fn path(&self) -> &Path {
+        &self.store.dir.path
+    }
+
+    /// The largest entry, key and batch that it takes.
+    pub fn limits(&self) -> log_core::Limits {
+        self.store.options.limits
+    }
+
+    fn gauge(&self, gauge: &Gauge) -> Offset {
+        // If a read-only log cannot be brought up to date, its next read says why.
+        let _ = self.store.check().and_then(|()| self.store.follow(false));
+        gauge.get()
+    }
+
+    /// The low-water mark: the first offset that can be read.
+    pub fn first_offset(&self) -> Offset {
+        self.gauge(&self.store.first_offset)
+    }
+
+    /// Every entry below this is committed, and only those are read.
+    pub fn high_watermark(&self) -> Offset {
+        self.gauge(&self.store.high_watermark)
+    }
+
+    /// The offset that the next entry gets.
+    pub fn next_offset(&self) -> Offset {
+        self.gauge(&self.store.next_offset)
+    }
+
+    /// The sequence number of the last batch from `producer`, if the log remembers it.
+    pub fn last_sequence(&self, producer: u64) -> Result<Option<u64>> {
+        let end = self.store.current()?.end(Reach::Durable);
+        Ok(match &self.store.writer {
+            Some(writer) => writer.queue.lock().producers.last_sequence(producer),
+            None => self.store.producers_at(end)?.last_sequence(producer),
+        })
+    }
+
+    /// Appends one entry. In the default [`SyncMode`] it is durable on return.
+    pub fn append<'a>(&self, record: impl Into<Record<'a>>) -> Result<Offset> {
+        self.settle(self.submit_one(record.into())?).map(|offsets| offsets.start)
+    }
+
+    /// Appends entries that survive a crash together or not at all.
+    pub fn append_batch(&self, batch: &Batch) -> Result<Range<Offset>> {
+        self.settle(self.store.submit(batch)?)
+    }
+
+    /// Gives one entry its offset at once, and makes it durable later. It blocks only while the
+    /// queue is full or a segment is being sealed.
+    pub fn submit<'a>(&self, record: impl Into<Record<'a>>) -> Result<Ticket> {
+        Ok(Ticket::new(&self.store, self.submit_one(record.into())?))
+    }
+
+    /// As [`Self::submit`], for a batch.
+    pub fn submit_batch(&self, batch: &Batch) -> Result<Ticket> {
+        Ok(Ticket::new(&self.store, self.store.submit(batch)?))
+    }
+
+    fn submit_one(&self, record: Record<'_>) -> Result<Queued> {
+        /// A thread keeps its batch for the next entry, unless it has grown past this.
+        const KEPT_BYTES: usize = 64 << 10;
+        thread_local!(static SPARE: RefCell<Batch> = RefCell::default());
+
+        self.store.options.limits.check(&record)?;
+        let submit = |batch: &mut Batch| {
+            batch.clear();
+            batch.push(record);
+            self.store.submit(batch)
+        };
+        // The spare is gone while a thread ends, and in use if a waker appends from within a flush.
+        let with_spare =
+            || SPARE.try_with(|spare| Some(submit(&mut *spare.try_borrow_mut().ok()?)));
+        let queued = if record.bytes() <= KEPT_BYTES { with_spare().ok().flatten() } else { None };
+        queued.unwrap_or_else(|| submit(&mut Batch::new()))
+    }
+
+    #[inline]
+    fn settle(&self, queued: Queued) -> Result<Range<Offset>> {
+        if let (SyncMode::Always, Some(writer)) = (self.store.options.sync_mode, &self.store.writer)
+        {
+            self.store.wait_for(writer, queued.number)?;
+        }
+        Ok(queued.offsets)
+    }
+
+    /// Makes all that has been submitted durable.
+    pub fn sync(&self) -> Result<()> {
+        self.store.sync()
+    }
+
+    /// Makes the entry at `offset` and all before it durable. It returns at once if they are.
+    pub fn sync_to(&self, offset: impl Into<Offset>) -> Result<()> {
+        let (offset, end) = (offset.into(), self.store.next_offset.get());
+        if offset < self.store.current()?.end(Reach::Durable) {
+            return Ok(());
+        }
+        if offset > end {
+            return Err(Error::invalid(format!("cannot sync to {offset}: the log ends at {end}")));
+        }
+        self.sync()
+    }
+
+    /// The committed entries in `range`. With no start, it begins at [`Self::first_offset`].
+    pub fn read(&self, range: impl OffsetRange) -> Result<Reader> {
+        Reader::new(self.clone(), range, Reach::Committed)
+    }
+
+    /// As [`Self::read`], with the entries that this handle has submitted and a crash may yet take
+    /// back.
+    pub fn read_uncommitted(&self, range: impl OffsetRange) -> Result<Reader> {
+        let reach = if self.store.writer.is_some() { Reach::Written } else { Reach::Committed };
+        Reader::new(self.clone(), range, reach)
+    }
+
+    /// The entry at `offset`, or `None` if that is not committed or was removed by compaction.
+    pub fn get(&self, offset: impl Into<Offset>) -> Result<Option<Entry>> {
+        self.store.get(offset.into())
+    }
+
+    /// The offset of the first entry whose [timestamp](Entry::timestamp) is `time` or later, in
+    /// Unix milliseconds; or else the high-water mark.
+    pub fn offset_at(&self, time: i64) -> Result<Offset> {
+        self.store.offset_at(time)
+    }
+
+    /// Starts a checkpoint of the state after every entry below `offset`.
+    pub fn checkpoint(&self, offset: impl Into<Offset>) -> Result<CheckpointWriter> {
+        CheckpointWriter::new(self, offset.into(), false)
+    }
+
+    /// The newest checkpoint, checked from end to end. If that is damaged, it is the one before,
+    /// provided that the log still reaches back to it. `None` means that none was ever taken.
+    pub fn latest_checkpoint(&self) -> Result<Option<Checkpoint>> {
+        self.store.latest_checkpoint()
+    }
+
+    /// The cursor called `name`. It exists once it has been committed.
+    pub fn cursor(&self, name: &str) -> Result<Cursor> {
+        Cursor::new(self.clone(), name)
+    }
+
+    /// Every cursor with its offset, by name.
+    pub fn cursors(&self) -> Result<Vec<(String, Offset)>> {
+        self.store.check()?;
+        self.store.cursors()
+    }
+
+    /// Makes `offset` the first of the log, and deletes the segments that lie wholly below it. It
+    /// passes cursors, but not the high-water mark or the newest checkpoint.
+    pub fn trim_before(&self, offset: impl Into<Offset>) -> Result<()> {
+        self.store.trim_before(offset.into())
+    }
+
+    /// Drops the segments that `rule` allows, now.
+    pub fn retain(&self, rule: &Retention) -> Result<()> {
+        self.store.retain_local(rule)
+    }
+
+    /// Seals the active segment and compacts the log now, at full speed.
+    pub fn compact(&self) -> Result<()> {
+        self.store.roll_if(|_| true)?;
+        self.store.compact_local(&self.store.options.compaction.clone().unwrap_or_default(), false)
+    }
+
+    /// Removes the entries from `offset` on. It refuses to pass a checkpoint, a cursor, or the
+    /// point up to which compaction has dropped entries.
+    pub fn truncate_from(&self, offset: impl Into<Offset>) -> Result<()> {
+        self.store.truncate_from(offset.into(), false)
+    }
+
+    /// As [`Self::truncate_from`], and removes the checkpoints and cursors that are in the way.
+    pub fn truncate_discarding(&self, offset: impl Into<Offset>) -> Result<()> {
+        self.store.truncate_from(offset.into(), true)
+    }
+
+    /// Removes every entry and checkpoint, and the cursors past `offset`, and goes on from there.
+    pub fn restart_at(&self, offset: impl Into<Offset>) -> Result<()> {
+        self.store.restart_at(offset.into())
+    }
+
+    /// Reads and checks every entry, checkpoint and cursor.
+    pub fn verify(&self) -> Result<Verified> {
+        self.store.verify()
+    }
+
+    /// Describes the log.
+    pub fn stats(&self) -> Result<Stats> {
+        self.store.stats()
+    }
+
+    /// Does one round of what the background threads do, for a log that was opened without them.
+    pub fn maintain(&self) -> Result<()> {
+        self.store.maintain()
+    }
+}

@@ -1,0 +1,167 @@
+//! Copies a log, while it is being written, into a directory that is a log itself.
+//!
+//! A backup only ever grows. If it can no longer continue its source, it is left as it is.
+
+use std::io::Write;
+use std::ops::Range;
+use std::path::Path;
+
+use log_core::{EncodedBatch, FormatError, Offset};
+
+use super::FETCH_BYTES;
+use crate::format::Role;
+use crate::read::received_flaw;
+use crate::{CheckpointWriter, Error, ErrorKind, Log, Options, Result, Source, Summary, SyncMode};
+
+/// Copies the committed entries of `source` into `dir`, with its newest checkpoint and its cursors.
+/// If `dir` holds an earlier backup, only what is new is copied. Returns the offsets copied.
+pub fn backup(
+    source: &dyn Source,
+    dir: impl AsRef<Path>,
+    options: &Options,
+) -> Result<Range<Offset>> {
+    let mut summary = source.describe()?;
+    let options = options.clone().read_only(false).background(false).sync_mode(SyncMode::Manual);
+    let log = Log::open_as(&options, dir.as_ref(), Role::Backup, Some(summary.id))?;
+    let mut is_first = log.first_offset() == log.next_offset();
+    let start = loop {
+        if is_first {
+            log.store.install(&summary.start, None, Role::Backup)?;
+        }
+        let start = log.next_offset();
+        match copy(source, &summary, &log, is_first) {
+            // Retention or a new checkpoint overtook the copy. What there is of it still counts.
+            Err(error) if matches!(error.kind(), ErrorKind::Gone | ErrorKind::Conflict) => {
+                let newer = source.describe()?;
+                if (&newer.start, &newer.checkpoints) == (&summary.start, &summary.checkpoints) {
+                    return Err(error);
+                }
+                is_first &= newer.start.position().offset > log.next_offset();
+                summary = newer;
+            }
+            copied => break copied.map(|()| start)?,
+        }
+    };
+    let end = log.next_offset();
+    log.close().map(|()| start..end)
+}
+
+fn copy(source: &dyn Source, summary: &Summary, log: &Log, is_first: bool) -> Result<()> {
+    if !is_first {
+        check_continues(summary, log)?;
+    }
+    let (start, end) = (log.next_offset(), summary.high_watermark);
+    let mut bytes = 0;
+    while log.next_offset() < end {
+        let next = log.next_offset();
+        let batches = source.read_batches(next, FETCH_BYTES)?;
+        for batch in log_core::batches(&batches, summary.id) {
+            copy_batch(
+                log,
+                summary,
+                batch.map_err(|flaw| received_flaw(log.next_offset(), flaw))?,
+            )?;
+        }
+        if log.next_offset() == next {
+            return Err(truncated());
+        }
+        bytes += batches.len() as u64;
+        let total =
+            u128::from(bytes) * u128::from(end - start) / u128::from(log.next_offset() - start);
+        log.store.options.progress.report(bytes, total as u64);
+    }
+    log.sync()?;
+    // Compaction may have gone on during the copy, in favour of entries that it does not reach.
+    let after = source.describe()?;
+    if after.cut_floor > end && after.cut_floor > summary.cut_floor {
+        return copy(source, &after, log, false).or_else(|error| match is_first {
+            true if after.purged > end => copy_anew(source, &after, log),
+            _ => Err(error),
+        });
+    }
+    log.store.commit(|_, edit| {
+        edit.head.cut_floor = edit.head.cut_floor.max(after.cut_floor.min(end));
+        edit.head.purged = edit.head.purged.max(after.purged.min(end));
+        if is_first {
+            edit.head.clean = summary.clean;
+        }
+        Ok(())
+    })?;
+    let newest = summary.checkpoints.iter().rfind(|(offset, _)| *offset <= end);
+    if let Some(&(offset, length)) = newest
+        && log.store.view().layout.newest_checkpoint() < Some(offset)
+    {
+        copy_checkpoint(source, log, offset, length)?;
+    }
+    let mut stale = log.store.cursor_names()?;
+    for (name, offset) in &summary.cursors {
+        stale.retain(|known| known != name);
+        log.cursor(name)?.commit(end.min(*offset))?;
+    }
+    stale.iter().try_for_each(|name| log.cursor(name)?.delete())
+}
+
+fn copy_anew(source: &dyn Source, summary: &Summary, log: &Log) -> Result<()> {
+    log.store.install(&summary.start, None, Role::Backup)?;
+    copy(source, summary, log, true)
+}
+
+fn truncated() -> Error {
+    Error::conflict("the log has been truncated since it was copied: back up into a new directory")
+}
+
+fn check_continues(summary: &Summary, log: &Log) -> Result<()> {
+    let end = log.store.view().layout.history.position_at(log.next_offset());
+    let first_offset = summary.start.position().offset;
+    if end.offset < first_offset {
+        let way_out = "the backup cannot be continued, so back up into a new directory";
+        return Err(Error::gone(end.offset, first_offset).leading_to(ErrorKind::Gone, way_out));
+    }
+    if end.offset > summary.high_watermark || summary.history.position_at(end.offset) != end {
+        return Err(truncated());
+    }
+    if summary.purged > end.offset {
+        return Err(Error::conflict(
+            "compaction has dropped tombstones that the backup lacks, so deleted keys would stay \
+             in it: back up into a new directory",
+        ));
+    }
+    Ok(())
+}
+
+fn copy_batch(log: &Log, summary: &Summary, batch: EncodedBatch<'_>) -> Result<()> {
+    let (header, next) = (batch.header(), log.next_offset());
+    let offsets = next..header.next_offset().min(summary.high_watermark);
+    if offsets.is_empty() {
+        return Ok(());
+    }
+    if header.epoch != summary.history.epoch_of(next) {
+        return Err(truncated());
+    }
+    let mut clipped = Vec::new();
+    let batch = if offsets == (header.first_offset..header.next_offset()) {
+        batch.is_intact().then_some(batch).ok_or(FormatError::EntryChecksum)
+    } else {
+        let rewritten = batch.rewrite(offsets, |_| true, summary.id, &mut clipped);
+        rewritten.and_then(|header| EncodedBatch::with_header(header, &clipped))
+    };
+    log.store.submit_encoded(&batch.map_err(|flaw| received_flaw(next, flaw))?)
+}
+
+pub(super) fn copy_checkpoint(
+    source: &dyn Source,
+    log: &Log,
+    offset: Offset,
+    length: u64,
+) -> Result<()> {
+    let (mut writer, mut position) = (CheckpointWriter::new(log, offset, true)?, 0);
+    while position < length {
+        let bytes = source.read_checkpoint(offset, position, FETCH_BYTES)?;
+        position += bytes.len() as u64;
+        if bytes.is_empty() || position > length {
+            return Err(Error::conflict(format!("the checkpoint at {offset} has been replaced")));
+        }
+        writer.write_all(&bytes)?;
+    }
+    writer.commit()
+}

@@ -1,0 +1,198 @@
+//! Repairs a directory that no writer has open.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use log_core::Offset;
+
+use super::backup::copy_checkpoint;
+use super::rebuild::rebuild;
+use super::{FETCH_BYTES, Repair};
+use crate::dir::{Dir, Kind};
+use crate::disk::Access;
+use crate::format::Role;
+use crate::open::Found;
+use crate::{Damage, Error, ErrorKind, Log, Options, Result, Source, Summary};
+
+/// What a repair did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Repaired {
+    /// The damage that is gone now.
+    pub damage: Vec<Damage>,
+    /// The offsets whose entries were given up. They are gaps now, and are never used again.
+    pub lost: Vec<Range<Offset>>,
+    /// Copies of the damaged files in which something was given up.
+    pub kept_aside: Vec<PathBuf>,
+}
+
+/// Finds all damage in `dir` and mends it from `source`, another copy of the same log.
+///
+/// What cannot be mended is an error, unless `accept_loss` is set: then the rest is salvaged, and
+/// the damaged files are kept aside.
+pub fn repair(
+    dir: impl AsRef<Path>,
+    source: Option<&dyn Source>,
+    accept_loss: bool,
+    options: &Options,
+) -> Result<Repaired> {
+    let options = options.clone().read_only(false).create(false).background(false);
+    let dir = Dir::new(options.disk.clone(), dir.as_ref())?;
+    let mut done = Repaired::default();
+    let layout = match Found::read(&dir) {
+        Err(error) if error.kind() == ErrorKind::Damaged => {
+            let damage = error.damage().cloned().ok_or(error)?;
+            if !accept_loss {
+                return Err(beyond_repair(damage));
+            }
+            done.kept_aside = rebuild(&dir, &options)?;
+            done.damage.push(damage);
+            Found::read(&dir)?.layout
+        }
+        found => found?.layout,
+    };
+    let log = Log::open_as(&options, &dir.path, layout.head.role, None)?;
+    let summary = source.map(|source| source.describe()).transpose()?;
+    if let Some(other) = summary.as_ref().filter(|summary| summary.id != log.id()) {
+        let message = format!("the source is log {}, and this is log {}", other.id, log.id());
+        return Err(Error::invalid(message));
+    }
+    let source = source.zip(summary.as_ref());
+    let mut mender =
+        Mender { log, source, accept_loss, is_replica: layout.head.role == Role::Replica, done };
+
+    // One file that is beyond repair does not keep the others from being mended.
+    let (found, mut failure) = (mender.log.verify()?.damage, None);
+    for damage in found.chunk_by(|a, b| a.file == b.file) {
+        match mender.mend(&damage[0]) {
+            Ok(()) => mender.done.damage.extend_from_slice(damage),
+            Err(error) if error.kind() == ErrorKind::Damaged => failure = failure.or(Some(error)),
+            Err(error) => return Err(error),
+        }
+    }
+    mender.log.close()?;
+    failure.map_or(Ok(mender.done), Err)
+}
+
+fn beyond_repair(damage: Damage) -> Error {
+    let way_out = "no copy that was given has this; give one that does, or accept the loss";
+    Error::damaged(damage).leading_to(ErrorKind::Damaged, way_out)
+}
+
+struct Mender<'a> {
+    log: Log,
+    source: Option<(&'a dyn Source, &'a Summary)>,
+    accept_loss: bool,
+    is_replica: bool,
+    done: Repaired,
+}
+
+impl Mender<'_> {
+    fn mend(&mut self, damage: &Damage) -> Result<()> {
+        let name = damage.file.file_name().unwrap_or_default().to_string_lossy();
+        match Kind::parse(&name) {
+            Some((Kind::Segment, ..)) => self.mend_segment(damage, &name),
+            Some((_, offset, generation)) => self.mend_checkpoint(damage, offset, generation),
+            None => self.mend_cursors(damage),
+        }
+    }
+
+    fn consent_to_loss(&self, damage: Damage) -> Result<()> {
+        match self.accept_loss {
+            true if self.is_replica => Err(Error::invalid(
+                "a node's log must not differ from its group's: start the node and let it repair \
+                 itself, or use `tidelog recover` if the group is lost",
+            )),
+            true => Ok(()),
+            false => Err(beyond_repair(damage)),
+        }
+    }
+
+    fn mend_segment(&mut self, damage: &Damage, name: &str) -> Result<()> {
+        let (mut repair, mut lost) = (Repair::new(&self.log, damage)?, Vec::new());
+        while let Some(offset) = repair.wanted()? {
+            if !self.fetch(&mut repair, offset)? {
+                let start = offset.max(damage.offsets.start);
+                let offsets = start..damage.offsets.end.max(start + 1);
+                self.consent_to_loss(Damage { offsets, ..damage.clone() })?;
+                lost.extend(repair.accept_loss()?);
+            }
+        }
+        if !lost.is_empty() {
+            self.done.kept_aside.extend(keep_aside(&self.log.store.dir, name)?);
+        }
+        repair.finish()?;
+        self.done.lost.extend(lost);
+        Ok(())
+    }
+
+    fn fetch(&self, repair: &mut Repair, offset: Offset) -> Result<bool> {
+        let Some((source, summary)) = self.source else { return Ok(false) };
+        // A copy that is less compacted may have values whose tombstones are gone here.
+        let purged = self.log.store.view().layout.head.purged;
+        if offset < purged && summary.clean < purged && !repair.knows_the_batch() {
+            return Ok(false);
+        }
+        match source.read_for_repair(offset, FETCH_BYTES) {
+            Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Gone) => Ok(false),
+            batches => repair.supply(&batches?),
+        }
+    }
+
+    fn mend_checkpoint(&mut self, damage: &Damage, offset: Offset, generation: u64) -> Result<()> {
+        let store = &self.log.store;
+        let position = store.view().layout.history.position_at(offset);
+        let is_newest = store.view().layout.newest_checkpoint() == Some(offset);
+        if let Some((source, summary)) = self.source.filter(|_| is_newest)
+            && let Some(&(_, length)) = summary.checkpoints.iter().rfind(|(at, _)| *at == offset)
+            && summary.history.position_at(offset) == position
+        {
+            copy_checkpoint(source, &self.log, offset, length)?;
+        }
+        // Nothing is lost with it as long as a restart has another to load.
+        if let Err(error) = store.latest_checkpoint() {
+            error.damage().ok_or_else(|| error.clone())?;
+            self.consent_to_loss(damage.clone())?;
+            self.done
+                .kept_aside
+                .extend(keep_aside(&store.dir, &Kind::Checkpoint.name(offset, generation))?);
+        }
+        store.commit(|view, edit| {
+            let head = &view.layout.head;
+            edit.head.checkpoints.retain(|saved| saved.generation != generation);
+            // An older one that the log no longer reaches must not become the newest.
+            edit.head.checkpoints.retain(|saved| saved.offset >= head.first_offset);
+            Ok(())
+        })
+    }
+
+    /// A consumer whose cursor is lost starts over, so that too needs consent.
+    fn mend_cursors(&mut self, damage: &Damage) -> Result<()> {
+        for name in self.log.store.cursor_names()? {
+            let cursor = self.log.cursor(&name)?;
+            if cursor.offset().is_err_and(|error| error.damage() == Some(damage)) {
+                let cursors = self.source.iter().flat_map(|(_, summary)| &summary.cursors);
+                match cursors.into_iter().find(|(known, _)| *known == name) {
+                    Some(&(_, offset)) => cursor.commit(offset.min(self.log.high_watermark()))?,
+                    None => self.consent_to_loss(damage.clone()).and_then(|()| cursor.delete())?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Copies a file, durably, to a name that the store never touches. `None` if it is missing.
+pub(super) fn keep_aside(dir: &Dir, name: &str) -> Result<Option<PathBuf>> {
+    let Some(original) = dir.open(name, Access::Read)? else { return Ok(None) };
+    let taken = dir.list()?;
+    let mut names = (1..).map(|number| format!("{name}.damaged-{number}"));
+    let copy = dir.create(&names.find(|name| !taken.contains(name)).unwrap_or_default())?;
+    for position in (0..original.size()?).step_by(FETCH_BYTES) {
+        let length = (original.size()? - position).min(FETCH_BYTES as u64);
+        copy.write(position, &original.read(position, length as usize)?)?;
+    }
+    copy.sync()?;
+    dir.sync()?;
+    Ok(Some(copy.path))
+}

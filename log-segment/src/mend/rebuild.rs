@@ -1,0 +1,131 @@
+//! Makes a manifest and marks from the segments alone, when those two are beyond reading.
+//!
+//! That needs consent. Without them a torn tail cannot be told from damage, nor a trimmed entry
+//! from a kept one; and a node's directory comes out as a local log.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use log_core::{LogId, Offset, Position, Take};
+
+use super::offline::keep_aside;
+use crate::dir::{self, Dir, Kind};
+use crate::disk::Access;
+use crate::format::{FileKind, Head, History, Layout, PREAMBLE_BYTES, Place, Saved, Segment};
+use crate::open::{install_manifest, read_layout};
+use crate::read::{OpenSegment, Step, Walk};
+use crate::write::Claim;
+use crate::{Error, ErrorKind, Options, ReadMode, Result};
+
+/// Returns the copies that it kept of what it replaced or could not place.
+pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
+    let _claim = Claim::take(dir, options.lock_timeout)?;
+    let names = dir.list()?;
+    let files: Vec<_> = names.iter().filter_map(|name| Kind::parse(name)).collect();
+    let mut layout = from_segments(dir, &files)?;
+    let end = layout.active().next_offset;
+    // What can still be read of the old manifest is better than a guess.
+    if let Some((old, _)) = read_layout(dir).ok().filter(|(old, _)| old.id == layout.id) {
+        layout.head.first_offset = layout.head.first_offset.max(old.head.first_offset).min(end);
+        layout.head.revision = old.head.revision + 1;
+    }
+    for &(_, offset, generation) in files.iter().filter(|file| file.0 == Kind::Checkpoint) {
+        let saved = Saved { offset, generation, length: 0 };
+        if let Some(file) = dir.open(&saved.name(), Access::Read)?.filter(|_| offset <= end) {
+            let length = crate::checkpoint::length_of(file.size()?);
+            layout.head.checkpoints.push(Saved { length, ..saved });
+        }
+    }
+    layout.head.checkpoints.sort_by_key(|saved| (saved.offset, saved.generation));
+    layout.head.next_generation =
+        files.iter().map(|file| file.2.min(1 << 48)).max().unwrap_or(0) + 1;
+
+    // The next open removes the segments that are not listed, and cuts the last one's tail.
+    let is_safe = |generation| layout.sealed().iter().any(|it| it.generation == generation);
+    let at_risk = files.iter().filter(|file| file.0 == Kind::Segment && !is_safe(file.2));
+    let mut at_risk: Vec<_> = at_risk.map(|file| file.0.name(file.1, file.2)).collect();
+    at_risk.extend([dir::MANIFEST, dir::MARKS].map(String::from));
+    let kept = at_risk.iter().filter_map(|name| keep_aside(dir, name).transpose());
+    let kept = kept.collect::<Result<_>>()?;
+    install_manifest(dir, &layout)?;
+    Ok(kept)
+}
+
+/// Where files overlap, the later generation has replaced the earlier.
+fn from_segments(dir: &Dir, files: &[(Kind, Offset, u64)]) -> Result<Layout> {
+    let mut newest = BTreeMap::new();
+    for &(_, offset, generation) in files.iter().filter(|file| file.0 == Kind::Segment) {
+        if let Some((id, segment)) = read_header(dir, offset, generation)? {
+            let known = newest.entry(offset).or_insert((id, segment));
+            if known.1.generation < generation {
+                *known = (id, segment);
+            }
+        }
+    }
+    let Some(&(id, _)) = newest.values().next_back() else {
+        let message = format!("{:?} has no segment left to salvage: restore a backup", dir.path);
+        return Err(Error::new(ErrorKind::Damaged, message));
+    };
+    let (mut segments, mut history) = (Vec::<Segment>::new(), Vec::<Position>::new());
+    let mut compacted = Offset(0);
+    for (_, mut segment) in newest.into_values().filter(|(owner, _)| *owner == id) {
+        if let Some(last) = segments.last_mut() {
+            if segment.first_offset < last.next_offset && segment.generation < last.generation {
+                continue;
+            }
+            // It was cut there, or the offsets in between are missing and will show as damage.
+            last.next_offset = segment.first_offset;
+            history.retain(|start| start.offset < segment.first_offset);
+        }
+        let open = OpenSegment::open(dir, &segment, Access::Read)?;
+        let size = open.file.as_ref().map_or(Ok(0), |file| file.size())?;
+        let whole_file = segment.ending_at(Place { position: size, offset: Offset::MAX });
+        let mut walk = Walk::new(open, whole_file, id, ReadMode::Pread);
+        loop {
+            match walk.step()? {
+                Step::End => break,
+                Step::Hole(_) => {}
+                Step::Batch(header) => {
+                    segment.add(&header);
+                    segment = segment.ending_at(walk.at);
+                    if history.last().is_none_or(|start| start.epoch < header.epoch) {
+                        history.push(Position::new(header.epoch, header.first_offset));
+                    }
+                    if header.count < header.span {
+                        compacted = Offset::MAX;
+                    }
+                }
+            }
+        }
+        segments.push(segment);
+    }
+    let (first_offset, end) = (segments[0].first_offset, segments[segments.len() - 1].next_offset);
+    // Entries may have been lost from the end, so those that follow get an epoch of their own.
+    let epoch = history.last().map_or(log_core::Epoch(0), |start| start.epoch);
+    history.push(Position::new(
+        log_core::Epoch(epoch.0.saturating_add(dir.disk.random() >> 44)).next(),
+        end,
+    ));
+    history[0].offset = first_offset;
+    let compacted = compacted.min(end);
+    let head = Head {
+        revision: 1,
+        first_offset,
+        cut_floor: compacted,
+        purged: compacted,
+        ..Head::default()
+    };
+    Ok(Layout { id, head, history: History(history), segments })
+}
+
+fn read_header(dir: &Dir, offset: Offset, generation: u64) -> Result<Option<(LogId, Segment)>> {
+    let Some(file) = dir.open(&Kind::Segment.name(offset, generation), Access::Read)? else {
+        return Ok(None);
+    };
+    let front = file.read(0, PREAMBLE_BYTES + 8)?;
+    let header = FileKind::Segment.open(&front).ok().and_then(|(id, mut frame): (_, Take<'_>)| {
+        let (_checksum, length) = (frame.u32()?, frame.u32()?);
+        Some((id, Segment::new(generation, offset, front.len() as u64 + u64::from(length))))
+    });
+    Ok(header.filter(|_| offset <= Offset::MAX))
+}

@@ -1,0 +1,250 @@
+//! Mends one segment by writing it anew: its own good batches, with the holes between them filled
+//! from other copies. The old file stays in place until the new one is whole.
+
+use std::ops::Range;
+
+use log_core::{BatchHeader, EncodedBatch, Offset};
+
+use crate::dir::Kind;
+use crate::format::{History, Segment, Splice};
+use crate::read::{Step, Walk};
+use crate::store::Store;
+use crate::write::NewSegment;
+use crate::{Damage, Error, Log, Result};
+
+/// The mending of one segment. Call [`Self::wanted`], [`Self::supply`] what another copy's
+/// [`read_for_repair`](crate::Source::read_for_repair) gives for that offset, and repeat until
+/// nothing is wanted; then [`Self::finish`]. Dropping it changes nothing.
+#[derive(Debug)]
+pub struct Repair {
+    log: Log,
+    /// `None` if the segment had already left the log.
+    work: Option<Work>,
+}
+
+#[derive(Debug)]
+struct Work {
+    old: Walk,
+    new: NewSegment,
+    history: History,
+    /// The hole that is being filled ends here.
+    hole_end: Offset,
+    /// The best copy so far of the wanted batch: its header and table are whole, some entries not.
+    partial: Option<Vec<u8>>,
+    /// The first offset that came from elsewhere in a shape that may differ from this log's.
+    reshaped_from: Option<Offset>,
+    /// The end of what came from elsewhere with gaps in it.
+    cut_floor: Offset,
+}
+
+impl Repair {
+    pub(crate) fn new(log: &Log, damage: &Damage) -> Result<Self> {
+        let (store, writer) = (&log.store, log.store.writable()?);
+        let name = damage.file.file_name().and_then(|name| name.to_str());
+        let Some((Kind::Segment, offset, generation)) = name.and_then(Kind::parse) else {
+            return Err(Error::invalid(format!("{:?} is not a segment", damage.file)));
+        };
+        if store.view().layout.active().generation == generation {
+            store.exclusive()?.roll()?;
+        }
+        let view = store.view();
+        let index = view.layout.index_of(&Segment::new(generation, offset, 0));
+        let (segment, history) =
+            (index.map(|it| view.layout.segments[it]), view.layout.history.clone());
+        drop(view);
+        let Some(old) = segment.map(|it| store.walk_afresh(&it)).transpose()?.flatten() else {
+            return Ok(Self { log: log.clone(), work: None });
+        };
+        let new =
+            NewSegment::create(&writer.claim, store.id, offset, &store.producers_at(offset)?)?;
+        let (partial, reshaped_from, cut_floor) = (None, None, Offset(0));
+        let work = Work { old, new, history, hole_end: offset, partial, reshaped_from, cut_floor };
+        Ok(Self { log: log.clone(), work: Some(work) })
+    }
+
+    /// Copies up to the next hole, and says from which offset it needs batches.
+    pub fn wanted(&mut self) -> Result<Option<Offset>> {
+        let Some(work) = &mut self.work else { return Ok(None) };
+        let store = &self.log.store;
+        store.check()?;
+        loop {
+            // Nobody needs what has been trimmed, and nobody may have it.
+            let trimmed = store.first_offset.get().min(work.hole_end);
+            if work.new.next_offset() < trimmed {
+                work.salvage(store, trimmed, false)?;
+            }
+            if work.new.next_offset() < work.hole_end {
+                return Ok(Some(work.new.next_offset()));
+            }
+            if !work.copy_next()? {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Takes from `batches` whatever fills the hole, and says whether anything did. A batch counts
+    /// only if this log's own history has its epoch at its offset, so any copy is a safe source.
+    pub fn supply(&mut self, batches: &[u8]) -> Result<bool> {
+        let Some(work) = &mut self.work else { return Ok(false) };
+        let mut has_helped = false;
+        for batch in log_core::batches(batches, self.log.id()).map_while(Result::ok) {
+            let (header, next) = (batch.header(), work.new.next_offset());
+            if header.next_offset() <= next {
+                continue;
+            }
+            let is_ours =
+                header.first_offset <= next && header.epoch == work.history.epoch_of(next);
+            if next >= work.hole_end || !is_ours {
+                break;
+            }
+            has_helped |= work.take(&self.log.store, &batch)?;
+        }
+        Ok(has_helped)
+    }
+
+    /// Whether the hole is only some entries of a known batch. No copy can fill those wrongly.
+    pub(super) fn knows_the_batch(&self) -> bool {
+        self.work.as_ref().is_some_and(|work| work.partial.is_some())
+    }
+
+    /// Gives up on what the hole lacks, and says which offsets that is.
+    pub(super) fn accept_loss(&mut self) -> Result<Vec<Range<Offset>>> {
+        let Some(work) = &mut self.work else { return Ok(vec![]) };
+        work.salvage(&self.log.store, work.hole_end, true)
+    }
+
+    /// Swaps the mended segment in, durably.
+    pub fn finish(mut self) -> Result<()> {
+        if let Some(offset) = self.wanted()? {
+            return Err(Error::conflict(format!("the repair still lacks offset {offset}")));
+        }
+        let (Some(mut work), store) = (self.work, &self.log.store) else { return Ok(()) };
+        work.new.finish()?;
+        let (old, mut is_gone) = (work.old.segment, false);
+        let swapped = store.commit(|view, edit| {
+            let index = view.layout.index_of(&old);
+            is_gone = index.is_none();
+            let index = index.filter(|&index| view.layout.segments[index] == old);
+            let index =
+                index.ok_or_else(|| Error::conflict("the segment was cut: repair it again"))?;
+            edit.segments = Splice::new(index..index + 1, vec![work.new.segment]);
+            edit.head.clean = edit.head.clean.min(work.reshaped_from.unwrap_or(Offset::MAX));
+            edit.head.cut_floor = edit.head.cut_floor.max(work.cut_floor);
+            Ok(())
+        });
+        if is_gone {
+            return Ok(());
+        }
+        swapped?;
+        store.save_index(&work.new.segment, &work.new.index, None);
+        work.new.file.keep();
+        store.recall_producers()
+    }
+}
+
+impl Work {
+    /// Copies one batch of the old file, or opens the next hole. `false` at the end.
+    fn copy_next(&mut self) -> Result<bool> {
+        self.partial = None;
+        match self.old.step()? {
+            Step::End => return Ok(false),
+            Step::Hole(_) => {}
+            Step::Batch(header) => match self.old.batch(header)? {
+                Ok(batch) if batch.is_intact() => self.new.push(&header, batch.as_bytes())?,
+                Ok(batch) => self.partial = Some(batch.as_bytes().to_vec()),
+                Err(_) => {}
+            },
+        }
+        self.hole_end = self.old.at.offset;
+        Ok(true)
+    }
+
+    /// Uses a batch that covers the wanted offset, and says whether it helped.
+    fn take(&mut self, store: &Store, offered: &EncodedBatch<'_>) -> Result<bool> {
+        let (header, next) = (*offered.header(), self.new.next_offset());
+        let (mut bytes, mut has_helped) = (Vec::new(), false);
+        if let Some(partial) = &mut self.partial {
+            has_helped = patch(partial, offered, store);
+            if let Ok(batch) = EncodedBatch::decode(partial, store.id)
+                && let Ok(whole) =
+                    batch.rewrite(next..self.hole_end, |_| true, store.id, &mut bytes)
+            {
+                self.partial = None;
+                return self.new.push(&whole, &bytes).map(|()| true);
+            }
+            // Only a copy that has compacted the entries away can stand in for them.
+            if header.count == header.span {
+                return Ok(has_helped);
+            }
+        }
+        match offered.rewrite(next..self.hole_end, |_| true, store.id, &mut bytes) {
+            Ok(taken) => {
+                self.partial = None;
+                self.reshaped_from.get_or_insert(next);
+                if taken.count < taken.span {
+                    self.cut_floor = taken.next_offset();
+                }
+                self.new.push(&taken, &bytes).map(|()| true)
+            }
+            Err(_) if self.partial.is_none() => {
+                self.partial = Some(offered.as_bytes().to_vec());
+                self.reshaped_from.get_or_insert(next);
+                Ok(true)
+            }
+            Err(_) => Ok(has_helped),
+        }
+    }
+
+    /// Goes on to `end` with what is whole of the wanted batch, if `keeps`, and gaps for the rest.
+    /// Returns the offsets that had to be left out.
+    fn salvage(&mut self, store: &Store, end: Offset, keeps: bool) -> Result<Vec<Range<Offset>>> {
+        let mut lost = Vec::new();
+        if let Some(partial) = self.partial.take_if(|_| keeps)
+            && let Ok(batch) = EncodedBatch::decode(&partial, store.id)
+        {
+            let (offsets, mut bytes) = (self.new.next_offset()..end, Vec::new());
+            let is_whole = |index| batch.slot(index).is_ok_and(|slot| slot.entry(&partial).is_ok());
+            if let Ok(header) = batch.rewrite(offsets, is_whole, store.id, &mut bytes) {
+                lost = crate::read::damaged_entries(&batch);
+                self.new.push(&header, &bytes)?;
+            }
+        }
+        if self.new.next_offset() < end {
+            lost.push(self.new.next_offset()..end);
+        }
+        while self.new.next_offset() < end {
+            let next = self.new.next_offset();
+            let start = log_core::Position::new(self.history.epoch_of(next), next);
+            let stop = self.history.after(start.epoch).map_or(end, |later| later.offset.min(end));
+            let span = (stop - next).min(u32::MAX.into()) as u32;
+            let mut gap = BatchHeader::gap(start, span, self.old.segment.last_time);
+            gap.forgets_producers = true;
+            self.new.push_gap(&gap);
+        }
+        // A batch that lies wholly behind is of no more use.
+        let next = self.new.next_offset();
+        self.partial.take_if(|it| {
+            BatchHeader::decode(it, store.id).is_ok_and(|it| it.next_offset() <= next)
+        });
+        Ok(lost)
+    }
+}
+
+/// Overwrites damaged entries of `partial` with those of `offered` that pass the same checksums,
+/// and says whether there were any.
+fn patch(partial: &mut [u8], offered: &EncodedBatch<'_>, store: &Store) -> bool {
+    let Ok(header) = BatchHeader::decode(partial, store.id) else { return false };
+    let mut has_patched = false;
+    for index in 0..header.count {
+        if let Ok(slot) = header.slot(partial, index)
+            && slot.entry(partial).is_err()
+            && let Ok(theirs) = offered.slot(offered.index_of(slot.offset))
+            && (theirs.offset, theirs.bytes.len()) == (slot.offset, slot.bytes.len())
+            && theirs.entry(offered.as_bytes()).is_ok()
+        {
+            partial[slot.bytes.clone()].copy_from_slice(&offered.as_bytes()[theirs.bytes]);
+            has_patched |= slot.entry(partial).is_ok();
+        }
+    }
+    has_patched
+}

@@ -1,0 +1,35 @@
+//! Makes a log. It exists from the moment its manifest has its name.
+
+use std::sync::Arc;
+
+use log_core::{LogId, Offset, Position};
+
+use crate::Result;
+use crate::dir::Dir;
+use crate::format::{Head, History, Layout, Producers, Role};
+use crate::write::{Claim, ManifestFile, MarksFile, NewSegment};
+
+pub(super) fn create(claim: &Arc<Claim>, role: Role, id: Option<LogId>) -> Result<()> {
+    let random = || u128::from(claim.dir.disk.random());
+    let id = id.unwrap_or_else(|| LogId(random() << 64 | random()));
+    let mut first = NewSegment::create(claim, id, Offset(0), &Producers::new(0, Offset(0)))?;
+    first.finish()?;
+    let head =
+        Head { revision: 1, next_generation: claim.next_generation(), role, ..Head::default() };
+    let layout = Layout {
+        id,
+        head,
+        history: History(vec![Position::default()]),
+        segments: vec![first.segment],
+    };
+    first.file.keep();
+    install_manifest(&claim.dir, &layout)
+}
+
+/// Writes the marks and the manifest anew. The recovery that follows syncs the manifest's name.
+pub(crate) fn install_manifest(dir: &Dir, layout: &Layout) -> Result<()> {
+    MarksFile::create(dir, layout)?;
+    ManifestFile::draft(dir, &layout.encode())?;
+    dir.sync()?;
+    ManifestFile::install(dir)
+}

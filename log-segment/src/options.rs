@@ -1,0 +1,275 @@
+//! How a log is opened, and the rules by which it is cleaned.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use log_core::{Limits, LogId};
+
+use crate::disk::{Disk, OsDisk};
+use crate::format::Role;
+use crate::{Error, Log, Replica, Result};
+
+/// When appended entries are made durable. Readers see only durable entries in every mode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SyncMode {
+    /// An append returns once its entries are durable.
+    #[default]
+    Always,
+    /// An append returns at once, and a sync follows within this time. A crash can lose it.
+    Interval(Duration),
+    /// An append returns at once. A crash can lose it until the caller syncs or closes the log.
+    Manual,
+}
+
+/// How entries are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReadMode {
+    /// From a memory map, without a copy. An I/O error under a map ends the process (SIGBUS).
+    #[default]
+    Map,
+    /// With `pread`, which copies, and reports an I/O error as an error.
+    Pread,
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {$(
+        $(#[$doc])*
+        #[must_use]
+        pub fn $name(self, $name: $type) -> Self {
+            Self { $name: $name.into(), ..self }
+        }
+    )*};
+}
+
+/// Which old segments to drop. A segment goes once any one rule says so.
+///
+/// Retention never passes the high-water mark or the newest checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Retention {
+    /// See [`Self::max_bytes()`].
+    pub max_bytes: Option<u64>,
+    /// See [`Self::max_age()`].
+    pub max_age: Option<Duration>,
+    /// See [`Self::applied()`].
+    pub applied: bool,
+    /// See [`Self::pass_cursors()`].
+    pub pass_cursors: bool,
+}
+
+impl Retention {
+    /// No rule: nothing is dropped.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// Drops the oldest sealed segments while the log is larger than this.
+        max_bytes: u64,
+        /// Drops segments whose newest entry was appended longer ago than this.
+        max_age: Duration,
+        /// Drops segments that are below the newest checkpoint and every cursor.
+        applied: bool,
+        /// Lets size and age drop entries that a cursor has not reached.
+        pass_cursors: bool,
+    }
+
+    /// Whether any rule is set.
+    pub fn is_set(&self) -> bool {
+        self.max_bytes.is_some() || self.max_age.is_some() || self.applied
+    }
+}
+
+/// How to keep only the newest entry of each key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Compaction {
+    /// See [`Self::tombstone_grace()`].
+    pub tombstone_grace: Duration,
+    /// See [`Self::memory_bytes()`].
+    pub memory_bytes: usize,
+    /// See [`Self::bytes_per_second()`].
+    pub bytes_per_second: u64,
+}
+
+impl Default for Compaction {
+    fn default() -> Self {
+        Self { tombstone_grace: DAY, memory_bytes: 128 << 20, bytes_per_second: 64 << 20 }
+    }
+}
+
+impl Compaction {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// How long after its append a tombstone stays. Default: one day.
+        tombstone_grace: Duration,
+        /// Memory for the table of keys. With less, compaction takes more passes. Default 128 MiB.
+        memory_bytes: usize,
+        /// How fast background compaction reads and writes. Default 64 MiB a second.
+        bytes_per_second: u64,
+    }
+}
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Told how many bytes of how many are done.
+#[derive(Clone, Default)]
+pub(crate) struct Progress(Option<Arc<dyn Fn(u64, u64) + Send + Sync>>);
+
+impl Progress {
+    pub fn report(&self, done: u64, total: u64) {
+        if let Some(report) = &self.0 {
+            report(done.min(total), total);
+        }
+    }
+}
+
+impl fmt::Debug for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Progress")
+    }
+}
+
+/// How to open a log. Options are not stored: each open gives them anew.
+#[derive(Clone, Debug)]
+pub struct Options {
+    segment_bytes: Option<u64>,
+    segment_age: Duration,
+    pub(crate) sync_mode: SyncMode,
+    pub(crate) read_mode: ReadMode,
+    pub(crate) limits: Limits,
+    pub(crate) retention: Retention,
+    pub(crate) compaction: Option<Compaction>,
+    pub(crate) lock_timeout: Duration,
+    pub(crate) read_only: bool,
+    pub(crate) create: bool,
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) max_producers: usize,
+    pub(crate) queue_bytes: usize,
+    pub(crate) background: bool,
+    pub(crate) use_reserve: bool,
+    pub(crate) progress: Progress,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            segment_bytes: None,
+            segment_age: 7 * DAY,
+            sync_mode: SyncMode::Always,
+            read_mode: ReadMode::Map,
+            limits: Limits::default(),
+            retention: Retention::new(),
+            compaction: None,
+            lock_timeout: Duration::ZERO,
+            read_only: false,
+            create: true,
+            disk: Arc::new(OsDisk),
+            max_producers: 4096,
+            queue_bytes: 8 << 20,
+            background: true,
+            use_reserve: false,
+            progress: Progress::default(),
+        }
+    }
+}
+
+impl Options {
+    /// The defaults: every append is durable, and nothing is ever deleted.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// The size at which a segment is sealed. Default 1 GiB, or a quarter of
+        /// [`Retention::max_bytes()`] if that is less. A larger batch gets a segment of its own.
+        segment_bytes: u64,
+        /// The age at which a segment is sealed. Default: a week, or [`Retention::max_age()`] if
+        /// that is less.
+        segment_age: Duration,
+        /// When entries are made durable.
+        sync_mode: SyncMode,
+        /// How entries are read. A read-only log always uses `pread`.
+        read_mode: ReadMode,
+        /// The largest entry, key and batch that may be appended.
+        limits: Limits,
+        /// Drops old segments in the background.
+        retention: Retention,
+        /// Compacts in the background, once half of the sealed bytes are new.
+        compaction: Compaction,
+        /// How long to wait for another writer to let go. Default: not at all.
+        lock_timeout: Duration,
+        /// Takes no lock and changes nothing but cursors. It follows a writer in any process.
+        read_only: bool,
+        /// Whether a writer makes the log, and its directory, if there is none. Default: yes.
+        create: bool,
+        /// The disk to use in place of the operating system's.
+        disk: Arc<dyn Disk>,
+        /// How many producers the log remembers. Default 4096.
+        max_producers: usize,
+        /// How much may wait to be written before a submit blocks. Default 8 MiB.
+        queue_bytes: usize,
+        /// With `false` the log starts no thread: whoever waits for a ticket does its sync, and
+        /// the caller runs [`Log::maintain`] about twice a second.
+        background: bool,
+        /// Lets appends use the reserve that keeps a log trimmable on a full disk.
+        use_reserve: bool,
+    }
+
+    /// Calls `report` with the bytes done and the total during verify, compact, repair and backup.
+    #[must_use]
+    pub fn progress(self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        Self { progress: Progress(Some(Arc::new(report))), ..self }
+    }
+
+    /// Opens the log in `dir`, and recovers it if its last writer crashed.
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<Log> {
+        Log::open_as(self, dir.as_ref(), Role::Local, None)
+    }
+
+    /// Opens or makes one copy of the replicated log `id`. A local log with that id becomes one,
+    /// with all its entries committed.
+    pub fn open_replica(&self, dir: impl AsRef<Path>, id: LogId) -> Result<Replica> {
+        if self.read_only {
+            return Err(Error::invalid("a replica writes: use `open` to read its directory"));
+        }
+        Log::open_as(self, dir.as_ref(), Role::Replica, Some(id)).map(Replica::new)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let zero = [
+            ("segment_bytes", self.segment_bytes == Some(0)),
+            ("max_producers", self.max_producers == 0),
+            ("the sync interval", self.sync_mode == SyncMode::Interval(Duration::ZERO)),
+        ];
+        match zero.into_iter().find(|(_, is_zero)| *is_zero) {
+            Some((name, _)) => Err(Error::invalid(format!("{name} must be above zero"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Retention drops only sealed segments, so they must be small beside its limits.
+    pub(crate) fn seal_bytes(&self) -> u64 {
+        let quarter = self.retention.max_bytes.map_or(u64::MAX, |bytes| bytes / 4);
+        self.segment_bytes.unwrap_or(quarter.clamp(4096, 1 << 30))
+    }
+
+    pub(crate) fn seal_age(&self) -> Duration {
+        self.segment_age.min(self.retention.max_age.unwrap_or(Duration::MAX))
+    }
+}
+
+/// A duration in the unit of the log's clock.
+pub(crate) fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}

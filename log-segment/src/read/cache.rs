@@ -1,0 +1,92 @@
+//! The segments that are open for reading. Files, maps and indexes are bounded however long the
+//! log is.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::Result;
+use crate::dir::{Dir, File, Kind};
+use crate::disk::Access;
+use crate::format::{Index, Layout, Segment};
+use crate::locks::{Mutex, RwLock};
+
+const MAX_FILES: usize = 32;
+/// The indexes of this many bytes of segments take 24 MiB at most.
+const MAX_BYTES: u64 = 16 << 30;
+
+#[derive(Debug)]
+pub(crate) struct OpenSegment {
+    /// `None` if it is missing.
+    pub file: Option<File>,
+    pub path: PathBuf,
+    pub index: RwLock<Indexed>,
+    map: Mutex<Option<Arc<Bytes>>>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Indexed {
+    /// `None` until a seek needs it.
+    pub index: Option<Index>,
+    /// Whether it came from an index file, which may be wrong even though its checksum holds.
+    pub is_hearsay: bool,
+}
+
+impl OpenSegment {
+    pub fn open(dir: &Dir, segment: &Segment, access: Access) -> Result<Arc<Self>> {
+        let name = segment.name(Kind::Segment);
+        Ok(Self::new(dir.open(&name, access)?, dir.join(&name), None))
+    }
+
+    pub fn new(file: Option<File>, path: PathBuf, index: Option<Index>) -> Arc<Self> {
+        let index = RwLock::new(Indexed { index, is_hearsay: false });
+        Arc::new(Self { file, path, index, map: Mutex::default() })
+    }
+
+    /// At least the first `size` bytes, which must be durable.
+    pub fn map(&self, size: u64) -> Option<Arc<Bytes>> {
+        let mut map = self.map.lock();
+        if map.as_ref().is_none_or(|map| (map.len() as u64) < size) {
+            *map = Some(Arc::new(self.file.as_ref()?.raw.map(size)?));
+        }
+        map.clone()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Cache(Mutex<Cached>);
+
+#[derive(Debug, Default)]
+struct Cached {
+    /// The most recently used is last.
+    segments: Vec<(Segment, Arc<OpenSegment>)>,
+    is_closed: bool,
+}
+
+impl Cache {
+    pub fn get(&self, segment: &Segment) -> Option<Arc<OpenSegment>> {
+        let segments = &mut self.0.lock().segments;
+        let index = segments.iter().rposition(|(it, _)| it.generation == segment.generation)?;
+        segments[index..].rotate_left(1);
+        segments.last().map(|(_, open)| open.clone())
+    }
+
+    pub fn insert(&self, segment: &Segment, open: Arc<OpenSegment>) {
+        let Cached { segments, is_closed: false } = &mut *self.0.lock() else { return };
+        let mut bytes = segment.bytes + segments.iter().map(|(it, _)| it.bytes).sum::<u64>();
+        while !segments.is_empty() && (segments.len() >= MAX_FILES || bytes > MAX_BYTES) {
+            bytes -= segments.remove(0).0.bytes;
+        }
+        segments.push((*segment, open));
+    }
+
+    /// Lets go of dropped segments, so that their space is freed.
+    pub fn keep_only(&self, layout: &Layout) {
+        self.0.lock().segments.retain(|(segment, _)| layout.index_of(segment).is_some());
+    }
+
+    pub fn close(&self) {
+        *self.0.lock() = Cached { segments: Vec::new(), is_closed: true };
+    }
+}

@@ -1,0 +1,220 @@
+//! Reads entries in order, across rolls, trims and compaction, without gap or repeat.
+
+use std::time::{Duration, Instant};
+
+use log_core::{Epoch, Offset};
+
+use super::entry::Rows;
+use super::{Entry, OffsetRange, Walk};
+use crate::dir::poll_pause;
+use crate::store::{Reach, Store, View};
+use crate::{Error, ErrorKind, Log, Result};
+
+/// The entries of a range, in order. It keeps the log open, unless that is closed explicitly.
+///
+/// At the end of the log it gives `None`, and more entries once there are any: see [`Self::wait`].
+/// It never steps over damage. After an error it gives `None` once, so that loops end, and then
+/// tries the same offset again.
+#[derive(Debug)]
+pub struct Reader {
+    log: Log,
+    reach: Reach,
+    next: Offset,
+    stop: Offset,
+    /// Whether it is to start wherever the log does, and has read nothing yet.
+    is_floating: bool,
+    /// The store's revision, as of which the rest holds.
+    revision: u64,
+    /// How far it may read without another look at the view.
+    limit: Offset,
+    /// The epoch of the last batch that it read from, by which it notices a truncation.
+    epoch: Option<Epoch>,
+    walk: Option<Walk>,
+    rows: Option<Rows>,
+    has_failed: bool,
+}
+
+impl Reader {
+    pub(crate) fn new(log: Log, range: impl OffsetRange, reach: Reach) -> Result<Self> {
+        let (start, stop) = range.bounds();
+        let view = log.store.current()?;
+        let next = start.unwrap_or(view.first_offset());
+        view.check_not_gone(next)?;
+        let revision = log.store.revision();
+        drop(view);
+        let (is_floating, limit) = (start.is_none(), Offset(0));
+        let (epoch, walk, rows, has_failed) = (None, None, None, false);
+        Ok(Self {
+            log,
+            reach,
+            next,
+            stop,
+            is_floating,
+            revision,
+            limit,
+            epoch,
+            walk,
+            rows,
+            has_failed,
+        })
+    }
+
+    /// The offset that it reads next.
+    pub fn next_offset(&self) -> Offset {
+        self.next
+    }
+
+    /// Whether it has reached the end of its range, so that waiting is of no use.
+    pub fn is_done(&self) -> bool {
+        self.next >= self.stop
+    }
+
+    /// Blocks until the log has grown past [`Self::next_offset`], for `timeout` at most, and says
+    /// whether it has.
+    pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        let (start, store) = (Instant::now(), self.log.store.clone());
+        loop {
+            store.check()?;
+            if !self.is_done() {
+                self.look(&store)?;
+            }
+            let left = timeout.saturating_sub(start.elapsed());
+            if self.next < self.limit || self.is_done() || left.is_zero() {
+                return Ok(self.next < self.limit);
+            }
+            if store.writer.is_none() || self.reach == Reach::Written {
+                std::thread::sleep(poll_pause(start).min(left));
+            } else {
+                store.watch(left, || {
+                    store.high_watermark.get() > self.next || store.revision() != self.revision
+                });
+            }
+        }
+    }
+
+    /// Finds out how far it may read, and whether what it has read still stands.
+    fn look(&mut self, store: &Store) -> Result<()> {
+        if self.reach == Reach::Written {
+            store.write_out()?;
+        }
+        let view = store.current()?;
+        if store.revision() != self.revision {
+            (self.walk, self.rows, self.limit) = (None, None, Offset(0));
+            self.check_standing(&view)?;
+            self.revision = store.revision();
+        }
+        self.limit = view.end(self.reach).min(self.stop);
+        let segment = view.segment(self.next, self.reach);
+        drop(view);
+        self.walk.take_if(|walk| walk.segment.generation != segment.generation);
+        if let Some(walk) = self.walk.as_mut().filter(|walk| walk.segment.bytes < segment.bytes) {
+            walk.extend(segment);
+        }
+        Ok(())
+    }
+
+    fn check_standing(&mut self, view: &View) -> Result<()> {
+        if self.is_floating {
+            self.next = view.first_offset();
+        }
+        view.check_not_gone(self.next)?;
+        let stands = |epoch| {
+            self.next <= view.end(Reach::Written)
+                && view.layout.history.position_at(self.next).epoch == epoch
+        };
+        if self.epoch.is_none_or(stands) {
+            return Ok(());
+        }
+        let message = format!(
+            "the log was truncated below offset {}, which this reader had reached: read it anew",
+            self.next
+        );
+        Err(Error::new(ErrorKind::Truncated, message))
+    }
+
+    /// Moves on to the next batch. `false` at the end.
+    fn refill(&mut self, store: &Store) -> Result<bool> {
+        store.check()?;
+        if let Some(rows) = self.rows.take().filter(|_| store.revision() == self.revision) {
+            self.next = self.next.max(rows.end);
+        }
+        while !self.is_done() {
+            if self.next >= self.limit || store.revision() != self.revision {
+                self.look(store)?;
+            }
+            if self.next >= self.limit {
+                break;
+            }
+            // The mark may have stood in the middle of the last batch.
+            let mut walk = match self.walk.take().filter(|walk| walk.at.offset == self.next) {
+                Some(walk) => walk,
+                None => match store.seek(self.next, self.reach) {
+                    Err(_) if store.revision() != self.revision => continue,
+                    walk => walk?,
+                },
+            };
+            let rows = store.rows(&mut walk, self.next..self.limit);
+            // What was found may belong to a log that has been cut and written anew since.
+            if store.revision() != self.revision {
+                continue;
+            }
+            if let Some(rows) = rows? {
+                (self.walk, self.rows) = (Some(walk), Some(rows));
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    #[inline(never)]
+    fn next_slowly(&mut self) -> Result<Option<Entry>> {
+        let store = self.log.store.clone();
+        while self.refill(&store)? {
+            if let Some(rows) = &mut self.rows {
+                let entry = rows.next();
+                // Even a batch without entries moves the reader on.
+                if entry.as_ref().is_none_or(Result::is_ok) {
+                    (self.epoch, self.is_floating) = (Some(rows.epoch()), false);
+                }
+                match entry {
+                    Some(entry) => return self.hand_out(entry).map(Some),
+                    None => self.next = rows.end,
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    fn hand_out(&mut self, entry: <Rows as Iterator>::Item) -> Result<Entry> {
+        match entry {
+            Ok(entry) => {
+                self.next = entry.offset() + 1;
+                Ok(entry)
+            }
+            Err((offsets, flaw)) => Err(match self.walk.take() {
+                Some(walk) => self.log.store.found(&walk.segment, walk.damage(offsets, flaw)),
+                None => super::received_flaw(offsets.start, flaw),
+            }),
+        }
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Result<Entry>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Result<Entry>> {
+        let store = &self.log.store;
+        let is_current = store.revision() == self.revision && !store.process.is_forked();
+        let entry = match self.rows.as_mut().filter(|_| is_current).and_then(Iterator::next) {
+            Some(entry) => self.hand_out(entry),
+            None if std::mem::take(&mut self.has_failed) => return None,
+            None => self.next_slowly().transpose()?,
+        };
+        if entry.is_err() {
+            (self.has_failed, self.rows) = (true, None);
+        }
+        Some(entry)
+    }
+}

@@ -1,0 +1,219 @@
+//! Goes through one segment, batch by batch.
+//!
+//! A batch counts only at the place where one is expected. Where none is, the walk reports a hole
+//! and goes on at the next batch that it can find, so both sides of damage stay readable.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use log_core::{BatchHeader, EncodedBatch, FormatError, LogId, Offset};
+
+use super::OpenSegment;
+use crate::format::{Flaw, Place, Producers, Segment};
+use crate::{Damage, Error, ErrorKind, ReadMode, Result};
+
+/// A walk that goes on reads ever more at a time, within these bounds.
+const READ_AHEAD: Range<usize> = 20 << 10..256 << 10;
+
+/// A batch, the window that it is in, and where in that it starts.
+type InWindow<'a> = (EncodedBatch<'a>, &'a Arc<Bytes>, usize);
+
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// A header that has passed its checksum. The rest of the batch has not been looked at.
+    Batch(BatchHeader),
+    Hole(Damage),
+    End,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Walk {
+    pub open: Arc<OpenSegment>,
+    pub segment: Segment,
+    /// Where the next step starts.
+    pub at: Place,
+    id: LogId,
+    mode: ReadMode,
+    /// Some of the file's bytes: all that are mapped, or the last that were read.
+    window: Arc<Bytes>,
+    window_start: u64,
+    read_ahead: usize,
+}
+
+impl Walk {
+    pub fn new(open: Arc<OpenSegment>, segment: Segment, id: LogId, mode: ReadMode) -> Self {
+        let map = if mode == ReadMode::Map { open.map(segment.bytes) } else { None };
+        let (window, at) = (map.unwrap_or_default(), segment.start());
+        Self { open, segment, at, id, mode, window, window_start: 0, read_ahead: READ_AHEAD.start }
+    }
+
+    /// Goes on in the same segment, which has grown.
+    pub fn extend(&mut self, segment: Segment) {
+        *self = Self { at: self.at, ..Self::new(self.open.clone(), segment, self.id, self.mode) };
+    }
+
+    /// Where in the window these bytes are. There are fewer where the segment or its file ends.
+    #[inline]
+    fn load(&mut self, position: u64, length: usize) -> Result<Range<usize>> {
+        let left = self.segment.bytes.saturating_sub(position);
+        let length = (length as u64).min(left);
+        let window_end = self.window_start + self.window.len() as u64;
+        if position < self.window_start || position + length > window_end {
+            self.read(position, length.max(self.read_ahead as u64).min(left) as usize)?;
+        }
+        let start = (position - self.window_start) as usize;
+        Ok(start..(start + length as usize).min(self.window.len()))
+    }
+
+    fn read(&mut self, position: u64, length: usize) -> Result<()> {
+        let file = self.open.file.as_ref();
+        let bytes = file.map_or(Ok(Vec::new()), |file| file.read(position, length))?;
+        (self.window, self.window_start) = (Arc::new(bytes.into()), position);
+        self.read_ahead = (self.read_ahead * 2).min(READ_AHEAD.end);
+        Ok(())
+    }
+
+    fn fits(&self, header: &BatchHeader, position: u64) -> bool {
+        !header.is_marker()
+            && header.next_offset() <= self.segment.next_offset
+            && position + u64::from(header.length) <= self.segment.bytes
+    }
+
+    /// The header that the next step would find, or why there is none.
+    #[inline]
+    pub fn peek(&mut self) -> Result<Result<BatchHeader, FormatError>> {
+        let bytes = self.load(self.at.position, BatchHeader::MAX_BYTES)?;
+        Ok(BatchHeader::decode(&self.window[bytes], self.id).and_then(|header| {
+            let is_next = header.first_offset == self.at.offset;
+            let is_next = is_next && self.fits(&header, self.at.position);
+            if is_next { Ok(header) } else { Err(FormatError::Malformed) }
+        }))
+    }
+
+    #[inline]
+    pub fn pass(&mut self, header: &BatchHeader) {
+        let position = self.at.position + u64::from(header.length);
+        self.at = Place { position, offset: header.next_offset() };
+    }
+
+    #[inline]
+    pub fn step(&mut self) -> Result<Step> {
+        if self.at.offset >= self.segment.next_offset {
+            return Ok(Step::End);
+        }
+        match self.peek()? {
+            Ok(header) => {
+                self.pass(&header);
+                Ok(Step::Batch(header))
+            }
+            Err(flaw) => self.cross_hole(flaw).map(Step::Hole),
+        }
+    }
+
+    #[cold]
+    fn cross_hole(&mut self, flaw: FormatError) -> Result<Damage> {
+        if flaw == FormatError::Unsupported {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("{:?}: {flaw}", self.open.path),
+            ));
+        }
+        let from = self.at;
+        self.at = self.search()?;
+        let cause = match (&self.open.file, flaw) {
+            (None, _) => "the file is missing".to_owned(),
+            (_, FormatError::Incomplete) => "the file is shorter than it was written".to_owned(),
+            _ => format!("{flaw}, at byte {}", from.position),
+        };
+        Ok(self.damage(from.offset..self.at.offset, cause))
+    }
+
+    /// The next header that fits. A batch that an entry happens to contain was written before that
+    /// entry, so its offsets are too low to be taken for it.
+    fn search(&mut self) -> Result<Place> {
+        let mut position = self.at.position + 1;
+        loop {
+            let range = self.load(position, READ_AHEAD.end + BatchHeader::MAX_BYTES)?;
+            let bytes = &self.window[range];
+            for skipped in 0..bytes.len().min(READ_AHEAD.end) {
+                let position = position + skipped as u64;
+                if BatchHeader::may_start(&bytes[skipped..])
+                    && let Ok(header) = BatchHeader::decode(&bytes[skipped..], self.id)
+                    && header.first_offset > self.at.offset
+                    && self.fits(&header, position)
+                {
+                    return Ok(Place { position, offset: header.first_offset });
+                }
+            }
+            if bytes.len() <= READ_AHEAD.end {
+                return Ok(self.segment.end());
+            }
+            position += READ_AHEAD.end as u64;
+        }
+    }
+
+    /// Moves on until the next step is the one that covers `offset`.
+    pub fn advance_to(&mut self, offset: Offset) -> Result<()> {
+        while self.at.offset < offset.min(self.segment.next_offset) {
+            let before = self.at;
+            self.step()?;
+            if self.at.offset > offset {
+                self.at = before;
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The batch that the last step passed, with its table checked, and the bytes that it is in.
+    #[inline]
+    pub fn batch_in_window(&mut self, header: BatchHeader) -> Result<Result<InWindow<'_>, Damage>> {
+        let position = self.at.position - u64::from(header.length);
+        let range = self.load(position, header.length as usize)?;
+        Ok(match EncodedBatch::with_header(header, &self.window[range.clone()]) {
+            Ok(batch) => Ok((batch, &self.window, range.start)),
+            Err(flaw) => Err(self.damage(header.first_offset..header.next_offset(), flaw)),
+        })
+    }
+
+    /// The batch that the last step passed, with its table checked.
+    pub fn batch(&mut self, header: BatchHeader) -> Result<Result<EncodedBatch<'_>, Damage>> {
+        Ok(self.batch_in_window(header)?.map(|(batch, ..)| batch))
+    }
+
+    /// The producers in the segment's header.
+    pub fn producers(&mut self, limit: usize) -> Result<Result<Producers, Damage>> {
+        let range = self.load(0, self.segment.header_bytes as usize)?;
+        let decoded = self.segment.decode_header(&self.window[range], self.id, limit);
+        let nothing = self.segment.first_offset..self.segment.first_offset;
+        match decoded.map_err(|flaw| if self.open.file.is_some() { flaw } else { Flaw::MISSING }) {
+            Ok(producers) => Ok(Ok(producers)),
+            Err(Flaw::Damaged(cause)) => Ok(Err(self.damage(nothing, format!("header: {cause}")))),
+            Err(newer) => Err(newer.in_file(&self.open.path)),
+        }
+    }
+
+    pub fn damage(&self, offsets: Range<Offset>, cause: impl ToString) -> Damage {
+        Damage::new(&self.open.path, offsets, cause)
+    }
+}
+
+/// The runs of entries in `batch` that cannot be read.
+pub(crate) fn damaged_entries(batch: &EncodedBatch<'_>) -> Vec<Range<Offset>> {
+    let mut runs: Vec<Range<Offset>> = Vec::new();
+    if batch.is_intact() {
+        return runs;
+    }
+    for slot in (0..batch.header().count).map_while(|index| batch.slot(index).ok()) {
+        match runs.last_mut() {
+            _ if slot.entry(batch.as_bytes()).is_ok() => {}
+            Some(run) if run.end == slot.offset => run.end += 1,
+            _ => runs.push(slot.offset..slot.offset + 1),
+        }
+    }
+    if runs.is_empty() {
+        runs.push(batch.header().first_offset..batch.header().next_offset());
+    }
+    runs
+}

@@ -1,0 +1,269 @@
+//! A log whose history and high-water mark are decided by a group.
+
+use bytes::Bytes;
+use log_core::{BatchHeader, Epoch, FormatError, Offset, Position};
+
+use crate::format::{Role, Splice};
+use crate::read::{Want, received_flaw};
+use crate::store::{Reach, Store};
+use crate::write::Queued;
+use crate::{
+    CheckpointWriter, Compaction, Damage, Error, Log, Repair, Result, Retention, Start, Ticket,
+};
+
+/// One copy of a replicated log: what a replication protocol needs beyond [`Log`].
+///
+/// It cleans only when told to, since what may go depends on the other copies. Calls that only
+/// report never wait for a sync.
+#[derive(Clone, Debug)]
+pub struct Replica {
+    log: Log,
+}
+
+impl Replica {
+    pub(crate) fn new(log: Log) -> Self {
+        Self { log }
+    }
+
+    /// The log, for reads, checkpoints and trims, and for a leader's appends. Those take the last
+    /// epoch, and their tickets say only that they are durable on this disk.
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    /// The end of all that has been submitted. Damage does not change it.
+    pub fn position(&self) -> Position {
+        Position::new(self.log.store.view().layout.history.last(), self.log.store.next_offset.get())
+    }
+
+    /// The end of what is durable.
+    pub fn synced_position(&self) -> Position {
+        let view = self.log.store.view();
+        Position::new(view.layout.history.last(), view.end(Reach::Durable))
+    }
+
+    /// Makes all that has been submitted durable. Other threads may submit meanwhile.
+    pub fn sync(&self) -> Result<Position> {
+        self.log.store.sync().map(|()| self.synced_position())
+    }
+
+    /// A ticket for all that has been submitted so far.
+    pub fn synced(&self) -> Ticket {
+        let end = self.log.store.next_offset.get();
+        let number = self.log.store.writer.as_ref().map_or(0, |writer| writer.last_number());
+        Ticket::new(&self.log.store, Queued { offsets: end..end, number, is_duplicate: false })
+    }
+
+    /// Where each epoch starts, oldest first, from the epoch of the entry before the first on.
+    pub fn epochs(&self) -> Vec<Position> {
+        self.log.store.view().layout.history.0.clone()
+    }
+
+    /// Writes the marker of a later epoch. It and all before it are durable on return. It works on
+    /// a full disk.
+    pub fn begin_epoch(&self, epoch: Epoch) -> Result<()> {
+        self.log.store.exclusive()?.begin_epoch(epoch)
+    }
+
+    /// Checks and queues batches and markers from [`Self::read_encoded`] on another copy. They must
+    /// continue [`Self::position`]. After an error, those before it are still queued.
+    pub fn submit_encoded(&self, batches: &[u8]) -> Result<Position> {
+        for batch in log_core::batches(batches, self.log.id()) {
+            let batch =
+                batch.and_then(|it| it.is_intact().then_some(it).ok_or(FormatError::EntryChecksum));
+            let batch =
+                batch.map_err(|flaw| received_flaw(self.log.store.next_offset.get(), flaw))?;
+            self.log.store.submit_encoded(&batch)?;
+        }
+        Ok(self.position())
+    }
+
+    /// The batches and markers that follow `after`, durable or not, of about `max_bytes`: at least
+    /// one if there is any. It stops before damage, and fails if that comes first.
+    pub fn read_encoded(&self, mut after: Position, max_bytes: usize) -> Result<Bytes> {
+        let (store, mut out) = (&self.log.store, Vec::new());
+        while out.len() < max_bytes.max(1) {
+            let (view, end) = (store.current()?, store.next_offset.get());
+            let checked = view.check_not_gone(after.offset).and_then(|()| {
+                let message = || format!("this log has not passed through {after}");
+                view.layout
+                    .history
+                    .contains(after, end)
+                    .then_some(())
+                    .ok_or_else(|| Error::conflict(message()))
+            });
+            let next_epoch = view.layout.history.after(after.epoch);
+            drop(view);
+            let offsets = after.offset..next_epoch.map_or(end, |start| start.offset);
+            match (checked, next_epoch) {
+                (Err(error), _) if out.is_empty() => return Err(error),
+                (Ok(()), Some(start)) if offsets.is_empty() => {
+                    BatchHeader::marker(start).encode(store.id, &mut out);
+                    after = start;
+                    continue;
+                }
+                (Ok(()), _) if !offsets.is_empty() => {}
+                _ => break,
+            }
+            let recent = store.writer.as_ref().and_then(|writer| {
+                writer.recent.lock().get(offsets.clone(), max_bytes.saturating_sub(out.len()))
+            });
+            after.offset = match recent {
+                Some((mut batches, end)) if out.is_empty() && batches.len() == 1 => {
+                    if next_epoch.is_none() || end < offsets.end {
+                        return Ok(batches.remove(0));
+                    }
+                    out.extend_from_slice(&batches[0]);
+                    end
+                }
+                Some((batches, end)) => {
+                    let bytes = batches.iter().map(Bytes::len).sum::<usize>();
+                    if !out.is_empty() && out.len() + bytes > max_bytes {
+                        break;
+                    }
+                    out.reserve(bytes);
+                    batches.iter().for_each(|batch| out.extend_from_slice(batch));
+                    end
+                }
+                None => {
+                    if store.view().end(Reach::Written) <= offsets.start {
+                        store.write_out()?;
+                    }
+                    store.copy_batches(offsets.clone(), Want::Replicating, max_bytes, &mut out)?
+                }
+            };
+            if after.offset < offsets.end {
+                break;
+            }
+        }
+        Ok(out.into())
+    }
+
+    /// Raises the high-water mark, as far as entries have been submitted. Readers get there as
+    /// syncs finish. After a power cut the mark may be a little lower than it was set.
+    pub fn set_high_watermark(&self, offset: Offset) -> Result<()> {
+        let (store, writer) = (&self.log.store, self.log.store.writable()?);
+        if offset <= store.view().group_mark {
+            return Ok(());
+        }
+        store.update(|view| {
+            view.group_mark = view.group_mark.max(offset.min(store.next_offset.get()))
+        });
+        store.publish(writer)
+    }
+
+    /// Drops the entries from `to.offset` on and the epochs after `to.epoch`, durably. It refuses
+    /// to go below the high-water mark.
+    pub fn cut(&self, to: Position) -> Result<()> {
+        let mut log = self.log.store.exclusive()?;
+        let view = self.log.store.view();
+        let later = view.layout.history.after(to.epoch).map_or(Offset::MAX, |start| start.offset);
+        let offset = to.offset.min(later).min(log.tip.next_offset);
+        let stays = |start: &Position| start.epoch <= to.epoch && start.offset <= offset;
+        let (mark, is_known) =
+            (view.end(Reach::Committed), view.layout.history.0.iter().any(stays));
+        let is_needed = offset < log.tip.next_offset || !view.layout.history.0.iter().all(stays);
+        drop(view);
+        if offset < mark || !is_known {
+            return Err(Error::conflict(format!(
+                "cannot cut to {to}: {mark} entries are committed"
+            )));
+        }
+        if !is_needed {
+            return Ok(());
+        }
+        log.cut(offset, |view, edit| {
+            let epochs = &view.layout.history.0;
+            edit.epochs = Splice::new(epochs.partition_point(stays)..epochs.len(), vec![]);
+            Ok(())
+        })
+    }
+
+    /// Where the log starts, for a copy that is to start there too.
+    pub fn start(&self) -> Result<Start> {
+        self.log.store.start()
+    }
+
+    /// Takes the bytes of a checkpoint from another copy. Its offset may be past the end of the log.
+    pub fn incoming_checkpoint(&self, offset: Offset) -> Result<CheckpointWriter> {
+        CheckpointWriter::new(&self.log, offset, true)
+    }
+
+    /// Drops everything and goes on empty from `start`, with `checkpoint`, atomically and durably.
+    pub fn install(&self, start: &Start, checkpoint: Option<CheckpointWriter>) -> Result<()> {
+        self.log.store.install(start, checkpoint, Role::Replica)
+    }
+
+    /// The damage to segments that has been found so far: on opening, by reads, or by scrubbing.
+    pub fn damage(&self) -> Vec<Damage> {
+        self.log.store.damage()
+    }
+
+    /// Checks about `max_bytes` from `from` on, and adds what it finds to [`Self::damage`]. It says
+    /// where to go on, or `None` at the end.
+    pub fn scrub(&self, from: Offset, max_bytes: usize) -> Result<Option<Offset>> {
+        self.log.store.scrub(from, max_bytes as u64, &mut crate::Verified::default())
+    }
+
+    /// Starts to mend the segment that `damage` is in.
+    pub fn repair(&self, damage: &Damage) -> Result<Repair> {
+        Repair::new(&self.log, damage)
+    }
+
+    /// Drops the segments that `rule` allows, given how far every member has applied the log and
+    /// where the group's last cursor stands.
+    pub fn retain(&self, rule: &Retention, applied: Offset, cursor: Option<Offset>) -> Result<()> {
+        self.log.store.retain(rule, applied, cursor)
+    }
+
+    /// Compacts the sealed segments at the rule's rate. Tombstones at or
+    /// after `tombstones_below` stay.
+    pub fn compact(&self, rule: &Compaction, tombstones_below: Offset) -> Result<()> {
+        self.log.store.compact(rule, tombstones_below, true)
+    }
+
+    /// Whether enough is new, or old enough, for [`Self::compact`] to be worth its cost. It waits
+    /// for a running compaction.
+    pub fn is_compaction_due(&self) -> Result<bool> {
+        self.log.store.is_compaction_due()
+    }
+
+    /// Below this offset each key appears once.
+    pub fn compacted(&self) -> Offset {
+        self.log.store.view().layout.head.clean
+    }
+
+    /// No tombstone at or after this offset has been dropped.
+    pub fn purged(&self) -> Offset {
+        self.log.store.view().layout.head.purged
+    }
+
+    /// Leaves the group: the log becomes a local one, and all its entries count as committed.
+    pub fn into_local(self) -> Result<Log> {
+        self.log.store.exclusive()?.amend(|_, edit| {
+            edit.head.role = Role::Local;
+            Ok(())
+        })?;
+        Ok(self.log)
+    }
+}
+
+impl Store {
+    pub fn install(
+        &self,
+        start: &Start,
+        checkpoint: Option<CheckpointWriter>,
+        role: Role,
+    ) -> Result<()> {
+        let position = start.position();
+        if checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.offset() < position.offset) {
+            return Err(Error::invalid("the checkpoint is older than the start of the log"));
+        }
+        let (saved, file) = checkpoint.map(CheckpointWriter::finish).transpose()?.unzip();
+        let producers =
+            start.producers.clone().handed_over(self.options.max_producers, position.offset);
+        self.exclusive()?.restart(position, producers, saved, role)?;
+        file.map(crate::write::NewFile::keep);
+        Ok(())
+    }
+}

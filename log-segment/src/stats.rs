@@ -1,0 +1,101 @@
+//! A description of a log, for people and for monitoring.
+
+use std::sync::atomic::Ordering;
+
+use log_core::Offset;
+
+use crate::dir::Kind;
+use crate::format::Segment;
+use crate::store::{Reach, Store};
+use crate::{Damage, Error, Result};
+
+/// The write rate is that of the segments written to within this many milliseconds.
+const RATE_WINDOW: i64 = 24 * 60 * 60 * 1000;
+
+/// A log at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Stats {
+    /// The low-water mark: reads below it fail as gone.
+    pub first_offset: Offset,
+    /// Every entry below it is committed.
+    pub high_watermark: Offset,
+    /// The offset that the next entry gets.
+    pub next_offset: Offset,
+    /// The size of all segments.
+    pub bytes: u64,
+    /// Oldest first. The last is the active one.
+    pub segments: Vec<SegmentStats>,
+    /// The offset of the newest checkpoint.
+    pub checkpoint: Option<Offset>,
+    /// The write rate, averaged up to now over the segments that were written to in the last day.
+    pub bytes_per_second: f64,
+    /// The room left on the disk.
+    pub free_bytes: u64,
+    /// How many times this handle has synced appended entries.
+    pub syncs: u64,
+    /// The remains of an unacknowledged write that this handle found past the end when it opened.
+    pub torn_bytes: u64,
+    /// The damage that this handle has met. Only a verify looks everywhere.
+    pub damage: Vec<Damage>,
+    /// Why background cleaning last failed, until it succeeds.
+    pub cleaning_error: Option<String>,
+}
+
+/// One segment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct SegmentStats {
+    /// Its name in the directory.
+    pub file: String,
+    /// The first offset in the file, which may be below the log's.
+    pub first_offset: Offset,
+    /// The offset after its last.
+    pub next_offset: Offset,
+    /// The part of the file that is in use.
+    pub bytes: u64,
+    /// When it was last appended to, in Unix milliseconds.
+    pub last_append: Option<i64>,
+}
+
+impl Store {
+    pub fn stats(&self) -> Result<Stats> {
+        self.check()?;
+        let (dir, writer) = (&self.dir, self.writer.as_ref());
+        let free_bytes =
+            dir.disk.free_bytes(&dir.path).map_err(|e| Error::io("inspect", &dir.path, &e))?;
+        let cleaning_error = writer.and_then(|it| it.background.error.lock().clone());
+        let (damage, view) = (self.damage(), self.current()?);
+        let segments = &view.layout.segments;
+        let describe = |segment: &Segment| SegmentStats {
+            file: segment.name(Kind::Segment),
+            first_offset: segment.first_offset,
+            next_offset: segment.next_offset,
+            bytes: segment.bytes,
+            last_append: (!segment.is_empty()).then_some(segment.last_time),
+        };
+        Ok(Stats {
+            first_offset: view.first_offset(),
+            high_watermark: view.end(Reach::Committed),
+            next_offset: self.next_offset.get(),
+            bytes: segments.iter().map(|segment| segment.bytes).sum(),
+            segments: segments.iter().map(describe).collect(),
+            checkpoint: view.layout.newest_checkpoint(),
+            bytes_per_second: write_rate(segments, dir.disk.now()),
+            free_bytes,
+            syncs: writer.map_or(0, |writer| writer.syncs.load(Ordering::Relaxed)),
+            torn_bytes: self.torn_bytes,
+            damage,
+            cleaning_error: cleaning_error.map(|error| error.to_string()),
+        })
+    }
+}
+
+fn write_rate(segments: &[Segment], now: i64) -> f64 {
+    let recent = || segments.iter().filter(|it| it.last_time >= now.saturating_sub(RATE_WINDOW));
+    let since = recent().map(|segment| segment.first_time).min().unwrap_or(now);
+    let seconds = now.saturating_sub(since).max(1000) as f64 / 1000.0;
+    recent().map(|segment| segment.bytes).sum::<u64>() as f64 / seconds
+}

@@ -1,0 +1,138 @@
+//! The writer's threads: one syncs for tickets, one keeps time, and one cleans. They are apart so
+//! that neither cleaning nor the sync of the marks ever holds up an append.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::Writer;
+use crate::format::Role;
+use crate::locks::{Condvar, Mutex};
+use crate::store::Store;
+use crate::{Error, Result, SyncMode};
+
+const TICK: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Default)]
+pub(crate) struct Background {
+    /// Held by whoever compacts. It says when tombstones that were too young are due.
+    pub compaction: Mutex<Option<i64>>,
+    /// Why the last cleaning failed, if it did.
+    pub error: Mutex<Option<Error>>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+    is_stopped: Mutex<bool>,
+    stopped: Condvar,
+}
+
+impl Background {
+    /// Sleeps, and says whether the log is still open.
+    pub fn pause(&self, time: Duration) -> bool {
+        !*self.stopped.wait_while(self.is_stopped.lock(), time, |is_stopped| !*is_stopped)
+    }
+
+    pub(super) fn stop(&self) {
+        *self.is_stopped.lock() = true;
+        self.stopped.notify_all();
+        let threads = std::mem::take(&mut *self.threads.lock());
+        // A waker may close the log from the sync thread.
+        for handle in threads.into_iter().filter(|it| it.thread().id() != thread::current().id()) {
+            let _ = handle.join();
+        }
+    }
+}
+
+impl Store {
+    pub fn start_threads(self: &Arc<Self>) -> Result<()> {
+        let writer = self.writable()?;
+        let spawn = |name: &str, work: fn(&Store, &Writer)| {
+            let store = self.clone();
+            let run = move || store.writer.iter().for_each(|writer| work(&store, writer));
+            let handle = thread::Builder::new().name(name.to_owned()).spawn(run);
+            let handle = handle.map_err(|e| Error::io("start a thread for", &self.dir.path, &e))?;
+            writer.background.threads.lock().push(handle);
+            Ok(())
+        };
+        spawn("tidelog-sync", Self::sync_on_demand)?;
+        spawn("tidelog-timer", Self::keep_time)?;
+        if self.cleans_itself() { spawn("tidelog-clean", Self::keep_clean) } else { Ok(()) }
+    }
+
+    fn sync_on_demand(&self, writer: &Writer) {
+        let mut queue = writer.queue.lock();
+        while !self.is_closed() {
+            if queue.may_flush() && writer.outcome(queue.demand).is_none() {
+                self.flush(writer, queue, true);
+                queue = writer.queue.lock();
+            } else {
+                queue.is_syncer_idle = true;
+                queue = writer.wanted.wait(queue);
+            }
+        }
+    }
+
+    fn keep_time(&self, writer: &Writer) {
+        let tick = match self.options.sync_mode {
+            SyncMode::Interval(interval) => interval.min(TICK),
+            _ => TICK,
+        };
+        let mut ticks = 0u64;
+        while writer.background.pause(tick) {
+            ticks += 1;
+            let every = |period: Duration| {
+                ticks.is_multiple_of((period.as_nanos() / tick.as_nanos()) as u64)
+            };
+            // A failed write stays with the claim, and a full disk shows at the next append.
+            if matches!(self.options.sync_mode, SyncMode::Interval(interval) if every(interval)) {
+                let _ = self.sync();
+            }
+            if every(TICK) {
+                let _ = self.tick(writer);
+            }
+        }
+    }
+
+    fn tick(&self, writer: &Writer) -> Result<()> {
+        if self.options.sync_mode != SyncMode::Always {
+            self.write_out()?;
+        }
+        self.sync_marks(writer)?;
+        let now = self.dir.disk.now();
+        self.roll_if(|active| self.must_roll(active, 0, now))
+    }
+
+    fn cleans_itself(&self) -> bool {
+        let has_rules = self.options.retention.is_set() || self.options.compaction.is_some();
+        has_rules && self.view().layout.head.role != Role::Replica
+    }
+
+    fn keep_clean(&self, writer: &Writer) {
+        let mut pause = Duration::ZERO;
+        while writer.background.pause(pause) {
+            // What failed once will likely fail again, and may be costly to find out.
+            pause = match self.clean_and_report(writer) {
+                Ok(()) => TICK / 4,
+                Err(_) => (pause * 2).clamp(TICK, 60 * TICK),
+            };
+        }
+    }
+
+    fn clean_and_report(&self, writer: &Writer) -> Result<()> {
+        let outcome = self.clean();
+        if !self.is_closed() {
+            let error = outcome.clone().err();
+            error.iter().for_each(|error| tracing::error!("cleaning will be tried again: {error}"));
+            *writer.background.error.lock() = error;
+        }
+        outcome
+    }
+
+    /// One round of all that the threads would do.
+    pub fn maintain(&self) -> Result<()> {
+        let writer = self.writable()?;
+        if self.options.sync_mode != SyncMode::Manual {
+            self.sync()?;
+        }
+        let ticked = self.tick(writer);
+        if self.cleans_itself() { self.clean_and_report(writer).and(ticked) } else { ticked }
+    }
+}

@@ -1,0 +1,129 @@
+//! The right to change a directory. It ends when the log is closed, or when a write fails and what
+//! the disk holds is no longer known.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use log_core::Offset;
+
+use crate::dir::{self, Dir, File, Kind};
+use crate::disk::Lock;
+use crate::locks::Mutex;
+use crate::{Error, ErrorKind, ForkGuard, Result};
+
+#[derive(Debug)]
+pub(crate) struct Claim {
+    pub dir: Dir,
+    locks: Mutex<Vec<Lock>>,
+    failure: OnceLock<Error>,
+    generations: AtomicU64,
+    process: ForkGuard,
+}
+
+impl Claim {
+    pub fn take(dir: &Dir, timeout: Duration) -> Result<Arc<Self>> {
+        let claim = Self {
+            dir: dir.clone(),
+            locks: Mutex::default(),
+            failure: OnceLock::new(),
+            generations: AtomicU64::new(1),
+            process: ForkGuard::new(),
+        };
+        claim.lock(dir::LOCK, timeout)?;
+        Ok(Arc::new(claim))
+    }
+
+    pub fn lock(&self, name: &str, timeout: Duration) -> Result<()> {
+        let lock = self.dir.lock(name, timeout)?.ok_or_else(|| {
+            let path = &self.dir.path;
+            let message = format!("{path:?} is locked by another writer: stop it, or only read");
+            Error::new(ErrorKind::Locked, message)
+        })?;
+        // The writer's lock was taken first, and must go last.
+        self.locks.lock().insert(0, lock);
+        Ok(())
+    }
+
+    pub fn release(&self) {
+        self.locks.lock().clear();
+    }
+
+    /// Creates or removes files, unless the directory may be someone else's by now.
+    pub fn while_held<T>(&self, change: impl FnOnce(&Dir) -> Result<T>) -> Result<T> {
+        self.process.check()?;
+        let locks = self.locks.lock();
+        if locks.is_empty() { Err(Error::closed()) } else { change(&self.dir) }
+    }
+
+    /// Refuses all writes from now on, and makes the error for those under way.
+    pub fn fail(&self, cause: &Error) -> Error {
+        if self.failure.set(cause.clone()).is_ok() {
+            tracing::error!("the log takes no more writes until it is reopened: {cause}");
+        }
+        cause.leading_to(ErrorKind::OutcomeUnknown, "the write may or may not have been stored")
+    }
+
+    /// Fails the log unless the disk was merely full, which leaves it as it was.
+    pub fn fail_unless_full(&self, cause: Error) -> Error {
+        if cause.kind() == ErrorKind::Full { cause } else { self.fail(&cause) }
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.get()
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        let refusal = "the log must be reopened after a failed write";
+        self.failure().map_or(Ok(()), |cause| Err(cause.leading_to(ErrorKind::Io, refusal)))
+    }
+
+    /// No file has this generation or a later one.
+    pub fn next_generation(&self) -> u64 {
+        self.generations.load(Ordering::Relaxed)
+    }
+
+    pub fn skip_generations_below(&self, generation: u64) {
+        self.generations.fetch_max(generation, Ordering::Relaxed);
+    }
+}
+
+/// A file that the manifest does not list yet. It is removed unless it is kept.
+#[derive(Debug)]
+pub(crate) struct NewFile {
+    pub file: File,
+    pub generation: u64,
+    claim: Arc<Claim>,
+    name: String,
+    is_kept: bool,
+}
+
+impl NewFile {
+    pub fn create(claim: &Arc<Claim>, kind: Kind, offset: Offset) -> Result<Self> {
+        let generation = claim.generations.fetch_add(1, Ordering::Relaxed);
+        let name = kind.name(offset, generation);
+        let file = claim.while_held(|dir| dir.create(&name))?;
+        Ok(Self { file, generation, claim: claim.clone(), name, is_kept: false })
+    }
+
+    /// Makes it durable, name and all. This must come before the manifest lists it.
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync()?;
+        self.claim.dir.sync()
+    }
+
+    pub fn keep(mut self) -> File {
+        self.is_kept = true;
+        self.file.clone()
+    }
+}
+
+impl Drop for NewFile {
+    fn drop(&mut self) {
+        // After a failure the manifest may list it. If not, the next open removes it.
+        if !self.is_kept && self.claim.failure().is_none() {
+            let _ = self.claim.while_held(|dir| dir.remove(&self.name));
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! Group commit. The first thread that needs a sync does it, for everyone, with no lock held; the
+//! others sleep until theirs is done or it is their turn.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, MutexGuard};
+use std::task::Waker;
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use super::{Queue, Writer};
+use crate::format::{Point, Segment};
+use crate::read::OpenSegment;
+use crate::store::Store;
+use crate::{Error, Result, SyncMode};
+
+/// A restart reads the headers of at most this much of the active segment.
+const INDEX_EVERY: u64 = 32 << 20;
+/// Below this size a write's sync is mostly metadata, and zeros written ahead pay off.
+const SMALL_WRITE: usize = 16 << 10;
+const PREPARE_BYTES: u64 = 256 << 10;
+/// A lone submitter that has been told to wait for others waits no longer than this.
+const MAX_GATHER: Duration = Duration::from_millis(1);
+
+#[derive(Debug)]
+pub(super) struct Flusher {
+    buffer: Vec<u8>,
+    points: Vec<Point>,
+    /// The file has been written, with batches or zeros, up to here.
+    prepared: u64,
+    /// The end of the segment when its index was last saved.
+    indexed: u64,
+    /// How many threads took part in or waited during the last sync, and how long it took.
+    crowd: u64,
+    sync_time: Duration,
+}
+
+impl Flusher {
+    pub fn new(active: &Segment) -> Self {
+        let (prepared, indexed) = (active.bytes, active.bytes);
+        Self {
+            buffer: vec![],
+            points: vec![],
+            prepared,
+            indexed,
+            crowd: 0,
+            sync_time: Duration::ZERO,
+        }
+    }
+}
+
+/// Someone who waits for the batch with this number to be durable.
+#[derive(Debug)]
+pub(super) struct Waiter {
+    pub number: u64,
+    pub sleeper: Sleeper,
+}
+
+#[derive(Debug)]
+pub(super) enum Sleeper {
+    /// It will flush itself if it is woken early.
+    Thread(Thread),
+    /// It relies on the sync thread.
+    Task(Waker),
+}
+
+/// The work that a flusher has taken from the queue.
+struct Job {
+    open: Option<Arc<OpenSegment>>,
+    tip: Segment,
+    number: u64,
+    allocated: u64,
+    sync: bool,
+    /// The producers at `tip`, if it is time to save the index.
+    producers: Option<Vec<u8>>,
+}
+
+impl Queue {
+    pub(super) fn may_flush(&self) -> bool {
+        self.flusher.is_some() && self.reshapers == 0
+    }
+
+    fn take_job(&mut self, writer: &Writer, flusher: &mut Flusher, sync: bool) -> Job {
+        std::mem::swap(&mut self.buffer, &mut flusher.buffer);
+        std::mem::swap(&mut self.points, &mut flusher.points);
+        let producers = (sync && self.tip.bytes - flusher.indexed >= INDEX_EVERY).then(|| {
+            let mut bytes = Vec::new();
+            self.producers.encode(&mut bytes);
+            bytes
+        });
+        let number = writer.submitted.load(Ordering::Relaxed);
+        Job {
+            open: self.open.clone(),
+            tip: self.tip,
+            number,
+            allocated: self.allocated,
+            sync,
+            producers,
+        }
+    }
+}
+
+impl Writer {
+    /// `Some` once the fate of the batch with this number is known.
+    #[inline]
+    pub(super) fn outcome(&self, number: u64) -> Option<Result<()>> {
+        if self.synced.load(Ordering::Acquire) >= number {
+            return Some(Ok(()));
+        }
+        self.claim.failure().map(|cause| Err(self.claim.fail(cause)))
+    }
+
+    pub fn last_number(&self) -> u64 {
+        self.submitted.load(Ordering::Acquire)
+    }
+
+    /// Has the sync thread make the batches up to `number` durable.
+    pub(super) fn demand(&self, queue: &mut Queue, number: u64) {
+        queue.demand = queue.demand.max(number);
+        if queue.may_flush() && std::mem::take(&mut queue.is_syncer_idle) {
+            self.wanted.notify_all();
+        }
+    }
+
+    /// Threads that append in a loop come back right after their sync. Waiting briefly for them
+    /// makes one group of what would otherwise be two that take turns.
+    fn gather(&self, flusher: &Flusher) {
+        let goal = self.synced.load(Ordering::Relaxed) + flusher.crowd;
+        let (start, patience) = (Instant::now(), flusher.sync_time.min(MAX_GATHER));
+        let (mut seen, mut seen_at) = (self.last_number(), start);
+        while seen < goal {
+            thread::yield_now();
+            let (number, now) = (self.last_number(), Instant::now());
+            if number != seen {
+                (seen, seen_at) = (number, now);
+            }
+            if now - start > patience || now - seen_at > patience / 4 {
+                break;
+            }
+        }
+    }
+
+    /// Lets go of the queue, wakes those that are done, and sees to it that someone flushes next.
+    pub(super) fn release(&self, mut queue: MutexGuard<'_, Queue>) {
+        let has_failed = self.claim.failure().is_some();
+        let synced = if has_failed { u64::MAX } else { self.synced.load(Ordering::Relaxed) };
+        let is_thread = |waiter: &Waiter| matches!(waiter.sleeper, Sleeper::Thread(_));
+        let next = queue.waiters.iter().position(|it| it.number > synced && is_thread(it));
+        let next = next.map(|index| queue.waiters.swap_remove(index));
+        let done: Vec<_> = queue.waiters.extract_if(.., |it| it.number <= synced).collect();
+        if next.is_none() && queue.demand > synced {
+            self.demand(&mut queue, 0);
+        }
+        if queue.blocked > 0 {
+            self.flushed.notify_all();
+        }
+        drop(queue);
+        for waiter in next.into_iter().chain(done) {
+            match waiter.sleeper {
+                Sleeper::Thread(thread) => thread.unpark(),
+                Sleeper::Task(waker) => waker.wake(),
+            }
+        }
+    }
+
+    pub(super) fn await_flush<'a>(
+        &self,
+        mut queue: MutexGuard<'a, Queue>,
+    ) -> MutexGuard<'a, Queue> {
+        queue.blocked += 1;
+        queue = self.flushed.wait(queue);
+        queue.blocked -= 1;
+        queue
+    }
+}
+
+impl Store {
+    /// Blocks until the batch with this number is durable.
+    pub fn wait_for(&self, writer: &Writer, number: u64) -> Result<()> {
+        loop {
+            if let Some(outcome) = writer.outcome(number) {
+                return outcome;
+            }
+            let mut queue = writer.queue.lock();
+            if let Some(outcome) = writer.outcome(number) {
+                return outcome;
+            }
+            if queue.may_flush() {
+                self.flush(writer, queue, true);
+            } else {
+                queue.waiters.push(Waiter { number, sleeper: Sleeper::Thread(thread::current()) });
+                drop(queue);
+                thread::park();
+            }
+        }
+    }
+
+    /// Makes all that has been submitted durable.
+    pub fn sync(&self) -> Result<()> {
+        let writer = self.writable()?;
+        self.wait_for(writer, writer.last_number())
+    }
+
+    /// Puts all that has been submitted into the file, without a sync.
+    pub fn write_out(&self) -> Result<()> {
+        let Some(writer) = &self.writer else { return Ok(()) };
+        self.check()?;
+        let goal = self.next_offset.get();
+        loop {
+            let queue = writer.queue.lock();
+            if self.view().written.next_offset >= goal.min(queue.tip.next_offset) {
+                return Ok(());
+            }
+            self.writable()?;
+            match queue.may_flush() {
+                true => self.flush(writer, queue, false),
+                false => drop(writer.await_flush(queue)),
+            }
+        }
+    }
+
+    /// Empties a full queue, or waits for whoever is doing so.
+    pub(super) fn write_or_wait(&self, writer: &Writer, queue: MutexGuard<'_, Queue>) {
+        match queue.may_flush() {
+            true => self.flush(writer, queue, self.options.sync_mode == SyncMode::Always),
+            false => drop(writer.await_flush(queue)),
+        }
+    }
+
+    /// Writes the queue. A failure is left with the claim, where every waiter finds it.
+    pub(super) fn flush<'a>(
+        &self,
+        writer: &'a Writer,
+        mut queue: MutexGuard<'a, Queue>,
+        sync: bool,
+    ) {
+        let Some(mut flusher) = queue.flusher.take() else { return };
+        if sync && flusher.crowd > 1 {
+            drop(queue);
+            writer.gather(&flusher);
+            queue = writer.queue.lock();
+        }
+        let job = queue.take_job(writer, &mut flusher, sync);
+        drop(queue);
+        self.run(writer, &mut flusher, job);
+        let mut queue = writer.queue.lock();
+        let threads = queue.waiters.iter().filter(|it| matches!(it.sleeper, Sleeper::Thread(_)));
+        flusher.crowd = threads.count() as u64 + 1;
+        queue.flusher = Some(flusher);
+        writer.release(queue);
+    }
+
+    /// Makes the queue durable without letting go of it. No flush may be running.
+    pub(super) fn drain(&self, writer: &Writer, queue: &mut Queue) -> Result<()> {
+        let number = writer.last_number();
+        if writer.outcome(number).is_none()
+            && let Some(mut flusher) = queue.flusher.take()
+        {
+            let job = queue.take_job(writer, &mut flusher, true);
+            self.run(writer, &mut flusher, job);
+            queue.flusher = Some(flusher);
+        }
+        writer.outcome(number).unwrap_or(Ok(()))
+    }
+
+    fn run(&self, writer: &Writer, flusher: &mut Flusher, job: Job) {
+        if writer.claim.failure().is_none()
+            && let Err(error) = self.write_job(writer, flusher, &job)
+        {
+            writer.claim.fail(&error);
+        }
+        flusher.buffer.clear();
+        flusher.buffer.shrink_to(2 * self.options.queue_bytes.min(64 << 20));
+        flusher.points.clear();
+    }
+
+    fn write_job(&self, writer: &Writer, flusher: &mut Flusher, job: &Job) -> Result<()> {
+        let open = job.open.as_ref().ok_or_else(Error::closed)?;
+        let file = open.file.as_ref().ok_or_else(Error::closed)?;
+        let (end, length) = (job.tip.bytes, flusher.buffer.len());
+        if length > 0 {
+            file.write(end - length as u64, &flusher.buffer)?;
+            if let Some(index) = &mut open.index.write().index {
+                index.points.extend(&flusher.points);
+                index.end = Point::end_of(&job.tip);
+            }
+            self.set_written(job.tip);
+        }
+        if !job.sync {
+            if length >= SMALL_WRITE {
+                file.raw.start_writeback(end - length as u64..end);
+            }
+            return Ok(());
+        }
+        if length < SMALL_WRITE && end >= flusher.prepared {
+            flusher.prepared = (end + PREPARE_BYTES).min(job.allocated);
+            file.raw.prepare(end..flusher.prepared);
+        }
+        let start = Instant::now();
+        file.sync()?;
+        flusher.sync_time = start.elapsed();
+        writer.syncs.fetch_add(1, Ordering::Relaxed);
+        self.update(|view| *view.layout.active_mut() = job.tip);
+        // Once an append has returned, readers in other processes must find it.
+        self.publish(writer)?;
+        writer.synced.store(job.number, Ordering::Release);
+        if let (Some(producers), Some(index)) = (&job.producers, &open.index.read().index) {
+            self.save_index(&job.tip, index, Some(producers));
+            flusher.indexed = end;
+        }
+        Ok(())
+    }
+}

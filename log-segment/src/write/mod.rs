@@ -1,0 +1,67 @@
+//! Everything that changes the log.
+//!
+//! A submit copies its batch into the queue under a short lock. Whoever first needs it durable
+//! becomes the flusher, and writes and syncs the whole queue with no lock held. Changes of shape
+//! (roll, cut, trim, swap) are made durable by one edit of the manifest.
+
+mod background;
+mod claim;
+mod close;
+mod commit;
+mod flush;
+mod new_segment;
+mod queue;
+mod recent;
+mod reshape;
+mod ticket;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+pub(crate) use background::Background;
+pub(crate) use claim::{Claim, NewFile};
+pub(crate) use commit::{ManifestFile, MarksFile};
+pub(crate) use new_segment::NewSegment;
+pub(crate) use queue::{Queue, Queued};
+pub(crate) use reshape::Exclusive;
+pub use ticket::Ticket;
+
+use crate::locks::{Condvar, Mutex};
+
+#[derive(Debug)]
+pub(crate) struct Writer {
+    pub claim: Arc<Claim>,
+    pub queue: Mutex<Queue>,
+    pub recent: Mutex<recent::Recent>,
+    pub background: Background,
+    /// How many times appended entries have been synced.
+    pub syncs: AtomicU64,
+    /// Signals, under the queue's lock, that a flush has ended.
+    flushed: Condvar,
+    /// Signals, under the queue's lock, that the sync thread has work.
+    wanted: Condvar,
+    /// Batches are numbered from 1 as they are queued. These say how many were, and are durable.
+    submitted: AtomicU64,
+    synced: AtomicU64,
+    /// Both are `None` once the log is closed.
+    manifest: Mutex<Option<ManifestFile>>,
+    marks: Mutex<Option<MarksFile>>,
+}
+
+impl Writer {
+    pub fn new(claim: Arc<Claim>, queue: Queue, manifest: ManifestFile, marks: MarksFile) -> Self {
+        Self {
+            claim,
+            queue: Mutex::new(queue),
+            recent: Mutex::default(),
+            background: Background::default(),
+            syncs: AtomicU64::new(0),
+            flushed: Condvar::default(),
+            wanted: Condvar::default(),
+            submitted: AtomicU64::new(0),
+            synced: AtomicU64::new(0),
+            manifest: Mutex::new(Some(manifest)),
+            marks: Mutex::new(Some(marks)),
+        }
+    }
+}

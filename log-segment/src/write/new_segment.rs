@@ -1,0 +1,98 @@
+//! Writes a segment that is not part of the log yet: for a roll, a cut, compaction or repair.
+
+use std::sync::Arc;
+
+use log_core::{BatchHeader, LogId, Offset};
+
+use super::{Claim, NewFile};
+use crate::Result;
+use crate::dir::Kind;
+use crate::format::{Index, Point, Producers, Segment};
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+#[derive(Debug)]
+pub(crate) struct NewSegment {
+    pub file: NewFile,
+    pub segment: Segment,
+    pub index: Index,
+    id: LogId,
+    /// The end of the segment, which is not in the file yet.
+    buffer: Vec<u8>,
+    /// Offsets without entries that have yet to be written, so that more can join them.
+    gap: Option<BatchHeader>,
+}
+
+impl NewSegment {
+    pub fn create(
+        claim: &Arc<Claim>,
+        id: LogId,
+        first_offset: Offset,
+        producers: &Producers,
+    ) -> Result<Self> {
+        let file = NewFile::create(claim, Kind::Segment, first_offset)?;
+        let (segment, buffer) = Segment::with_header(id, file.generation, first_offset, producers);
+        Ok(Self { file, segment, index: Index::new(&segment), id, buffer, gap: None })
+    }
+
+    pub fn next_offset(&self) -> Offset {
+        self.gap.map_or(self.segment.next_offset, |gap| gap.next_offset())
+    }
+
+    /// Adds a batch that starts at [`Self::next_offset`].
+    pub fn push(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<()> {
+        self.end_gap();
+        self.buffer.extend_from_slice(batch);
+        self.note(header);
+        if self.buffer.len() >= BUFFER_BYTES {
+            let start = self.write()?;
+            self.file.file.raw.start_writeback(start..self.segment.bytes);
+        }
+        Ok(())
+    }
+
+    /// Adds the offsets of `header` without its entries or producer.
+    pub fn push_gap(&mut self, header: &BatchHeader) {
+        let joins = |gap: &BatchHeader| {
+            gap.epoch == header.epoch && gap.span.checked_add(header.span).is_some()
+        };
+        if !self.gap.as_ref().is_some_and(joins) {
+            self.end_gap();
+        }
+        let start = log_core::Position::new(header.epoch, header.first_offset);
+        let gap = self.gap.get_or_insert(BatchHeader::gap(start, 0, header.append_time));
+        gap.span += header.span;
+        gap.append_time = gap.append_time.max(header.append_time);
+        gap.max_timestamp = gap.append_time;
+        gap.forgets_producers |= header.forgets_producers || header.producer.is_some();
+    }
+
+    fn end_gap(&mut self) {
+        if let Some(gap) = self.gap.take() {
+            gap.encode(self.id, &mut self.buffer);
+            self.note(&gap);
+        }
+    }
+
+    fn note(&mut self, header: &BatchHeader) {
+        self.segment.add(header);
+        self.index.end = Point::end_of(&self.segment);
+        if self.index.end.is_due(header.length) {
+            self.index.points.push(self.index.end);
+        }
+    }
+
+    fn write(&mut self) -> Result<u64> {
+        let start = self.segment.bytes - self.buffer.len() as u64;
+        self.file.file.write(start, &self.buffer)?;
+        self.buffer.clear();
+        Ok(start)
+    }
+
+    /// Makes it durable, and ready to be listed in the manifest.
+    pub fn finish(&mut self) -> Result<()> {
+        self.end_gap();
+        self.write()?;
+        self.file.sync()
+    }
+}

@@ -1,0 +1,259 @@
+//! Gives batches their offsets, in call order, and queues their bytes.
+//!
+//! A batch gets offsets only once its room on disk is allocated, so a full disk refuses it cleanly.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, MutexGuard};
+
+use log_core::{Batch, BatchHeader, EncodedBatch, Epoch, Offset, Position};
+
+use super::Writer;
+use super::flush::{Flusher, Waiter};
+use crate::format::{Layout, Point, Producers, Role, Segment};
+use crate::options::millis;
+use crate::read::OpenSegment;
+use crate::store::Store;
+use crate::{Damage, Error, ErrorKind, Result, SyncMode};
+
+/// The active segment grows by steps that double within these bounds.
+const ALLOCATION: Range<u64> = 64 << 10..32 << 20;
+/// When appends do not wait for a sync, this much is gathered for each write.
+const WRITE_BYTES: usize = 256 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Queue {
+    /// The active segment, with all that is queued.
+    pub tip: Segment,
+    pub epoch: Epoch,
+    pub role: Role,
+    pub producers: Producers,
+    /// The active segment's file. `None` once the log is closed.
+    pub open: Option<Arc<OpenSegment>>,
+    /// Whether opening had to read past the end of the saved index.
+    pub has_stale_index: bool,
+    /// The end of `tip`, and its index points, that no flusher has taken yet.
+    pub(super) buffer: Vec<u8>,
+    pub(super) points: Vec<Point>,
+    pub(super) allocated: u64,
+    allocation_step: u64,
+    /// Whoever takes this out writes the file, and nobody else does.
+    pub(super) flusher: Option<Flusher>,
+    pub(super) waiters: Vec<Waiter>,
+    /// The sync thread is to make batches durable up to this number.
+    pub(super) demand: u64,
+    pub(super) is_syncer_idle: bool,
+    /// How many wait for the running flush to end, and how many of them will then flush themselves.
+    pub(super) blocked: usize,
+    pub(super) reshapers: usize,
+}
+
+/// What a submit did.
+#[derive(Clone, Debug)]
+pub(crate) struct Queued {
+    pub offsets: Range<Offset>,
+    /// It is durable once the batch with this number is.
+    pub number: u64,
+    pub is_duplicate: bool,
+}
+
+impl Queue {
+    pub fn new(layout: &Layout, open: Arc<OpenSegment>, producers: Producers) -> Self {
+        let tip = *layout.active();
+        Self {
+            tip,
+            epoch: layout.history.last(),
+            role: layout.head.role,
+            producers,
+            open: Some(open),
+            has_stale_index: false,
+            buffer: Vec::new(),
+            points: Vec::new(),
+            allocated: tip.bytes,
+            allocation_step: ALLOCATION.start,
+            flusher: Some(Flusher::new(&tip)),
+            waiters: Vec::new(),
+            demand: 0,
+            is_syncer_idle: false,
+            blocked: 0,
+            reshapers: 0,
+        }
+    }
+
+    pub fn position(&self) -> Position {
+        Position::new(self.epoch, self.tip.next_offset)
+    }
+}
+
+impl Store {
+    pub fn submit(&self, batch: &Batch) -> Result<Queued> {
+        let writer = self.writable()?;
+        batch.check(&self.options.limits)?;
+        let (prepared, now) = (batch.prepare(), self.dir.disk.now());
+        let mut queue = loop {
+            let queue = writer.queue.lock();
+            self.writable()?;
+            if let Some(offsets) = self.admit(&queue, batch)? {
+                let number = writer.submitted.load(Ordering::Relaxed);
+                return Ok(Queued { offsets, number, is_duplicate: !batch.is_empty() });
+            }
+            let bytes = batch.bytes() + BatchHeader::MAX_BYTES;
+            if queue.role == Role::Backup {
+                self.exclusive_from(writer, queue)
+                    .and_then(|mut log| log.leave_origin())
+                    .map_err(not_stored)?;
+            } else if let Some(queue) = self.make_room(writer, queue, bytes, now)? {
+                break queue;
+            }
+        };
+        let (start, position) = (queue.buffer.len(), queue.position());
+        let header = prepared.encode(self.id, position, now, &mut queue.buffer);
+        let offsets = header.first_offset..header.next_offset();
+        if queue.role == Role::Replica {
+            writer.recent.lock().push(offsets.clone(), &queue.buffer[start..]);
+        }
+        let number = self.enqueued(writer, queue, &header);
+        Ok(Queued { offsets, number, is_duplicate: false })
+    }
+
+    /// Whether `batch` may be stored. If there is no need to, it gives the offsets to answer with.
+    #[inline]
+    fn admit(&self, queue: &Queue, batch: &Batch) -> Result<Option<Range<Offset>>> {
+        let next = queue.tip.next_offset;
+        if let Some(producer) = batch.producer() {
+            if batch.is_empty() {
+                return Err(Error::invalid("a batch with a producer needs at least one entry"));
+            }
+            if let Some(offsets) = queue.producers.find(producer) {
+                return Ok(Some(offsets));
+            }
+            if let Some(from) = queue.producers.unknown_from {
+                let cause = "a retry cannot be told from a new batch while these are unreadable";
+                return Err(Error::damaged(Damage::new(&self.dir.path, from..from + 1, cause)));
+            }
+            queue.producers.admit(producer, batch.seen())?;
+        }
+        if let Some(expected) = batch.if_next_offset().filter(|&expected| expected != next) {
+            return Err(Error::conflict(format!("the next offset is {next}, not {expected}")));
+        }
+        if next + batch.len() as u64 > Offset::MAX {
+            return Err(Error::invalid(format!("the log has run out of offsets at {next}")));
+        }
+        Ok(batch.is_empty().then_some(next..next))
+    }
+
+    /// Queues a batch from another copy of the log, which must continue this one.
+    pub fn submit_encoded(&self, batch: &EncodedBatch<'_>) -> Result<()> {
+        let (writer, header) = (self.writable()?, batch.header());
+        let mut queue = loop {
+            let queue = writer.queue.lock();
+            self.writable()?;
+            let end = queue.position();
+            if header.first_offset != end.offset || header.epoch < end.epoch {
+                let start = Position::new(header.epoch, header.first_offset);
+                let message =
+                    format!("a batch at {start} does not follow {end}, where the log ends");
+                return Err(Error::conflict(message));
+            }
+            let (bytes, time) = (header.length as usize, header.append_time);
+            if header.epoch > end.epoch {
+                self.exclusive_from(writer, queue)?.begin_epoch(header.epoch)?;
+            } else if header.is_marker() {
+                return Ok(());
+            } else if let Some(queue) = self.make_room(writer, queue, bytes, time)? {
+                break queue;
+            }
+        };
+        writer.recent.lock().clear();
+        queue.buffer.extend_from_slice(batch.as_bytes());
+        self.enqueued(writer, queue, header);
+        Ok(())
+    }
+
+    /// Accounts for the batch that was just added to the buffer, and returns its number.
+    #[inline]
+    fn enqueued(&self, writer: &Writer, mut queue: MutexGuard<Queue>, header: &BatchHeader) -> u64 {
+        queue.tip.add(header);
+        queue.producers.add(header);
+        let end = Point::end_of(&queue.tip);
+        if end.is_due(header.length) {
+            queue.points.push(end);
+        }
+        self.next_offset.set(header.next_offset());
+        let number = writer.submitted.load(Ordering::Relaxed) + 1;
+        writer.submitted.store(number, Ordering::Release);
+        let is_lazy = self.options.sync_mode != SyncMode::Always;
+        if is_lazy && queue.buffer.len() >= WRITE_BYTES && queue.may_flush() {
+            self.flush(writer, queue, false);
+        }
+        number
+    }
+
+    /// Gives the queue back once it can take `bytes` more. With `None` the lock was let go to roll
+    /// or to wait, and the caller must look again.
+    #[inline]
+    fn make_room<'a>(
+        &'a self,
+        writer: &'a Writer,
+        mut queue: MutexGuard<'a, Queue>,
+        bytes: usize,
+        now: i64,
+    ) -> Result<Option<MutexGuard<'a, Queue>>> {
+        if self.must_roll(&queue.tip, bytes as u64, now) {
+            let mut log = self.exclusive_from(writer, queue).map_err(not_stored)?;
+            if self.must_roll(&log.tip, bytes as u64, now) {
+                log.roll().map_err(not_stored)?;
+            }
+            return Ok(None);
+        }
+        if !queue.buffer.is_empty() && queue.buffer.len() + bytes > self.options.queue_bytes {
+            self.write_or_wait(writer, queue);
+            return Ok(None);
+        }
+        let end = queue.tip.bytes + bytes as u64;
+        if end > queue.allocated {
+            self.allocate(&mut queue, end)?;
+        }
+        Ok(Some(queue))
+    }
+
+    /// A clock that has jumped either way also seals the segment, so that one wrong time does not
+    /// stand for all its entries.
+    #[inline]
+    pub(super) fn must_roll(&self, tip: &Segment, more_bytes: u64, now: i64) -> bool {
+        !tip.is_empty()
+            && (tip.bytes + more_bytes > self.options.seal_bytes().max(2 * tip.header_bytes)
+                || now.abs_diff(tip.first_time) >= millis(self.options.seal_age()).max(1) as u64)
+    }
+
+    #[cold]
+    fn allocate(&self, queue: &mut Queue, end: u64) -> Result<()> {
+        let file =
+            queue.open.as_ref().and_then(|open| open.file.clone()).ok_or_else(Error::closed)?;
+        let ahead = (end + queue.allocation_step).min(self.options.seal_bytes()).max(end);
+        let reserved = self.dir.keep_reserve();
+        let grown = reserved.clone().and_then(|()| file.allocate(queue.allocated..ahead));
+        queue.allocated = match grown {
+            Ok(()) => ahead,
+            Err(error) if error.kind() != ErrorKind::Full => return Err(error),
+            Err(_) => {
+                let just_enough = || file.allocate(queue.allocated..end);
+                match self.options.use_reserve {
+                    true => self.dir.with_reserve(just_enough)?,
+                    false => reserved.and_then(|()| just_enough())?,
+                }
+                end
+            }
+        };
+        queue.allocation_step = (queue.allocation_step * 2).min(ALLOCATION.end);
+        Ok(())
+    }
+}
+
+/// Whatever became of a roll, the batch that waited for it was not stored.
+fn not_stored(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::OutcomeUnknown => error.leading_to(ErrorKind::Io, "an earlier write failed"),
+        _ => error,
+    }
+}
