@@ -109,7 +109,7 @@ impl CheckpointWriter {
         if !self.block.is_empty() {
             self.write_block()?;
         }
-        self.file.sync()?;
+        self.file.make_durable()?;
         Ok((Saved { offset: self.offset, generation: self.file.generation, length }, self.file))
     }
 

@@ -82,16 +82,13 @@ impl Dir {
         Self { disk: self.disk.clone(), path: self.join(name) }
     }
 
-    /// Makes the directory and its parents, durably. One that exists may have been made by a
-    /// process that died before it synced, so its parent is synced too.
+    /// Makes the directory and its parents, durably. Any that exists may have been made by a
+    /// process that died before it synced, so the whole path is synced.
     pub fn make(&self) -> Result<()> {
         let Some(parent) = self.path.parent() else { return Ok(()) };
         let parent = Self { disk: self.disk.clone(), path: parent.to_owned() };
-        let mut made = self.disk.create_dir(&self.path);
-        if made.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-            parent.make()?;
-            made = self.disk.create_dir(&self.path);
-        }
+        parent.make()?;
+        let made = self.disk.create_dir(&self.path);
         let existed = made.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::AlreadyExists);
         if !existed {
             made.map_err(|error| Error::io("make", &self.path, &error))?;

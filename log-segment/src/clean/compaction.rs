@@ -170,7 +170,7 @@ impl<'a> Pass<'a> {
             store,
             keys,
             clean,
-            end: history.position_at(end),
+            end: history.position_at(end.min(goal)),
             first_offset,
             producers,
             tombstones_below: Offset(0),

@@ -90,10 +90,15 @@ pub(crate) struct Edit {
     pub head: Head,
     pub epochs: Splice<Position>,
     pub segments: Splice<Segment>,
+    /// The active segment, as far as it was durable. An edit may rest on those entries, which the
+    /// marks can fail to prove after a power cut.
+    active: Segment,
 }
 
 impl Edit {
-    pub fn encode(&self, out: &mut Vec<u8>) {
+    /// `nonce` ends the edit, so that what a crash left of one attempt is never completed by the
+    /// sectors of another.
+    pub fn encode(&self, nonce: u64, out: &mut Vec<u8>) {
         let head = &self.head;
         put_frame(out, |out| {
             out.put(&[head.revision, head.next_generation, head.role as u64]);
@@ -104,6 +109,8 @@ impl Edit {
             });
             self.epochs.encode(out, History::put_start);
             self.segments.encode(out, Segment::encode);
+            Segment::encode(out, &self.active);
+            out.put(&[nonce]);
         });
     }
 
@@ -129,7 +136,8 @@ impl Edit {
             })?,
         };
         let epochs = Splice::decode(rest, History::take_start)?;
-        Some(Self { head, epochs, segments: Splice::decode(rest, Segment::decode)? })
+        let segments = Splice::decode(rest, Segment::decode)?;
+        Some(Self { head, epochs, segments, active: Segment::decode(rest)? })
     }
 }
 
@@ -174,14 +182,28 @@ impl Layout {
     /// The next edit, which so far changes nothing.
     pub fn edit(&self) -> Edit {
         let head = Head { revision: self.head.revision + 1, ..self.head.clone() };
-        Edit { head, epochs: Splice::new(0..0, vec![]), segments: Splice::new(0..0, vec![]) }
+        let (epochs, segments) = (Splice::new(0..0, vec![]), Splice::new(0..0, vec![]));
+        Edit { head, epochs, segments, active: *self.active() }
     }
 
     pub fn apply(&mut self, edit: &Edit) -> Option<()> {
         edit.epochs.apply(&mut self.history.0)?;
         edit.segments.apply(&mut self.segments)?;
         self.head = edit.head.clone();
+        self.segments.last()?;
+        self.extend_active(&edit.active);
         Some(())
+    }
+
+    /// Takes the end of `later`, if that is the active segment at a later time. Says whether it is
+    /// that segment at all.
+    pub fn extend_active(&mut self, later: &Segment) -> bool {
+        let active = self.active_mut();
+        let is_same = (active.generation, active.start()) == (later.generation, later.start());
+        if is_same && later.next_offset > active.next_offset {
+            *active = *later;
+        }
+        is_same
     }
 
     pub fn is_valid(&self) -> bool {
@@ -197,7 +219,8 @@ impl Layout {
         let mut out = FileKind::Manifest.preamble(self.id);
         let epochs = Splice::new(0..0, self.history.0.clone());
         let segments = Splice::new(0..0, self.segments.clone());
-        Edit { head: self.head.clone(), epochs, segments }.encode(&mut out);
+        Edit { head: self.head.clone(), epochs, segments, active: *self.active() }
+            .encode(0, &mut out);
         out
     }
 

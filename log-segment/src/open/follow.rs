@@ -68,10 +68,7 @@ impl Store {
             if let Some(layout) = newer.filter(|it| it.id == self.id && it.head.revision > revision)
             {
                 view.layout = layout;
-                let active = view.layout.active_mut();
-                if active.generation == known.generation && active.bytes < known.bytes {
-                    *active = known;
-                }
+                view.layout.extend_active(&known);
             }
             // Another thread may have got further than these marks, which then add nothing.
             let _ = reconcile(&mut view.layout, &marks);

@@ -126,14 +126,10 @@ impl Found {
 
 /// Adds to the manifest's layout what the marks know to have happened since its last edit.
 pub(super) fn reconcile(layout: &mut Layout, marks: &Marks) -> Result<(), Flaw> {
-    let (active, is_current) = (*layout.active(), marks.revision == layout.head.revision);
-    let is_same_segment =
-        marks.active.generation == active.generation && marks.active.start() == active.start();
+    let is_current = marks.revision == layout.head.revision;
+    let is_same_segment = layout.extend_active(&marks.active);
     if marks.revision > layout.head.revision || (is_current && !is_same_segment) {
         return Err(Flaw::Damaged("its latest changes are missing or fail their checksum"));
-    }
-    if is_same_segment && marks.active.next_offset > active.next_offset {
-        *layout.active_mut() = marks.active;
     }
     // Any change that lowers the mark also starts a new segment.
     if is_same_segment {

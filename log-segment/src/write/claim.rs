@@ -108,7 +108,7 @@ impl NewFile {
     }
 
     /// Makes it durable, name and all. This must come before the manifest lists it.
-    pub fn sync(&self) -> Result<()> {
+    pub fn make_durable(&self) -> Result<()> {
         self.file.sync()?;
         self.claim.dir.sync()
     }

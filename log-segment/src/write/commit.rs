@@ -38,10 +38,12 @@ impl ManifestFile {
 
     fn append(&mut self, dir: &Dir, edit: &Edit) -> Result<()> {
         let mut bytes = Vec::new();
-        edit.encode(&mut bytes);
+        edit.encode(dir.disk.random(), &mut bytes);
         dir.with_reserve(|| self.file.write(self.size, &bytes))?;
         // A full disk that shows only now has still left the edit in the cache.
-        self.file.sync().map_err(|error| error.leading_to(crate::ErrorKind::Io, "too late"))?;
+        self.file
+            .sync()
+            .map_err(|error| error.leading_to(crate::ErrorKind::Io, "an edit is in doubt"))?;
         self.size += bytes.len() as u64;
         Ok(())
     }

@@ -93,6 +93,6 @@ impl NewSegment {
     pub fn finish(&mut self) -> Result<()> {
         self.end_gap();
         self.write()?;
-        self.file.sync()
+        self.file.make_durable()
     }
 }

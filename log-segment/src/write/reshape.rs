@@ -168,17 +168,10 @@ impl Exclusive<'_> {
 
     /// Commits an edit that leaves the segments as they are.
     pub fn amend(&mut self, build: impl FnOnce(&View, &mut Edit) -> Result<()>) -> Result<()> {
-        let active = self.tip;
-        let with_active = |view: &View, edit: &mut Edit| {
-            // An epoch starts at the end of the log, which the marks alone may fail to prove.
-            let last = view.layout.sealed().len();
-            edit.segments = Splice::new(last..last + 1, vec![active]);
-            build(view, edit)
-        };
         let raise = |view: &mut View| {
             view.group_mark = view.group_mark.max(view.layout.head.high_watermark)
         };
-        self.store.commit_and(with_active, raise)?;
+        self.store.commit_and(build, raise)?;
         self.follow_manifest();
         Ok(())
     }
