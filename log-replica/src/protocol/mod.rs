@@ -1,1 +1,53 @@
-//! The replication protocol, without I/O.
+//! The replication protocol, as a state machine without I/O, clock or threads.
+//!
+//! [`Protocol`] decides everything: who leads, what is committed, what to cut, repair and drop.
+//! A driver gives it messages, requests and the time, and carries out its [`Action`]s. [`Store`]
+//! does the disk work that those actions ask for. The node and the simulator are two such
+//! drivers; write your own to bring another transport.
+
+mod action;
+mod appends;
+mod bugs;
+mod catch_up;
+mod cleaning;
+mod clock;
+mod config;
+mod context;
+mod election;
+mod follower;
+mod forming;
+mod history;
+mod in_sync;
+mod job;
+mod leader;
+mod machine;
+mod membership;
+mod memory;
+mod message;
+mod node_file;
+mod participant;
+mod progress;
+mod record;
+mod recovery;
+mod repair;
+mod requests;
+mod status;
+mod storage;
+mod store;
+mod transfer;
+mod work;
+
+pub use action::{Ack, Action, Refusal, Reply, Request, RequestId};
+#[cfg(feature = "planted-bugs")]
+pub use bugs::Bug;
+pub use config::Config;
+pub use job::{Done, Job};
+pub use machine::Protocol;
+pub use memory::MemoryCoordinator;
+pub use message::Message;
+pub use record::{
+    ClusterId, CommitRule, GroupRecord, Identity, Member, NodeId, Standing, Versioned,
+};
+pub use recovery::{Recovery, recover};
+pub use status::{Counters, ReplicaStatus, Role, Status};
+pub use store::Store;

@@ -1,0 +1,34 @@
+//! Known ways to get replication wrong, which the simulator plants to show that it finds them.
+//!
+//! Without the feature `planted-bugs` none can be switched on.
+
+use super::config::Config;
+
+/// A mistake to make on purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// A follower cuts its log back to the mark that it remembers.
+    TruncateToMark,
+    /// The leader counts entries that a follower has received but not synced.
+    CountUnsynced,
+    /// The leader commits entries of older epochs before a quorum holds its marker.
+    MarkBeforeMarker,
+    /// The leader stops waiting for a follower before the coordinator has stored its removal.
+    ShrinkBeforeStored,
+    /// A wiped node keeps its vote.
+    TrustWiped,
+    /// A new leader does not recognise the producers of earlier epochs.
+    ForgetProducers,
+}
+
+impl Config {
+    #[cfg(feature = "planted-bugs")]
+    pub(super) fn planted(&self, bug: Bug) -> bool {
+        self.bug == Some(bug)
+    }
+
+    #[cfg(not(feature = "planted-bugs"))]
+    pub(super) fn planted(&self, _: Bug) -> bool {
+        false
+    }
+}

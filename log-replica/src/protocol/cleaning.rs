@@ -1,0 +1,112 @@
+//! Trimming, retention and compaction of one replica, within the limits that the group sets.
+//!
+//! The record says where the log starts and which tombstones may go; the leader says what every
+//! member has applied. A stale limit is a lower one, so it only makes a replica keep more.
+
+use std::time::Duration;
+
+use log_core::Offset;
+use log_segment::{Error, Retention};
+
+use super::context::Context;
+use super::job::Work;
+
+/// One round of dropping old entries.
+pub(super) struct Plan {
+    pub trim_before: Offset,
+    pub retention: Option<Retention>,
+    pub applied: Offset,
+    pub least_cursor: Option<Offset>,
+    pub state_machine: bool,
+}
+
+/// What a round found.
+pub(super) struct Survey {
+    pub checkpoint: Option<Offset>,
+    pub compacted: Offset,
+}
+
+#[derive(Default)]
+pub(super) struct Cleaner {
+    /// The least cursor, once the driver has said.
+    pub least_cursor: Option<Option<Offset>>,
+    /// The last failure, until the same kind of work succeeds.
+    clean_error: Option<Error>,
+    compact_error: Option<Error>,
+    has_checkpoint: bool,
+    is_cleaning: bool,
+    is_compacting: bool,
+    cleaned_at: Option<Duration>,
+    compacted_at: Duration,
+    tried_trim: Offset,
+}
+
+impl Cleaner {
+    pub fn plan(&self, cx: &Context, retention: Option<Retention>) -> Plan {
+        let least_cursor = self.least_cursor.flatten();
+        // With neither a checkpoint nor a cursor, nothing shows that an entry has been used.
+        let applied = match least_cursor {
+            Some(cursor) => cursor.min(cx.group_applied),
+            None if self.has_checkpoint => cx.group_applied,
+            None => Offset(0),
+        };
+        Plan {
+            trim_before: cx.record().first_offset.max(cx.lost_below).min(cx.log.high_watermark()),
+            retention: retention.filter(|_| self.least_cursor.is_some()),
+            applied,
+            least_cursor,
+            state_machine: cx.config.state_machine,
+        }
+    }
+
+    pub fn advance(&mut self, cx: &mut Context) {
+        let interval = cx.config.clean_interval;
+        let wanted = cx.record().first_offset.max(cx.lost_below).min(cx.mark);
+        let is_due = self.cleaned_at.is_none_or(|at| cx.since(at) >= interval);
+        if !self.is_cleaning && (is_due || wanted > self.tried_trim) {
+            let plan = self.plan(cx, cx.config.retention.clone());
+            if is_due || plan.trim_before > self.tried_trim {
+                (self.is_cleaning, self.tried_trim) = (true, plan.trim_before);
+                cx.start(Work::Clean(plan));
+            }
+        }
+        if !self.is_compacting
+            && cx.since(self.compacted_at) >= interval
+            && (self.has_checkpoint || !cx.config.state_machine)
+            && let (Some(compaction), Some(cursor)) = (&cx.config.compaction, self.least_cursor)
+            && cx.is_admitted()
+        {
+            self.is_compacting = true;
+            let tombstones_below = cx.record().tombstones_below.min(cursor.unwrap_or(Offset::MAX));
+            cx.start(Work::Compact { compaction: compaction.clone(), tombstones_below });
+        }
+    }
+
+    pub fn on_cleaned(&mut self, cx: &mut Context, result: Result<Survey, Error>) {
+        (self.is_cleaning, self.cleaned_at) = (false, Some(cx.now));
+        if let Ok(survey) = &result {
+            self.has_checkpoint = survey.checkpoint.is_some();
+            let held = if cx.config.state_machine { Offset(0) } else { cx.log.high_watermark() };
+            cx.applied = survey.checkpoint.unwrap_or(held);
+            cx.compacted = survey.compacted;
+        }
+        note(&mut self.clean_error, result.err());
+    }
+
+    pub fn on_compacted(&mut self, cx: &Context, result: Result<(), Error>) {
+        (self.is_compacting, self.compacted_at) = (false, cx.now);
+        note(&mut self.compact_error, result.err());
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        let error = self.clean_error.as_ref().or(self.compact_error.as_ref())?;
+        Some(format!("cleaning failed, and will be tried again: {error}"))
+    }
+}
+
+fn note(slot: &mut Option<Error>, error: Option<Error>) {
+    if let (None, Some(error)) = (&slot, &error) {
+        tracing::warn!(%error, "cleaning failed, and will be tried again");
+    }
+    *slot = error;
+}

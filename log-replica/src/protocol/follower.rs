@@ -1,0 +1,244 @@
+//! Following the owner of the current epoch.
+//!
+//! A follower speaks to it only once the epoch is on its disk as a fence, takes only batches that
+//! continue its log exactly, and cuts only what the leader shows not to be in its own log.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use log_core::{Offset, Position};
+use log_segment::{Error, ErrorKind};
+
+use super::bugs::Bug;
+use super::catch_up::Download;
+use super::context::Context;
+use super::job::Write;
+use super::message::{Body, Entries, Fetch};
+use super::record::NodeId;
+
+/// The most messages that wait for a blocking write. Their bytes are bounded by the leader.
+const INBOX: usize = 4096;
+
+pub(super) struct Follower {
+    /// The owner of the epoch, unless it is known not to lead.
+    pub leader: Option<NodeId>,
+    pub download: Download,
+    heard_at: Option<Duration>,
+    /// Whether the owner has shown that it won its election.
+    is_confirmed: bool,
+    /// Whether this log is known to be a prefix of the leader's.
+    is_matched: bool,
+    session: u64,
+    round: u64,
+    inbox: VecDeque<Entries>,
+    cut: Option<Position>,
+    leader_mark: Offset,
+    /// After a refused write, when to try again.
+    resume_at: Option<Duration>,
+    /// When the last fetch left, and the synced position in it. `None`: one is due.
+    reported: Option<(Duration, Position)>,
+}
+
+impl Follower {
+    /// Follows the current owner. `is_news` gives a new owner time to make itself heard.
+    pub fn new(cx: &mut Context, is_news: bool) -> Self {
+        let leader = cx.record().owner().filter(|&id| id != cx.id());
+        let mut cut = None;
+        if cx.config.planted(Bug::TruncateToMark) {
+            let end = cx.log.position();
+            let mark = Position::new(end.epoch, cx.mark);
+            cut = (mark < end).then(|| cx.log.history().cut_for(mark, end.offset)).flatten();
+        }
+        Self {
+            leader,
+            download: Download::default(),
+            heard_at: is_news.then_some(cx.now),
+            is_confirmed: false,
+            is_matched: false,
+            session: cx.unique(),
+            round: 0,
+            inbox: VecDeque::new(),
+            cut,
+            leader_mark: Offset(0),
+            resume_at: None,
+            reported: None,
+        }
+    }
+
+    /// Whether the owner of the epoch seems to be alive and willing.
+    pub fn has_leader(&self, cx: &Context) -> bool {
+        let is_recent = |at| cx.since(at) < cx.config.failure_timeout;
+        self.leader.is_some_and(|id| !cx.unreachable.contains(&id))
+            && self.heard_at.is_some_and(is_recent)
+    }
+
+    pub fn confirmed_leader(&self, cx: &Context) -> Option<NodeId> {
+        self.leader.filter(|_| self.is_confirmed && self.has_leader(cx))
+    }
+
+    /// The owner, if it was heard from and has not resigned.
+    pub fn lost_leader(&self) -> Option<NodeId> {
+        self.leader.filter(|_| self.heard_at.is_some())
+    }
+
+    /// Whether this log has all that the leader has said is committed.
+    pub fn is_current(&self, cx: &Context) -> bool {
+        self.is_matched && cx.log.position().offset >= self.leader_mark
+    }
+
+    /// Takes a message from the owner of the current epoch.
+    pub fn on_message(&mut self, cx: &mut Context, body: Body) {
+        self.heard_at = Some(cx.now);
+        self.is_confirmed |= !matches!(body, Body::Beat { round: 0 });
+        match body {
+            Body::Beat { round } => self.on_round(round),
+            Body::Entries(entries) => {
+                self.on_round(entries.round);
+                self.leader_mark = self.leader_mark.max(entries.mark);
+                cx.group_applied = entries.applied;
+                if self.resume_at.is_none() && self.inbox.len() < INBOX {
+                    self.inbox.push_back(entries);
+                }
+            }
+            Body::Diverged { of, at } if !cx.is_rewriting() && of == cx.log.position() => {
+                self.on_diverged(cx, of, at);
+            }
+            Body::Base(base) if self.resume_at.is_none() => self.download.on_base(cx, base),
+            Body::Resigned => self.leader = None,
+            _ => {}
+        }
+    }
+
+    fn on_round(&mut self, round: u64) {
+        if round > self.round {
+            self.round = round;
+            self.report_soon();
+        }
+    }
+
+    fn on_diverged(&mut self, cx: &mut Context, end: Position, at: Position) {
+        let cut = cx.log.history().cut_for(at, end.offset);
+        self.cut = cut.filter(|cut| cut.offset >= cx.mark && *cut < end);
+        if self.cut.is_none() {
+            cx.fail(Error::new(
+                ErrorKind::Forked,
+                format!(
+                    "this directory has committed entries, up to offset {}, that the group's log \
+                     lacks: it was written to outside the group; move it away and start again",
+                    cx.mark
+                ),
+            ));
+        }
+    }
+
+    pub fn report_soon(&mut self) {
+        self.reported = None;
+    }
+
+    /// Asks the leader to send again from where the log ends.
+    pub fn restart(&mut self, cx: &mut Context) {
+        self.session = cx.unique();
+        self.inbox.clear();
+        self.report_soon();
+    }
+
+    /// Takes no data for a while, after the store has refused some.
+    pub fn pause(&mut self, cx: &Context, error: &Error) {
+        tracing::warn!(%error, "cannot store what the leader sent");
+        self.resume_at = Some(cx.now + cx.config.failure_timeout);
+        self.download = Download::default();
+        self.inbox.clear();
+        self.report_soon();
+    }
+
+    pub fn advance(&mut self, cx: &mut Context) {
+        let Some(leader) = self.leader.filter(|_| cx.is_fenced()) else {
+            return;
+        };
+        if !cx.record().members.contains_key(&cx.id()) {
+            return;
+        }
+        if is_outdated(cx) {
+            if cx.can_write() {
+                cx.write(Write::Reset);
+            }
+            return;
+        }
+        if self.resume_at.take_if(|at| *at <= cx.now).is_some() {
+            self.restart(cx);
+        }
+        if let Some(cut) = self.cut.take_if(|_| cx.can_write()) {
+            cx.write(Write::Cut(cut));
+        }
+        if self.download.advance(cx) {
+            self.report_soon();
+        }
+        self.take_entries(cx);
+        if self.is_matched && !cx.is_rewriting() {
+            cx.raise_mark(self.leader_mark.min(cx.log.position().offset));
+        }
+        self.report(cx, leader);
+    }
+
+    fn take_entries(&mut self, cx: &mut Context) {
+        while !cx.is_rewriting() && self.cut.is_none() && !cx.condition().hung {
+            let Some(entries) = self.inbox.pop_front() else {
+                return;
+            };
+            let end = cx.log.position();
+            if entries.after != end {
+                if entries.after > end && entries.session == self.session {
+                    self.restart(cx);
+                }
+                continue;
+            }
+            self.is_matched = true;
+            if entries.batches.is_empty() {
+                continue;
+            }
+            if !cx.is_stranded() {
+                self.download = Download::default();
+            }
+            if !entries.has_marker {
+                let result = cx.log.submit_encoded(&entries.batches);
+                cx.note_write(&result);
+                if let Err(error) = result {
+                    self.pause(cx, &error);
+                }
+            } else if cx.can_write() {
+                cx.write(Write::Append(entries.batches));
+            } else {
+                return self.inbox.push_front(entries);
+            }
+        }
+    }
+
+    fn report(&mut self, cx: &mut Context, leader: NodeId) {
+        let synced = cx.log.synced();
+        let patience = cx.config.heartbeat() * 3 / 2;
+        let is_fresh = |(at, reported)| reported == synced && cx.since(at) < patience;
+        if self.reported.is_some_and(is_fresh) {
+            return;
+        }
+        self.reported = Some((cx.now, synced));
+        let fetch = Fetch {
+            session: self.session,
+            round: self.round,
+            received: cx.log.position(),
+            synced,
+            mark: cx.mark,
+            download: self.download.progress(),
+            is_stranded: cx.is_stranded(),
+            condition: cx.condition(),
+        };
+        cx.send(leader, Body::Fetch(fetch));
+    }
+}
+
+/// Whether this log comes from outside the group, a backup say, and ends before tombstones that
+/// may be gone. It could hold values that nothing would ever delete, so it must start over.
+fn is_outdated(cx: &Context) -> bool {
+    !cx.is_admitted()
+        && cx.log.position().offset > Offset(0)
+        && cx.mark < cx.record().tombstones_below
+}

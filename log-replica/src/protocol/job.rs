@@ -1,0 +1,135 @@
+//! Work that waits for the disk, and what comes of it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use log_core::{Epoch, Offset, Position};
+use log_segment::{CheckpointWriter, Compaction, Damage, Error, Repair};
+
+use super::action::RequestId;
+use super::catch_up::Offer;
+use super::cleaning::{Plan, Survey};
+use super::message::Base;
+use super::record::{NodeId, Versioned};
+use super::repair::Step;
+
+/// Disk work for [`Store::run`](super::Store::run). Jobs may run at once and in any order.
+pub struct Job(pub(super) Work);
+
+/// The result of a [`Job`], for [`Protocol::handle_done`](super::Protocol::handle_done).
+pub struct Done(pub(super) Outcome);
+
+pub(super) enum Work {
+    Write(Write),
+    Read {
+        epoch: Epoch,
+        peer: NodeId,
+        after: Position,
+        max_bytes: usize,
+    },
+    ReadBase {
+        epoch: Epoch,
+        peer: NodeId,
+        /// The offer to go on with, or the id for a new one.
+        offer: Result<Arc<Offer>, u64>,
+        at: u64,
+        max_bytes: usize,
+    },
+    ReadForRepair {
+        peer: NodeId,
+        from: Offset,
+        max_bytes: usize,
+    },
+    Mend {
+        damage: Damage,
+        repair: Option<Box<Repair>>,
+        batches: Bytes,
+    },
+    Scrub {
+        from: Offset,
+        max_bytes: usize,
+    },
+    Clean(Plan),
+    Retain(RequestId, Plan),
+    Compact {
+        compaction: Compaction,
+        tombstones_below: Offset,
+    },
+}
+
+/// Work on the log's end or the fence, of which one runs at a time.
+pub(super) enum Write {
+    Sync,
+    /// Records the group in the node's file, and opens the log if this is the first time.
+    Save(Arc<Versioned>),
+    Begin(Epoch),
+    Append(Bytes),
+    Cut(Position),
+    Reset,
+    Base {
+        base: Box<Base>,
+        writer: Option<Box<CheckpointWriter>>,
+        keeps_log: bool,
+    },
+}
+
+pub(super) enum Outcome {
+    Written(Written, Result<(), Error>),
+    Read { epoch: Epoch, peer: NodeId, after: Position, result: Result<(Bytes, Position), Error> },
+    ReadBase { epoch: Epoch, peer: NodeId, result: Result<(Arc<Offer>, Base), Error> },
+    ReadForRepair { peer: NodeId, from: Offset, batches: Bytes },
+    Mended(Result<Step, Error>),
+    Scrubbed(Result<Option<Offset>, Error>),
+    Cleaned(Result<Survey, Error>),
+    Retained(RequestId, Result<Survey, Error>),
+    Compacted(Result<(), Error>),
+}
+
+pub(super) enum Written {
+    Sync,
+    Save(Arc<Versioned>),
+    Begin(Epoch),
+    Append,
+    Cut,
+    Reset,
+    Chunk { offer: u64, writer: Option<Box<CheckpointWriter>> },
+    Install,
+}
+
+impl Job {
+    /// Whether this is the sync that commits wait for. At most one is outstanding.
+    pub fn is_sync(&self) -> bool {
+        matches!(self.0, Work::Write(Write::Sync))
+    }
+
+    /// A word for what the job does, for logs and traces.
+    pub fn name(&self) -> &'static str {
+        match self.0 {
+            Work::Write(Write::Sync) => "sync",
+            Work::Write(Write::Save(_)) => "fence",
+            Work::Write(Write::Begin(_)) => "begin",
+            Work::Write(Write::Append(_)) => "append",
+            Work::Write(Write::Cut(_)) => "cut",
+            Work::Write(Write::Reset) => "reset",
+            Work::Write(Write::Base { .. }) => "install",
+            Work::Read { .. } | Work::ReadBase { .. } | Work::ReadForRepair { .. } => "read",
+            Work::Mend { .. } => "repair",
+            Work::Scrub { .. } => "scrub",
+            Work::Clean(_) | Work::Retain(..) => "clean",
+            Work::Compact { .. } => "compact",
+        }
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Job({})", self.name())
+    }
+}
+
+impl fmt::Debug for Done {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Done").finish_non_exhaustive()
+    }
+}

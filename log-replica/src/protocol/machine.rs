@@ -1,0 +1,289 @@
+//! The protocol's face to its driver: inputs, outputs and timers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use log_core::Offset;
+use log_segment::{Error, ErrorKind};
+
+use super::action::{Action, Refusal, Request, RequestId};
+use super::clock::Clock;
+use super::config::Config;
+use super::context::Context;
+use super::forming::Newcomer;
+use super::job::{Done, Outcome, Written};
+use super::message::Message;
+use super::participant::{Part, Participant};
+use super::record::{NodeId, Versioned};
+use super::status::Status;
+use super::store::Store;
+
+enum State {
+    Newcomer(Box<Newcomer>),
+    Participant(Box<Participant>),
+}
+
+/// One member's part in replicating one log.
+///
+/// A driver runs this loop:
+///
+/// 1. Call a `handle_*` method for every input that is ready. Taking many at once is what lets
+///    appends share a sync and a message.
+/// 2. Call [`poll_action`](Self::poll_action) until it returns `None`, and start each action.
+/// 3. Wait for an input, or until [`poll_timeout`](Self::poll_timeout), which calls for
+///    [`handle_timeout`](Self::handle_timeout).
+///
+/// `now` is the time since any fixed instant. No guarantee but progress depends on it.
+pub struct Protocol {
+    state: State,
+    store: Store,
+    run: u64,
+    clock: Clock,
+    heartbeat: Duration,
+    now: Duration,
+    tick_at: Duration,
+    wake_at: Duration,
+    least_cursor: Option<Option<Offset>>,
+    /// Whether there have been inputs since the last advance.
+    is_stirred: bool,
+    has_stopped: bool,
+}
+
+impl Protocol {
+    /// Starts a member on a freshly opened store. `seed` must be random, and new for each start.
+    pub fn new(config: Config, store: &Store, seed: u64, now: Duration) -> Result<Self, Error> {
+        config.check()?;
+        let found = store.found();
+        if found.id != config.id {
+            let message = format!("the store is node {}'s, not node {}'s", found.id, config.id);
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        let heartbeat = config.heartbeat();
+        let newcomer = Newcomer::new(config, found.identity, seed, store.held(), found.former);
+        let mut protocol = Self {
+            state: State::Newcomer(newcomer.into()),
+            store: store.clone(),
+            run: seed,
+            clock: Clock::new(now, heartbeat * 2),
+            heartbeat,
+            now: Duration::ZERO,
+            tick_at: Duration::ZERO,
+            wake_at: Duration::ZERO,
+            least_cursor: None,
+            is_stirred: true,
+            has_stopped: false,
+        };
+        if let Some(group) = found.group {
+            protocol.join(Arc::new(group));
+        }
+        Ok(protocol)
+    }
+
+    fn join(&mut self, group: Arc<Versioned>) {
+        let (State::Newcomer(newcomer), Some(log)) = (&mut self.state, self.store.storage()) else {
+            return;
+        };
+        let found = self.store.found();
+        let mut cx = Context::new(newcomer.config.clone(), found.identity, self.run, log, group);
+        cx.now = self.now;
+        cx.actions.append(&mut newcomer.actions);
+        let mut participant = Participant::new(cx, found.former.map(|former| former.cluster));
+        participant.cleaner.least_cursor = self.least_cursor;
+        self.state = State::Participant(participant.into());
+        self.tick_at = self.now;
+    }
+
+    fn failure(&self) -> Option<&Error> {
+        match &self.state {
+            State::Newcomer(newcomer) => newcomer.failure.as_ref(),
+            State::Participant(participant) => participant.cx.failure.as_ref(),
+        }
+    }
+
+    /// Takes the time, and gives the state unless the protocol has stopped.
+    fn enter(&mut self, now: Duration) -> Option<&mut State> {
+        self.now = self.clock.advance(now);
+        self.is_stirred = true;
+        if let State::Participant(participant) = &mut self.state {
+            participant.cx.now = self.now;
+        }
+        self.failure().is_none().then_some(&mut self.state)
+    }
+
+    /// Takes a message from a peer.
+    pub fn handle_message(&mut self, now: Duration, message: Message) {
+        match self.enter(now) {
+            Some(State::Newcomer(newcomer)) => newcomer.on_message(message),
+            Some(State::Participant(participant)) => participant.on_message(message),
+            None => {}
+        }
+    }
+
+    /// Takes a request, to which one [`Action::Reply`] will come. An append has no time limit.
+    pub fn handle_request(&mut self, now: Duration, id: RequestId, request: Request) {
+        if let Some(State::Participant(participant)) = self.enter(now) {
+            return participant.on_request(id, request);
+        }
+        let result = match request {
+            Request::HandOver => Ok(super::Reply::Done),
+            _ => Err(Refusal::NotLeader { leader: None }),
+        };
+        self.actions().push_back(Action::Reply { id, result });
+    }
+
+    /// Takes the result of an [`Action::Run`].
+    pub fn handle_done(&mut self, now: Duration, Done(outcome): Done) {
+        match (self.enter(now), outcome) {
+            (Some(State::Participant(participant)), outcome) => participant.on_done(outcome),
+            (Some(State::Newcomer(newcomer)), Outcome::Written(Written::Save(group), result)) => {
+                match result {
+                    Ok(()) => self.join(group),
+                    Err(error) => newcomer.failure = Some(error),
+                }
+            }
+            (_, Outcome::Retained(id, _)) => {
+                let result = Err(Refusal::NotLeader { leader: None });
+                self.actions().push_back(Action::Reply { id, result });
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes what the coordinator holds, from a read, a watch or a swap. It may be out of date.
+    ///
+    /// A coordinator that lives in the nodes, and so starts only at [`Action::Joined`], holds
+    /// `None` until then.
+    pub fn handle_record(&mut self, now: Duration, stored: Option<Versioned>) {
+        match (self.enter(now), stored) {
+            (Some(State::Newcomer(newcomer)), stored) => newcomer.on_record(stored),
+            (Some(State::Participant(participant)), Some(stored)) => participant.on_stored(stored),
+            _ => {}
+        }
+    }
+
+    /// Takes the hint that a connection to a peer was refused or has broken.
+    ///
+    /// It saves waiting for the failure timeout when a process has died. A wrong hint deposes
+    /// nobody.
+    pub fn handle_unreachable(&mut self, now: Duration, peer: NodeId) {
+        if let Some(State::Participant(participant)) = self.enter(now)
+            && participant.cx.record().members.contains_key(&peer)
+            && participant.cx.unreachable.insert(peer)
+        {
+            match &mut participant.part {
+                Part::Leader(leader) => leader.needs_review = true,
+                _ => participant.canvass.iter_mut().for_each(|canvass| canvass.forget(peer)),
+            }
+        }
+    }
+
+    /// Takes the least of the group's cursors, or `None` if it has none. Retention and compaction
+    /// wait for the first call.
+    pub fn handle_cursors(&mut self, now: Duration, least: Option<Offset>) {
+        self.least_cursor = Some(least);
+        if let Some(State::Participant(participant)) = self.enter(now) {
+            participant.cleaner.least_cursor = Some(least);
+        }
+    }
+
+    /// Takes the time, when nothing else has happened.
+    pub fn handle_timeout(&mut self, now: Duration) {
+        self.enter(now);
+    }
+
+    /// The next thing to do.
+    pub fn poll_action(&mut self) -> Option<Action> {
+        if std::mem::take(&mut self.is_stirred) {
+            self.advance();
+        }
+        self.actions().pop_front()
+    }
+
+    /// When to call [`handle_timeout`](Self::handle_timeout), if no other input comes first.
+    pub fn poll_timeout(&self) -> Duration {
+        self.clock.driver_time(self.wake_at)
+    }
+
+    fn actions(&mut self) -> &mut std::collections::VecDeque<Action> {
+        match &mut self.state {
+            State::Newcomer(newcomer) => &mut newcomer.actions,
+            State::Participant(participant) => &mut participant.cx.actions,
+        }
+    }
+
+    fn advance(&mut self) {
+        let is_tick = self.now >= self.tick_at;
+        if is_tick {
+            self.tick_at = self.now + self.heartbeat;
+        }
+        let is_sound = self.failure().is_none();
+        let mut is_hurried = false;
+        match &mut self.state {
+            State::Newcomer(newcomer) if is_sound && is_tick => newcomer.tick(),
+            State::Participant(participant) if is_sound => {
+                if is_tick {
+                    participant.tick();
+                }
+                participant.advance();
+                is_hurried = participant.is_hurried();
+            }
+            _ => {}
+        }
+        self.wake_at = match is_hurried {
+            true => self.tick_at.min(self.now + self.heartbeat / 4),
+            false => self.tick_at,
+        };
+        if let Some(error) = self.failure().filter(|_| !self.has_stopped).cloned() {
+            self.stop(error);
+        }
+    }
+
+    fn stop(&mut self, error: Error) {
+        tracing::error!(%error, "the node cannot go on");
+        self.has_stopped = true;
+        if let State::Participant(participant) = &mut self.state {
+            if !matches!(participant.part, Part::Follower(_)) {
+                participant.resign("the node cannot go on");
+            }
+            if let Some(transfer) = participant.transfer.take() {
+                transfer.settle(&mut participant.cx, None);
+            }
+        }
+        self.actions().push_back(Action::Failed(error));
+    }
+
+    /// The leader, if this node is it or hears from it.
+    pub fn leader(&self) -> Option<NodeId> {
+        match &self.state {
+            State::Participant(participant) if !self.has_stopped => participant.leader(),
+            _ => None,
+        }
+    }
+
+    /// Whether this node leads, with its marker committed. It may have been deposed unawares.
+    pub fn is_leader(&self) -> bool {
+        matches!(&self.state, State::Participant(p) if self.leader() == Some(p.cx.id()))
+    }
+
+    /// The newest record that this node has seen, once it belongs to a group.
+    pub fn record(&self) -> Option<&Versioned> {
+        match &self.state {
+            State::Newcomer(_) => None,
+            State::Participant(participant) => Some(&participant.cx.group),
+        }
+    }
+
+    /// How this node and its group are doing.
+    pub fn status(&self) -> Status {
+        match &self.state {
+            State::Newcomer(newcomer) => newcomer.status(),
+            State::Participant(participant) => participant.status(),
+        }
+    }
+}
+
+impl std::fmt::Debug for Protocol {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Protocol").field(&self.status()).finish()
+    }
+}

@@ -1,0 +1,309 @@
+//! The leader's changes to the record: members, the in-sync set and the limits of cleaning.
+//!
+//! One rule makes them all safe: a record is proposed only when those whom it trusts hold
+//! everything committed. Until then it is *staged*, and the mark waits for them, so that a member
+//! which is always a moment behind can still qualify.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use log_core::Offset;
+use log_core::Position;
+use log_segment::ErrorKind;
+
+use super::action::{Refusal, Reply, RequestId};
+use super::bugs::Bug;
+use super::context::Context;
+use super::leader::{Leader, committed};
+use super::message::Sender;
+use super::record::{
+    CommitRule, GroupRecord, MAX_MEMBERS, Member, NodeId, Standing, check_address,
+};
+
+/// The most requests that may wait for a change.
+const MAX_WISHES: usize = 64;
+/// How many failure timeouts such a request may wait.
+const PATIENCE: u32 = 8;
+
+/// A change that an operator has asked for.
+pub(super) enum Wish {
+    Add(NodeId, String),
+    Move(NodeId, String),
+    Remove(NodeId),
+    Trim(Offset),
+}
+
+impl Wish {
+    /// The record with this change made.
+    fn apply(&self, mut record: GroupRecord) -> Result<GroupRecord, Refusal> {
+        let invalid = |message: String| Err(Refusal::new(ErrorKind::InvalidInput, message));
+        if let Self::Add(id, address) | Self::Move(id, address) = self {
+            check_address(*id, address).map_err(Refusal::Error)?;
+            let mut members = record.members.iter();
+            if let Some((other, _)) = members.find(|(i, m)| *i != id && m.address == *address) {
+                return invalid(format!("{address} is the address of member {other}"));
+            }
+        }
+        match self {
+            Self::Add(id, address) => match record.members.get(id) {
+                Some(member) if member.address == *address => {}
+                Some(member) => {
+                    let at = &member.address;
+                    return invalid(format!("{id} is already a member, at {at}: move it instead"));
+                }
+                None if record.members.len() >= MAX_MEMBERS => {
+                    return invalid(format!("a group has at most {MAX_MEMBERS} members"));
+                }
+                None => {
+                    let member = Member {
+                        address: address.clone(),
+                        identity: None,
+                        standing: Standing::Learner,
+                    };
+                    record.members.insert(*id, member);
+                }
+            },
+            Self::Move(id, address) => match record.members.get_mut(id) {
+                Some(member) => member.address.clone_from(address),
+                None => return invalid(format!("{id} is not a member: add it instead")),
+            },
+            Self::Remove(id) => {
+                record.members.remove(id);
+                record.in_sync.remove(id);
+            }
+            Self::Trim(before) => record.first_offset = record.first_offset.max(*before),
+        }
+        Ok(record)
+    }
+}
+
+struct Waiting {
+    id: RequestId,
+    wish: Wish,
+    since: Duration,
+    /// Whether the coordinator may have been asked, so that a failure leaves the outcome open.
+    was_tried: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Changes {
+    wishes: VecDeque<Waiting>,
+    /// Trims that are in the record and not yet done on this node.
+    trims: Vec<(RequestId, Offset, Duration)>,
+    staged: Option<(GroupRecord, Duration)>,
+    /// After staging has held commits up in vain, when it may be tried again.
+    stage_after: Duration,
+}
+
+impl Changes {
+    pub fn on_record(&mut self) {
+        self.staged = None;
+    }
+
+    pub fn is_staging(&self) -> bool {
+        self.staged.is_some()
+    }
+
+    pub fn answer_trims(&mut self, cx: &mut Context) {
+        self.trims.retain(|&(id, before, since)| {
+            let first_offset = cx.log.first_offset();
+            let is_over = first_offset >= before || has_expired(cx, since);
+            if is_over {
+                cx.reply(id, Ok(Reply::Mark(first_offset)));
+            }
+            !is_over
+        });
+    }
+
+    pub fn abandon(&mut self, cx: &mut Context) {
+        // Every change can safely be asked for again.
+        let wishes = self.wishes.drain(..).map(|waiting| waiting.id);
+        for id in wishes.chain(self.trims.drain(..).map(|(id, ..)| id)) {
+            cx.reply(id, Err(Refusal::NotLeader { leader: None }));
+        }
+    }
+
+    fn expire(&mut self, cx: &mut Context) {
+        while self.wishes.front().is_some_and(|w| has_expired(cx, w.since)) {
+            match self.wishes.pop_front() {
+                Some(Waiting { id, was_tried, .. }) if was_tried => cx.refuse(
+                    id,
+                    ErrorKind::OutcomeUnknown,
+                    "the change was not confirmed in time, and may still be made: \
+                     check that the coordinator and the members are up",
+                ),
+                Some(Waiting { id, .. }) => cx.refuse(
+                    id,
+                    ErrorKind::Unavailable,
+                    "the change cannot be made now: the coordinator does not answer, \
+                     or too few members would be up to date",
+                ),
+                None => {}
+            }
+        }
+    }
+}
+
+fn has_expired(cx: &Context, since: Duration) -> bool {
+    cx.since(since) > cx.config.failure_timeout * PATIENCE
+}
+
+/// What those whom `next` trusts anew have reached. `None` if it asks nothing of anybody.
+fn proof<T: Ord + Copy + Default>(
+    current: &GroupRecord,
+    next: &GroupRecord,
+    reached: impl Fn(NodeId) -> T,
+) -> Option<T> {
+    let newly_counted = next.seats().filter(|&id| next.counts(id) && !current.counts(id));
+    let is_new_majority = next.rule == CommitRule::Majority && !next.seats().eq(current.seats());
+    let majority = is_new_majority.then(|| next.agreed(&reached));
+    newly_counted.map(&reached).chain(majority).min()
+}
+
+impl Leader {
+    pub fn wish(&mut self, cx: &mut Context, id: RequestId, wish: Wish) {
+        if self.changes.wishes.len() + self.changes.trims.len() >= MAX_WISHES {
+            return cx.refuse(id, ErrorKind::Unavailable, "too many changes are waiting");
+        }
+        self.changes.wishes.push_back(Waiting { id, wish, since: cx.now, was_tried: false });
+        self.needs_review = true;
+    }
+
+    /// Gives a member's id to a directory that the record does not know: a new or a wiped one.
+    pub fn admit(&mut self, cx: &mut Context, sender: Sender) {
+        let Some(holder) = self.followers.get(&sender.id) else {
+            return;
+        };
+        let is_in_use = holder.is_polling(cx) && holder.heard_within(cx, cx.config.heartbeat() * 3);
+        // The sender has checked its log against this very version of the record.
+        if is_in_use || sender.version != cx.group.version || cx.proposal.is_some() {
+            return;
+        }
+        let mut record = cx.record().clone();
+        let Some(member) = record.members.get_mut(&sender.id) else {
+            return;
+        };
+        member.identity = Some(sender.identity);
+        if member.standing == Standing::Voter && !cx.config.planted(Bug::TrustWiped) {
+            member.standing = Standing::Replacing;
+        }
+        self.changes.staged = None;
+        cx.propose(record);
+    }
+
+    /// The position that the mark may not pass while a change is staged.
+    pub fn awaited(&self, cx: &Context) -> Option<Position> {
+        let (staged, _) = self.changes.staged.as_ref()?;
+        proof(cx.record(), staged, |id| self.synced(cx, id))
+    }
+
+    /// Proposes the most urgent change that is due, if none is pending.
+    pub fn review(&mut self, cx: &mut Context) {
+        self.changes.expire(cx);
+        if cx.proposal.is_some() {
+            return;
+        }
+        if let Some(record) = self.shrunk(cx) {
+            self.changes.staged = None;
+            return cx.propose(record);
+        }
+        if self.changes.staged.is_none() {
+            let next = self.promotion(cx);
+            let next = next.or_else(|| self.wished(cx));
+            let next = next.or_else(|| self.tombstone_limit(cx));
+            self.changes.staged = next.map(|record| (record, cx.now));
+        }
+        let is_proven = self.awaited(cx).is_none_or(|held| held >= committed(cx));
+        let timeout = cx.config.failure_timeout;
+        match self.changes.staged.take() {
+            Some((record, _)) if is_proven => cx.propose(record),
+            Some((_, since)) if cx.since(since) > timeout => {
+                self.changes.stage_after = cx.now + timeout * 4;
+            }
+            staged => self.changes.staged = staged,
+        }
+    }
+
+    /// Whether `next` is proven, or is likely to be soon enough for the mark to wait.
+    fn can_stage(&self, cx: &Context, next: &GroupRecord) -> bool {
+        let holds = |id| self.synced(cx, id) >= committed(cx);
+        let may_wait = cx.now >= self.changes.stage_after;
+        let will_hold = |id| match self.followers.get(&id) {
+            Some(follower) => follower.is_close(cx) && (may_wait || holds(id)),
+            None => true,
+        };
+        let is_large_enough =
+            next.rule != CommitRule::InSync || next.in_sync.len() >= next.quorum();
+        is_large_enough && proof(cx.record(), next, will_hold).unwrap_or(true)
+    }
+
+    /// The record in which one more follower that has caught up is counted.
+    fn promotion(&self, cx: &Context) -> Option<GroupRecord> {
+        let followers = self.followers.values();
+        followers
+            .filter(|f| !cx.record().counts(f.id) && !f.condition.damaged && f.is_close(cx))
+            .find_map(|follower| {
+                let mut record = cx.record().clone();
+                record.members.get_mut(&follower.id)?.standing = Standing::Voter;
+                if record.rule == CommitRule::InSync {
+                    record.in_sync.insert(follower.id);
+                }
+                self.can_stage(cx, &record).then_some(record)
+            })
+    }
+
+    /// Answers the wishes that are met or wrong, and returns the record for the next.
+    fn wished(&mut self, cx: &mut Context) -> Option<GroupRecord> {
+        loop {
+            let waiting = self.changes.wishes.front()?;
+            match (waiting.wish.apply(cx.record().clone()), &waiting.wish) {
+                (Ok(record), _) if record != *cx.record() => {
+                    let can_stage = self.can_stage(cx, &record);
+                    self.changes.wishes.front_mut()?.was_tried |= can_stage;
+                    return can_stage.then_some(record);
+                }
+                (Ok(_), &Wish::Trim(before)) => {
+                    self.changes.trims.push((waiting.id, before, cx.now));
+                }
+                (result, _) => cx.reply(waiting.id, result.map(|_| Reply::Done)),
+            }
+            self.changes.wishes.pop_front();
+        }
+    }
+
+    /// The record that frees the tombstones which every member has now compacted past.
+    fn tombstone_limit(&self, cx: &Context) -> Option<GroupRecord> {
+        let admitted = self.followers.values().filter(|f| f.identity.is_some());
+        let least = admitted.fold(cx.compacted, |least, f| least.min(f.condition.compacted));
+        (least > cx.record().tombstones_below)
+            .then(|| GroupRecord { tombstones_below: least, ..cx.record().clone() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::record::tests::group;
+    use super::*;
+    use Standing::*;
+
+    fn proof_of(before: &[Standing], after: &[Standing], ends: &[u64]) -> Option<u64> {
+        let [before, after] = [before, after].map(|s| group(CommitRule::Majority, s));
+        proof(&before, &after, |id| ends[id.0 as usize - 1])
+    }
+
+    #[test]
+    fn new_voter_and_a_majority_of_the_new_set_must_hold_the_log() {
+        let before = [Voter, Voter, Voter, Learner];
+        assert_eq!(proof_of(&before, &[Voter; 4], &[9, 9, 9, 5]), Some(5));
+        assert_eq!(proof_of(&before, &[Voter; 4], &[9, 4, 3, 9]), Some(4));
+        assert_eq!(proof_of(&[Voter; 3], &[Voter; 2], &[9, 2, 9]), Some(2));
+    }
+
+    #[test]
+    fn replacement_answers_for_itself_alone() {
+        let before = [Voter, Replacing, Replacing, Voter, Voter];
+        let after = [Voter, Voter, Replacing, Voter, Voter];
+        assert_eq!(proof_of(&before, &after, &[9, 8, 0, 0, 0]), Some(8));
+        assert_eq!(proof_of(&after, &before, &[9, 8, 0, 0, 0]), None);
+    }
+}

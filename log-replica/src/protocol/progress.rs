@@ -1,0 +1,164 @@
+//! What a leader knows of one follower, and the stream of batches that it sends there.
+//!
+//! A fetch opens the stream and keeps it open. The leader then sends whatever it appends, without
+//! being asked again, until a window's worth is unsynced at the follower.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use log_core::{Offset, Position};
+
+use super::catch_up::{Throttle, Upload};
+use super::context::Context;
+use super::in_sync::Lag;
+use super::message::{Body, Condition, Entries, Fetch};
+use super::record::{Identity, NodeId};
+
+/// How many messages of the fetch size may be unsynced at a follower.
+const WINDOW: usize = 8;
+
+pub(super) struct Progress {
+    pub id: NodeId,
+    pub identity: Option<Identity>,
+    /// What the follower has synced, counted only from the leader's marker on. It never falls:
+    /// a follower cuts nothing of the current epoch.
+    pub synced: Position,
+    pub received: Position,
+    pub round: u64,
+    pub condition: Condition,
+    pub lag: Lag,
+    pub stream: Option<Stream>,
+    pub upload: Upload,
+    pub throttle: Throttle,
+    /// Whether a job is reading for this follower.
+    pub is_reading: bool,
+    /// After a failed read, when to try again.
+    pub retry_at: Duration,
+    /// When the follower last showed that it hears the leader.
+    heard_at: Option<Duration>,
+    fetched_at: Option<Duration>,
+    sent_round: u64,
+    sent_mark: Offset,
+}
+
+pub(super) struct Stream {
+    pub session: u64,
+    pub sent: Position,
+    in_flight: VecDeque<(Position, usize)>,
+    in_flight_bytes: usize,
+}
+
+impl Stream {
+    pub fn new(fetch: &Fetch) -> Self {
+        Self {
+            session: fetch.session,
+            sent: fetch.received,
+            in_flight: VecDeque::new(),
+            in_flight_bytes: 0,
+        }
+    }
+
+    pub fn on_fetch(&mut self, fetch: &Fetch) {
+        self.sent = self.sent.max(fetch.received);
+        while let Some(&(end, bytes)) = self.in_flight.front()
+            && end <= fetch.synced
+        {
+            self.in_flight.pop_front();
+            self.in_flight_bytes -= bytes;
+        }
+    }
+
+    pub fn has_room(&self, cx: &Context) -> bool {
+        self.in_flight_bytes < WINDOW * cx.config.fetch_bytes
+    }
+}
+
+impl Progress {
+    /// A follower that is presumed alive until it has had time to fetch.
+    pub fn new(cx: &Context, id: NodeId, identity: Option<Identity>) -> Self {
+        Self {
+            id,
+            identity,
+            synced: Position::default(),
+            received: Position::default(),
+            round: 0,
+            condition: Condition::default(),
+            lag: Lag::new(cx.now),
+            stream: None,
+            upload: Upload::default(),
+            throttle: Throttle::new(cx.now),
+            is_reading: false,
+            retry_at: Duration::ZERO,
+            heard_at: identity.map(|_| cx.now),
+            fetched_at: None,
+            sent_round: 0,
+            sent_mark: Offset(0),
+        }
+    }
+
+    pub fn on_fetch(&mut self, cx: &Context, fetch: &Fetch) {
+        // A fetch alone proves nothing: the link may work in one direction only.
+        if fetch.round > self.round || fetch.received > self.received {
+            self.heard_at = Some(cx.now);
+        }
+        if fetch.round >= self.round {
+            self.condition = fetch.condition;
+        }
+        self.fetched_at = Some(cx.now);
+        self.round = self.round.max(fetch.round);
+        self.received = fetch.received;
+    }
+
+    pub fn heard_within(&self, cx: &Context, time: Duration) -> bool {
+        self.heard_at.is_some_and(|at| cx.since(at) < time)
+    }
+
+    /// Whether the follower and the leader hear each other.
+    pub fn is_alive(&self, cx: &Context) -> bool {
+        self.heard_within(cx, cx.config.failure_timeout) && !cx.unreachable.contains(&self.id)
+    }
+
+    /// Whether a fetch is waiting here.
+    pub fn is_polling(&self, cx: &Context) -> bool {
+        let is_recent = |at| cx.since(at) < cx.config.failure_timeout;
+        self.fetched_at.is_some_and(is_recent) && !cx.unreachable.contains(&self.id)
+    }
+
+    /// Sends batches that continue the stream and end at `end`, with the mark and the round.
+    pub fn send(&mut self, cx: &mut Context, round: u64, batches: Bytes, end: Position) {
+        let Some(stream) = &mut self.stream else {
+            return;
+        };
+        if !batches.is_empty() {
+            stream.in_flight.push_back((end, batches.len()));
+            stream.in_flight_bytes += batches.len();
+        }
+        let entries = Entries {
+            session: stream.session,
+            round,
+            after: stream.sent,
+            batches,
+            has_marker: end.epoch != stream.sent.epoch,
+            mark: cx.mark,
+            applied: cx.group_applied,
+        };
+        stream.sent = end;
+        (self.sent_round, self.sent_mark) = (round, cx.mark);
+        cx.send(self.id, Body::Entries(entries));
+    }
+
+    /// Tells the follower of a new mark or round, unless batches have just carried them.
+    pub fn send_news(&mut self, cx: &mut Context, round: u64) {
+        match &self.stream {
+            Some(stream) if round > self.sent_round || cx.mark > self.sent_mark => {
+                self.send(cx, round, Bytes::new(), stream.sent);
+            }
+            None if round > self.sent_round => {
+                self.sent_round = round;
+                cx.send(self.id, Body::Beat { round });
+            }
+            _ => {}
+        }
+    }
+}

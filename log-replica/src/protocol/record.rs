@@ -1,0 +1,281 @@
+//! The group's record, which the coordinator keeps, and the quorums that follow from it.
+//!
+//! Only two kinds of writer change a record: a node that takes the next epoch, and the owner of
+//! the current one. So an owner whose swap succeeds knows that nobody has been elected since.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use log_core::{Epoch, LogId, Offset, Position};
+use log_segment::{Error, ErrorKind};
+use serde::{Deserialize, Serialize};
+
+/// The most members that a group can have. With [`MAX_ADDRESS`] it bounds a record's size.
+pub(super) const MAX_MEMBERS: usize = 15;
+/// The longest address: a full host name and a port.
+pub(super) const MAX_ADDRESS: usize = 260;
+
+const FORMAT: u8 = 1;
+
+/// The number by which an operator knows a member. It outlives the member's disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub u64);
+
+/// A random number for one life of a node's directory. A wiped node has a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Identity(pub u64);
+
+/// A random number for one group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ClusterId(pub u128);
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl fmt::Display for ClusterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+/// Whose disks an entry must be on before it is committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CommitRule {
+    /// A majority of the voters, the leader among them.
+    #[default]
+    Majority,
+    /// Every member of the in-sync set.
+    InSync,
+}
+
+/// How far a member is trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    /// Added and catching up. Quorums ignore it.
+    Learner,
+    /// Catching up in the seat of a voter that was wiped. The seat counts towards the size of a
+    /// quorum, as a dead voter's would.
+    Replacing,
+    /// Counted in commits and elections.
+    Voter,
+}
+
+/// One member of a group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// Where the others reach it, as the operator gave it.
+    pub address: String,
+    /// Its directory's identity, once it has been admitted.
+    pub identity: Option<Identity>,
+    /// How far it is trusted.
+    pub standing: Standing,
+}
+
+/// The process that took an epoch. A restart changes `run`, so no epoch is ever resumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Owner {
+    pub id: NodeId,
+    pub run: u64,
+}
+
+/// What a group has agreed on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GroupRecord {
+    /// The group's id.
+    pub cluster: ClusterId,
+    /// The id of the log that it keeps.
+    pub log: LogId,
+    /// The newest epoch that anybody has taken.
+    pub epoch: Epoch,
+    pub(super) owner: Option<Owner>,
+    /// Voters and learners.
+    pub members: BTreeMap<NodeId, Member>,
+    /// The commit rule, fixed when the group formed.
+    pub rule: CommitRule,
+    /// Under [`CommitRule::InSync`], the seats that a commit waits for. Otherwise empty.
+    pub in_sync: BTreeSet<NodeId>,
+    /// The least size of the in-sync set, if it is not a majority.
+    pub min_in_sync: Option<usize>,
+    /// The end of the log that the group was formed from. A shorter log cannot lead.
+    pub adopted: Position,
+    /// Every member trims its log to here.
+    pub first_offset: Offset,
+    /// Every member has compacted up to here, so tombstones below it may go.
+    pub tombstones_below: Offset,
+}
+
+/// A record with the coordinator's version of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Versioned {
+    /// Rises with every write. Zero: the coordinator has not stored the record yet.
+    pub version: u64,
+    /// The record.
+    pub record: GroupRecord,
+}
+
+impl GroupRecord {
+    /// The bytes to give a coordinator.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_extend(self, vec![FORMAT]).expect("a record always encodes")
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let record = match bytes.split_first() {
+            Some((&FORMAT, rest)) => postcard::from_bytes(rest).ok(),
+            _ => None,
+        };
+        record.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unsupported,
+                "the coordinator holds a group record that this version cannot read: \
+                 upgrade this node, or give the group a key of its own",
+            )
+        })
+    }
+
+    /// The node that took the newest epoch. It leads if it went on to win the election.
+    pub fn owner(&self) -> Option<NodeId> {
+        self.owner.map(|owner| owner.id)
+    }
+
+    /// Whether `identity` is the admitted holder of the id.
+    pub(super) fn admits(&self, id: NodeId, identity: Identity) -> bool {
+        self.members.get(&id).and_then(|member| member.identity) == Some(identity)
+    }
+
+    pub(super) fn is_voter(&self, id: NodeId) -> bool {
+        self.members.get(&id).map(|member| member.standing) == Some(Standing::Voter)
+    }
+
+    /// The members that quorums are measured against.
+    pub(super) fn seats(&self) -> impl Iterator<Item = NodeId> + '_ {
+        let members = self.members.iter();
+        members.filter_map(|(&id, member)| (member.standing != Standing::Learner).then_some(id))
+    }
+
+    pub(super) fn majority(&self) -> usize {
+        self.seats().count() / 2 + 1
+    }
+
+    /// The fewest members that can commit an entry.
+    pub(super) fn quorum(&self) -> usize {
+        match (self.rule, self.min_in_sync) {
+            (CommitRule::InSync, Some(least)) => least.min(self.seats().count()).max(1),
+            _ => self.majority(),
+        }
+    }
+
+    /// Whether the member's word is needed or heard in a commit, and so whether it may lead.
+    pub(super) fn counts(&self, id: NodeId) -> bool {
+        self.is_voter(id) && (self.rule == CommitRule::Majority || self.in_sync.contains(&id))
+    }
+
+    /// The greatest value that a commit quorum has reached.
+    pub(super) fn agreed<T: Ord + Copy + Default>(&self, reached: impl Fn(NodeId) -> T) -> T {
+        let value = |id| match self.is_voter(id) {
+            true => reached(id),
+            false => T::default(),
+        };
+        if self.rule == CommitRule::InSync {
+            let least = self.in_sync.iter().map(|&id| value(id)).min();
+            return least.unwrap_or_default();
+        }
+        let mut values = [T::default(); MAX_MEMBERS];
+        for (slot, id) in values.iter_mut().zip(self.seats()) {
+            *slot = value(id);
+        }
+        values.sort_unstable_by(|a, b| b.cmp(a));
+        values.get(self.majority() - 1).copied().unwrap_or_default()
+    }
+}
+
+/// Refuses an address that would not fit a record or could not be shown safely.
+pub(super) fn check_address(id: NodeId, address: &str) -> Result<(), Error> {
+    let unfit = |c: char| c.is_control() || c.is_whitespace();
+    if address.is_empty() || address.len() > MAX_ADDRESS || address.contains(unfit) {
+        return Err(Error::new(
+            ErrorKind::InvalidInput,
+            format!(
+                "the address of node {id} must be HOST:PORT, at most {MAX_ADDRESS} bytes \
+                 without spaces"
+            ),
+        ));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    /// A record whose members are numbered from 1, all seats in sync.
+    pub fn group(rule: CommitRule, standings: &[Standing]) -> GroupRecord {
+        let member = |(id, &standing)| {
+            let member =
+                Member { address: format!("node-{id}:1"), identity: Some(Identity(id)), standing };
+            (NodeId(id), member)
+        };
+        let mut record = GroupRecord {
+            cluster: ClusterId(1),
+            log: LogId(2),
+            epoch: Epoch(3),
+            owner: None,
+            members: (1..).zip(standings).map(member).collect(),
+            rule,
+            in_sync: BTreeSet::new(),
+            min_in_sync: None,
+            adopted: Position::default(),
+            first_offset: Offset(0),
+            tombstones_below: Offset(0),
+        };
+        if rule == CommitRule::InSync {
+            record.in_sync = record.seats().collect();
+        }
+        record
+    }
+
+    fn agreed(rule: CommitRule, standings: &[Standing], ends: &[u64]) -> u64 {
+        group(rule, standings).agreed(|id| ends[id.0 as usize - 1])
+    }
+
+    #[test]
+    fn majority_takes_the_middle_log_and_in_sync_the_shortest() {
+        let voters = [Standing::Voter; 3];
+        assert_eq!(agreed(CommitRule::Majority, &voters, &[8, 7, 6]), 7);
+        assert_eq!(agreed(CommitRule::InSync, &voters, &[8, 7, 6]), 6);
+        let voters = [Standing::Voter; 4];
+        assert_eq!(agreed(CommitRule::Majority, &voters, &[9, 8, 7, 6]), 7);
+    }
+
+    #[test]
+    fn learner_is_ignored_and_a_replaced_seat_counts_as_dead() {
+        use Standing::*;
+        for rule in [CommitRule::Majority, CommitRule::InSync] {
+            assert_eq!(agreed(rule, &[Voter, Learner, Learner], &[8, 1, 1]), 8);
+            assert_eq!(agreed(rule, &[Voter, Replacing], &[8, 8]), 0);
+        }
+    }
+
+    #[test]
+    fn record_survives_its_encoding_and_other_bytes_are_refused() {
+        let record = group(CommitRule::InSync, &[Standing::Voter; 3]);
+        let bytes = record.to_bytes();
+        assert_eq!(GroupRecord::from_bytes(&bytes).unwrap(), record);
+        for length in 0..bytes.len() {
+            assert!(GroupRecord::from_bytes(&bytes[..length]).is_err());
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The operator's way out when a group has lost its quorum for good.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use log_core::Offset;
+use log_segment::disk::Disk;
+use log_segment::{Error, ErrorKind, Options};
+
+use super::node_file::{self, Former, NodeFile, NodeState};
+use super::record::{Identity, NodeId};
+use super::store::lock;
+
+/// What [`recover`] kept, and what may be lost. Its text is meant for the operator.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// The node whose log the new group starts from.
+    pub id: NodeId,
+    /// The mark that it knew. Entries from here on are kept, but may not have been committed.
+    pub high_watermark: Offset,
+    /// Where its log ends. Entries that the old group committed from here on are lost.
+    pub next_offset: Offset,
+    /// The members that were left behind.
+    pub dropped: Vec<NodeId>,
+}
+
+/// Takes a stopped node out of its group, so that it next starts as the only voter of a new one.
+///
+/// Whatever the old group committed without this node is lost, so choose the survivor with the
+/// greatest log. The other members must be wiped before they return.
+pub fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Recovery, Error> {
+    let outside = || {
+        let message = format!("{dir:?} is not the directory of a group's member");
+        Error::new(ErrorKind::NotALog, message)
+    };
+    if !disk.list(dir).is_ok_and(|names| names.iter().any(|name| name == node_file::NAME)) {
+        return Err(outside());
+    }
+    let _lock = lock(&*disk, dir)?;
+    let file = NodeFile::open(disk.clone(), dir)?;
+    let state = file.read()?.ok_or_else(outside)?;
+    let record = state.group.ok_or_else(outside)?.record;
+    let options = options.disk(disk.clone()).background(false).create(false);
+    let replica = options.open_replica(dir, record.log)?;
+    let mut from = Some(replica.log().first_offset());
+    while let Some(offset) = from {
+        from = replica.scrub(offset, 64 << 20)?;
+    }
+    if let Some(damage) = replica.damage().iter().find(|damage| !damage.offsets.is_empty()) {
+        let message = format!("{damage}: repair the directory first, or recover another member");
+        return Err(Error::new(ErrorKind::Damaged, message));
+    }
+    let recovery = Recovery {
+        id: state.id,
+        high_watermark: replica.log().high_watermark(),
+        next_offset: replica.position().offset,
+        dropped: record.members.keys().copied().filter(|&id| id != state.id).collect(),
+    };
+    replica.log().close()?;
+    // One write leaves the group and takes a new identity, so a crash leaves it done or undone.
+    let former = Former {
+        cluster: record.cluster,
+        epoch: record.epoch,
+        tombstones_below: record.tombstones_below,
+    };
+    let identity = Identity(disk.random());
+    file.write(&NodeState { id: state.id, identity, group: None, former: Some(former) })?;
+    Ok(recovery)
+}
+
+impl fmt::Display for Recovery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, high_watermark, next_offset, dropped } = self;
+        write!(
+            f,
+            "Node {id} will start a new group, with the entries below offset {next_offset}. "
+        )?;
+        write!(f, "Any that the old group acknowledged from there on are lost.")?;
+        if high_watermark < next_offset {
+            write!(
+                f,
+                " Those from offset {high_watermark} on may never have been committed, or may \
+                 have been replaced by others that are now lost."
+            )?;
+        }
+        if !dropped.is_empty() {
+            let ids: Vec<_> = dropped.iter().map(NodeId::to_string).collect();
+            let ids = ids.join(", ");
+            write!(f, " Empty the directories of the other members ({ids}) before they return.")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! Finding damage, and mending it from any other member, with or without a leader.
+//!
+//! The store takes a batch only if its epoch and offset match its own history, which makes it the
+//! very batch that was lost. So a peer need not be trusted to be up to date.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use log_core::Offset;
+use log_segment::{Damage, Error, Repair};
+
+use super::context::Context;
+use super::job::Work;
+use super::message::Body;
+use super::record::NodeId;
+
+/// How a step of a repair ended.
+pub(super) enum Step {
+    Wants { repair: Box<Repair>, from: Offset },
+    Finished,
+}
+
+/// The repair of one stretch.
+struct Mending {
+    damage: Damage,
+    /// Absent while a job has it.
+    repair: Option<Box<Repair>>,
+    from: Offset,
+    /// The peers that have not failed to give `from`, the one being asked last.
+    sources: Vec<NodeId>,
+    asked_at: Duration,
+    /// The furthest that a peer has trimmed.
+    trimmed: Offset,
+}
+
+#[derive(Default)]
+pub(super) struct Repairer {
+    mending: Option<Mending>,
+    /// Picks the next stretch, so that one which nobody has does not block the others.
+    turn: usize,
+    resume_at: Duration,
+    /// The peers that a job is reading for.
+    serving: BTreeSet<NodeId>,
+    is_scrubbing: bool,
+    scrub_from: Offset,
+    scrub_at: Duration,
+}
+
+impl Repairer {
+    /// Runs once a heartbeat.
+    pub fn tick(&mut self, cx: &mut Context) {
+        let known = cx.damage.len();
+        cx.damage = cx.log.damage();
+        if let Some(damage) = cx.damage.get(known) {
+            tracing::warn!(%damage, "found damage");
+        }
+        let rate = cx.config.scrub_bytes_per_second as f64;
+        if rate > 0.0 && !self.is_scrubbing && self.scrub_at <= cx.now {
+            self.is_scrubbing = true;
+            let max_bytes = (rate * cx.config.heartbeat().as_secs_f64()) as usize;
+            let from = self.scrub_from.max(cx.log.first_offset());
+            cx.start(Work::Scrub { from, max_bytes: max_bytes.max(1) });
+        }
+        self.mending.take_if(|m| m.repair.is_some() && !cx.damage.contains(&m.damage));
+        let timeout = cx.config.failure_timeout;
+        if self
+            .mending
+            .as_ref()
+            .is_some_and(|m| m.repair.is_some() && cx.since(m.asked_at) > timeout)
+        {
+            self.ask_another(cx);
+        }
+        self.begin(cx);
+    }
+
+    fn begin(&mut self, cx: &mut Context) {
+        if self.mending.is_some() || cx.damage.is_empty() || cx.now < self.resume_at {
+            return;
+        }
+        let damage = cx.damage[self.turn % cx.damage.len()].clone();
+        cx.start(Work::Mend { damage: damage.clone(), repair: None, batches: Bytes::new() });
+        self.mending = Some(Mending {
+            damage,
+            repair: None,
+            from: Offset::MAX,
+            sources: Vec::new(),
+            asked_at: cx.now,
+            trimmed: Offset(0),
+        });
+    }
+
+    pub fn on_step(&mut self, cx: &mut Context, result: Result<Step, Error>) {
+        let Some(mending) = &mut self.mending else { return };
+        match result {
+            Ok(Step::Wants { repair, from }) => {
+                mending.repair = Some(repair);
+                if from == mending.from {
+                    return self.ask_another(cx);
+                }
+                let helper = mending.sources.last().copied();
+                (mending.from, mending.sources) = (from, cx.peers());
+                mending
+                    .sources
+                    .sort_by_key(|id| (Some(*id) == helper, !cx.unreachable.contains(id)));
+                self.ask(cx);
+            }
+            Ok(Step::Finished) => {
+                tracing::info!(damage = %mending.damage, "repaired");
+                cx.counters.repairs += 1;
+                let remaining = cx.log.damage();
+                if remaining.contains(&mending.damage) {
+                    self.give_up(cx);
+                }
+                (cx.damage, self.mending) = (remaining, None);
+                self.begin(cx);
+            }
+            Err(error) => {
+                tracing::warn!(%error, "a repair failed, and will be tried again");
+                self.give_up(cx);
+            }
+        }
+    }
+
+    fn ask(&mut self, cx: &mut Context) {
+        let Some(mending) = &mut self.mending else { return };
+        if let Some(&peer) = mending.sources.last() {
+            mending.asked_at = cx.now;
+            return cx.send(peer, Body::Damaged { from: mending.from });
+        }
+        // The group has moved on from these entries, so this replica can do without them too.
+        if mending.trimmed > mending.from {
+            cx.lost_below = cx.lost_below.max(mending.trimmed);
+        }
+        self.give_up(cx);
+    }
+
+    fn ask_another(&mut self, cx: &mut Context) {
+        self.mending.as_mut().map(|mending| mending.sources.pop());
+        self.ask(cx);
+    }
+
+    fn give_up(&mut self, cx: &Context) {
+        self.mending = None;
+        self.turn += 1;
+        self.resume_at = cx.now + cx.config.heartbeat() * 2;
+    }
+
+    pub fn on_mend(
+        &mut self,
+        cx: &mut Context,
+        peer: NodeId,
+        from: Offset,
+        batches: Bytes,
+        first_offset: Offset,
+    ) {
+        let is_awaited = |m: &&mut Mending| {
+            m.repair.is_some() && m.from == from && m.sources.last() == Some(&peer)
+        };
+        let Some(mending) = self.mending.as_mut().filter(is_awaited) else { return };
+        mending.trimmed = mending.trimmed.max(first_offset);
+        if batches.is_empty() {
+            return self.ask_another(cx);
+        }
+        let (damage, repair) = (mending.damage.clone(), mending.repair.take());
+        cx.start(Work::Mend { damage, repair, batches });
+    }
+
+    pub fn on_damaged(&mut self, cx: &mut Context, peer: NodeId, from: Offset) {
+        if cx.record().members.contains_key(&peer) && self.serving.insert(peer) {
+            cx.start(Work::ReadForRepair { peer, from, max_bytes: cx.config.fetch_bytes });
+        }
+    }
+
+    pub fn on_read(&mut self, cx: &mut Context, peer: NodeId, from: Offset, batches: Bytes) {
+        self.serving.remove(&peer);
+        cx.send(peer, Body::Mend { from, batches, first_offset: cx.log.first_offset() });
+    }
+
+    pub fn on_scrubbed(&mut self, cx: &mut Context, result: Result<Option<Offset>, Error>) {
+        self.is_scrubbing = false;
+        match result {
+            Ok(Some(next)) => self.scrub_from = next,
+            Ok(None) => {
+                cx.counters.scrubs += 1;
+                (self.scrub_from, self.scrub_at) = (Offset(0), cx.now + cx.config.scrub_interval);
+            }
+            Err(error) => {
+                tracing::warn!(%error, "the scrub failed, and will be tried again");
+                self.scrub_at = cx.now + cx.config.failure_timeout * 8;
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! What each job does to the log. No decisions are made here.
+
+use std::io::Write as _;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use log_core::{Offset, Position};
+use log_segment::{
+    CheckpointWriter, Damage, Error, ErrorKind, Log, Repair, Replica, Source, Start,
+};
+
+use super::catch_up::Offer;
+use super::cleaning::{Plan, Survey};
+use super::job::{Outcome, Work, Write, Written};
+use super::message::Base;
+use super::repair::Step;
+
+pub(super) fn run(replica: &Replica, work: Work) -> Outcome {
+    match work {
+        Work::Write(write) => {
+            let (written, result) = self::write(replica, write);
+            Outcome::Written(written, result)
+        }
+        Work::Read { epoch, peer, after, max_bytes } => {
+            Outcome::Read { epoch, peer, after, result: read(replica, after, max_bytes) }
+        }
+        Work::ReadBase { epoch, peer, offer, at, max_bytes } => {
+            let offer = offer.or_else(|id| make_offer(replica, id));
+            let result = offer.and_then(|offer| read_base(offer, at, max_bytes));
+            Outcome::ReadBase { epoch, peer, result }
+        }
+        Work::ReadForRepair { peer, from, max_bytes } => {
+            let batches = replica.log().read_for_repair(from, max_bytes).unwrap_or_default();
+            Outcome::ReadForRepair { peer, from, batches }
+        }
+        Work::Mend { damage, repair, batches } => {
+            Outcome::Mended(mend(replica, &damage, repair, &batches))
+        }
+        Work::Scrub { from, max_bytes } => Outcome::Scrubbed(replica.scrub(from, max_bytes)),
+        Work::Clean(plan) => Outcome::Cleaned(clean(replica, &plan)),
+        Work::Retain(id, plan) => Outcome::Retained(id, clean(replica, &plan)),
+        Work::Compact { compaction, tombstones_below } => {
+            Outcome::Compacted(replica.is_compaction_due().and_then(|is_due| match is_due {
+                true => replica.compact(&compaction, tombstones_below),
+                false => Ok(()),
+            }))
+        }
+    }
+}
+
+fn write(replica: &Replica, write: Write) -> (Written, Result<(), Error>) {
+    match write {
+        Write::Sync => (Written::Sync, replica.sync().map(drop)),
+        Write::Save(_) => unreachable!("the store saves its own file"),
+        Write::Begin(epoch) => (Written::Begin(epoch), replica.begin_epoch(epoch)),
+        Write::Append(batches) => (Written::Append, replica.submit_encoded(&batches).map(drop)),
+        Write::Cut(position) => (Written::Cut, replica.cut(position)),
+        Write::Reset => (
+            Written::Reset,
+            Err(Error::new(
+                ErrorKind::Unsupported,
+                "this log is too old to rejoin: empty its directory",
+            )),
+        ),
+        Write::Base { base, writer, keeps_log } => {
+            let offer = base.offer;
+            match (write_chunk(replica, &base, writer.map(|writer| *writer)), &base.start) {
+                (Err(error), _) => (Written::Chunk { offer, writer: None }, Err(error)),
+                (Ok(writer), None) => {
+                    (Written::Chunk { offer, writer: writer.map(Box::new) }, Ok(()))
+                }
+                (Ok(writer), Some(_)) if keeps_log => {
+                    (Written::Install, writer.map_or(Ok(()), |writer| writer.commit()))
+                }
+                (Ok(writer), Some(start)) => {
+                    let start = Start::from_bytes(start);
+                    (Written::Install, start.and_then(|start| replica.install(&start, writer)))
+                }
+            }
+        }
+    }
+}
+
+/// Where a log that was opened for reading ends, in its last epoch with entries.
+pub(super) fn end_of(log: &Log) -> Result<Position, Error> {
+    let end = log.high_watermark();
+    let mut position = log.describe()?.start().position();
+    if end > position.offset {
+        let last = log.read_batches(Offset(end.0 - 1), 1)?;
+        position = Position::new(end_after(position, &last, log)?.epoch, end);
+    }
+    Ok(position)
+}
+
+fn end_after(mut end: Position, batches: &[u8], log: &Log) -> Result<Position, Error> {
+    for batch in log_core::batches(batches, log.id()) {
+        end = batch.map_err(|error| Error::new(ErrorKind::Damaged, error))?.header().end();
+    }
+    Ok(end)
+}
+
+/// The batches after a position, and the position after them.
+pub(super) fn read(
+    replica: &Replica,
+    after: Position,
+    max_bytes: usize,
+) -> Result<(Bytes, Position), Error> {
+    let batches = replica.read_encoded(after, max_bytes)?;
+    let end = end_after(after, &batches, replica.log())?;
+    Ok((batches, end))
+}
+
+fn make_offer(replica: &Replica, id: u64) -> Result<Arc<Offer>, Error> {
+    // In this order, because the log is never trimmed past its newest checkpoint.
+    let start = replica.start()?;
+    let checkpoint = replica.log().latest_checkpoint()?;
+    let (position, start) = (start.position(), start.to_bytes().into());
+    Ok(Arc::new(Offer { id, position, start, checkpoint }))
+}
+
+fn read_base(offer: Arc<Offer>, at: u64, max_bytes: usize) -> Result<(Arc<Offer>, Base), Error> {
+    let (chunk, length) = match &offer.checkpoint {
+        Some(checkpoint) => (checkpoint.read_at(at, max_bytes)?, checkpoint.len()),
+        None => (Bytes::new(), 0),
+    };
+    let base = Base {
+        offer: offer.id,
+        position: offer.position,
+        checkpoint: offer.checkpoint.as_ref().map(|checkpoint| checkpoint.offset()),
+        at,
+        start: (at.saturating_add(chunk.len() as u64) >= length).then(|| offer.start.clone()),
+        chunk,
+    };
+    Ok((offer, base))
+}
+
+fn write_chunk(
+    replica: &Replica,
+    base: &Base,
+    writer: Option<CheckpointWriter>,
+) -> Result<Option<CheckpointWriter>, Error> {
+    let Some(offset) = base.checkpoint else { return Ok(None) };
+    let mut writer = writer.map_or_else(|| replica.incoming_checkpoint(offset), Ok)?;
+    writer.write_all(&base.chunk).map_err(Error::from)?;
+    Ok(Some(writer))
+}
+
+fn mend(
+    replica: &Replica,
+    damage: &Damage,
+    repair: Option<Box<Repair>>,
+    batches: &[u8],
+) -> Result<Step, Error> {
+    let mut repair = repair.map_or_else(|| replica.repair(damage).map(Box::new), Ok)?;
+    if !batches.is_empty() {
+        repair.supply(batches)?;
+    }
+    match repair.wanted()? {
+        Some(from) => Ok(Step::Wants { repair, from }),
+        None => repair.finish().map(|()| Step::Finished),
+    }
+}
+
+fn clean(replica: &Replica, plan: &Plan) -> Result<Survey, Error> {
+    let log = replica.log();
+    let checkpoint = log.stats()?.checkpoint;
+    if checkpoint.is_some() || !plan.state_machine {
+        let before = plan.trim_before.min(checkpoint.unwrap_or(Offset::MAX));
+        if before > log.first_offset() {
+            log.trim_before(before)?;
+        }
+        if let Some(retention) = &plan.retention {
+            replica.retain(retention, plan.applied, plan.least_cursor)?;
+        }
+    }
+    Ok(Survey { checkpoint, compacted: replica.compacted() })
+}
