@@ -1,3 +1,46 @@
-//! A replicated commit log: protocol, node and client.
+#![cfg_attr(feature = "net", doc = include_str!("../README.md"))]
+#![cfg_attr(not(feature = "net"), doc = "The replication protocol of tidelog, without I/O.")]
 
 pub mod protocol;
+
+pub use log_segment::{Batch, Entry, Error, ErrorKind, Offset, Producer, Record, Result};
+pub use protocol::{Ack, CommitRule, NodeId, Recovery, ReplicaStatus, Role, Status};
+
+/// Everything but the protocol needs the network.
+macro_rules! with_net {
+    ($($item:item)*) => { $(#[cfg(feature = "net")] $item)* };
+}
+
+#[cfg(feature = "net")]
+mod api;
+#[cfg(feature = "net")]
+pub mod blocking;
+#[cfg(feature = "net")]
+mod client;
+#[cfg(feature = "net")]
+mod config;
+#[cfg(feature = "net")]
+pub mod coordinator;
+#[cfg(feature = "net")]
+mod fuzz;
+#[cfg(feature = "net")]
+mod net;
+#[cfg(feature = "net")]
+mod node;
+#[cfg(feature = "net")]
+mod runtime;
+#[cfg(feature = "net")]
+mod state_machine;
+
+with_net! {
+    pub use client::{Client, ClientOptions, Cursor, GroupStatus, Reader, Ticket};
+    pub use config::Config;
+    pub use coordinator::Coordinator;
+    #[doc(hidden)]
+    pub use fuzz::fuzz_wire;
+    pub use net::address::is_url;
+    pub use net::tls::Security;
+    pub use node::{Leadership, Node, recover};
+    pub use runtime::Call;
+    pub use state_machine::{ApplyError, Snapshot, StateMachine, Stateless};
+}

@@ -1,0 +1,390 @@
+//! The client of a group.
+
+mod admin;
+mod appender;
+mod cursor;
+mod options;
+mod queue;
+mod reader;
+mod router;
+mod source;
+mod ticket;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use log_core::{Batch, Limits, LogId, Offset, Record};
+use log_segment::{Entry, OffsetRange, Result, Stats};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+pub use self::admin::GroupStatus;
+use self::appender::Appender;
+pub use self::cursor::Cursor;
+pub use self::options::ClientOptions;
+use self::queue::{Payload, Queue};
+pub use self::reader::Reader;
+use self::reader::{AtMark, Fetch};
+pub(crate) use self::router::Local;
+use self::router::{Affinity, Router};
+use self::ticket::Outcome;
+pub use self::ticket::Ticket;
+use crate::Call;
+use crate::api::{Request, Response, unexpected};
+use crate::net::address::parse_url;
+use crate::net::tls::Credentials;
+use crate::protocol::Ack;
+use crate::runtime::{EventLoop, Executor, closed};
+
+/// What the clones of a client share. It closes with the last of them.
+struct Session {
+    executor: Executor,
+    router: Arc<Router>,
+    queue: Arc<Queue>,
+    source: Arc<Mutex<Affinity>>,
+    /// Ends the work that is under way.
+    closing: watch::Sender<bool>,
+    /// The same fact, cheap enough to check for every entry.
+    closed: AtomicBool,
+    _thread: Option<EventLoop>,
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Session").finish_non_exhaustive()
+    }
+}
+
+impl Session {
+    fn check(&self) -> Result<()> {
+        self.executor.process.check()?;
+        if self.closed.load(Ordering::Relaxed) { Err(closed()) } else { Ok(()) }
+    }
+
+    fn close(&self) {
+        if !self.executor.process.is_forked() {
+            self.closed.store(true, Ordering::Relaxed);
+            self.closing.send_replace(true);
+            self.queue.stop(closed());
+            self.queue.room.close();
+            self.router.disconnect();
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.close();
+        if self.executor.process.is_forked() {
+            // After a fork nothing may be woken or shut: it is the parent's.
+            std::mem::forget((self.router.clone(), self.queue.clone(), self.closing.clone()));
+        }
+    }
+}
+
+/// A connection to a group. It finds the leader, and follows it through failovers.
+///
+/// Appends through one client and its clones are stored once each, in the order of submission.
+/// Reads go to any replica and see every committed append of this client. The futures can be
+/// polled on any executor.
+#[derive(Clone, Debug)]
+pub struct Client {
+    session: Arc<Session>,
+    timeout: Duration,
+    ack: Ack,
+}
+
+impl Client {
+    /// Connects to `tidelog://HOST:PORT[,HOST:PORT...]`, where one live member is enough.
+    ///
+    /// The client runs on the tokio runtime that this is polled on, or else on a thread of its own.
+    pub async fn connect(url: &str, options: ClientOptions) -> Result<Self> {
+        let executor = tokio::runtime::Handle::try_current().ok().map(Executor::new);
+        let client = Self::lazy(url, &options, executor)?;
+        client.reach().await?;
+        Ok(client)
+    }
+
+    /// A client that has not connected yet. Without an executor it starts a thread.
+    pub(crate) fn lazy(
+        url: &str,
+        options: &ClientOptions,
+        executor: Option<Executor>,
+    ) -> Result<Self> {
+        let router = Router::new(parse_url(url)?, Credentials::load(&options.security)?, None);
+        Ok(match executor {
+            Some(executor) => Self::new(router, options, executor, None),
+            None => {
+                let thread = EventLoop::start("tidelog-client")?;
+                Self::new(router, options, thread.executor().clone(), Some(thread))
+            }
+        })
+    }
+
+    /// The client of a node in this process.
+    pub(crate) fn local(
+        local: Local,
+        credentials: Arc<Credentials>,
+        options: &ClientOptions,
+        executor: Executor,
+    ) -> Self {
+        let router = Router::new(vec![local.address.clone()], credentials, Some(local));
+        Self::new(router, options, executor, None)
+    }
+
+    fn new(
+        router: Router,
+        options: &ClientOptions,
+        executor: Executor,
+        thread: Option<EventLoop>,
+    ) -> Self {
+        let router = Arc::new(router);
+        let queue = Arc::new(Queue::new(options.queue_bytes, options.stop_on_error));
+        let (closing, mut ended) = watch::channel(false);
+        let appender = Appender::run(router.clone(), queue.clone());
+        executor.handle.spawn(async move {
+            tokio::select! {
+                biased;
+                () = appender => {}
+                _ = ended.wait_for(|closed| *closed) => {}
+            }
+        });
+        let (source, closed) = Default::default();
+        let session = Session { executor, router, queue, source, closing, closed, _thread: thread };
+        Self { session: Arc::new(session), timeout: options.timeout, ack: options.ack }
+    }
+
+    fn spawn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        work: impl FnOnce(Arc<Router>) -> F,
+    ) -> Call<T> {
+        let work = work(self.session.router.clone());
+        let closing = self.session.closing.clone();
+        Call::spawn(&self.session.executor, async move {
+            let mut ended = closing.subscribe();
+            tokio::select! {
+                biased;
+                _ = ended.wait_for(|closed| *closed) => Err(closed()),
+                result = work => result,
+            }
+        })
+    }
+
+    fn ask_leader<T: Send + 'static>(
+        &self,
+        request: Request,
+        read: fn(Response) -> Option<T>,
+    ) -> Call<T> {
+        let limit = self.timeout;
+        self.spawn(|router| async move {
+            read(router.call_leader(request, limit).await?).ok_or_else(unexpected)
+        })
+    }
+
+    fn command(&self, request: Request) -> Call<()> {
+        self.ask_leader(request, |_| Some(()))
+    }
+
+    /// Asks the leader, or any replica while there is none.
+    fn ask_freshest<T: Send + 'static>(
+        &self,
+        request: Request,
+        read: fn(Response) -> Option<T>,
+    ) -> Call<T> {
+        let limit = self.timeout;
+        self.spawn(|router| async move {
+            let asked = async { router.call_replica(&mut router.freshest().await, &request).await };
+            read(router.within(limit, asked).await?).ok_or_else(unexpected)
+        })
+    }
+
+    /// Waits until any member answers. Connecting has done so once.
+    pub fn reach(&self) -> Call<()> {
+        let limit = self.timeout;
+        self.spawn(|router| async move { router.within(limit, router.reach()).await })
+    }
+
+    /// The same client, with another time limit for the calls made through the result.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// The same client, with another acknowledgement level for appends through the result.
+    #[must_use]
+    pub fn with_ack(&self, ack: Ack) -> Self {
+        Self { ack, ..self.clone() }
+    }
+
+    /// The sizes that the group takes.
+    pub fn limits(&self) -> Limits {
+        self.session.router.limits()
+    }
+
+    /// Appends one entry and returns its offset.
+    pub async fn append<'a>(&self, record: impl Into<Record<'a>>) -> Result<Offset> {
+        Ok(self.submit(record).await?.await?.start)
+    }
+
+    /// Appends a batch, whole or not at all. It may carry a producer or a condition.
+    pub async fn append_batch(&self, batch: &Batch) -> Result<Range<Offset>> {
+        self.submit_batch(batch).await?.await
+    }
+
+    /// Queues one entry, waiting only while the queue is full. If it is dropped before it has
+    /// returned, nothing was queued.
+    pub async fn submit<'a>(&self, record: impl Into<Record<'a>>) -> Result<Ticket> {
+        self.enqueue(Payload::One(record.into())).await
+    }
+
+    /// Queues a batch, as [`Self::submit`] does an entry.
+    pub async fn submit_batch(&self, batch: &Batch) -> Result<Ticket> {
+        self.enqueue(Payload::Many(batch)).await
+    }
+
+    async fn enqueue(&self, payload: Payload<'_>) -> Result<Ticket> {
+        self.session.check()?;
+        let Session { queue, router, .. } = &*self.session;
+        let limits = router.limits();
+        match payload {
+            Payload::One(record) => limits.check(&record)?,
+            Payload::Many(batch) if batch.is_empty() => return Ok(self.settled_ticket()),
+            Payload::Many(batch) => batch.check(&limits)?,
+        }
+        let room = match queue.room.try_take(payload.bytes()) {
+            Some(room) => room,
+            None => queue.room.take(payload.bytes()).await.ok_or_else(closed)?,
+        };
+        let (outcome, part) =
+            queue.push(payload, self.ack, self.timeout, limits.batch_bytes, room)?;
+        Ok(Ticket::new(outcome, part, self.session.clone()))
+    }
+
+    fn settled_ticket(&self) -> Ticket {
+        let outcome = Outcome::new();
+        outcome.settle(Ok(self.session.router.mark()));
+        Ticket::new(outcome, 0..0, self.session.clone())
+    }
+
+    /// Waits for the append that was submitted last, and fails if that one fails.
+    pub async fn sync(&self) -> Result<()> {
+        self.session.check()?;
+        match self.session.queue.newest() {
+            Some(outcome) => Ticket::new(outcome, 0..0, self.session.clone()).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Reads a range of offsets from any replica. An open start means the first offset.
+    ///
+    /// While the group has a leader, the reader stops no earlier than the mark at this call.
+    /// Without one it reads as far as a replica knows the log to be committed.
+    pub fn read(&self, range: impl OffsetRange) -> Call<Reader> {
+        self.open_reader(range, false)
+    }
+
+    /// Like [`Self::read`], but sure to see every append acknowledged to anyone before this call.
+    /// It needs a leader with a quorum.
+    pub fn read_linearizable(&self, range: impl OffsetRange) -> Call<Reader> {
+        self.open_reader(range, true)
+    }
+
+    fn open_reader(&self, range: impl OffsetRange, confirm: bool) -> Call<Reader> {
+        let (from, end) = range.bounds();
+        let (client, timeout) = (self.clone(), self.timeout);
+        self.spawn(|router| async move {
+            if confirm {
+                client.high_watermark().await?;
+            }
+            let fetch = Fetch { router, from, end, at_mark: AtMark::Stop, timeout };
+            Reader::new(client, end, fetch.run(Affinity::default()).await?, confirm)
+        })
+    }
+
+    /// The entry at `offset`, or `None` if it is not committed yet or was compacted away.
+    pub fn get(&self, offset: impl Into<Offset>) -> Call<Option<Entry>> {
+        let offset: Offset = offset.into();
+        let reader = self.read(offset..offset + 1);
+        self.spawn(|_| async move { reader.await?.next().await.transpose() })
+    }
+
+    /// The offset to read from so as to skip no entry of this time, in Unix milliseconds, or later.
+    pub fn offset_at(&self, time: i64) -> Call<Offset> {
+        self.ask_freshest(Request::OffsetAt(time), |response| match response {
+            Response::Offset(offset) => Some(offset),
+            _ => None,
+        })
+    }
+
+    /// The offset after the last committed entry, confirmed with a quorum. It never goes back.
+    pub fn high_watermark(&self) -> Call<Offset> {
+        let limit = self.timeout;
+        self.spawn(|router| async move {
+            let Response::Offset(mark) = router.call_leader(Request::ConfirmMark, limit).await?
+            else {
+                return Err(unexpected());
+            };
+            router.raise_mark(mark);
+            Ok(mark)
+        })
+    }
+
+    /// The first offset that can be read.
+    pub fn first_offset(&self) -> Call<Offset> {
+        let stats = self.stats();
+        self.spawn(|_| async move { Ok(stats.await?.first_offset) })
+    }
+
+    /// The offset that the next append would get.
+    pub fn next_offset(&self) -> Call<Offset> {
+        let stats = self.stats();
+        self.spawn(|_| async move { Ok(stats.await?.next_offset) })
+    }
+
+    /// The log's identity.
+    pub fn id(&self) -> Call<LogId> {
+        let reachable = self.stats();
+        self.spawn(|router| async move {
+            reachable.await?;
+            router.group().map(|group| group.log).ok_or_else(unexpected)
+        })
+    }
+
+    /// The sequence number of this producer's last committed batch, if the log remembers it.
+    pub fn last_sequence(&self, producer: u64) -> Call<Option<u64>> {
+        self.ask_leader(Request::LastSequence(producer), |response| match response {
+            Response::Number(sequence) => Some(sequence),
+            _ => None,
+        })
+    }
+
+    /// The marks, size and segments of the leader's copy, or of any while there is no leader.
+    pub fn stats(&self) -> Call<Stats> {
+        self.ask_freshest(Request::Stats, |response| match response {
+            Response::Stats(stats) => Some(*stats),
+            _ => None,
+        })
+    }
+
+    /// The cursor of this name, which need not exist yet.
+    pub fn cursor(&self, name: &str) -> Result<Cursor> {
+        log_segment::Cursor::check_name(name)?;
+        Ok(Cursor { client: self.clone(), name: name.to_owned() })
+    }
+
+    /// Every cursor, in order of name.
+    pub fn cursors(&self) -> Call<Vec<(String, Offset)>> {
+        self.ask_leader(Request::Cursors, |response| match response {
+            Response::Cursors(cursors) => Some(cursors),
+            _ => None,
+        })
+    }
+
+    /// Closes this client and its clones at once. Calls under way fail as `Closed`, and appends
+    /// already sent as `OutcomeUnknown`; [`Self::sync`] first lets them finish.
+    pub fn close(&self) {
+        self.session.close();
+    }
+}

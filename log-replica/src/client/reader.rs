@@ -1,0 +1,201 @@
+//! Reading a group's log from any replica.
+//!
+//! Replicas give out only committed entries, and an offset names the same entry on each. So a
+//! reader needs nothing but its next offset to change replicas without a gap or a repeat.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use log_core::Offset;
+use log_segment::{Entries, Entry, Error, ErrorKind, Result};
+
+use super::Client;
+use super::router::{Affinity, RETRY_PAUSE, Router};
+use crate::Call;
+use crate::api::{CHUNK_BYTES, Chunk, LONG_POLL, Request, Response, unexpected};
+
+/// What to do on finding nothing at the next offset.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum AtMark {
+    /// Ask the leader, if one is at hand, whether that is really the end.
+    Check,
+    Stop,
+    Wait,
+}
+
+#[derive(Debug)]
+pub(super) struct Fetched {
+    chunk: Chunk,
+    affinity: Affinity,
+    checked: bool,
+}
+
+pub(super) struct Fetch {
+    pub router: Arc<Router>,
+    pub from: Option<Offset>,
+    pub end: Offset,
+    pub at_mark: AtMark,
+    pub timeout: Duration,
+}
+
+impl Fetch {
+    pub async fn run(mut self, mut affinity: Affinity) -> Result<Fetched> {
+        let mut checked = false;
+        loop {
+            // A replica that holds a request to wait for news is not failing to answer.
+            let held = if self.at_mark == AtMark::Wait { LONG_POLL } else { Duration::ZERO };
+            let limit = self.timeout.saturating_add(held);
+            let (chunk, settled) = self.router.within(limit, self.once(&mut affinity)).await?;
+            self.from = Some(chunk.from);
+            match self.at_mark {
+                _ if settled => return Ok(Fetched { chunk, affinity, checked }),
+                AtMark::Stop => return Ok(Fetched { chunk, affinity, checked }),
+                AtMark::Check => {
+                    self.router.refresh_mark().await;
+                    (self.at_mark, checked) = (AtMark::Stop, true);
+                    if self.router.mark() <= chunk.from {
+                        return Ok(Fetched { chunk, affinity, checked });
+                    }
+                }
+                // A replica that is cut off from its group would keep this reader waiting for ever.
+                AtMark::Wait if !chunk.has_leader => affinity.move_on(),
+                AtMark::Wait => {}
+            }
+        }
+    }
+
+    /// A chunk from a replica that is not behind this client, and whether it ends the fetch.
+    async fn once(&self, affinity: &mut Affinity) -> Result<(Chunk, bool)> {
+        loop {
+            let known = self.router.mark();
+            let mark = match self.from {
+                Some(from) if self.at_mark == AtMark::Wait || from < known => from + 1,
+                Some(_) => Offset(0),
+                None => known.min(Offset(1)),
+            };
+            // One entry or none is wanted by `get`, and by a read of an empty range.
+            let narrow = self.from.is_some_and(|from| self.end - from <= 1);
+            let max_bytes = if narrow { 1 } else { CHUNK_BYTES };
+            let request = Request::Read { from: self.from, max_bytes, mark };
+            let Response::Chunk(chunk) = self.router.call_replica(affinity, &request).await? else {
+                return Err(unexpected());
+            };
+            self.router.raise_mark(chunk.mark);
+            let settled = !chunk.batches.is_empty() || chunk.from >= self.end;
+            if settled || chunk.from >= known {
+                return Ok((chunk, settled));
+            }
+            affinity.move_on();
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+}
+
+/// Committed entries in order. Its futures may be dropped at any point without losing an entry.
+#[derive(Debug)]
+pub struct Reader {
+    client: Client,
+    next: Offset,
+    end: Offset,
+    /// The entries at hand, and the offset where they stop.
+    entries: Option<(Entries, Offset)>,
+    peeked: Option<Entry>,
+    fetching: Option<(Call<Fetched>, AtMark)>,
+    affinity: Affinity,
+    /// Whether the leader was asked where the log ends.
+    checked: bool,
+}
+
+impl Reader {
+    pub(super) fn new(client: Client, end: Offset, first: Fetched, checked: bool) -> Result<Self> {
+        let (next, affinity) = (first.chunk.from, Affinity::default());
+        let (entries, peeked, fetching) = (None, None, None);
+        let mut reader = Self { client, next, end, entries, peeked, fetching, affinity, checked };
+        reader.take(first)?;
+        Ok(reader)
+    }
+
+    /// The offset that reading goes on from.
+    pub fn next_offset(&self) -> Offset {
+        self.next
+    }
+
+    /// The next entry, or `None` at the high-water mark or the end of the range. It can be called
+    /// again later, after an error too.
+    pub async fn next(&mut self) -> Option<Result<Entry>> {
+        let at_mark = if self.checked { AtMark::Stop } else { AtMark::Check };
+        if let Err(error) = self.fill(at_mark).await {
+            return Some(Err(error));
+        }
+        let entry = self.peeked.take()?;
+        self.next = entry.offset() + 1;
+        Some(Ok(entry))
+    }
+
+    /// Waits until [`Self::next`] has an entry, across failovers. `false` at the end of the range.
+    pub async fn wait(&mut self) -> Result<bool> {
+        self.fill(AtMark::Wait).await?;
+        Ok(self.peeked.is_some())
+    }
+
+    async fn fill(&mut self, at_mark: AtMark) -> Result<()> {
+        self.client.session.check()?;
+        while self.peeked.is_none() {
+            if let Some((entries, until)) = &mut self.entries {
+                match entries.next() {
+                    Some(Ok(entry)) => self.peeked = Some(entry),
+                    Some(Err(error)) => {
+                        (self.entries, self.fetching) = (None, None);
+                        self.affinity.move_on();
+                        return Err(error);
+                    }
+                    None => (self.next, self.entries) = (*until, None),
+                }
+                continue;
+            }
+            if self.next >= self.end {
+                break;
+            }
+            self.fetching.take_if(|(_, began)| *began == AtMark::Wait && at_mark != AtMark::Wait);
+            let fetching = self.fetching.take().unwrap_or_else(|| self.fetch(self.next, at_mark));
+            let (call, began) = self.fetching.insert(fetching);
+            let (fetched, began) = (call.await, *began);
+            self.fetching = None;
+            if !self.take(fetched?)? && began == at_mark {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn fetch(&self, from: Offset, at_mark: AtMark) -> (Call<Fetched>, AtMark) {
+        let (end, timeout) = (self.end, self.client.timeout);
+        let affinity = self.affinity.clone();
+        let work =
+            move |router| Fetch { router, from: Some(from), end, at_mark, timeout }.run(affinity);
+        (self.client.spawn(work), at_mark)
+    }
+
+    /// Returns whether the chunk held anything.
+    fn take(&mut self, Fetched { chunk, affinity, checked }: Fetched) -> Result<bool> {
+        self.affinity = affinity;
+        self.checked |= checked;
+        let mut until = chunk.from;
+        for batch in log_core::batches(&chunk.batches, chunk.log) {
+            let unreadable = |cause| {
+                Error::new(ErrorKind::Damaged, format!("cannot read offset {until}: {cause}"))
+            };
+            until = batch.map_err(unreadable)?.header().next_offset();
+        }
+        let available = chunk.mark.min(self.end);
+        let until = until.min(available);
+        if until <= self.next {
+            return Ok(false);
+        }
+        self.entries = Some((Entries::new(chunk.log, chunk.batches, self.next..until), until));
+        if until < available {
+            self.fetching = Some(self.fetch(until, AtMark::Stop));
+        }
+        Ok(true)
+    }
+}

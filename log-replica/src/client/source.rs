@@ -1,0 +1,55 @@
+//! A group as the source of a backup or a repair.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use log_core::Offset;
+use log_segment::{Result, Source, Summary};
+
+use super::Client;
+use crate::api::{CHUNK_BYTES, Request, Response, unexpected};
+
+fn capped(max_bytes: usize) -> u32 {
+    max_bytes.min(CHUNK_BYTES as usize) as u32
+}
+
+impl Client {
+    /// Blocks. Stays with the replica that described the log, since checkpoints differ by replica.
+    fn copy(&self, request: Request) -> Result<Bytes> {
+        let (limit, source) = (self.timeout, Arc::clone(&self.session.source));
+        let call = self.spawn(|router| async move {
+            let mut affinity = match request {
+                Request::Describe => router.freshest().await,
+                _ => source.lock().clone(),
+            };
+            let response = router.within(limit, router.call_replica(&mut affinity, &request)).await;
+            *source.lock() = affinity;
+            response
+        });
+        match call.wait()? {
+            Response::Bytes(bytes) => Ok(bytes),
+            Response::Chunk(chunk) => Ok(chunk.batches),
+            _ => Err(unexpected()),
+        }
+    }
+}
+
+impl Source for crate::blocking::Client {
+    fn describe(&self) -> Result<Summary> {
+        Summary::from_bytes(&self.as_async().copy(Request::Describe)?)
+    }
+
+    fn read_for_repair(&self, from: Offset, max_bytes: usize) -> Result<Bytes> {
+        self.as_async().copy(Request::ReadForRepair { from, max_bytes: capped(max_bytes) })
+    }
+
+    fn read_batches(&self, from: Offset, max_bytes: usize) -> Result<Bytes> {
+        let (max_bytes, mark) = (capped(max_bytes), from + 1);
+        self.as_async().copy(Request::Read { from: Some(from), max_bytes, mark })
+    }
+
+    fn read_checkpoint(&self, offset: Offset, position: u64, max_bytes: usize) -> Result<Bytes> {
+        let max_bytes = capped(max_bytes);
+        self.as_async().copy(Request::ReadCheckpoint { offset, position, max_bytes })
+    }
+}

@@ -1,0 +1,195 @@
+//! openraft's vote, log and snapshot, kept in a tidelog log.
+//!
+//! The whole image is small and lives in memory. Every change is appended durably before it shows
+//! in the image; a checkpoint of the image lets the journal be trimmed.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::io::{self, Read, Write};
+use std::ops::RangeBounds;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use log_core::Batch;
+use log_segment::{Error, ErrorKind, Log, Options, Result};
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
+use openraft::{LogState, RaftLogReader};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::Types;
+use crate::net::frame::decode;
+use crate::runtime::unblock;
+
+pub(super) type SavedSnapshot = (SnapshotMetaOf<Types>, Bytes);
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Change {
+    Vote(VoteOf<Types>),
+    Entry(EntryOf<Types>),
+    TruncateFrom(u64),
+    Purge(LogIdOf<Types>),
+    Snapshot(SavedSnapshot),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Image {
+    vote: Option<VoteOf<Types>>,
+    purged: Option<LogIdOf<Types>>,
+    entries: BTreeMap<u64, EntryOf<Types>>,
+    snapshot: Option<SavedSnapshot>,
+}
+
+impl Image {
+    fn apply(&mut self, change: Change) {
+        match change {
+            Change::Vote(vote) => self.vote = Some(vote),
+            Change::Entry(entry) => drop(self.entries.insert(entry.log_id.index, entry)),
+            Change::TruncateFrom(index) => drop(self.entries.split_off(&index)),
+            Change::Purge(last) => {
+                self.entries = self.entries.split_off(&(last.index + 1));
+                self.purged = self.purged.max(Some(last));
+            }
+            // One that was being built can finish after a newer one was installed.
+            Change::Snapshot(new) => {
+                if self.snapshot.as_ref().is_none_or(|old| old.0.last_log_id <= new.0.last_log_id) {
+                    self.snapshot = Some(new);
+                }
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Journal {
+    /// Locked for the length of a write, so that the image changes in the journal's order.
+    log: Arc<Mutex<Log>>,
+    image: Arc<Mutex<Image>>,
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_stdvec(value).map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))
+}
+
+impl Journal {
+    /// Blocks.
+    pub fn open(dir: &Path) -> Result<Self> {
+        let unreadable = |cause: io::Error| {
+            Error::new(ErrorKind::Damaged, format!("cannot read the journal in {dir:?}: {cause}"))
+        };
+        let log = Options::new().segment_bytes(1 << 20).use_reserve(true).open(dir)?;
+        let (mut image, mut from) = (Image::default(), log_core::Offset(0));
+        if let Some(checkpoint) = log.latest_checkpoint()? {
+            let mut bytes = Vec::new();
+            checkpoint.reader().read_to_end(&mut bytes).map_err(unreadable)?;
+            (image, from) = (decode(&bytes).map_err(unreadable)?, checkpoint.offset());
+        }
+        for entry in log.read(from..)? {
+            image.apply(decode(entry?.value().unwrap_or_default()).map_err(unreadable)?);
+        }
+        Ok(Self { log: Arc::new(Mutex::new(log)), image: Arc::new(Mutex::new(image)) })
+    }
+
+    pub async fn record(&self, changes: Vec<Change>) -> io::Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let Self { log, image } = self.clone();
+        let written = unblock(move || {
+            let mut batch = Batch::new();
+            for change in &changes {
+                batch.push(&encode(change)?);
+            }
+            let purged = matches!(changes[..], [Change::Purge(_)]);
+            let log = log.lock();
+            log.append_batch(&batch)?;
+            let mut locked = image.lock();
+            changes.into_iter().for_each(|change| locked.apply(change));
+            let bytes = purged.then(|| encode(&*locked)).transpose()?;
+            drop(locked);
+            // On a full disk the journal just stays longer until the next purge.
+            if let Some(Err(error)) = bytes.map(|bytes| shorten(&log, &bytes)) {
+                tracing::warn!("cannot shorten the coordinator's journal: {error}");
+            }
+            Ok(())
+        });
+        written.await.map_err(io::Error::other)
+    }
+
+    pub fn snapshot(&self) -> Option<SavedSnapshot> {
+        self.image.lock().snapshot.clone()
+    }
+
+    /// Every entry that is held, committed or not.
+    pub fn entries(&self) -> Vec<EntryOf<Types>> {
+        self.image.lock().entries.values().cloned().collect()
+    }
+
+    /// Blocks.
+    pub fn close(&self) -> Result<()> {
+        self.log.lock().close()
+    }
+}
+
+fn shorten(log: &Log, image: &[u8]) -> Result<()> {
+    let previous = log.latest_checkpoint()?.map(|checkpoint| checkpoint.offset());
+    let mut writer = log.checkpoint(log.high_watermark())?;
+    writer.write_all(image).map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))?;
+    writer.commit()?;
+    // What follows the previous checkpoint stays, in case the new one is ever found damaged.
+    previous.map_or(Ok(()), |previous| log.trim_before(previous))
+}
+
+impl RaftLogReader<Types> for Journal {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> io::Result<Vec<EntryOf<Types>>> {
+        let image = self.image.lock();
+        // Bounding only the start keeps a backward range from panicking.
+        let onward = image.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
+        Ok(onward.take_while(|(index, _)| range.contains(index)).map(|(_, e)| e.clone()).collect())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+        Ok(self.image.lock().vote)
+    }
+}
+
+impl RaftLogStorage<Types> for Journal {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let image = self.image.lock();
+        let last = image.entries.last_key_value().map(|(_, entry)| entry.log_id);
+        Ok(LogState { last_purged_log_id: image.purged, last_log_id: last.or(image.purged) })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+        self.record(vec![Change::Vote(*vote)]).await
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = EntryOf<Types>> + Send,
+        I::IntoIter: Send,
+    {
+        self.record(entries.into_iter().map(Change::Entry).collect()).await?;
+        callback.io_completed(Ok(()));
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
+        self.record(vec![Change::TruncateFrom(last.map_or(0, |last| last.index + 1))]).await
+    }
+
+    async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
+        self.record(vec![Change::Purge(last)]).await
+    }
+}

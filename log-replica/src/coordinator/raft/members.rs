@@ -1,0 +1,123 @@
+//! Who is in raft and who leads it.
+//!
+//! Raft's membership follows the group's. Its elections are hurried when the group has found its
+//! leader dead, because the group's own election waits for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use log_segment::Result;
+use openraft::async_runtime::WatchReceiver;
+use openraft::raft::TransferLeaderRequest;
+use openraft::{BasicNode, ChangeMembers, Membership};
+
+use super::{Embedded, failed};
+
+/// The membership that raft should have.
+#[derive(Debug)]
+pub(crate) struct Wanted {
+    /// Addresses by identity.
+    pub nodes: BTreeMap<u64, String>,
+    /// `None` leaves the voters as they are.
+    pub voters: Option<BTreeSet<u64>>,
+}
+
+impl Wanted {
+    /// The next step from `now`, if one is needed.
+    fn step(&self, now: &Membership<u64, BasicNode>) -> Option<ChangeMembers<u64, BasicNode>> {
+        let missing: BTreeMap<_, _> = (self.nodes.iter())
+            .filter(|(id, address)| now.get_node(id).is_none_or(|node| node.addr != **address))
+            .map(|(id, address)| (*id, BasicNode::new(address)))
+            .collect();
+        if !missing.is_empty() {
+            return Some(ChangeMembers::SetNodes(missing));
+        }
+        if let Some(voters) = &self.voters
+            && now.get_joint_config()[..] != *std::slice::from_ref(voters)
+        {
+            return Some(ChangeMembers::ReplaceAllVoters(voters.clone()));
+        }
+        let gone: BTreeSet<_> =
+            now.learner_ids().filter(|id| !self.nodes.contains_key(id)).collect();
+        (!gone.is_empty()).then_some(ChangeMembers::RemoveNodes(gone))
+    }
+}
+
+impl Embedded {
+    pub(super) fn leader(&self) -> Option<(u64, String)> {
+        let metrics = self.raft.server_metrics();
+        let metrics = metrics.borrow_watched();
+        let leader = metrics.current_leader?;
+        let address = metrics.membership_config.get_node(&leader).map(|node| node.addr.clone());
+        Some((leader, address.or_else(|| (leader == self.identity).then(String::new))?))
+    }
+
+    /// Resolves once raft has a leader, and not this one.
+    pub(super) async fn leader_other_than(&self, known: Option<u64>) {
+        let mut metrics = self.raft.server_metrics();
+        while self.leader().is_none_or(|(leader, _)| Some(leader) == known) {
+            if metrics.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    /// Whether raft has a leader and has committed this membership, as far as this node knows.
+    pub fn has_settled_on(&self, wanted: &Wanted) -> bool {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let membership = &metrics.membership_config;
+        metrics.current_leader.is_some()
+            && metrics.last_applied >= *membership.log_id()
+            && wanted.step(membership.membership()).is_none()
+    }
+
+    /// Takes one step towards `wanted` if this node leads raft, and says whether it took one.
+    pub async fn move_towards(&self, wanted: &Wanted) -> Result<bool> {
+        let now = self.raft.metrics().borrow_watched().membership_config.clone();
+        let Some(step) = wanted.step(now.membership()).filter(|_| self.raft.is_leader()) else {
+            return Ok(false);
+        };
+        self.raft.change_membership(step, false).await.map_err(failed)?;
+        Ok(true)
+    }
+
+    /// Replaces raft's leader now if it is the node with this identity, which seems dead.
+    ///
+    /// A wrong suspicion does no harm: the pre-vote fails unless a majority shares it, and no read
+    /// relies on the lease that is given up here.
+    pub async fn suspect(&self, dead: u64) {
+        let mut pause = 20;
+        for _ in 0..5 {
+            if self.leader().is_some_and(|(leader, _)| leader != dead) {
+                return;
+            }
+            // A transfer to the leader itself only ends this node's lease on it.
+            let vote = self.raft.metrics().borrow_watched().vote;
+            let _ = self
+                .raft
+                .handle_transfer_leader(TransferLeaderRequest::new(vote, dead, None))
+                .await;
+            let _ = self.raft.trigger().elect(true).await;
+            let wait = Duration::from_millis(fastrand::u64(pause..2 * pause));
+            let _ = tokio::time::timeout(wait, self.leader_other_than(Some(dead))).await;
+            pause *= 2;
+        }
+    }
+
+    /// Passes raft's leadership on, if this node has it. The caller limits the time.
+    pub async fn hand_over(&self) {
+        self.raft.runtime_config().elect(false);
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let others = metrics.membership_config.voter_ids().filter(|id| *id != self.identity);
+        let successor = others.max_by_key(|id| {
+            let heard = metrics.heartbeat.as_ref().and_then(|heard| *heard.get(id)?);
+            (metrics.replication.as_ref().and_then(|matched| *matched.get(id)?), heard)
+        });
+        if let Some(successor) = successor.filter(|_| self.raft.is_leader())
+            && self.raft.trigger().transfer_leader(successor).await.is_ok()
+        {
+            self.leader_other_than(Some(self.identity)).await;
+        }
+    }
+}

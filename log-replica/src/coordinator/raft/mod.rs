@@ -1,0 +1,261 @@
+//! The default coordinator: openraft inside the nodes, with nothing else to run.
+//!
+//! A node's id in raft is its directory's random identity, so an id is never used twice. Any node
+//! takes calls and forwards them to raft's leader.
+
+mod journal;
+mod machine;
+mod members;
+#[cfg(test)]
+mod tests;
+pub(crate) mod transport;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use log_segment::{Error, ErrorKind, Result};
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::{InitializeError, RaftError};
+use openraft::{BasicNode, Raft, ReadPolicy, Snapshot, SnapshotPolicy};
+use serde::{Deserialize, Serialize};
+
+use self::journal::Journal;
+use self::machine::{Applied, Machine};
+pub(crate) use self::members::Wanted;
+use self::transport::{Addressed, Operation, Outcome, Question, Transport};
+use super::{Coordinator, Reply, Swap, Versioned};
+use crate::runtime::{closed, unblock};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SwapCommand {
+    name: String,
+    expected: u64,
+    value: Option<Bytes>,
+}
+
+impl std::fmt::Display for SwapCommand {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "swap {:?} from version {}", self.name, self.expected)
+    }
+}
+
+openraft::declare_raft_types!(pub(crate) Types: D = SwapCommand, R = Option<Swap>);
+
+pub(crate) struct Embedded {
+    identity: u64,
+    raft: Raft<Types, Machine>,
+    journal: Journal,
+    applied: tokio::sync::watch::Receiver<Applied>,
+    transport: Transport,
+}
+
+impl std::fmt::Debug for Embedded {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "openraft as {:016x}", self.identity)
+    }
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Io, format!("the coordinator failed: {cause}"))
+}
+
+impl Embedded {
+    /// `founders` are the identities and addresses that a new group starts with.
+    pub async fn start(
+        dir: PathBuf,
+        identity: u64,
+        founders: Option<BTreeMap<u64, String>>,
+        transport: Transport,
+        failure_timeout: Duration,
+    ) -> Result<Self> {
+        let journal = unblock(move || Journal::open(&dir)).await?;
+        let machine = Machine::new(journal.clone()).map_err(failed)?;
+        let applied = machine.applied.subscribe();
+        // A follower waits for the longest election timeout and then for its own, which together
+        // come to about one failure timeout. `suspect` cuts that short.
+        let beat = (failure_timeout.as_millis() as u64 / 8).max(10);
+        let config = openraft::Config {
+            heartbeat_interval: beat,
+            election_timeout_min: 3 * beat,
+            election_timeout_max: 5 * beat,
+            install_snapshot_timeout: 30_000,
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(1000),
+            max_in_snapshot_log_to_keep: 100,
+            purge_batch_size: 100,
+            backoff: "20ms 40ms 80ms 160ms ...200ms".into(),
+            enable_pre_vote: Some(true),
+            enable_leader_restore: Some(false),
+            ..Default::default()
+        };
+        let config = Arc::new(config.validate().map_err(failed)?);
+        let raft = Raft::new(identity, config, transport.clone(), journal.clone(), machine);
+        let raft = raft.await.map_err(failed)?;
+        if let Some(founders) = founders.filter(|founders| founders.contains_key(&identity)) {
+            let nodes: BTreeMap<_, _> =
+                founders.into_iter().map(|(id, address)| (id, BasicNode::new(address))).collect();
+            match raft.initialize(nodes).await {
+                Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => {}
+                Err(cause) => return Err(failed(cause)),
+            }
+        }
+        Ok(Self { identity, raft, journal, applied, transport })
+    }
+
+    /// The records in a stopped node's journal, with those not known to be committed. Blocks.
+    pub fn salvage(dir: &Path, prefix: &str) -> Result<Vec<(String, Versioned)>> {
+        let journal = Journal::open(dir)?;
+        let mut applied = Applied::saved(&journal).map_err(failed)?;
+        for entry in journal.entries() {
+            if !applied.covers(&entry) {
+                applied.apply(entry);
+            }
+        }
+        Ok(applied.table.list(prefix))
+    }
+
+    /// Resolves if raft stops by itself, as it does when its disk fails.
+    pub async fn failure(&self) -> Error {
+        let mut metrics = self.raft.metrics();
+        loop {
+            if let Err(cause) = &metrics.borrow_watched().running_state {
+                return failed(cause);
+            }
+            if metrics.changed().await.is_err() {
+                return failed("it has stopped");
+            }
+        }
+    }
+
+    pub async fn shutdown(&self) -> Result<()> {
+        self.raft.shutdown().await.map_err(failed)?;
+        let journal = self.journal.clone();
+        unblock(move || journal.close()).await
+    }
+
+    /// Answers another node.
+    pub async fn answer(&self, (identity, question): Addressed) -> Outcome {
+        if identity != self.identity {
+            return Outcome::Refused("the node at this address has another identity".into());
+        }
+        let raft = &self.raft;
+        let answered = match question {
+            Question::Forwarded(operation) => return self.lead(operation).await,
+            Question::Append(request) => {
+                raft.append_entries(request).await.map(Outcome::Append).map_err(failed)
+            }
+            Question::Vote(request) => raft.vote(request).await.map(Outcome::Vote).map_err(failed),
+            Question::PreVote(request) => {
+                raft.pre_vote(request).await.map(Outcome::Vote).map_err(failed)
+            }
+            Question::Snapshot(vote, (meta, snapshot)) => {
+                let installed = raft.install_full_snapshot(vote, Snapshot { meta, snapshot });
+                installed.await.map(Outcome::Snapshot).map_err(failed)
+            }
+            Question::Transfer(request) => {
+                raft.handle_transfer_leader(request).await.map(Outcome::Transfer).map_err(failed)
+            }
+        };
+        answered.unwrap_or_else(|error| Outcome::Failed(error.to_string()))
+    }
+
+    /// Carries out an operation as raft's leader.
+    async fn lead(&self, operation: Operation) -> Outcome {
+        if !self.raft.is_leader() {
+            return Outcome::Refused("this node no longer leads it".into());
+        }
+        if !matches!(operation, Operation::Swap(_))
+            && let Err(cause) = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await
+        {
+            return Outcome::Refused(cause.to_string());
+        }
+        match operation {
+            Operation::Read(name) => Outcome::Read(self.applied.borrow().table.read(&name)),
+            Operation::List(prefix) => Outcome::List(self.applied.borrow().table.list(&prefix)),
+            Operation::Swap(command) => match self.raft.client_write(command).await {
+                Ok(written) => {
+                    written.data.map_or(Outcome::Failed("no answer".into()), Outcome::Swap)
+                }
+                Err(cause) => Outcome::Failed(cause.to_string()),
+            },
+        }
+    }
+
+    /// Tries until some leader has taken the operation. The caller limits the time.
+    async fn perform(&self, operation: Operation) -> Outcome {
+        loop {
+            let leader = self.leader();
+            let attempt = async {
+                match &leader {
+                    Some((identity, _)) if *identity == self.identity => {
+                        self.lead(operation.clone()).await
+                    }
+                    Some((identity, address)) => {
+                        let question = Question::Forwarded(operation.clone());
+                        self.transport.ask(address, *identity, question).await
+                    }
+                    None => Outcome::Refused("it has no leader".into()),
+                }
+            };
+            let known = leader.as_ref().map(|(identity, _)| *identity);
+            let outcome = tokio::select! {
+                biased;
+                outcome = attempt => outcome,
+                () = self.leader_other_than(known) => Outcome::Failed("its leader changed".into()),
+            };
+            match outcome {
+                Outcome::Failed(_) if matches!(operation, Operation::Swap(_)) => return outcome,
+                Outcome::Failed(_) | Outcome::Refused(_) => {
+                    let changed = self.leader_other_than(known);
+                    let _ = tokio::time::timeout(Duration::from_millis(25), changed).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// This node's copy of a record, which may be behind.
+    pub fn local(&self, name: &str) -> Versioned {
+        self.applied.borrow().table.read(name)
+    }
+}
+
+impl Coordinator for Embedded {
+    fn read<'a>(&'a self, name: &'a str) -> Reply<'a, Versioned> {
+        Box::pin(async move {
+            match self.perform(Operation::Read(name.into())).await {
+                Outcome::Read(record) => Ok(record),
+                other => Err(other.into_error()),
+            }
+        })
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str) -> Reply<'a, Vec<(String, Versioned)>> {
+        Box::pin(async move {
+            match self.perform(Operation::List(prefix.into())).await {
+                Outcome::List(records) => Ok(records),
+                other => Err(other.into_error()),
+            }
+        })
+    }
+
+    fn swap<'a>(&'a self, name: &'a str, expected: u64, value: Option<Bytes>) -> Reply<'a, Swap> {
+        Box::pin(async move {
+            let command = SwapCommand { name: name.into(), expected, value };
+            match self.perform(Operation::Swap(command)).await {
+                Outcome::Swap(outcome) => Ok(outcome),
+                other => Err(other.into_error()),
+            }
+        })
+    }
+
+    fn watch<'a>(&'a self, name: &'a str, seen: u64) -> Reply<'a, Versioned> {
+        Box::pin(async move {
+            let mut changes = self.applied.clone();
+            let applied = changes.wait_for(|applied| applied.table.read(name).version > seen).await;
+            Ok(applied.map_err(|_| closed())?.table.read(name))
+        })
+    }
+}

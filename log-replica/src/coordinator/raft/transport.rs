@@ -1,0 +1,214 @@
+//! openraft's messages, and calls forwarded to its leader, over the nodes' own port.
+//!
+//! Every call names the identity that it is meant for. A wiped node has a new identity, so it
+//! never answers for its former self.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use log_segment::{Error, ErrorKind, Result};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::{SnapshotOf, VoteOf};
+use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::journal::SavedSnapshot;
+use super::{SwapCommand, Types};
+use crate::coordinator::{Swap, Versioned};
+use crate::net::handshake::{Hello, dial};
+use crate::net::link::Link;
+use crate::net::printable;
+use crate::net::tls::Credentials;
+
+/// Enough for a snapshot with as many cursors as a group may have.
+pub(crate) const FRAME_BYTES: usize = 17 << 20;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Operation {
+    Read(String),
+    List(String),
+    Swap(SwapCommand),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Question {
+    Append(AppendEntriesRequest<Types>),
+    Vote(VoteRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    Snapshot(VoteOf<Types>, SavedSnapshot),
+    Transfer(TransferLeaderRequest<Types>),
+    Forwarded(Operation),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    Append(AppendEntriesResponse<Types>),
+    Vote(VoteResponse<Types>),
+    Snapshot(SnapshotResponse<Types>),
+    Transfer(TransferLeaderResponse<Types>),
+    Read(Versioned),
+    List(Vec<(String, Versioned)>),
+    Swap(Swap),
+    /// Nothing was done, for this reason.
+    Refused(String),
+    /// It may or may not have been done.
+    Failed(String),
+}
+
+/// The identity that a question is for, and the question.
+pub(crate) type Addressed = (u64, Question);
+
+type PeerLink = Arc<Link<Addressed, Outcome>>;
+
+#[derive(Clone)]
+pub(crate) struct Transport {
+    credentials: Arc<Credentials>,
+    hello: Hello,
+    patience: Duration,
+    links: Arc<Mutex<HashMap<String, PeerLink>>>,
+}
+
+impl Transport {
+    pub fn new(credentials: Arc<Credentials>, hello: Hello, patience: Duration) -> Self {
+        Self { credentials, hello, patience, links: Arc::default() }
+    }
+
+    async fn link(&self, address: &str) -> Result<PeerLink> {
+        if let Some(link) = self.links.lock().get(address).filter(|link| link.is_open()) {
+            return Ok(link.clone());
+        }
+        let (stream, _) =
+            dial(address, &self.credentials, &self.hello).await.map_err(|e| e.error)?;
+        let mut links = self.links.lock();
+        links.retain(|_, link| link.is_open());
+        let link = links.entry(address.to_owned());
+        Ok(link.or_insert_with(|| Arc::new(Link::new(stream, address, FRAME_BYTES))).clone())
+    }
+
+    pub(super) async fn ask(&self, address: &str, identity: u64, question: Question) -> Outcome {
+        let link = match self.link(address).await {
+            Ok(link) => link,
+            Err(error) => return Outcome::Refused(error.to_string()),
+        };
+        match tokio::time::timeout(self.patience, link.call((identity, question))).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(error)) => Outcome::Failed(error.to_string()),
+            Err(_) => {
+                // Also keeps questions to a frozen peer from piling up in its queue.
+                self.links.lock().retain(|_, known| !Arc::ptr_eq(known, &link));
+                Outcome::Failed(format!("{address} does not answer"))
+            }
+        }
+    }
+}
+
+impl Outcome {
+    /// The error for an outcome that is not the one asked for.
+    pub(super) fn into_error(self) -> Error {
+        let cause = match &self {
+            Self::Refused(cause) | Self::Failed(cause) => printable(cause),
+            _ => "a peer answered another question".into(),
+        };
+        Error::new(ErrorKind::Unavailable, format!("the coordinator failed: {cause}"))
+    }
+
+    fn unreachable(self) -> Unreachable<Types> {
+        Unreachable::new(&self.into_error())
+    }
+}
+
+impl RaftNetworkFactory<Types> for Transport {
+    type Network = Peer;
+
+    async fn new_client(&mut self, identity: u64, node: &BasicNode) -> Peer {
+        Peer { transport: self.clone(), identity, address: node.addr.clone() }
+    }
+}
+
+pub(crate) struct Peer {
+    transport: Transport,
+    identity: u64,
+    address: String,
+}
+
+type Rpc<T> = Result<T, RPCError<Types>>;
+
+impl Peer {
+    async fn ask(&self, question: Question) -> Outcome {
+        self.transport.ask(&self.address, self.identity, question).await
+    }
+
+    async fn ballot(&self, question: Question) -> Rpc<VoteResponse<Types>> {
+        match self.ask(question).await {
+            Outcome::Vote(response) => Ok(response),
+            other => Err(other.unreachable().into()),
+        }
+    }
+}
+
+impl RaftNetworkV2<Types> for Peer {
+    type SnapshotData = Bytes;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Rpc<AppendEntriesResponse<Types>> {
+        match self.ask(Question::Append(request)).await {
+            Outcome::Append(response) => Ok(response),
+            other => Err(other.unreachable().into()),
+        }
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Rpc<VoteResponse<Types>> {
+        self.ballot(Question::Vote(request)).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Rpc<VoteResponse<Types>> {
+        self.ballot(Question::PreVote(request)).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: VoteOf<Types>,
+        snapshot: SnapshotOf<Types, Bytes>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let question = Question::Snapshot(vote, (snapshot.meta, snapshot.snapshot));
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            outcome = self.ask(question) => match outcome {
+                Outcome::Snapshot(response) => Ok(response),
+                other => Err(other.unreachable().into()),
+            },
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Rpc<TransferLeaderResponse<Types>> {
+        match self.ask(Question::Transfer(request)).await {
+            Outcome::Transfer(response) => Ok(response),
+            other => Err(other.unreachable().into()),
+        }
+    }
+}

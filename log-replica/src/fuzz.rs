@@ -1,0 +1,48 @@
+//! Every parser that bytes from a socket can reach, for fuzzers.
+
+use log_core::Batch;
+
+use crate::api::{Answer, Request};
+use crate::coordinator::raft::transport::{Addressed, Outcome};
+use crate::net::frame::{Frames, decode};
+use crate::net::handshake::{Hello, Welcome, read_greeting};
+use crate::protocol::{GroupRecord, Message};
+
+/// Reads `bytes` as a whole stream, and as the body of each kind of frame. It must not panic.
+pub fn fuzz_wire(bytes: &[u8]) {
+    let timers = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    timers.expect("a runtime without I/O starts").block_on(async {
+        let mut rest = bytes;
+        let _ = read_greeting::<Hello>(&mut rest).await;
+        for stream in [bytes, rest] {
+            let mut frames = Frames::new(stream, 1 << 20);
+            while let Ok(Some(_)) = frames.next::<(u64, Request)>().await {}
+        }
+    });
+    // A fuzzer rarely gets past a checksum, so bodies are also tried without one.
+    if let Ok((_, Request::Append { batch, .. })) = decode::<(u64, Request)>(bytes) {
+        let _ = Batch::from_wire(&batch);
+    }
+    if let Ok((_, Err(failure))) = decode::<(u64, Answer)>(bytes) {
+        let _ = log_segment::Error::from(failure);
+    }
+    let _ = (decode::<Hello>(bytes), decode::<Welcome>(bytes), decode::<Message>(bytes));
+    let _ = (decode::<(u64, Addressed)>(bytes), decode::<(u64, Outcome)>(bytes));
+    let _ = GroupRecord::from_bytes(bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn random_bytes_panic_no_parser() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..20_000 {
+            // Small bytes are valid tags and lengths, so they get further.
+            let byte = |random: &mut fastrand::Rng| {
+                if random.u8(..8) == 0 { random.u8(..) } else { random.u8(..6) }
+            };
+            let bytes: Vec<u8> = (0..random.usize(..60)).map(|_| byte(&mut random)).collect();
+            super::fuzz_wire(&bytes);
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! Opening a connection: TCP, TLS, then a greeting each way.
+//!
+//! A greeting is eight magic bytes, the wire version, and one frame. The magic and the version
+//! keep their form for ever, so that any two releases can at least tell that they differ.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use log_core::LogId;
+use log_segment::{Error, ErrorKind, Result};
+use rustls::pki_types::ServerName;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::tls::{Credentials, Right};
+use super::{Stream, address, frame, printable};
+
+const MAGIC: [u8; 8] = *b"tidelog\0";
+const VERSION: u16 = 1;
+const GREETING_BYTES: usize = 4096;
+/// The first byte of a TLS handshake.
+const TLS_RECORD: u8 = 22;
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Which group, and which of its logs, a connection is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct GroupId {
+    pub cluster: u128,
+    pub log: LogId,
+}
+
+impl std::fmt::Display for GroupId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "group {:032x} (log {})", self.cluster, self.log)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Purpose {
+    Client,
+    /// Replication messages from the node that others reach at this address.
+    Peer {
+        address: String,
+    },
+    /// Calls to the coordinator from the node at this address.
+    Coordinator {
+        address: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub purpose: Purpose,
+    /// `None` if the caller knows of no group yet.
+    pub group: Option<GroupId>,
+}
+
+/// The node's group if it has one, or why it refuses.
+pub(crate) type Welcome = Result<Option<GroupId>, Refusal>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Refusal {
+    pub reason: String,
+    /// Whether the same attempt could succeed later.
+    pub passing: bool,
+}
+
+/// Why a connection could not be made.
+#[derive(Debug)]
+pub(crate) struct DialError {
+    /// `Unavailable` if trying again may help, `InvalidInput` if the settings are wrong.
+    pub error: Error,
+    /// Nothing listens there: the process is gone, not merely slow or cut off.
+    pub dead: bool,
+}
+
+impl From<Error> for DialError {
+    fn from(error: Error) -> Self {
+        Self { error, dead: false }
+    }
+}
+
+async fn greet(stream: &mut Stream, message: &impl Serialize) -> io::Result<()> {
+    let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+    frame::encode(message, &mut bytes)?;
+    stream.write_all(&bytes).await?;
+    stream.flush().await
+}
+
+pub(crate) async fn read_greeting<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
+    let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
+    let mut magic = [0; MAGIC.len()];
+    stream.read_exact(&mut magic).await?;
+    if magic != MAGIC {
+        let start = magic.escape_ascii();
+        return Err(invalid(format!("it does not speak tidelog: it began with \"{start}\"")));
+    }
+    match stream.read_u16_le().await? {
+        VERSION => frame::read_exactly_one(stream, GREETING_BYTES).await,
+        other => Err(invalid(format!("wire version {other} does not match version {VERSION}"))),
+    }
+}
+
+async fn resolve(address: &str, loopback_only: bool) -> Result<Vec<SocketAddr>> {
+    address::host(address)?;
+    let resolved: Vec<_> = tokio::net::lookup_host(address)
+        .await
+        .map_err(|cause| {
+            Error::new(ErrorKind::Unavailable, format!("cannot resolve {address}: {cause}"))
+        })?
+        .collect();
+    if loopback_only {
+        address::require_loopback(address, &resolved)?;
+    }
+    Ok(resolved)
+}
+
+pub(crate) async fn listen(address: &str, loopback_only: bool) -> Result<TcpListener> {
+    let resolved = resolve(address, loopback_only)
+        .await
+        .map_err(|error| Error::new(ErrorKind::InvalidInput, error.to_string()))?;
+    TcpListener::bind(&resolved[..]).await.map_err(|cause| {
+        let advice = match cause.kind() {
+            io::ErrorKind::AddrInUse => "; stop what uses the port, or choose another",
+            _ => "",
+        };
+        Error::new(ErrorKind::Io, format!("cannot listen on {address}: {cause}{advice}"))
+    })
+}
+
+fn tune(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let every = Duration::from_secs(10);
+    let keepalive = socket2::TcpKeepalive::new().with_time(every).with_interval(every);
+    socket2::SockRef::from(socket).set_tcp_keepalive(&keepalive)
+}
+
+/// Connects to a node, and returns the stream and the node's group.
+pub(crate) async fn dial(
+    address: &str,
+    credentials: &Credentials,
+    hello: &Hello,
+) -> Result<(Stream, Option<GroupId>), DialError> {
+    let attempt = async {
+        let resolved = resolve(address, credentials.loopback_only()).await?;
+        let failed = |cause: io::Error| {
+            let (kind, advice) = match cause.kind() {
+                io::ErrorKind::InvalidData
+                    if cause.get_ref().is_some_and(|e| e.is::<rustls::Error>()) =>
+                {
+                    (
+                        ErrorKind::InvalidInput,
+                        "; check that both sides use TLS with the same authority",
+                    )
+                }
+                io::ErrorKind::InvalidData => (ErrorKind::InvalidInput, ""),
+                _ => (ErrorKind::Unavailable, ""),
+            };
+            let error = Error::new(kind, format!("cannot connect to {address}: {cause}{advice}"));
+            DialError { error, dead: cause.kind() == io::ErrorKind::ConnectionRefused }
+        };
+        let socket = TcpStream::connect(&resolved[..]).await.map_err(failed)?;
+        // Dialling a free local port can, by chance, connect a socket to itself.
+        if socket.local_addr().ok() == socket.peer_addr().ok() {
+            let _ = socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO));
+            return Err(failed(io::ErrorKind::ConnectionRefused.into()));
+        }
+        tune(&socket).map_err(failed)?;
+        // After a partition, a new connection is quicker than TCP's backed-off retransmissions.
+        #[cfg(target_os = "linux")]
+        if hello.purpose != Purpose::Client {
+            let limit = Some(Duration::from_secs(10));
+            socket2::SockRef::from(&socket).set_tcp_user_timeout(limit).map_err(failed)?;
+        }
+        let mut stream: Stream = match credentials.certificates().await {
+            None => Box::new(socket),
+            Some(certificates) => {
+                let name = ServerName::try_from(address::host(address)?.to_owned())
+                    .map_err(|cause| failed(io::Error::new(io::ErrorKind::InvalidData, cause)))?;
+                let connector = TlsConnector::from(certificates.client.clone());
+                let stream = connector.connect(name, socket).await.map_err(failed)?;
+                Right::of(stream.get_ref().1.peer_certificates())
+                    .require(Right::Peer, &format!("acting as the node at {address}"))?;
+                Box::new(stream)
+            }
+        };
+        greet(&mut stream, hello).await.map_err(failed)?;
+        match read_greeting::<Welcome>(&mut stream).await.map_err(failed)? {
+            Ok(group) => Ok((stream, group)),
+            Err(Refusal { reason, passing }) => {
+                let kind = if passing { ErrorKind::Unavailable } else { ErrorKind::InvalidInput };
+                Err(Error::new(kind, format!("{address} refuses: {}", printable(&reason))).into())
+            }
+        }
+    };
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, attempt).await.unwrap_or_else(|_| {
+        Err(Error::new(ErrorKind::Unavailable, format!("{address} does not answer")).into())
+    })
+}
+
+/// A connection that has said what it wants and awaits the answer.
+pub(crate) struct Caller {
+    stream: Stream,
+    pub hello: Hello,
+    pub right: Right,
+}
+
+/// Takes a new connection through TLS and reads its greeting. The caller limits the time.
+pub(crate) async fn accept(socket: TcpStream, credentials: &Credentials) -> io::Result<Caller> {
+    tune(&socket)?;
+    let mut first = [0];
+    if socket.peek(&mut first).await? == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let (mut stream, right): (Stream, _) = match credentials.certificates().await {
+        None => (Box::new(socket), Right::Peer),
+        Some(_) if first != [TLS_RECORD] => {
+            let reason = "this node needs TLS: give --tls-ca, --tls-cert and --tls-key";
+            return Err(refuse(Box::new(socket), reason.into(), false).await);
+        }
+        Some(certificates) => {
+            let acceptor = TlsAcceptor::from(certificates.server.clone());
+            match acceptor.accept(socket).into_fallible().await {
+                Ok(stream) => {
+                    let right = Right::of(stream.get_ref().1.peer_certificates());
+                    (Box::new(stream), right)
+                }
+                Err((cause, socket)) => {
+                    close_gently(Box::new(socket)).await;
+                    return Err(cause);
+                }
+            }
+        }
+    };
+    match read_greeting(&mut stream).await {
+        Ok(hello) => Ok(Caller { stream, hello, right }),
+        Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
+            Err(refuse(stream, format!("the greeting is wrong: {cause}"), false).await)
+        }
+        Err(cause) => Err(cause),
+    }
+}
+
+async fn refuse(mut stream: Stream, reason: String, passing: bool) -> io::Error {
+    let _ = greet(&mut stream, &Welcome::Err(Refusal { reason: reason.clone(), passing })).await;
+    close_gently(stream).await;
+    io::Error::other(reason)
+}
+
+/// Closing a socket with unread bytes resets it, which can cost the other side our explanation.
+async fn close_gently(mut stream: Stream) {
+    let _ = stream.shutdown().await;
+    let (mut rest, mut nowhere) = (stream.take(64 << 10), tokio::io::sink());
+    let drained = tokio::io::copy(&mut rest, &mut nowhere);
+    let _ = tokio::time::timeout(Duration::from_secs(1), drained).await;
+}
+
+impl Caller {
+    /// Lets the caller in, if it has the right and means this group.
+    pub async fn welcome(mut self, ours: Option<GroupId>) -> io::Result<Stream> {
+        if self.hello.purpose != Purpose::Client
+            && let Err(error) = self.right.require(Right::Peer, "joining in as a node")
+        {
+            return Err(refuse(self.stream, error.to_string(), false).await);
+        }
+        if let (Some(ours), Some(theirs)) = (ours, self.hello.group)
+            && ours != theirs
+        {
+            let reason = format!("it belongs to {ours}, and the caller to {theirs}");
+            return Err(refuse(self.stream, reason, false).await);
+        }
+        greet(&mut self.stream, &Welcome::Ok(ours)).await?;
+        Ok(self.stream)
+    }
+
+    pub async fn turn_away(self, reason: String) -> io::Error {
+        refuse(self.stream, reason, true).await
+    }
+}

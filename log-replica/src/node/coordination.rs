@@ -1,0 +1,230 @@
+//! Does the protocol's errands at the coordinator, and keeps raft in step with the group.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use log_segment::{Error, ErrorKind, Result};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use super::cursors;
+use super::shared::{Event, Shared};
+use crate::coordinator::raft::transport::Transport;
+use crate::coordinator::raft::{Embedded, Wanted};
+use crate::coordinator::{Swap, Versioned};
+use crate::net::handshake::{GroupId, Hello, Purpose};
+use crate::protocol::{self, GroupRecord, NodeId, Standing};
+use crate::runtime::Task;
+
+pub(super) struct Joined {
+    pub group: GroupId,
+    pub identity: u64,
+    pub founders: Option<BTreeMap<u64, String>>,
+}
+
+/// The driver's handle. It has at most one errand of each kind under way.
+pub(super) struct Coordination {
+    shared: Arc<Shared>,
+    joining: Option<oneshot::Sender<Joined>>,
+    reading: Option<Task>,
+    swapping: Option<(u64, GroupRecord, Task)>,
+    suspecting: Option<Task>,
+}
+
+/// The folder of a node's directory that holds a raft journal for each identity.
+pub(super) fn journals(shared: &Shared) -> PathBuf {
+    shared.config.dir.join("coordinator")
+}
+
+fn deliver(shared: &Shared, stored: &Versioned) {
+    if stored.version == 0 {
+        return shared.tell(Event::Record(None));
+    }
+    match GroupRecord::from_bytes(&stored.value) {
+        Ok(record) => {
+            shared
+                .tell(Event::Record(Some(protocol::Versioned { version: stored.version, record })));
+        }
+        Err(error) => tracing::error!("the coordinator holds an unreadable record: {error}"),
+    }
+}
+
+impl Coordination {
+    /// Also returns the work that goes on in the background. That ends only if it fails.
+    pub fn new(shared: Arc<Shared>) -> (Self, impl Future<Output = Error>) {
+        let (joining, joined) = oneshot::channel();
+        let work = run(shared.clone(), joined);
+        (
+            Self {
+                shared,
+                joining: Some(joining),
+                reading: None,
+                swapping: None,
+                suspecting: None,
+            },
+            work,
+        )
+    }
+
+    pub fn join(&mut self, joined: Joined) {
+        if let Some(joining) = self.joining.take() {
+            let _ = joining.send(joined);
+        }
+    }
+
+    pub fn read(&mut self) {
+        if self.shared.records.embedded && self.joining.is_some() {
+            return self.shared.tell(Event::Record(None));
+        }
+        let shared = self.shared.clone();
+        self.reading.take_if(|task| task.is_finished());
+        self.reading.get_or_insert_with(|| {
+            Task::spawn(async move {
+                match shared.records.read(&shared.records.group_name()).await {
+                    Ok(stored) => deliver(&shared, &stored),
+                    Err(error) => tracing::warn!("cannot read the group's record: {error}"),
+                }
+            })
+        });
+    }
+
+    pub fn swap(&mut self, expected: u64, record: GroupRecord) {
+        if let Some((version, sent, task)) = &self.swapping
+            && (*version, sent) == (expected, &record)
+            && !task.is_finished()
+        {
+            return;
+        }
+        let (shared, value) = (self.shared.clone(), Bytes::from(record.to_bytes()));
+        let task = Task::spawn(async move {
+            let name = shared.records.group_name();
+            // An election waits on this, and the first attempt often went to a dead raft leader.
+            for last in [false, true] {
+                match shared.records.swap(&name, expected, Some(value.clone())).await {
+                    Ok(Swap::Done(version)) => {
+                        return deliver(&shared, &Versioned::new(version, value));
+                    }
+                    Ok(Swap::Stale(stored)) => return deliver(&shared, &stored),
+                    Err(error) if last => {
+                        tracing::warn!("cannot store the group's record: {error}")
+                    }
+                    Err(_) => {}
+                }
+            }
+        });
+        self.swapping = Some((expected, record, task));
+    }
+
+    pub fn suspect(&mut self, node: NodeId) {
+        let record = self.shared.record.borrow();
+        let identity = record.as_ref().and_then(|record| record.members.get(&node)?.identity);
+        if let (Some(raft), Some(identity)) = (self.shared.records.raft().cloned(), identity) {
+            self.suspecting.take_if(|task| task.is_finished());
+            self.suspecting
+                .get_or_insert_with(|| Task::spawn(async move { raft.suspect(identity.0).await }));
+        }
+    }
+}
+
+async fn run(shared: Arc<Shared>, joined: oneshot::Receiver<Joined>) -> Error {
+    let member = async {
+        let Ok(joined) = joined.await else { return std::future::pending().await };
+        let raft = async {
+            if !shared.records.embedded {
+                return std::future::pending().await;
+            }
+            match start_raft(&shared, &joined).await {
+                Ok(raft) => tokio::select! {
+                    error = raft.failure() => error,
+                    never = follow_members(&shared, &raft) => never,
+                },
+                Err(error) => error,
+            }
+        };
+        tokio::select! {
+            error = raft => error,
+            never = cursors::run(&shared, &joined) => never,
+        }
+    };
+    tokio::select! {
+        error = member => error,
+        never = watch_record(&shared) => never,
+    }
+}
+
+async fn start_raft(shared: &Shared, joined: &Joined) -> Result<Arc<Embedded>> {
+    let purpose = Purpose::Coordinator { address: shared.address().into() };
+    let hello = Hello { purpose, group: Some(joined.group) };
+    let failure_timeout = shared.config.protocol.failure_timeout;
+    let patience = (4 * failure_timeout).max(Duration::from_secs(3));
+    let transport = Transport::new(shared.credentials.clone(), hello, patience);
+    let dir = journals(shared).join(format!("{:016x}", joined.identity));
+    let started =
+        Embedded::start(dir, joined.identity, joined.founders.clone(), transport, failure_timeout);
+    let raft = Arc::new(started.await.map_err(|error| match error.kind() {
+        ErrorKind::Damaged => {
+            let advice = "empty this node's directory, and it joins again as a new member";
+            Error::new(
+                ErrorKind::Damaged,
+                format!("the coordinator's journal is damaged: {advice} ({error})"),
+            )
+        }
+        _ => error,
+    })?);
+    shared.records.use_raft(raft.clone());
+    Ok(raft)
+}
+
+async fn watch_record(shared: &Shared) -> Error {
+    let (name, mut seen) = (shared.records.group_name(), 0);
+    loop {
+        match shared.records.watch(&name, seen).await {
+            Ok(stored) => {
+                seen = stored.version;
+                deliver(shared, &stored);
+            }
+            Err(error) => {
+                tracing::debug!("cannot watch the group's record: {error}");
+                sleep(Duration::from_millis(200)).await;
+            }
+        }
+    }
+}
+
+fn wanted(record: &GroupRecord) -> Wanted {
+    let known = || record.members.values().filter_map(|member| Some((member.identity?.0, member)));
+    // A replacement votes in raft only when it does in the group. Until then its seat stays empty.
+    let settled = record.members.values().all(|member| member.standing != Standing::Replacing);
+    let voters = known().filter(|(_, member)| member.standing == Standing::Voter);
+    Wanted {
+        nodes: known().map(|(identity, member)| (identity, member.address.clone())).collect(),
+        voters: settled.then(|| voters.map(|(identity, _)| identity).collect()),
+    }
+}
+
+async fn follow_members(shared: &Shared, raft: &Embedded) -> Error {
+    let mut changes = shared.record.subscribe();
+    loop {
+        // From raft's own copy, which is never older than its membership.
+        let stored = raft.local(&shared.records.group_name());
+        if let Ok(record) = GroupRecord::from_bytes(&stored.value) {
+            match timeout(Duration::from_secs(10), raft.move_towards(&wanted(&record))).await {
+                Ok(Ok(true)) => continue,
+                Ok(Err(error)) => tracing::debug!("cannot change raft's members yet: {error}"),
+                _ => {}
+            }
+        }
+        let _ = timeout(Duration::from_millis(250), changes.changed()).await;
+    }
+}
+
+/// Why the coordinator might not survive what the group would, if that is so.
+pub(super) fn problem(shared: &Shared) -> Option<String> {
+    let record = shared.record.borrow();
+    let record = record.as_ref().filter(|_| shared.records.embedded)?;
+    let settled = shared.records.raft().is_some_and(|raft| raft.has_settled_on(&wanted(record)));
+    (!settled).then(|| "the coordinator is electing a leader or changing its members".into())
+}

@@ -1,0 +1,165 @@
+//! A group's cursors: one record each in the coordinator, holding the offset in decimal.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use log_core::Offset;
+use log_segment::{Error, ErrorKind, Result};
+use tokio::time::sleep;
+
+use super::coordination::{Joined, journals};
+use super::shared::{Event, Shared};
+use crate::coordinator::raft::Embedded;
+use crate::coordinator::{Swap, Versioned};
+use crate::runtime::{closed, unblock};
+
+/// They all travel in one snapshot of the coordinator.
+const MAX_CURSORS: usize = 10_000;
+
+fn encode(offset: Offset) -> Bytes {
+    offset.to_string().into()
+}
+
+fn decode(name: &str, record: &Versioned) -> Result<Offset> {
+    let offset = str::from_utf8(&record.value).ok().and_then(|text| text.parse().ok());
+    let unreadable =
+        || Error::new(ErrorKind::Damaged, format!("the cursor {name:?} holds no offset"));
+    offset.map(Offset).ok_or_else(unreadable)
+}
+
+fn strip(prefix: &str, records: Vec<(String, Versioned)>) -> Result<Vec<(String, Offset)>> {
+    let cursor = |(key, record): (String, Versioned)| {
+        Ok((key.strip_prefix(prefix).unwrap_or(&key).to_owned(), decode(&key, &record)?))
+    };
+    records.into_iter().map(cursor).collect()
+}
+
+async fn prefix(shared: &Shared) -> Result<String> {
+    let mut ready = shared.records.cursors_ready.subscribe();
+    let ready = async { ready.wait_for(|ready| *ready).await.map(drop).map_err(|_| closed()) };
+    shared.records.limited(ErrorKind::Unavailable, ready).await?;
+    Ok(shared.records.cursor_prefix(shared.log()?.id()))
+}
+
+pub(super) async fn read(shared: &Shared, name: &str) -> Result<Option<Offset>> {
+    log_segment::Cursor::check_name(name)?;
+    let record = shared.records.read(&(prefix(shared).await? + name)).await?;
+    (record.version != 0).then(|| decode(name, &record)).transpose()
+}
+
+pub(super) async fn list(shared: &Shared) -> Result<Vec<(String, Offset)>> {
+    let prefix = prefix(shared).await?;
+    let cursors = strip(&prefix, shared.records.list(&prefix).await?)?;
+    shared.records.cursor_count.store(cursors.len(), Ordering::Relaxed);
+    Ok(cursors)
+}
+
+pub(super) async fn change(
+    shared: &Shared,
+    name: &str,
+    expected: Option<Option<Offset>>,
+    to: Option<Offset>,
+) -> Result<()> {
+    log_segment::Cursor::check_name(name)?;
+    let key = prefix(shared).await? + name;
+    let mut record = shared.records.read(&key).await?;
+    if record.version == 0
+        && to.is_some()
+        && shared.records.cursor_count.fetch_add(1, Ordering::Relaxed) >= MAX_CURSORS
+        && list(shared).await?.len() >= MAX_CURSORS
+    {
+        let message = format!("a group has at most {MAX_CURSORS} cursors: delete some");
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    loop {
+        if let Some(expected) = expected {
+            let now = (record.version != 0).then(|| decode(name, &record)).transpose()?;
+            if now != expected {
+                let show = |at: Option<Offset>| at.map_or("unset".into(), |at| format!("at {at}"));
+                let message =
+                    format!("the cursor {name:?} is {}, not {}", show(now), show(expected));
+                return Err(Error::new(ErrorKind::Conflict, message));
+            }
+        }
+        match shared.records.swap(&key, record.version, to.map(encode)).await? {
+            Swap::Done(_) => return Ok(()),
+            Swap::Stale(now) => record = now,
+        }
+    }
+}
+
+/// Tells the protocol how far cleaning may go.
+pub(super) async fn report_least(shared: &Shared) -> Result<()> {
+    let least = list(shared).await?.into_iter().map(|(_, offset)| offset).min();
+    shared.tell(Event::LeastCursor(least));
+    Ok(())
+}
+
+/// Never returns.
+pub(super) async fn run(shared: &Shared, joined: &Joined) -> Error {
+    let end = shared.log.get().map_or(Offset::MAX, |log| log.next_offset());
+    while let Err(error) = adopt(shared, joined, end).await {
+        tracing::warn!("cannot move this directory's cursors to the coordinator yet: {error}");
+        sleep(Duration::from_millis(200)).await;
+    }
+    shared.records.cursors_ready.send_replace(true);
+    let config = &shared.config.protocol;
+    let cleans = config.retention.is_some() || config.compaction.is_some();
+    loop {
+        let reported = report_least(shared).await.is_ok();
+        if !reported && cleans {
+            // A cursor may have been set meanwhile, anywhere.
+            shared.tell(Event::LeastCursor(Some(Offset(0))));
+        }
+        sleep(if cleans || !reported { config.clean_interval } else { Duration::from_secs(60) })
+            .await;
+    }
+}
+
+/// A founder brings its cursors into the new group: those of a local log, and after a forced
+/// recovery those in its former journal. The log ended at `end` when the group began.
+async fn adopt(shared: &Shared, joined: &Joined, end: Offset) -> Result<()> {
+    let (log, founder) = (shared.log()?, joined.founders.is_some());
+    let prefix = shared.records.cursor_prefix(log.id());
+    let (folder, own) = (journals(shared), format!("{:016x}", joined.identity));
+    let (on_log, on_prefix) = (log.clone(), prefix.clone());
+    let (former, local, salvaged) = unblock(move || {
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        let is_former =
+            |name: &str| name.len() == 16 && u64::from_str_radix(name, 16).is_ok() && name != own;
+        let former: Vec<PathBuf> = entries
+            .filter(|entry| entry.file_name().to_str().is_some_and(is_former))
+            .map(|entry| entry.path())
+            .collect();
+        let mut salvaged = Vec::new();
+        for journal in former.iter().filter(|_| founder) {
+            match Embedded::salvage(journal, &on_prefix).and_then(|all| strip(&on_prefix, all)) {
+                Ok(cursors) => salvaged.extend(cursors),
+                Err(error) => tracing::warn!("the cursors in {journal:?} are lost: {error}"),
+            }
+        }
+        Ok((former, on_log.cursors()?, salvaged))
+    })
+    .await?;
+    for (name, offset) in local.iter().chain(&salvaged).filter(|_| founder) {
+        shared.records.swap(&format!("{prefix}{name}"), 0, Some(encode(*offset))).await?;
+    }
+    if joined.founders.as_ref().is_some_and(|founders| founders.len() == 1) {
+        // A recovery can lose entries. A cursor past them would skip their replacements.
+        for (key, record) in shared.records.list(&prefix).await? {
+            if decode(&key, &record).is_ok_and(|offset| offset > end) {
+                shared.records.swap(&key, record.version, Some(encode(end))).await?;
+            }
+        }
+    }
+    unblock(move || {
+        for journal in former {
+            std::fs::remove_dir_all(&journal)
+                .map_err(|cause| Error::io("remove", &journal, &cause))?;
+        }
+        local.iter().filter(|_| founder).try_for_each(|(name, _)| log.cursor(name)?.delete())
+    })
+    .await
+}

@@ -1,0 +1,194 @@
+//! Feeds the protocol and carries out its actions. It decides nothing itself.
+//!
+//! All inputs that are ready go in before any action comes out, which is what lets many appends
+//! share a sync and a message.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+
+use log_segment::disk::{Disk, OsDisk};
+use log_segment::{Error, Result};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use super::Leadership;
+use super::coordination::{Coordination, Joined};
+use super::peers::Peers;
+use super::shared::{Asker, Event, Shared};
+use crate::api::{Response, unexpected};
+use crate::net::handshake::GroupId;
+use crate::protocol::{Action, Job, Protocol, Reply, RequestId, Store};
+use crate::runtime::{closed, unblock};
+
+/// Inputs taken in one turn, so that a flood does not hold back the answers.
+const TURN_EVENTS: usize = 256;
+
+pub(super) struct Driver {
+    shared: Arc<Shared>,
+    protocol: Protocol,
+    store: Store,
+    started: Instant,
+    askers: HashMap<RequestId, Asker>,
+    last_request: u64,
+    peers: Peers,
+    coordination: Coordination,
+    /// Syncs have a thread of their own: they are on every commit's path.
+    syncs: std::sync::mpsc::Sender<Job>,
+    jobs: JoinSet<Result<()>>,
+}
+
+impl Driver {
+    /// `syncing` is dropped when the thread for syncs has ended.
+    pub fn new(
+        shared: Arc<Shared>,
+        store: Store,
+        coordination: Coordination,
+        syncing: oneshot::Sender<()>,
+    ) -> Result<Self> {
+        let config = shared.config.protocol.clone();
+        let protocol = Protocol::new(config, &store, OsDisk.random(), Default::default())?;
+        let (syncs, queue) = std::sync::mpsc::channel();
+        let (on_store, on_shared) = (store.clone(), shared.clone());
+        std::thread::Builder::new().name("tidelog-sync".into()).spawn(move || {
+            for job in queue {
+                let began = std::time::Instant::now();
+                let done = on_store.run(job);
+                on_shared.measures.sync_seconds.observe(began.elapsed().as_secs_f64());
+                on_shared.tell(Event::Done(done));
+            }
+            drop((on_store, on_shared, syncing));
+        })?;
+        Ok(Self {
+            peers: Peers::new(shared.clone()),
+            shared,
+            protocol,
+            store,
+            started: Instant::now(),
+            askers: HashMap::new(),
+            last_request: 0,
+            coordination,
+            syncs,
+            jobs: JoinSet::new(),
+        })
+    }
+
+    /// Returns only if the protocol fails.
+    pub async fn run(mut self, mut events: mpsc::UnboundedReceiver<Event>) -> Error {
+        let mut alarm = pin!(sleep_until(self.started));
+        let mut inputs = Vec::with_capacity(TURN_EVENTS);
+        loop {
+            while let Some(action) = self.protocol.poll_action() {
+                if let Err(error) = self.act(action) {
+                    return error;
+                }
+            }
+            self.publish_mark();
+            // An early alarm is harmless, and cheaper than moving it for every message.
+            let due = self.started + self.protocol.poll_timeout();
+            if due < alarm.deadline() || alarm.is_elapsed() {
+                alarm.as_mut().reset(due);
+            }
+            tokio::select! {
+                biased;
+                _ = events.recv_many(&mut inputs, TURN_EVENTS) => {}
+                () = &mut alarm => {}
+                Some(ended) = self.jobs.join_next() => {
+                    if let Ok(Err(error)) = ended {
+                        return error;
+                    }
+                }
+            }
+            let now = self.started.elapsed();
+            inputs.drain(..).for_each(|event| self.feed(now, event));
+            if now >= self.protocol.poll_timeout() {
+                self.protocol.handle_timeout(now);
+            }
+        }
+    }
+
+    fn feed(&mut self, now: std::time::Duration, event: Event) {
+        match event {
+            Event::Message(message, _share) => self.protocol.handle_message(now, message),
+            Event::Request(request, asker) => {
+                self.last_request += 1;
+                let id = RequestId(self.last_request);
+                self.askers.insert(id, asker);
+                self.protocol.handle_request(now, id, request);
+            }
+            Event::Done(done) => self.protocol.handle_done(now, done),
+            Event::Record(record) => self.protocol.handle_record(now, record),
+            Event::Unreachable(peer) => self.protocol.handle_unreachable(now, peer),
+            Event::LeastCursor(least) => self.protocol.handle_cursors(now, least),
+            Event::Status(asker) => drop(asker.send(self.protocol.status())),
+        }
+    }
+
+    fn act(&mut self, action: Action) -> Result<()> {
+        match action {
+            Action::Send { to, address, message } => self.peers.send(to, address, message),
+            Action::Run(job) if job.is_sync() => self.syncs.send(job).map_err(|_| closed())?,
+            Action::Run(job) => {
+                let (store, shared) = (self.store.clone(), self.shared.clone());
+                self.jobs.spawn(unblock(move || {
+                    shared.tell(Event::Done(store.run(job)));
+                    Ok(())
+                }));
+            }
+            Action::Reply { id, result } => match self.askers.remove(&id) {
+                Some(Asker::Append(responder, since)) => responder.send(match result {
+                    Ok(Reply::Appended { offsets, .. }) => {
+                        self.shared.measures.commit_seconds.observe(since.elapsed().as_secs_f64());
+                        Ok(Response::Appended(offsets))
+                    }
+                    Ok(_) => Err(unexpected().into()),
+                    Err(refusal) => Err(refusal.into()),
+                }),
+                Some(Asker::Task(asker)) => drop(asker.send(result)),
+                None => {}
+            },
+            Action::ReadRecord => self.coordination.read(),
+            Action::SwapRecord { expected, record } => self.coordination.swap(expected, record),
+            Action::Joined { cluster, log, founders } => {
+                let group = GroupId { cluster: cluster.0, log };
+                let _ = self.shared.log.set(self.store.log().ok_or_else(closed)?);
+                self.shared.view.send_modify(|view| view.group = Some(group));
+                let founders =
+                    founders.map(|all| all.into_iter().map(|(id, at)| (id.0, at)).collect());
+                self.coordination.join(Joined {
+                    group,
+                    identity: self.store.identity().0,
+                    founders,
+                });
+                self.publish_view();
+            }
+            Action::RecordChanged | Action::LeaderChanged { .. } => self.publish_view(),
+            Action::Suspect(leader) => self.coordination.suspect(leader),
+            Action::Installed { .. } => self.shared.installs.send_modify(|count| *count += 1),
+            Action::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn publish_mark(&self) {
+        if let Some(log) = self.shared.log.get() {
+            let now = log.high_watermark();
+            self.shared.mark.send_if_modified(|mark| std::mem::replace(mark, now) != now);
+        }
+    }
+
+    fn publish_view(&self) {
+        let record = self.protocol.record().map(|stored| stored.record.clone());
+        let (leader, is_leader) = (self.protocol.leader(), self.protocol.is_leader());
+        let now = Leadership { leader, epoch: self.protocol.status().epoch, is_leader };
+        self.shared.view.send_modify(|view| {
+            (view.epoch, view.leads, view.has_leader) = (now.epoch, is_leader, leader.is_some());
+            if let Some(record) = &record {
+                view.addresses = record.members.values().map(|m| m.address.clone()).collect();
+            }
+        });
+        self.shared.leadership.send_if_modified(|known| std::mem::replace(known, now) != now);
+        self.shared.record.send_replace(record);
+    }
+}

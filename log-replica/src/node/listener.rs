@@ -1,0 +1,113 @@
+//! The node's one port: lets callers in, within the limits, and hands each to its service.
+//!
+//! Clients cannot crowd out peers. Only clients count towards the limit on connections, and when
+//! too many handshakes are open it is the oldest that gives way.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::shared::Shared;
+use super::{peers, requests};
+use crate::coordinator::raft::transport::{FRAME_BYTES, Outcome};
+use crate::net::handshake::{Purpose, accept};
+use crate::net::service::{Budget, Responder, serve};
+use crate::net::{Stream, printable};
+
+pub(super) async fn run(shared: Arc<Shared>, listener: TcpListener) {
+    let mut connections = JoinSet::new();
+    let mut handshakes: VecDeque<oneshot::Sender<()>> = VecDeque::new();
+    loop {
+        let (socket, from) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(cause) => {
+                tracing::warn!("cannot accept a connection: {cause}");
+                handshakes.pop_front();
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        while connections.try_join_next().is_some() {}
+        handshakes.retain(|handshake| !handshake.is_closed());
+        if handshakes.len() >= shared.config.max_handshakes {
+            handshakes.pop_front();
+        }
+        let (handshake, evicted) = oneshot::channel();
+        handshakes.push_back(handshake);
+        let shared = shared.clone();
+        connections.spawn(async move {
+            let Err(cause) = attend(&shared, socket, evicted).await else { return };
+            let text = printable(&cause.to_string());
+            match cause.kind() {
+                io::ErrorKind::InvalidData | io::ErrorKind::Other => {
+                    shared.measures.rejected_connections.inc();
+                    tracing::warn!("closed the connection from {from}: {text}");
+                }
+                _ => tracing::debug!("lost the connection from {from}: {text}"),
+            }
+        });
+        // A caller whose greeting is already here gets in before later ones can push it out.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Counts a client's connection for as long as it lives.
+struct Seat<'a>(&'a Shared);
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.0.measures.connections.dec();
+    }
+}
+
+async fn attend(
+    shared: &Arc<Shared>,
+    socket: TcpStream,
+    evicted: oneshot::Receiver<()>,
+) -> io::Result<()> {
+    let limit = shared.config.max_connections;
+    let handshake = async {
+        let caller = accept(socket, &shared.credentials).await?;
+        let (purpose, right) = (caller.hello.purpose.clone(), caller.right);
+        let seat =
+            (purpose == Purpose::Client).then(|| (shared.measures.connections.inc(), Seat(shared)));
+        if seat.as_ref().is_some_and(|(others, _)| *others as usize >= limit) {
+            drop(seat);
+            let reason =
+                format!("it has its limit of {limit} client connections (max_connections)");
+            return Err(caller.turn_away(reason).await);
+        }
+        let group = shared.view.borrow().group;
+        Ok((caller.welcome(group).await?, purpose, right, seat))
+    };
+    let (stream, purpose, right, _seat) = tokio::select! {
+        biased;
+        done = timeout(shared.config.handshake_timeout, handshake) => {
+            done.map_err(|_| io::Error::other("it did not finish its handshake in time"))??
+        }
+        _ = evicted => return Err(io::Error::other("too many handshakes are open")),
+    };
+    match purpose {
+        Purpose::Client => requests::serve(shared, stream, right).await,
+        Purpose::Peer { .. } => peers::receive(shared, stream).await,
+        Purpose::Coordinator { .. } => coordinate(shared, stream).await,
+    }
+}
+
+async fn coordinate(shared: &Shared, stream: Stream) -> io::Result<()> {
+    let mut answers = JoinSet::new();
+    let handle = |question, responder: Responder<Outcome>| {
+        while answers.try_join_next().is_some() {}
+        let Some(raft) = shared.records.raft().cloned() else {
+            return responder.send(Outcome::Refused("this node runs no coordinator yet".into()));
+        };
+        answers.spawn(async move { responder.send(raft.answer(question).await) });
+    };
+    serve(stream, FRAME_BYTES, &Budget::new(FRAME_BYTES), handle).await
+}

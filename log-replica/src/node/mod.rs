@@ -1,0 +1,325 @@
+//! A running member of a group: the protocol, driven by tokio on a thread of its own.
+
+mod applier;
+mod coordination;
+mod cursors;
+mod driver;
+mod lifecycle;
+mod listener;
+mod metrics;
+mod outputs;
+mod peers;
+mod records;
+mod requests;
+mod shared;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use log_core::{Epoch, Offset, Record};
+use log_segment::disk::OsDisk;
+use log_segment::{Error, ErrorKind, Options, Result};
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout_at;
+
+use self::applier::Applier;
+use self::lifecycle::Stop;
+use self::shared::Shared;
+use crate::client::Local;
+use crate::net::Stream;
+use crate::net::tls::Right;
+use crate::protocol::{self, NodeId, Recovery, Status};
+use crate::runtime::{EventLoop, block_on_timeout, closed, deadline_in, unblock};
+use crate::{Call, Client, Config, StateMachine, Stateless};
+
+/// Who leads, as one node sees it.
+///
+/// A node can be replaced before it knows, so this is for starting and stopping work. To shut out
+/// a former leader's writes, use a conditional append.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Leadership {
+    /// The leader, if one is known.
+    pub leader: Option<NodeId>,
+    /// The newest epoch known.
+    pub epoch: Epoch,
+    /// Whether the leader is this node.
+    pub is_leader: bool,
+}
+
+/// What the clones of a node share. The node stops with the last of them.
+struct Running {
+    shared: Arc<Shared>,
+    client: Client,
+    address: SocketAddr,
+    metrics_address: Option<SocketAddr>,
+    stop: watch::Sender<Option<Stop>>,
+    ended: watch::Receiver<Option<Result<()>>>,
+    thread: EventLoop,
+}
+
+async fn outcome(mut ended: watch::Receiver<Option<Result<()>>>) -> Result<()> {
+    let ended = ended.wait_for(Option::is_some).await;
+    ended.ok().and_then(|ended| ended.clone()).unwrap_or_else(|| Err(closed()))
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if self.thread.executor().process.is_forked() {
+            return std::mem::forget((self.shared.clone(), self.stop.clone(), self.ended.clone()));
+        }
+        self.stop.send_modify(|stop| *stop = stop.or(Some(Stop::AtOnce)));
+        if !self.thread.is_current() {
+            block_on_timeout(outcome(self.ended.clone()), Duration::from_secs(30));
+        }
+    }
+}
+
+/// A member of a group, in this process.
+///
+/// It runs on threads of its own, and its futures can be polled on any executor. Dropping the
+/// last clone stops it without a handover, and blocks until its directory is closed.
+pub struct Node<S: StateMachine = Stateless> {
+    running: Arc<Running>,
+    applier: Option<Arc<Applier<S>>>,
+}
+
+impl<S: StateMachine> Clone for Node<S> {
+    fn clone(&self) -> Self {
+        Self { running: self.running.clone(), applier: self.applier.clone() }
+    }
+}
+
+impl<S: StateMachine> std::fmt::Debug for Node<S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Node").field("id", &self.id()).field("address", &self.address()).finish()
+    }
+}
+
+impl Node {
+    /// Starts a node that keeps and serves the log, and applies it to nothing.
+    pub async fn serve(config: Config) -> Result<Self> {
+        Self::launch(config, None).await
+    }
+}
+
+impl<S: StateMachine> Node<S> {
+    /// Starts a node that applies the log to `machine`, which must be in its initial state.
+    ///
+    /// It returns once the node listens. Forming or finding the group goes on in the background,
+    /// and calls wait for it.
+    pub async fn start(config: Config, machine: S) -> Result<Self> {
+        Self::launch(config, Some(machine)).await
+    }
+
+    async fn launch(mut config: Config, machine: Option<S>) -> Result<Self> {
+        config.protocol.state_machine = machine.is_some();
+        let thread = EventLoop::start("tidelog-node")?;
+        let executor = thread.executor().clone();
+        let opened = Call::spawn(&executor, lifecycle::open(config)).await?;
+        let (shared, address) = (opened.shared.clone(), opened.address);
+        let metrics_address = opened.metrics_address;
+
+        let applier = machine.map(|machine| Arc::new(Applier::new(shared.clone(), machine)));
+        let mut applying = None;
+        if let Some(applier) = applier.clone() {
+            let (alive, ended) = oneshot::channel();
+            applying = Some((applier.stopping.clone(), ended));
+            std::thread::Builder::new().name("tidelog-apply".into()).spawn(move || {
+                applier.run();
+                drop((applier, alive));
+            })?;
+        }
+
+        let served = shared.clone();
+        let connect = Box::new(move || {
+            let (ours, theirs) = tokio::io::duplex(256 << 10);
+            let shared = served.clone();
+            tokio::spawn(
+                async move { requests::serve(&shared, Box::new(theirs), Right::Peer).await },
+            );
+            Box::new(ours) as Stream
+        });
+        let local =
+            Local { address: shared.address().into(), limits: shared.config.limits, connect };
+        let client = Client::local(
+            local,
+            shared.credentials.clone(),
+            &shared.config.client,
+            executor.clone(),
+        );
+
+        let (stop, stopping) = watch::channel(None);
+        let (ending, ended) = watch::channel(None);
+        let closing = client.clone();
+        executor.handle.spawn(async move {
+            let outcome = opened.run(stopping, applying).await;
+            closing.close();
+            ending.send_replace(Some(outcome));
+        });
+        let running = Running { shared, client, address, metrics_address, stop, ended, thread };
+        Ok(Self { running: Arc::new(running), applier })
+    }
+
+    /// Runs `work` on the node's thread, unless the node stops first.
+    fn spawn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        work: impl FnOnce(Arc<Shared>) -> F,
+    ) -> Call<T> {
+        let (work, ended) = (work(self.running.shared.clone()), self.running.ended.clone());
+        Call::spawn(self.running.thread.executor(), async move {
+            tokio::select! {
+                biased;
+                result = work => result,
+                ended = outcome(ended) => Err(ended.err().unwrap_or_else(closed)),
+            }
+        })
+    }
+
+    fn applier(&self) -> Result<&Arc<Applier<S>>> {
+        self.running.thread.executor().process.check()?;
+        let message = "this node has no state machine: use its client to append and read";
+        let applier =
+            self.applier.as_ref().ok_or_else(|| Error::new(ErrorKind::InvalidInput, message))?;
+        applier.check_not_reentered().map(|()| applier)
+    }
+
+    /// This node's id.
+    pub fn id(&self) -> NodeId {
+        self.running.shared.config.protocol.id
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.running.address
+    }
+
+    /// Where it serves metrics and probes, if it does.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.running.metrics_address
+    }
+
+    /// A client of the group that reads from this node. It closes when the node stops.
+    pub fn client(&self) -> &Client {
+        &self.running.client
+    }
+
+    /// Appends an entry, through whichever node leads, and returns what this node's state machine
+    /// made of it.
+    pub async fn propose<'a>(&self, record: impl Into<Record<'a>>) -> Result<S::Output> {
+        self.submit(record).await?.await
+    }
+
+    /// The first half of [`Self::propose`]: queues the entry, waiting only while the queue is full.
+    /// Entries are applied in the order in which they were queued.
+    pub async fn submit<'a>(&self, record: impl Into<Record<'a>>) -> Result<Call<S::Output>> {
+        let claim = self.applier()?.outputs.open(self.applied()?);
+        let ticket = self.client().submit(record).await?;
+        let ended = self.running.ended.clone();
+        let shared = self.running.shared.clone();
+        Ok(Call::spawn(self.running.thread.executor(), async move {
+            let offset = ticket.await?.start;
+            let unknown = |cause: &dyn std::fmt::Display| {
+                let message = format!("the entry is committed at offset {offset}, but {cause}");
+                Error::new(ErrorKind::OutcomeUnknown, message)
+            };
+            let applied = tokio::select! {
+                biased;
+                applied = wait_applied(&shared, offset + 1) => applied,
+                _ = outcome(ended) => Err(closed()),
+            };
+            claim.take(offset).ok_or_else(|| match applied {
+                Ok(()) => {
+                    unknown(&"this node has no output for it: it caught up from a checkpoint")
+                }
+                Err(error) => unknown(&error),
+            })
+        }))
+    }
+
+    /// The offset after the last entry applied here, or the failure that stopped the applying.
+    pub fn applied(&self) -> Result<Offset> {
+        self.running.thread.executor().process.check()?;
+        self.running.shared.applied.borrow().clone()
+    }
+
+    /// Waits until every entry below `offset` is applied here.
+    pub fn wait_applied(&self, offset: impl Into<Offset>) -> Call<()> {
+        let (offset, usable) = (offset.into(), self.applier().map(drop));
+        self.spawn(|shared| async move { usable.map(|()| wait_applied(&shared, offset))?.await })
+    }
+
+    /// Waits until everything committed before this call is applied here. Looking at the state
+    /// afterwards is a linearizable read.
+    pub fn catch_up(&self) -> Call<()> {
+        let (mark, usable) = (self.client().high_watermark(), self.applier().map(drop));
+        self.spawn(|shared| async move {
+            usable?;
+            wait_applied(&shared, mark.await?).await
+        })
+    }
+
+    /// Looks at this replica's state, which may be behind. Applying waits meanwhile.
+    pub fn inspect<T>(&self, look: impl FnOnce(&S) -> T) -> Result<T> {
+        self.applier()?.inspect(look)
+    }
+
+    /// Saves the state now, and returns the offset that it was saved at.
+    pub fn checkpoint(&self) -> Call<Offset> {
+        let applier = self.applier().cloned();
+        self.spawn(|_| unblock(move || applier?.checkpoint()))
+    }
+
+    /// Who leads now.
+    pub fn leadership(&self) -> Leadership {
+        *self.running.shared.leadership.borrow()
+    }
+
+    /// Waits, without a time limit, until the leadership differs from `known`.
+    pub fn leadership_changed(&self, known: Leadership) -> Call<Leadership> {
+        self.spawn(|shared| async move {
+            let mut changes = shared.leadership.subscribe();
+            changes.wait_for(|now| *now != known).await.map(|now| *now).map_err(|_| closed())
+        })
+    }
+
+    /// This node's own view. [`Client::status`] gives the group's.
+    pub fn status(&self) -> Call<Status> {
+        self.spawn(|shared| async move { shared.status().await })
+    }
+
+    /// Hands leadership over if this node has it, then stops and closes the directory.
+    pub fn shutdown(&self) -> Call<()> {
+        if !self.running.thread.executor().process.is_forked() {
+            self.running.stop.send_modify(|stop| *stop = stop.or(Some(Stop::AfterHandover)));
+        }
+        self.stopped()
+    }
+
+    /// Waits until the node has stopped. It stops by itself, with the error, if its disk fails or
+    /// it finds that its directory does not belong to the group.
+    pub fn stopped(&self) -> Call<()> {
+        Call::spawn(self.running.thread.executor(), outcome(self.running.ended.clone()))
+    }
+}
+
+async fn wait_applied(shared: &Shared, offset: Offset) -> Result<()> {
+    let mut progress = shared.applied.subscribe();
+    let reached =
+        progress.wait_for(|applied| !applied.as_ref().is_ok_and(|applied| *applied < offset));
+    match timeout_at(deadline_in(shared.config.client.timeout), reached).await {
+        Ok(applied) => applied.map_err(|_| closed())?.clone().map(drop),
+        Err(_) => {
+            let message = format!("this node has not applied up to offset {offset} in time");
+            Err(Error::new(ErrorKind::TimedOut, message))
+        }
+    }
+}
+
+/// Makes a stopped node the only voter of a new group with the same log, after the old group has
+/// lost its quorum for good. Entries that this copy lacks are lost, acknowledged or not.
+pub fn recover(dir: impl AsRef<Path>) -> Result<Recovery> {
+    protocol::recover(Arc::new(OsDisk), dir.as_ref(), Options::new())
+}

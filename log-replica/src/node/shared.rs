@@ -1,0 +1,111 @@
+//! What a node's tasks share: the way to the protocol, and what it last made known.
+
+use std::sync::{Arc, OnceLock};
+
+use log_core::Offset;
+use log_segment::{Error, ErrorKind, Log, Result};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
+use tokio::time::Instant;
+
+use super::Leadership;
+use super::metrics::Measures;
+use super::records::Records;
+use crate::Config;
+use crate::api::{Answer, Failure, View};
+use crate::net::frame::ENVELOPE_BYTES;
+use crate::net::service::{Budget, Responder};
+use crate::net::tls::Credentials;
+use crate::protocol::{self, Done, GroupRecord, Message, NodeId, Refusal, Reply, Status};
+use crate::runtime::closed;
+
+/// An input for the protocol. Each sender holds a share of some limit, which bounds the queue.
+pub(super) enum Event {
+    Message(Message, Option<OwnedSemaphorePermit>),
+    Request(protocol::Request, Asker),
+    Done(Done),
+    Record(Option<protocol::Versioned>),
+    Unreachable(NodeId),
+    LeastCursor(Option<Offset>),
+    Status(oneshot::Sender<Status>),
+}
+
+pub(super) enum Asker {
+    /// An append, answered straight onto its connection.
+    Append(Responder<Answer>, Instant),
+    Task(oneshot::Sender<Result<Reply, Refusal>>),
+}
+
+pub(super) struct Shared {
+    pub config: Config,
+    pub credentials: Arc<Credentials>,
+    pub events: mpsc::UnboundedSender<Event>,
+    /// There once the node belongs to a group.
+    pub log: OnceLock<Log>,
+    pub view: watch::Sender<View>,
+    pub mark: watch::Sender<Offset>,
+    pub leadership: watch::Sender<Leadership>,
+    pub record: watch::Sender<Option<GroupRecord>>,
+    /// How often the log was replaced by another node's checkpoint.
+    pub installs: watch::Sender<u64>,
+    /// How far the state machine has come, or why it has stopped.
+    pub applied: watch::Sender<Result<Offset>>,
+    pub records: Records,
+    /// The bytes of clients' requests that are not answered yet.
+    pub in_flight: Budget,
+    pub measures: Measures,
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NotLeader { .. } => Self::NotLeader,
+            Refusal::Error(error) => error.into(),
+        }
+    }
+}
+
+impl Shared {
+    /// After the protocol has stopped, events are dropped.
+    pub fn tell(&self, event: Event) {
+        let _ = self.events.send(event);
+    }
+
+    pub async fn ask(&self, request: protocol::Request) -> Result<Reply, Failure> {
+        let (asker, reply) = oneshot::channel();
+        self.tell(Event::Request(request, Asker::Task(asker)));
+        let stopped = |_| Error::new(ErrorKind::OutcomeUnknown, "the node stopped meanwhile");
+        Ok(reply.await.map_err(stopped)??)
+    }
+
+    pub async fn status(&self) -> Result<Status> {
+        let (asker, status) = oneshot::channel();
+        self.tell(Event::Status(asker));
+        let mut status = status.await.map_err(|_| closed())?;
+        if let Err(error) = &*self.applied.borrow() {
+            (status.ready, status.problem) = (false, Some(error.to_string()));
+        }
+        Ok(status)
+    }
+
+    pub fn log(&self) -> Result<Log> {
+        let waiting = || Error::new(ErrorKind::Unavailable, "the node has not joined a group yet");
+        self.log.get().cloned().ok_or_else(waiting)
+    }
+
+    /// The address that others reach this node at, as it was configured.
+    pub fn address(&self) -> &str {
+        &self.config.protocol.peers[&self.config.protocol.id]
+    }
+
+    /// The largest message that a client may send.
+    pub fn request_bytes(&self) -> usize {
+        let limits = &self.config.limits;
+        limits.batch_bytes.max(limits.entry_bytes).min(1 << 30) + ENVELOPE_BYTES
+    }
+
+    /// The largest message that a peer may send. Compaction can widen a batch by half, and a peer
+    /// may have the largest fetch size. Lowering a limit must not strand batches stored before.
+    pub fn message_bytes(&self) -> usize {
+        self.request_bytes().max(65 << 20) / 2 * 3 + (64 << 20)
+    }
+}

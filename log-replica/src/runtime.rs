@@ -1,0 +1,229 @@
+//! The thread that runs a node or a blocking client, and the ways to wait for it.
+//!
+//! Work that needs tokio is spawned, and callers hold only a [`Call`]. So every future that this
+//! crate hands out can be polled by any executor, or waited for with none.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use log_segment::{Error, ErrorKind, ForkGuard, Result};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::task::{AbortHandle, JoinError, JoinHandle};
+
+/// A request that is under way. Await it on any executor, or block on it.
+///
+/// Dropping it stops the waiting. What was already sent may still take effect.
+#[derive(Debug)]
+#[must_use = "dropping a call cancels it"]
+pub struct Call<T> {
+    /// `None` in a process that was forked from the one that runs the work.
+    task: Option<JoinHandle<Result<T>>>,
+    process: ForkGuard,
+}
+
+impl<T: Send + 'static> Call<T> {
+    pub(crate) fn spawn(
+        on: &Executor,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Self {
+        let task = on.process.check().is_ok().then(|| on.handle.spawn(work));
+        Self { task, process: on.process }
+    }
+
+    /// Blocks until the answer is there.
+    pub fn wait(self) -> Result<T> {
+        block_on(self)
+    }
+
+    /// Blocks for at most `timeout`. After `None` the call goes on and can be waited for again.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Option<Result<T>> {
+        block_on_timeout(self, timeout)
+    }
+}
+
+impl<T> Future for Call<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        self.process.check()?;
+        let task = self.task.as_mut().ok_or_else(closed)?;
+        let joined = std::task::ready!(Pin::new(task).poll(cx));
+        self.task = None;
+        Poll::Ready(joined.unwrap_or_else(|cause| Err(ended(cause))))
+    }
+}
+
+fn ended(cause: JoinError) -> Error {
+    match cause.is_cancelled() {
+        true => closed(),
+        false => Error::new(ErrorKind::Io, format!("internal error: {cause}")),
+    }
+}
+
+/// Where calls run, and in which process.
+#[derive(Clone, Debug)]
+pub(crate) struct Executor {
+    pub handle: Handle,
+    pub process: ForkGuard,
+}
+
+impl Executor {
+    pub fn new(handle: Handle) -> Self {
+        Self { handle, process: ForkGuard::new() }
+    }
+}
+
+impl<T> Drop for Call<T> {
+    fn drop(&mut self) {
+        match self.task.take() {
+            Some(task) if self.process.check().is_ok() => task.abort(),
+            task => std::mem::forget(task),
+        }
+    }
+}
+
+/// A background task that ends when this is dropped.
+#[derive(Debug)]
+pub(crate) struct Task(AbortHandle);
+
+impl Task {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work).abort_handle())
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+pub(crate) fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the client or node has been closed")
+}
+
+/// Runs disk work away from the event loop.
+pub(crate) async fn unblock<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|cause| Err(ended(cause)))
+}
+
+/// The moment `timeout` from now. Anything beyond a few decades counts as never.
+pub(crate) fn deadline_in(timeout: Duration) -> tokio::time::Instant {
+    tokio::time::Instant::now() + timeout.min(Duration::from_secs(1 << 30))
+}
+
+/// A single-threaded tokio runtime on a thread of its own. With one thread, passing a message
+/// from a socket to the protocol and on to another socket wakes nobody.
+#[derive(Debug)]
+pub(crate) struct EventLoop {
+    executor: Executor,
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl EventLoop {
+    pub fn start(name: &str) -> Result<Self> {
+        let failed = |cause| Error::new(ErrorKind::Io, format!("cannot start a thread: {cause}"));
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .thread_name(format!("{name}-io"))
+            .max_blocking_threads(32)
+            .build()
+            .map_err(failed)?;
+        let executor = Executor::new(runtime.handle().clone());
+        let (stop, stopped) = oneshot::channel();
+        let thread = thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || {
+                block_sigpipe();
+                let _ = runtime.block_on(stopped);
+                // A hung disk or name lookup must not keep the process from ending.
+                runtime.shutdown_timeout(Duration::from_secs(5));
+            })
+            .map_err(failed)?;
+        Ok(Self { executor, stop: Some(stop), thread: Some(thread) })
+    }
+
+    pub fn executor(&self) -> &Executor {
+        &self.executor
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.thread.as_ref().is_some_and(|own| own.thread().id() == thread::current().id())
+    }
+}
+
+impl Drop for EventLoop {
+    fn drop(&mut self) {
+        if self.executor.process.check().is_err() {
+            // The thread belongs to the parent process, and so does all that it holds.
+            return std::mem::forget((self.stop.take(), self.thread.take()));
+        }
+        drop(self.stop.take());
+        if !self.is_current()
+            && let Some(thread) = self.thread.take()
+        {
+            let _ = thread.join();
+        }
+    }
+}
+
+/// A vectored write to a dead peer raises SIGPIPE on the writing thread, which ends a C host.
+/// Blocking it here leaves the host's own handling of the signal as it was.
+#[allow(unsafe_code)]
+fn block_sigpipe() {
+    #[cfg(unix)]
+    // SAFETY: the set is a local value that `sigemptyset` initialises before it is read, and the
+    // mask that changes is only this thread's.
+    unsafe {
+        let mut set = std::mem::MaybeUninit::<libc::sigset_t>::uninit();
+        libc::sigemptyset(set.as_mut_ptr());
+        libc::sigaddset(set.as_mut_ptr(), libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, set.as_ptr(), std::ptr::null_mut());
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+fn poll_parked<F: Future>(future: F, deadline: Option<Instant>) -> Option<F::Output> {
+    let mut future = pin!(tokio::task::unconstrained(future));
+    if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        return Some(output);
+    }
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return Some(output);
+        }
+        match deadline {
+            None => thread::park(),
+            Some(deadline) => {
+                thread::park_timeout(deadline.checked_duration_since(Instant::now())?)
+            }
+        }
+    }
+}
+
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
+    poll_parked(future, None).expect("a wait without a deadline ends only with its output")
+}
+
+pub(crate) fn block_on_timeout<F: Future>(future: F, timeout: Duration) -> Option<F::Output> {
+    poll_parked(future, Instant::now().checked_add(timeout))
+}

@@ -1,0 +1,137 @@
+//! A group of `tidelog serve` processes.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::{Process, Proxy, free_address};
+
+#[derive(Debug)]
+struct Member {
+    listen: String,
+    proxy: Option<Proxy>,
+    process: Option<Process>,
+}
+
+/// Nodes with ids from 1, each with a directory and a file for its messages. If it is dropped in
+/// a panic, it prints the end of those files.
+#[derive(Debug)]
+pub struct Group {
+    members: BTreeMap<u64, Member>,
+    program: PathBuf,
+    flags: Vec<String>,
+    root: TempDir,
+}
+
+impl Group {
+    /// Lays out a group and starts nothing. With `proxied`, every node is reached through a proxy.
+    pub fn new(program: impl AsRef<Path>, size: u64, proxied: bool, flags: &[&str]) -> Self {
+        let member = |id| {
+            let listen = free_address();
+            (id, Member { proxy: proxied.then(|| Proxy::start(&listen)), listen, process: None })
+        };
+        Self {
+            members: (1..=size).map(member).collect(),
+            program: program.as_ref().to_owned(),
+            flags: flags.iter().map(|flag| flag.to_string()).collect(),
+            root: TempDir::new().unwrap(),
+        }
+    }
+
+    /// Starts every node that is not running.
+    pub fn start_all(&mut self) {
+        for id in self.ids() {
+            if self.members[&id].process.is_none() {
+                self.start(id);
+            }
+        }
+    }
+
+    /// The ids.
+    pub fn ids(&self) -> Vec<u64> {
+        self.members.keys().copied().collect()
+    }
+
+    /// Where others reach a node.
+    pub fn address(&self, id: u64) -> &str {
+        let member = &self.members[&id];
+        member.proxy.as_ref().map_or(&member.listen, Proxy::address)
+    }
+
+    /// The URL with every node's address.
+    pub fn url(&self) -> String {
+        let addresses: Vec<_> = self.members.keys().map(|id| self.address(*id)).collect();
+        format!("tidelog://{}", addresses.join(","))
+    }
+
+    /// A node's directory.
+    pub fn dir(&self, id: u64) -> PathBuf {
+        self.root.path().join(id.to_string())
+    }
+
+    /// The proxy in front of a node.
+    pub fn proxy(&self, id: u64) -> &Proxy {
+        self.members[&id].proxy.as_ref().expect("the group is proxied")
+    }
+
+    /// The command that runs a node.
+    pub fn command(&self, id: u64) -> Command {
+        let peers: Vec<_> =
+            self.members.keys().map(|id| format!("{id}={}", self.address(*id))).collect();
+        let mut command = Command::new(&self.program);
+        command.arg("serve").arg(self.dir(id)).args(["--id", &id.to_string()]);
+        command.args(["--listen", &self.members[&id].listen, "--peers", &peers.join(",")]);
+        command.args(&self.flags);
+        command
+    }
+
+    /// Starts a node, killing it first if it runs.
+    pub fn start(&mut self, id: u64) {
+        self.kill(id);
+        let messages =
+            File::options().create(true).append(true).open(self.dir(id).with_extension("txt"));
+        let mut command = self.command(id);
+        let process = Process::spawn(command.stdin(Stdio::null()).stderr(messages.unwrap()));
+        self.members.get_mut(&id).unwrap().process = Some(process);
+    }
+
+    /// Kills a node with SIGKILL, if it runs.
+    pub fn kill(&mut self, id: u64) {
+        self.members.get_mut(&id).unwrap().process = None;
+    }
+
+    /// Kills a node and removes its directory.
+    pub fn wipe(&mut self, id: u64) {
+        self.kill(id);
+        std::fs::remove_dir_all(self.dir(id)).unwrap();
+    }
+
+    /// A node's process, if it was started and not killed.
+    pub fn process(&mut self, id: u64) -> Option<&mut Process> {
+        self.members.get_mut(&id)?.process.as_mut()
+    }
+
+    /// All that a node has written to stderr.
+    pub fn messages(&self, id: u64) -> String {
+        std::fs::read_to_string(self.dir(id).with_extension("txt")).unwrap_or_default()
+    }
+
+    /// Leaves the files in place for a look afterwards, and says where they are.
+    pub fn keep_files(&mut self) -> &Path {
+        self.root.disable_cleanup(true);
+        self.root.path()
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        for id in self.ids().into_iter().filter(|_| std::thread::panicking()) {
+            let messages = self.messages(id);
+            let lines: Vec<_> = messages.lines().collect();
+            eprintln!("--- node {id}\n{}", lines[lines.len().saturating_sub(30)..].join("\n"));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Addresses that nobody else takes, and a proxy that can cut links.
+
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+/// A loopback address that stays free while a node on it is down.
+///
+/// On Linux the host part is made from the process id, so that tests in other processes and the
+/// system's choice of ports never meet it.
+pub fn free_address() -> String {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let [_, high, middle, low] = std::process::id().to_be_bytes();
+    let (host, first) = match cfg!(target_os = "linux") {
+        true => (Ipv4Addr::new(127, 64 + high, middle, low), 10_000),
+        false => (Ipv4Addr::LOCALHOST, 10_000 + u16::from(low) * 80),
+    };
+    loop {
+        let port = first + NEXT.fetch_add(1, Ordering::Relaxed);
+        if is_free(host, port) {
+            return format!("{host}:{port}");
+        }
+    }
+}
+
+/// Binds without listening. A listener could live on for a moment in a child that another thread
+/// is just starting, and would then be in the way.
+fn is_free(host: Ipv4Addr, port: u16) -> bool {
+    use rustix::net::{AddressFamily, SocketType, bind, socket, sockopt};
+    let socket = socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+    sockopt::set_socket_reuseaddr(&socket, true).unwrap();
+    bind(&socket, &std::net::SocketAddrV4::new(host, port)).is_ok()
+}
+
+#[derive(Debug, Default)]
+struct Rules {
+    /// Addresses of the nodes whose connections are cut. The empty one cuts all.
+    cut: Mutex<BTreeSet<String>>,
+    closed: AtomicBool,
+}
+
+impl Rules {
+    /// A node's greeting holds its address, followed by the byte that says if a group is named.
+    fn cuts(&self, greeting: &[u8]) -> bool {
+        let holds = |name: &String| {
+            let mut places = greeting.windows(name.len() + 1);
+            name.is_empty()
+                || places.any(|at| at.starts_with(name.as_bytes()) && at[name.len()] < 2)
+        };
+        self.cut.lock().unwrap().iter().any(holds)
+    }
+}
+
+/// Stands in front of a server. A cut link goes silent, as in a real partition, and what was sent
+/// meanwhile arrives when it heals.
+#[derive(Debug)]
+pub struct Proxy {
+    address: String,
+    rules: Arc<Rules>,
+}
+
+impl Proxy {
+    /// Starts forwarding to `server`.
+    pub fn start(server: &str) -> Self {
+        let (address, rules) = (free_address(), Arc::<Rules>::default());
+        let listener = TcpListener::bind(&address).unwrap();
+        let (server, shared) = (server.to_owned(), rules.clone());
+        thread::spawn(move || {
+            let open = |_: &_| !shared.closed.load(Ordering::Relaxed);
+            for caller in listener.incoming().take_while(open).flatten() {
+                let (server, rules) = (server.clone(), shared.clone());
+                thread::spawn(move || connect(caller, &server, rules));
+            }
+        });
+        Self { address, rules }
+    }
+
+    /// Where callers should connect.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Cuts the connections that come from the node with this address.
+    pub fn cut_from(&self, node: &str) {
+        self.rules.cut.lock().unwrap().insert(node.to_owned());
+    }
+
+    /// Cuts every connection.
+    pub fn cut_all(&self) {
+        self.cut_from("");
+    }
+
+    /// Mends every cut.
+    pub fn heal(&self) {
+        self.rules.cut.lock().unwrap().clear();
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.rules.closed.store(true, Ordering::Relaxed);
+        self.heal();
+        let _ = TcpStream::connect(&self.address);
+    }
+}
+
+fn connect(caller: TcpStream, server: &str, rules: Arc<Rules>) -> std::io::Result<()> {
+    let mut greeting = vec![0; 256];
+    let length = caller.peek(&mut greeting)?;
+    greeting.truncate(length);
+    let server = TcpStream::connect(server)?;
+    caller.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    thread::scope(|scope| {
+        scope.spawn(|| forward(&server, &caller, &rules, &greeting));
+        forward(&caller, &server, &rules, &greeting);
+    });
+    Ok(())
+}
+
+fn forward(mut from: &TcpStream, mut to: &TcpStream, rules: &Rules, greeting: &[u8]) {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        let length = from.read(&mut buffer).unwrap_or(0);
+        while rules.cuts(greeting) {
+            thread::sleep(Duration::from_millis(20));
+        }
+        if length == 0 || to.write_all(&buffer[..length]).is_err() {
+            let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+            return;
+        }
+    }
+}
