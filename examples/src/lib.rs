@@ -1,1 +1,0 @@
-//! Runnable tidelog examples.

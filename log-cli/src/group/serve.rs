@@ -1,0 +1,134 @@
+//! `tidelog serve`: runs a node until a signal or a failure stops it.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use clap::Args;
+use log_replica::{Config, Node};
+use log_segment::{Error, ErrorKind, Result};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use super::TlsArgs;
+
+/// The flags of `serve`. Their values are read by [`Config::set`], as a file's are.
+#[derive(Debug, Args)]
+pub struct Serve {
+    /// The node's directory; a local log in it becomes the group's log
+    dir: PathBuf,
+    /// This node's id among the peers
+    #[arg(long, value_name = "N")]
+    id: Option<String>,
+    /// The address for peers and clients [default: this node's among the peers]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// All members as others reach them; without it the node is a group of one
+    #[arg(long, value_name = "1=ADDR,2=ADDR,...")]
+    peers: Option<String>,
+    /// When an entry is committed [default: majority]
+    #[arg(long, value_name = "majority|in-sync")]
+    commit: Option<String>,
+    /// Under in-sync, the fewest copies of a committed entry [default: a majority]
+    #[arg(long, value_name = "N")]
+    min_in_sync: Option<String>,
+    /// How long a follower may trail and stay in sync [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    max_lag: Option<String>,
+    /// The size at which a segment is sealed [default: 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    segment_bytes: Option<String>,
+    /// Drop the oldest segments beyond this total size
+    #[arg(long, value_name = "SIZE")]
+    max_bytes: Option<String>,
+    /// Drop segments older than this
+    #[arg(long, value_name = "TIME")]
+    max_age: Option<String>,
+    /// Keep only the newest entry of each key
+    #[arg(long)]
+    compact: bool,
+    /// How long a peer may be silent before it counts as dead [default: 750ms]
+    #[arg(long, value_name = "TIME")]
+    failure_timeout: Option<String>,
+    /// The size of a message of entries to a follower [default: 1MiB]
+    #[arg(long, value_name = "SIZE")]
+    fetch_bytes: Option<String>,
+    /// Keep the group's records in etcd rather than in the nodes
+    #[arg(long, value_name = "URL")]
+    etcd: Option<String>,
+    /// Serve /metrics, /livez and /readyz on this address
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
+    /// A TOML file of settings; flags win over it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Which messages to show, such as debug or info,openraft=debug
+    #[arg(long, env = "TIDELOG_LOG", value_name = "FILTER", default_value = "info")]
+    log: Targets,
+    #[command(flatten)]
+    tls: TlsArgs,
+}
+
+impl Serve {
+    fn config(&self) -> Result<Config> {
+        let mut config = Config::new(&self.dir);
+        if let Some(file) = &self.config {
+            config.load(file)?;
+        }
+        let on = |given: bool| given.then(|| "true".to_owned());
+        let path = |given: &Option<PathBuf>| {
+            let text = given.clone().map(|path| path.into_os_string().into_string()).transpose();
+            text.map_err(|path| {
+                Error::new(ErrorKind::InvalidInput, format!("{path:?} is not UTF-8"))
+            })
+        };
+        for (name, value) in [
+            ("id", &self.id),
+            ("listen", &self.listen),
+            ("peers", &self.peers),
+            ("commit", &self.commit),
+            ("min-in-sync", &self.min_in_sync),
+            ("max-lag", &self.max_lag),
+            ("segment-bytes", &self.segment_bytes),
+            ("max-bytes", &self.max_bytes),
+            ("max-age", &self.max_age),
+            ("compact", &on(self.compact)),
+            ("failure-timeout", &self.failure_timeout),
+            ("fetch-bytes", &self.fetch_bytes),
+            ("etcd", &self.etcd),
+            ("metrics", &self.metrics),
+            ("tls-ca", &path(&self.tls.tls_ca)?),
+            ("tls-cert", &path(&self.tls.tls_cert)?),
+            ("tls-key", &path(&self.tls.tls_key)?),
+            ("insecure", &on(self.tls.insecure)),
+        ] {
+            if let Some(value) = value {
+                config.set(name, value)?;
+            }
+        }
+        Ok(config)
+    }
+
+    pub(super) fn run(self) -> Result<()> {
+        let config = self.config()?;
+        // openraft calls every missed heartbeat an error. The node reports what matters of that.
+        let named = self.log.iter().any(|(target, _)| target.starts_with("openraft"));
+        let filter =
+            if named { self.log } else { self.log.with_target("openraft", LevelFilter::OFF) };
+        let lines =
+            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(named);
+        let lines = lines.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false);
+        let _ = tracing_subscriber::registry().with(lines.with_filter(filter)).try_init();
+
+        tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+            let mut terminate = signal(SignalKind::terminate())?;
+            let mut interrupt = signal(SignalKind::interrupt())?;
+            let node = Node::serve(config).await?;
+            tokio::select! {
+                failed = node.stopped() => failed,
+                _ = terminate.recv() => node.shutdown().await,
+                _ = interrupt.recv() => node.shutdown().await,
+            }
+        })
+    }
+}

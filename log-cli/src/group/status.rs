@@ -1,0 +1,100 @@
+//! `tidelog status`: a group as a table or as JSON.
+
+use std::io::{self, Write};
+
+use clap::Args;
+use log_replica::{GroupStatus, ReplicaStatus};
+use log_segment::Result;
+use serde_json::json;
+
+use super::Group;
+
+/// The flags of `status`.
+#[derive(Debug, Args)]
+pub struct Status {
+    #[command(flatten)]
+    group: Group,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// First wait for a leader, and for every member to be reachable and in sync
+    #[arg(long)]
+    wait_healthy: bool,
+}
+
+impl Status {
+    pub(super) fn run(self) -> Result<()> {
+        let client = self.group.client()?;
+        let status = if self.wait_healthy { client.wait_healthy()? } else { client.status()? };
+        let text = if self.json { as_json(&status) } else { as_table(&status) };
+        match io::stdout().write_all(text.as_bytes()) {
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn as_json(status: &GroupStatus) -> String {
+    let replica = |replica: &ReplicaStatus| {
+        json!({
+            "id": replica.id,
+            "address": replica.address,
+            "role": replica.role,
+            "reachable": replica.reachable,
+            "repairing": replica.repairing,
+            "next_offset": replica.next_offset,
+            "in_sync": replica.in_sync,
+            "lag_seconds": replica.lag.as_secs_f64(),
+            "behind": replica.behind,
+        })
+    };
+    let object = json!({
+        "leader": status.leader,
+        "epoch": status.epoch,
+        "first_offset": status.first_offset,
+        "high_watermark": status.high_watermark,
+        "replicas": status.replicas.iter().map(replica).collect::<Vec<_>>(),
+        "problems": status.problems,
+    });
+    format!("{object}\n")
+}
+
+fn as_table(status: &GroupStatus) -> String {
+    let GroupStatus { epoch, first_offset, high_watermark, .. } = status;
+    let leader = status.leader.map_or("none".into(), |id| id.to_string());
+    let mut text = format!(
+        "leader {leader}, epoch {epoch}, first offset {first_offset}, high-water mark {high_watermark}\n\n"
+    );
+    let end = status.replicas.iter().map(|replica| replica.next_offset).max().unwrap_or_default();
+    let mut rows = vec![
+        ["ID", "ADDRESS", "ROLE", "NEXT OFFSET", "BEHIND", "IN SYNC", "STATE"].map(String::from),
+    ];
+    rows.extend(status.replicas.iter().map(|replica| {
+        let state = match replica {
+            ReplicaStatus { reachable: false, .. } => "unreachable",
+            ReplicaStatus { behind: Some(why), .. } => why,
+            ReplicaStatus { repairing: true, .. } => "repairing",
+            _ => "ok",
+        };
+        [
+            replica.id.to_string(),
+            replica.address.clone(),
+            replica.role.to_string(),
+            replica.next_offset.to_string(),
+            (end - replica.next_offset).to_string(),
+            if replica.in_sync { "yes" } else { "no" }.into(),
+            state.into(),
+        ]
+    }));
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    for row in &rows {
+        let cells =
+            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column)));
+        text += cells.collect::<String>().trim_end();
+        text += "\n";
+    }
+    for problem in &status.problems {
+        text += &format!("problem: {problem}\n");
+    }
+    text
+}
