@@ -265,6 +265,15 @@ pub struct Prepared<'a> {
 }
 
 impl Prepared<'_> {
+    /// The most that [`Self::encode`] adds.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        let Batch { producer, contents, .. } = self.batch;
+        let max_timestamp = contents.max_timestamp.map_or(0, |_| 1);
+        let header = BatchHeader { producer: *producer, max_timestamp, ..BatchHeader::default() };
+        header.bytes() + self.batch.bytes()
+    }
+
     /// Appends the batch to `out`, as it is stored at `start`, and returns its header.
     #[inline]
     pub fn encode(

@@ -105,7 +105,9 @@ impl Replica {
                 (Ok(()), _) if !offsets.is_empty() => {}
                 _ => break,
             }
-            let recent = store.writer.as_ref().and_then(|writer| {
+            // Memory may still hold a value that compaction has dropped, and whose tombstone is gone.
+            let is_uncompacted = offsets.start >= store.view().layout.head.cut_floor;
+            let recent = store.writer.as_ref().filter(|_| is_uncompacted).and_then(|writer| {
                 writer.recent.lock().get(offsets.clone(), max_bytes.saturating_sub(out.len()))
             });
             after.offset = match recent {

@@ -32,6 +32,13 @@ pub struct Start {
     pub(crate) producers: Producers,
 }
 
+/// The start of a log that has never been trimmed.
+impl Default for Start {
+    fn default() -> Self {
+        Self { position: Position::default(), producers: Producers::new(usize::MAX, Offset(0)) }
+    }
+}
+
 impl Start {
     /// The position of a log that starts here and is empty.
     pub fn position(&self) -> Position {

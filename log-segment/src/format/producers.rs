@@ -99,7 +99,10 @@ impl Producers {
 
     #[inline]
     pub fn add(&mut self, batch: &BatchHeader) {
-        if batch.forgets_producers {
+        // The rest of a batch that a trim has split is on record already, from the log's start.
+        let end = batch.next_offset();
+        let is_on_record = || self.windows.values().any(|window| window.end() == end);
+        if batch.forgets_producers && !is_on_record() {
             self.forget_below(batch.next_offset());
         }
         if let Some(producer) = batch.producer {

@@ -132,6 +132,7 @@ impl Store {
         // Nothing is appended to a file that is missing, short or not ours.
         let is_whole = open.file.as_ref().map_or(Ok(0), |file| file.size())? >= log.tip.bytes;
         if header.is_err() || !is_whole {
+            log.open = None;
             log.roll()?;
         }
         if role == Role::Replica && log.role != role {

@@ -97,7 +97,7 @@ impl Store {
                 let number = writer.submitted.load(Ordering::Relaxed);
                 return Ok(Queued { offsets, number, is_duplicate: !batch.is_empty() });
             }
-            let bytes = batch.bytes() + BatchHeader::MAX_BYTES;
+            let bytes = prepared.bytes();
             if queue.role == Role::Backup {
                 self.exclusive_from(writer, queue)
                     .and_then(|mut log| log.leave_origin())

@@ -261,8 +261,8 @@ impl Sweeper {
         let (base, name) = self.damaged();
         self.sweep_salvage(&base, &name, |world| {
             let seen = State::of(&options(&world.disk).open(DIR).unwrap()).unwrap();
-            let lost = world.state.entries.extract_if(.., |at, _| !seen.entries.contains_key(at));
-            assert_eq!(lost.count(), 1);
+            assert_eq!(seen.entries.len() + 1, world.state.entries.len());
+            world.state.entries.retain(|at, _| seen.entries.contains_key(at));
         });
     }
 

@@ -1,0 +1,11 @@
+//! What the store promises, one behaviour a test.
+
+mod appending;
+mod checkpoints;
+mod cleaning;
+mod copies;
+mod damage;
+mod faults;
+mod fixture;
+mod reading;
+mod threads;
