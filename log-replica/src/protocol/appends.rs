@@ -123,8 +123,8 @@ impl Appends {
         queue.insert(place, waiting);
     }
 
-    pub fn answer(&mut self, cx: &mut Context, synced: Offset, is_established: bool) {
-        answer_up_to(cx, &mut self.for_sync, synced);
+    pub fn answer(&mut self, cx: &mut Context, is_established: bool) {
+        answer_up_to(cx, &mut self.for_sync, cx.log.synced().offset);
         if is_established {
             answer_up_to(cx, &mut self.for_commit, cx.mark);
         }

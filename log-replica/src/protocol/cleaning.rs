@@ -59,6 +59,11 @@ impl Cleaner {
         }
     }
 
+    /// Looks at the log again, now that its start or its checkpoint has been replaced.
+    pub fn start_over(&mut self) {
+        (self.cleaned_at, self.tried_trim) = (None, Offset(0));
+    }
+
     pub fn advance(&mut self, cx: &mut Context) {
         let interval = cx.config.clean_interval;
         let wanted = cx.record().first_offset.max(cx.lost_below).min(cx.mark);

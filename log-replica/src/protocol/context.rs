@@ -243,8 +243,11 @@ impl Context {
 
     pub fn raise_mark(&mut self, mark: Offset) {
         if mark > self.mark {
+            // Readers may have the mark even if recording it fails.
             self.mark = mark;
-            self.log.set_high_watermark(mark);
+            if let Err(error) = self.log.set_high_watermark(mark) {
+                self.fail(error);
+            }
         }
     }
 

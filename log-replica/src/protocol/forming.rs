@@ -15,7 +15,7 @@ use super::action::Action;
 use super::config::Config;
 use super::context::Context;
 use super::job::{Job, Work, Write};
-use super::message::{Body, Greeting, Message, Sender};
+use super::message::{Body, Greeting, Held, Message, Sender};
 use super::node_file::Former;
 use super::record::{
     ClusterId, CommitRule, GroupRecord, Identity, Member, NodeId, Standing, Versioned,
@@ -23,8 +23,6 @@ use super::record::{
 
 /// A recovered group skips this many epochs, which the lost members may have used unseen.
 const RECOVERY_GAP: u64 = 1 << 20;
-
-type Held = Option<(LogId, Position)>;
 
 fn mismatch(message: String) -> Error {
     Error::new(ErrorKind::InvalidInput, message)
@@ -35,12 +33,12 @@ pub(super) struct Newcomer {
     pub config: Config,
     pub actions: VecDeque<Action>,
     pub failure: Option<Error>,
-    pub held: Held,
+    pub held: Option<Held>,
     identity: Identity,
     run: u64,
     former: Option<Former>,
     /// The peers that belong to no group.
-    free: BTreeMap<NodeId, (Identity, Held)>,
+    free: BTreeMap<NodeId, (Identity, Option<Held>)>,
     /// A group that exists and does not list this node.
     found: Option<ClusterId>,
     coordinator_is_empty: bool,
@@ -52,7 +50,7 @@ impl Newcomer {
         config: Config,
         identity: Identity,
         run: u64,
-        held: Held,
+        held: Option<Held>,
         former: Option<Former>,
     ) -> Self {
         Self {
@@ -141,7 +139,7 @@ impl Newcomer {
     fn join(&mut self, group: Versioned) {
         let (id, record) = (self.config.id, &group.record);
         let cluster = record.cluster;
-        if let Some((log, _)) = self.held.filter(|(log, _)| *log != record.log) {
+        if let Some(log) = self.held.map(|held| held.log).filter(|&log| log != record.log) {
             self.failure = Some(mismatch(format!(
                 "this directory holds log {log}, but group {cluster} keeps log {}: \
                  start node {id} on an empty directory",
@@ -181,10 +179,18 @@ impl Newcomer {
     }
 
     fn founding_record(&self) -> Result<GroupRecord, Error> {
-        let logs = || {
-            let free = self.free.iter();
-            free.filter_map(|(&id, &(_, held))| held.map(|(log, end)| (end, log, id)))
-        };
+        let mut found = Vec::new();
+        for (&id, &(_, held)) in &self.free {
+            let Some(Held { log, end }) = held else { continue };
+            let damaged = || {
+                let message = format!(
+                    "the log of node {id} is damaged at its end: repair it, or empty its directory"
+                );
+                Error::new(ErrorKind::Damaged, message)
+            };
+            found.push((end.ok_or_else(damaged)?, log, id));
+        }
+        let logs = || found.iter().copied();
         let (a, b) = (u128::from(self.identity.0), u128::from(self.run));
         let fresh = (Position::default(), LogId(b << 64 | a), self.config.id);
         let (adopted, log, seed) = logs().max().unwrap_or(fresh);

@@ -93,8 +93,12 @@ pub(super) enum Written {
     Append,
     Cut,
     Reset,
-    Chunk { offer: u64, writer: Option<Box<CheckpointWriter>> },
-    Install,
+    Chunk {
+        offer: u64,
+        writer: Option<Box<CheckpointWriter>>,
+    },
+    /// With the offset of the checkpoint that came.
+    Install(Option<Offset>),
 }
 
 impl Job {

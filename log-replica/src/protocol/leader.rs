@@ -79,6 +79,7 @@ impl Leader {
             return;
         };
         follower.on_fetch(cx, &fetch);
+        self.needs_review |= follower.has_forgotten;
         follower.stream.take_if(|s| s.session != fetch.session);
         let end = cx.log.position();
         match self.history.relate(fetch.received, end.offset) {
@@ -141,8 +142,7 @@ impl Leader {
     }
 
     fn commit(&mut self, cx: &mut Context) {
-        let own = cx.log.synced();
-        let mut held = self.agreed(cx, |id| self.synced(cx, id)).min(own);
+        let mut held = self.agreed(cx, |id| self.synced(cx, id)).min(cx.log.synced());
         if let Some(awaited) = self.awaited(cx) {
             held = held.min(awaited);
         }
@@ -150,7 +150,6 @@ impl Leader {
             self.is_established = true;
             cx.raise_mark(held.offset);
         }
-        self.appends.answer(cx, own.offset, self.is_established);
     }
 
     /// Starts a linearizable read. It is answered when a quorum echoes a round begun after now.
@@ -179,6 +178,10 @@ impl Leader {
 
     pub fn advance(&mut self, cx: &mut Context) {
         self.commit(cx);
+        if cx.failure.is_some() {
+            return;
+        }
+        self.appends.answer(cx, self.is_established);
         if std::mem::take(&mut self.needs_review) || self.changes.is_staging() {
             self.review(cx);
         }

@@ -203,7 +203,7 @@ impl Leader {
         if cx.proposal.is_some() {
             return;
         }
-        if let Some(record) = self.shrunk(cx) {
+        if let Some(record) = self.demotion(cx).or_else(|| self.shrunk(cx)) {
             self.changes.staged = None;
             return cx.propose(record);
         }
@@ -235,6 +235,16 @@ impl Leader {
         let is_large_enough =
             next.rule != CommitRule::InSync || next.in_sync.len() >= next.quorum();
         is_large_enough && proof(cx.record(), next, will_hold).unwrap_or(true)
+    }
+
+    /// The record in which a voter that has forgotten entries must catch up like a wiped one.
+    fn demotion(&mut self, cx: &Context) -> Option<GroupRecord> {
+        let follower = self.followers.values_mut().find(|follower| follower.has_forgotten)?;
+        follower.has_forgotten = false;
+        let mut record = cx.record().clone();
+        let member = record.members.get_mut(&follower.id)?;
+        (member.standing == Standing::Voter).then(|| member.standing = Standing::Replacing)?;
+        Some(record)
     }
 
     /// The record in which one more follower that has caught up is counted.

@@ -89,8 +89,15 @@ pub(super) struct Greeting {
     /// The run that asked, so that an answer to a former self is not taken for news.
     pub run: u64,
     pub group: Option<Versioned>,
-    /// The log that a node without a group has in its directory.
-    pub held: Option<(LogId, Position)>,
+    pub held: Option<Held>,
+}
+
+/// The log that a node without a group has in its directory.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Held {
+    pub log: LogId,
+    /// Unknown if the last batch is damaged.
+    pub end: Option<Position>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -243,7 +243,7 @@ impl Participant {
     fn on_written(&mut self, written: Written, result: Result<(), Error>) {
         let cx = &mut self.cx;
         cx.finish_write();
-        if result.is_err() || matches!(written, Written::Append | Written::Install) {
+        if result.is_err() || matches!(written, Written::Append | Written::Install(_)) {
             cx.note_write(&result);
         }
         match (written, result) {
@@ -261,7 +261,7 @@ impl Participant {
                     follower.download.on_written(offer, writer);
                 }
             }
-            (written @ (Written::Cut | Written::Reset | Written::Install), Ok(())) => {
+            (written @ (Written::Cut | Written::Reset | Written::Install(_)), Ok(())) => {
                 self.on_rewritten(&written);
             }
         }
@@ -278,14 +278,16 @@ impl Participant {
             let first_offset = cx.log.first_offset();
             tracing::info!(%first_offset, "replaced the start of the log");
             cx.actions.push_back(Action::Installed { first_offset });
-            if let Written::Reset = written {
-                cx.counters.resets += 1;
-                (cx.mark, cx.applied, cx.compacted) = Default::default();
-            } else {
+            if let Written::Install(checkpoint) = written {
                 cx.counters.installs += 1;
                 cx.raise_mark(first_offset);
-                cx.lost_below = Default::default();
+                cx.applied = checkpoint.unwrap_or_default();
+            } else {
+                cx.counters.resets += 1;
+                (cx.mark, cx.applied, cx.lost_below) = Default::default();
             }
+            cx.compacted = Default::default();
+            self.cleaner.start_over();
         }
         if let Part::Follower(follower) = &mut self.part {
             follower.download = Default::default();

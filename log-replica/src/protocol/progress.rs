@@ -21,9 +21,11 @@ const WINDOW: usize = 8;
 pub(super) struct Progress {
     pub id: NodeId,
     pub identity: Option<Identity>,
-    /// What the follower has synced, counted only from the leader's marker on. It never falls:
-    /// a follower cuts nothing of the current epoch.
+    /// What the follower has synced, counted only from the leader's marker on. A late report
+    /// cannot be too high, since a follower cuts nothing of the current epoch.
     pub synced: Position,
+    /// Whether it has lost what it had synced, as when an old copy of its directory is put back.
+    pub has_forgotten: bool,
     pub received: Position,
     pub round: u64,
     pub condition: Condition,
@@ -81,6 +83,7 @@ impl Progress {
             id,
             identity,
             synced: Position::default(),
+            has_forgotten: false,
             received: Position::default(),
             round: 0,
             condition: Condition::default(),
@@ -101,6 +104,11 @@ impl Progress {
         // A fetch alone proves nothing: the link may work in one direction only.
         if fetch.round > self.round || fetch.received > self.received {
             self.heard_at = Some(cx.now);
+        }
+        if fetch.round > self.round && fetch.synced.offset < self.synced.offset {
+            tracing::warn!(follower = %self.id, "a follower has lost entries that it had synced");
+            (self.synced, self.has_forgotten) = (Position::default(), true);
+            self.lag = Lag::new(cx.now);
         }
         if fetch.round >= self.round {
             self.condition = fetch.condition;

@@ -1,6 +1,7 @@
 //! The operator's way out when a group has lost its quorum for good.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use log_segment::disk::Disk;
 use log_segment::{Error, ErrorKind, Options};
 
 use super::node_file::{self, Former, NodeFile, NodeState};
-use super::record::{Identity, NodeId};
+use super::record::{Identity, NodeId, Versioned};
 use super::store::lock;
 
 /// What [`recover`] kept, and what may be lost. Its text is meant for the operator.
@@ -22,6 +23,8 @@ pub struct Recovery {
     pub high_watermark: Offset,
     /// Where its log ends. Entries that the old group committed from here on are lost.
     pub next_offset: Offset,
+    /// Entries that were damaged, with no other copy to repair them from. They are gaps now.
+    pub damaged: Vec<Range<Offset>>,
     /// The members that were left behind.
     pub dropped: Vec<NodeId>,
 }
@@ -29,7 +32,7 @@ pub struct Recovery {
 /// Takes a stopped node out of its group, so that it next starts as the only voter of a new one.
 ///
 /// Whatever the old group committed without this node is lost, so choose the survivor with the
-/// greatest log. The other members must be wiped before they return.
+/// greatest log. Entries that are damaged here are given up too. The other members must be wiped before they return.
 pub fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Recovery, Error> {
     let outside = || {
         let message = format!("{dir:?} is not the directory of a group's member");
@@ -41,38 +44,36 @@ pub fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Reco
     let _lock = lock(&*disk, dir)?;
     let file = NodeFile::open(disk.clone(), dir)?;
     let state = file.read()?.ok_or_else(outside)?;
-    let record = state.group.ok_or_else(outside)?.record;
-    let options = options.disk(disk.clone()).background(false).create(false);
-    let replica = options.open_replica(dir, record.log)?;
-    let mut from = Some(replica.log().first_offset());
-    while let Some(offset) = from {
-        from = replica.scrub(offset, 64 << 20)?;
-    }
-    if let Some(damage) = replica.damage().iter().find(|damage| !damage.offsets.is_empty()) {
-        let message = format!("{damage}: repair the directory first, or recover another member");
-        return Err(Error::new(ErrorKind::Damaged, message));
-    }
-    let recovery = Recovery {
-        id: state.id,
-        high_watermark: replica.log().high_watermark(),
-        next_offset: replica.position().offset,
-        dropped: record.members.keys().copied().filter(|&id| id != state.id).collect(),
-    };
-    replica.log().close()?;
-    // One write leaves the group and takes a new identity, so a crash leaves it done or undone.
-    let former = Former {
+    let former = state.group.as_ref().map(|Versioned { record, .. }| Former {
         cluster: record.cluster,
         epoch: record.epoch,
         tombstones_below: record.tombstones_below,
+    });
+    // Without a group, an earlier recovery has been cut short or is being repeated.
+    let former = former.or(state.former).ok_or_else(outside)?;
+    let members = state.group.iter().flat_map(|group| group.record.members.keys().copied());
+    let log = log_segment::log_id(disk.clone(), dir)?.ok_or_else(outside)?;
+    let options = options.disk(disk.clone()).background(false).create(false);
+    let replica = options.open_replica(dir, log)?;
+    let mut recovery = Recovery {
+        id: state.id,
+        high_watermark: replica.log().high_watermark(),
+        next_offset: replica.position().offset,
+        damaged: Vec::new(),
+        dropped: members.filter(|&id| id != state.id).collect(),
     };
+    // This one write leaves the group. It comes first, so that the old group never sees a log
+    // that has been tampered with.
     let identity = Identity(disk.random());
     file.write(&NodeState { id: state.id, identity, group: None, former: Some(former) })?;
+    replica.into_local()?.close()?;
+    recovery.damaged = log_segment::repair(dir, None, true, &options)?.lost;
     Ok(recovery)
 }
 
 impl fmt::Display for Recovery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, high_watermark, next_offset, dropped } = self;
+        let Self { id, high_watermark, next_offset, damaged, dropped } = self;
         write!(
             f,
             "Node {id} will start a new group, with the entries below offset {next_offset}. "
@@ -84,6 +85,9 @@ impl fmt::Display for Recovery {
                 " Those from offset {high_watermark} on may never have been committed, or may \
                  have been replaced by others that are now lost."
             )?;
+        }
+        for Range { start, end } in damaged {
+            write!(f, " The entries {start}..{end} were damaged, and are lost.")?;
         }
         if !dropped.is_empty() {
             let ids: Vec<_> = dropped.iter().map(NodeId::to_string).collect();

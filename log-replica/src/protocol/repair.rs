@@ -30,8 +30,8 @@ struct Mending {
     /// The peers that have not failed to give `from`, the one being asked last.
     sources: Vec<NodeId>,
     asked_at: Duration,
-    /// The furthest that a peer has trimmed.
-    trimmed: Offset,
+    /// The least start of the peers' logs that start after `from`. No leader's checkpoint is older.
+    trimmed: Option<Offset>,
 }
 
 #[derive(Default)]
@@ -86,7 +86,7 @@ impl Repairer {
             from: Offset::MAX,
             sources: Vec::new(),
             asked_at: cx.now,
-            trimmed: Offset(0),
+            trimmed: None,
         });
     }
 
@@ -99,7 +99,7 @@ impl Repairer {
                     return self.ask_another(cx);
                 }
                 let helper = mending.sources.last().copied();
-                (mending.from, mending.sources) = (from, cx.peers());
+                (mending.from, mending.sources, mending.trimmed) = (from, cx.peers(), None);
                 mending
                     .sources
                     .sort_by_key(|id| (Some(*id) == helper, !cx.unreachable.contains(id)));
@@ -129,9 +129,7 @@ impl Repairer {
             return cx.send(peer, Body::Damaged { from: mending.from });
         }
         // The group has moved on from these entries, so this replica can do without them too.
-        if mending.trimmed > mending.from {
-            cx.lost_below = cx.lost_below.max(mending.trimmed);
-        }
+        cx.lost_below = mending.trimmed.unwrap_or(cx.lost_below);
         self.give_up(cx);
     }
 
@@ -158,7 +156,9 @@ impl Repairer {
             m.repair.is_some() && m.from == from && m.sources.last() == Some(&peer)
         };
         let Some(mending) = self.mending.as_mut().filter(is_awaited) else { return };
-        mending.trimmed = mending.trimmed.max(first_offset);
+        if first_offset > from {
+            mending.trimmed = Some(mending.trimmed.map_or(first_offset, |t| t.min(first_offset)));
+        }
         if batches.is_empty() {
             return self.ask_another(cx);
         }

@@ -293,7 +293,7 @@ impl Newcomer {
             epoch: Epoch(0),
             first_offset: Offset(0),
             high_watermark: Offset(0),
-            next_offset: self.held.map_or(Offset(0), |(_, end)| end.offset),
+            next_offset: self.held.and_then(|held| held.end).unwrap_or_default().offset,
             ready: false,
             problem: failure.or_else(|| Some(self.problem())),
             replicas: self.config.peers.iter().map(replica).collect(),

@@ -20,7 +20,7 @@ pub(super) trait Storage: Send {
     fn history(&self) -> History;
     fn damage(&self) -> Vec<Damage>;
     fn last_sequence(&self, producer: u64) -> Option<u64>;
-    fn set_high_watermark(&self, mark: Offset);
+    fn set_high_watermark(&self, mark: Offset) -> Result<(), Error>;
     /// Queues a client's batch. Returns its offsets and whether the log had it already.
     fn submit(&self, batch: &Batch) -> Result<(Range<Offset>, bool), Error>;
     /// Queues batches from the leader that hold no marker.

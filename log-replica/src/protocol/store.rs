@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bytes::Bytes;
-use log_core::{Batch, LogId, Offset, Position};
+use log_core::{Batch, Offset, Position};
 use log_segment::disk::{Disk, Lock};
 use log_segment::{Damage, Error, ErrorKind, Log, Options, Replica, SyncMode};
 
 use super::history::History;
 use super::job::{Done, Job, Outcome, Work, Write, Written};
+use super::message::Held;
 use super::node_file::{NodeFile, NodeState};
 use super::record::{ClusterId, Identity, NodeId, Versioned};
 use super::storage::Storage;
@@ -29,7 +30,7 @@ struct Inner {
     /// The node's file as it was at opening.
     found: NodeState,
     /// The log that a directory without a group held at opening.
-    held: Option<(LogId, Position)>,
+    held: Option<Held>,
     joined: OnceLock<(ClusterId, Replica)>,
     /// Absent once closed.
     file: Mutex<Option<(NodeFile, Lock)>>,
@@ -96,7 +97,11 @@ impl Store {
             joined.get_or_init(|| (record.cluster, replica));
         } else if let Some(log) = log {
             let reader = options.clone().read_only(true).background(false).open(&dir)?;
-            held = Some((log, work::end_of(&reader)?));
+            let end = match work::end_of(&reader) {
+                Err(error) if error.kind() == ErrorKind::Damaged => None,
+                end => Some(end?),
+            };
+            held = Some(Held { log, end });
         }
         let file = Mutex::new(Some((file, lock)));
         Ok(Self(Arc::new(Inner { dir, options, found, held, joined, file })))
@@ -172,7 +177,7 @@ impl Store {
         self.0.found.clone()
     }
 
-    pub(super) fn held(&self) -> Option<(LogId, Position)> {
+    pub(super) fn held(&self) -> Option<Held> {
         self.0.held
     }
 
@@ -216,11 +221,8 @@ impl Storage for Replica {
         self.log().last_sequence(producer).ok().flatten()
     }
 
-    fn set_high_watermark(&self, mark: Offset) {
-        // A failure here makes the store refuse its next write, which stops the node.
-        if let Err(error) = Replica::set_high_watermark(self, mark) {
-            tracing::error!(%error, "cannot record the high-water mark");
-        }
+    fn set_high_watermark(&self, mark: Offset) -> Result<(), Error> {
+        Replica::set_high_watermark(self, mark)
     }
 
     fn submit(&self, batch: &Batch) -> Result<(Range<Offset>, bool), Error> {

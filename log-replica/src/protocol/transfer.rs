@@ -32,7 +32,11 @@ pub(super) struct Transfer {
 impl Leader {
     fn is_fit_heir(&self, cx: &Context, id: NodeId) -> bool {
         let follower = self.followers.get(&id);
-        cx.record().counts(id) && follower.is_some_and(|f| f.condition.is_fit() && f.is_close(cx))
+        cx.record().counts(id)
+            && follower.is_some_and(|follower| {
+                let is_near = follower.lag.time(cx.now) < cx.config.failure_timeout;
+                follower.condition.is_fit() && follower.is_alive(cx) && is_near
+            })
     }
 
     /// The follower that could take over soonest.

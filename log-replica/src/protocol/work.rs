@@ -55,13 +55,7 @@ fn write(replica: &Replica, write: Write) -> (Written, Result<(), Error>) {
         Write::Begin(epoch) => (Written::Begin(epoch), replica.begin_epoch(epoch)),
         Write::Append(batches) => (Written::Append, replica.submit_encoded(&batches).map(drop)),
         Write::Cut(position) => (Written::Cut, replica.cut(position)),
-        Write::Reset => (
-            Written::Reset,
-            Err(Error::new(
-                ErrorKind::Unsupported,
-                "this log is too old to rejoin: empty its directory",
-            )),
-        ),
+        Write::Reset => (Written::Reset, replica.install(&Start::default(), None)),
         Write::Base { base, writer, keeps_log } => {
             let offer = base.offer;
             match (write_chunk(replica, &base, writer.map(|writer| *writer)), &base.start) {
@@ -69,12 +63,16 @@ fn write(replica: &Replica, write: Write) -> (Written, Result<(), Error>) {
                 (Ok(writer), None) => {
                     (Written::Chunk { offer, writer: writer.map(Box::new) }, Ok(()))
                 }
-                (Ok(writer), Some(_)) if keeps_log => {
-                    (Written::Install, writer.map_or(Ok(()), |writer| writer.commit()))
-                }
+                (Ok(writer), Some(_)) if keeps_log => (
+                    Written::Install(base.checkpoint),
+                    writer.map_or(Ok(()), |writer| writer.commit()),
+                ),
                 (Ok(writer), Some(start)) => {
                     let start = Start::from_bytes(start);
-                    (Written::Install, start.and_then(|start| replica.install(&start, writer)))
+                    (
+                        Written::Install(base.checkpoint),
+                        start.and_then(|start| replica.install(&start, writer)),
+                    )
                 }
             }
         }
