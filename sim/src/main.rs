@@ -1,0 +1,88 @@
+//! Plays many random histories and reports the violations, or the paths that were reached.
+
+use std::process::ExitCode;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use tidelog_sim::{BUGS, Run, Tally, run_seed};
+
+/// Hunts for lost, doubled or reordered entries in simulated tidelog groups.
+#[derive(Parser)]
+struct Arguments {
+    /// How many histories to play.
+    #[arg(long, default_value_t = 1000)]
+    seeds: u64,
+    /// The seed of the first.
+    #[arg(long, default_value_t = 0)]
+    from: u64,
+    /// Plays this seed alone, and prints every event.
+    #[arg(long, value_name = "SEED", conflicts_with_all = ["seeds", "from"])]
+    replay: Option<u64>,
+    /// Plants a known bug in every node.
+    #[arg(long, value_parser = PossibleValuesParser::new(BUGS.map(|(name, _)| name)))]
+    plant: Option<String>,
+    /// Goes on after a violation.
+    #[arg(long)]
+    keep_going: bool,
+    /// How many threads to use [default: one for each core].
+    #[arg(long)]
+    threads: Option<std::num::NonZeroUsize>,
+}
+
+/// Fewer seeds than this need not reach every rare path.
+const THOROUGH: u64 = 10_000;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let planted = BUGS.iter().find(|(name, _)| Some(*name) == arguments.plant.as_deref());
+    let (bug, trace) = (planted.map(|&(_, bug)| bug), arguments.replay.is_some());
+    let (from, seeds) =
+        arguments.replay.map_or((arguments.from, arguments.seeds), |seed| (seed, 1));
+    if !trace {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+    let threads = arguments.threads.or(std::thread::available_parallelism().ok());
+    let (next, began) = (AtomicU64::new(0), Instant::now());
+    let found = Mutex::new((Tally::default(), 0, Vec::new()));
+    let work = || {
+        let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for index in indexes.take_while(|&index| index < seeds) {
+            let result = run_seed(Run { seed: from.wrapping_add(index), bug, trace });
+            let (tally, played, violations) = &mut *found.lock().expect("no thread panics");
+            *played += 1u64;
+            match result {
+                Ok(reached) => tally.merge(&reached),
+                Err(violation) => violations.push(violation),
+            }
+            if !violations.is_empty() && !arguments.keep_going {
+                return;
+            }
+            if played.is_multiple_of(THOROUGH) {
+                eprintln!("{played} seeds, {} violations", violations.len());
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..threads.map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+
+    let (tally, played, mut violations) = found.into_inner().expect("no thread panics");
+    violations.sort_by_key(|violation| violation.seed);
+    violations.iter().for_each(|violation| println!("{violation}"));
+    let seconds = began.elapsed().as_secs_f64();
+    println!("{tally}{played} seeds in {seconds:.1} s, {} violations", violations.len());
+    if let Some(first) = violations.first() {
+        println!("to see every event, run again with --replay {}", first.seed);
+        return ExitCode::FAILURE;
+    }
+    if played >= THOROUGH && !tally.unreached().is_empty() {
+        println!("never reached: {}", tally.unreached().join(", "));
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

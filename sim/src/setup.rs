@@ -1,0 +1,67 @@
+//! What a simulated group is made of.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use log_replica::protocol::{CommitRule, Config, NodeId};
+use log_segment::Options;
+
+/// The directory of the node on every machine.
+pub(crate) const DIR: &str = "/data";
+
+pub(crate) fn address(id: u64) -> String {
+    format!("node:{id}")
+}
+
+/// The settings of a [`World`](crate::World).
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// Fixes every random choice.
+    pub seed: u64,
+    /// How many nodes form the group. They are numbered from 1.
+    pub nodes: u64,
+    /// Every node's settings, but for its id and peers.
+    pub config: Config,
+    /// The size of a segment.
+    pub segment_bytes: u64,
+    /// How many entries the application applies between checkpoints, if it writes any.
+    pub checkpoint_every: Option<u64>,
+    /// How many microseconds a disk job takes.
+    pub disk_micros: Range<u64>,
+    /// Whether to print every event.
+    pub trace: bool,
+}
+
+impl Setup {
+    /// A group with the product's default timing, and small segments and messages.
+    pub fn new(nodes: u64, rule: CommitRule) -> Self {
+        let mut config = Config::new(NodeId(1), BTreeMap::new());
+        config.rule = rule;
+        config.fetch_bytes = 1024;
+        config.scrub_interval = Duration::from_secs(4);
+        Self {
+            seed: 1,
+            nodes,
+            config,
+            segment_bytes: 2048,
+            checkpoint_every: None,
+            disk_micros: 500..3000,
+            trace: false,
+        }
+    }
+
+    pub(crate) fn config_of(&self, id: u64, machine: u64) -> Config {
+        let mut config = self.config.clone();
+        config.id = NodeId(id);
+        config.peers = (1..=self.nodes).map(|id| (NodeId(id), address(id))).collect();
+        config.peers.remove(&NodeId(machine));
+        config.peers.insert(NodeId(id), address(machine));
+        config.state_machine = self.checkpoint_every.is_some();
+        config
+    }
+
+    pub(crate) fn options(&self) -> Options {
+        Options::new().background(false).segment_bytes(self.segment_bytes)
+    }
+}
