@@ -55,7 +55,10 @@ fn main() -> ExitCode {
             *played += 1u64;
             match result {
                 Ok(reached) => tally.merge(&reached),
-                Err(violation) => violations.push(violation),
+                Err(violation) => {
+                    println!("{violation}");
+                    violations.push(violation.seed);
+                }
             }
             if !violations.is_empty() && !arguments.keep_going {
                 return;
@@ -71,13 +74,11 @@ fn main() -> ExitCode {
         }
     });
 
-    let (tally, played, mut violations) = found.into_inner().expect("no thread panics");
-    violations.sort_by_key(|violation| violation.seed);
-    violations.iter().for_each(|violation| println!("{violation}"));
+    let (tally, played, violations) = found.into_inner().expect("no thread panics");
     let seconds = began.elapsed().as_secs_f64();
     println!("{tally}{played} seeds in {seconds:.1} s, {} violations", violations.len());
-    if let Some(first) = violations.first() {
-        println!("to see every event, run again with --replay {}", first.seed);
+    if let Some(first) = violations.iter().min() {
+        println!("to see every event, run again with --replay {first}");
         return ExitCode::FAILURE;
     }
     if played >= THOROUGH && !tally.unreached().is_empty() {

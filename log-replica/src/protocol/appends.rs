@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use log_core::{Batch, Offset};
-use log_segment::ErrorKind;
+use log_segment::{Error, ErrorKind};
 
 use super::action::{Ack, Refusal, Reply, RequestId};
 use super::bugs::Bug;
@@ -91,7 +91,13 @@ impl Appends {
         self.appended_at.is_some_and(is_recent) && !self.for_commit.front().is_some_and(is_stuck)
     }
 
-    fn store(&mut self, cx: &mut Context, id: RequestId, batch: &Batch, ack: Ack) {
+    fn store(
+        &mut self,
+        cx: &mut Context,
+        id: RequestId,
+        batch: &Batch,
+        ack: Ack,
+    ) -> Result<(), Error> {
         let result = cx.log.submit(batch);
         if !matches!(result, Ok((_, true))) {
             cx.note_write(&result);
@@ -100,9 +106,9 @@ impl Appends {
             Ok(stored) => stored,
             Err(error) if cx.failure.is_some() => {
                 let message = format!("the append may or may not have been stored: {error}");
-                return cx.refuse(id, ErrorKind::OutcomeUnknown, message);
+                return Err(Error::new(ErrorKind::OutcomeUnknown, message));
             }
-            Err(error) => return cx.reply(id, Err(Refusal::Error(error))),
+            Err(error) => return Err(error),
         };
         if duplicate {
             cx.counters.duplicates += 1;
@@ -121,6 +127,7 @@ impl Appends {
         let place = queue.partition_point(|waiting| waiting.offsets.end <= offsets.end);
         let waiting = Waiting { id, offsets, duplicate, since: cx.now };
         queue.insert(place, waiting);
+        Ok(())
     }
 
     pub fn answer(&mut self, cx: &mut Context, is_established: bool) {
@@ -166,14 +173,21 @@ impl Leader {
             producer.id ^= cx.epoch().0 << 32;
             batch.set_producer(producer);
         }
-        match self.check_append(cx, &batch, pipelined) {
-            Ok(()) => self.appends.store(cx, id, &batch, ack),
-            Err(refusal) => cx.reply(id, Err(refusal)),
+        let checked = self.check_append(cx, &batch, pipelined);
+        let Err(error) = checked.and_then(|()| self.appends.store(cx, id, &batch, ack)) else {
+            return;
+        };
+        match error.kind() {
+            // These are final, and judge by a log that is stale if this node has been deposed.
+            ErrorKind::Conflict | ErrorKind::ProducerExpired => self.confirm(cx, id, Some(error)),
+            // The producer table has a hole until the repair is done.
+            ErrorKind::Damaged => cx.refuse(id, ErrorKind::Unavailable, error.to_string()),
+            _ => cx.reply(id, Err(Refusal::Error(error))),
         }
     }
 
-    fn check_append(&self, cx: &Context, batch: &Batch, pipelined: bool) -> Result<(), Refusal> {
-        let unavailable = |message: String| Err(Refusal::new(ErrorKind::Unavailable, message));
+    fn check_append(&self, cx: &Context, batch: &Batch, pipelined: bool) -> Result<(), Error> {
+        let unavailable = |message: String| Err(Error::new(ErrorKind::Unavailable, message));
         let record = cx.record();
         let follower = |id: NodeId| self.followers.get(&id);
         let alive = || {
@@ -189,7 +203,7 @@ impl Leader {
         let end = cx.log.position();
         let is_stuck = |id| follower(id).is_some_and(|f| f.condition.full && f.received < end);
         if alive().filter(|&id| !is_stuck(id)).count() < needed {
-            return Err(Refusal::new(
+            return Err(Error::new(
                 ErrorKind::Full,
                 "too many replicas have full disks to commit: trim the log or make room",
             ));

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use log_core::Position;
+use log_core::{Offset, Position};
 use log_segment::{Error, ErrorKind};
 
 use super::action::{Refusal, Reply, RequestId};
@@ -22,8 +22,16 @@ use super::message::{Body, Fetch, Sender};
 use super::progress::{Progress, Stream};
 use super::record::{CommitRule, NodeId};
 
-/// The most linearizable reads that may wait.
+/// The most answers that may wait to be confirmed.
 const MAX_CONFIRMATIONS: usize = 1 << 16;
+
+/// An answer that is true only if this node still leads.
+struct Confirmation {
+    id: RequestId,
+    round: u64,
+    /// A refusal, and the end of the log that it rests on. Without one, the answer is the mark.
+    verdict: Option<(Error, Offset)>,
+}
 
 pub(super) struct Leader {
     pub followers: BTreeMap<NodeId, Progress>,
@@ -36,7 +44,7 @@ pub(super) struct Leader {
     history: History,
     /// Rises with each heartbeat. A follower that echoes it was still following after it began.
     round: u64,
-    confirmations: VecDeque<(RequestId, u64)>,
+    confirmations: VecDeque<Confirmation>,
     damaged_since: Option<Duration>,
 }
 
@@ -152,27 +160,30 @@ impl Leader {
         }
     }
 
-    /// Starts a linearizable read. It is answered when a quorum echoes a round begun after now.
-    pub fn confirm_mark(&mut self, cx: &mut Context, id: RequestId) {
+    /// Answers with the mark, or with `refusal`, once a quorum has echoed a round begun after now.
+    pub fn confirm(&mut self, cx: &mut Context, id: RequestId, refusal: Option<Error>) {
         if self.confirmations.len() >= MAX_CONFIRMATIONS {
-            return cx.refuse(id, ErrorKind::Unavailable, "too many reads are waiting");
+            return cx.refuse(id, ErrorKind::Unavailable, "too many requests are waiting");
         }
-        self.confirmations.push_back((id, self.round + 1));
+        let verdict = refusal.map(|error| (error, cx.log.position().offset));
+        self.confirmations.push_back(Confirmation { id, round: self.round + 1, verdict });
     }
 
     fn answer_confirmations(&mut self, cx: &mut Context) {
-        let Some(&(_, newest)) = self.confirmations.back() else {
+        let Some(newest) = self.confirmations.back() else {
             return;
         };
-        self.round = self.round.max(newest);
+        self.round = self.round.max(newest.round);
         let echoed = |id| self.followers.get(&id).map_or(self.round, |f| f.round);
         let confirmed = self.agreed(cx, echoed);
-        while let Some(&(id, round)) = self.confirmations.front()
-            && self.is_established
-            && round <= confirmed
-        {
-            self.confirmations.pop_front();
-            cx.reply(id, Ok(Reply::Mark(cx.mark)));
+        let is_ready = |waiting: &&Confirmation| {
+            let is_committed = waiting.verdict.as_ref().is_none_or(|&(_, end)| end <= cx.mark);
+            self.is_established && waiting.round <= confirmed && is_committed
+        };
+        let ready = self.confirmations.iter().take_while(is_ready).count();
+        for Confirmation { id, verdict, .. } in self.confirmations.drain(..ready) {
+            let refusal = verdict.map(|(error, _)| Refusal::Error(error));
+            cx.reply(id, refusal.map_or(Ok(Reply::Mark(cx.mark)), Err));
         }
     }
 
@@ -256,7 +267,7 @@ impl Leader {
     pub fn close(mut self, cx: &mut Context) {
         self.appends.abandon(cx);
         self.changes.abandon(cx);
-        for (id, _) in self.confirmations {
+        for Confirmation { id, .. } in self.confirmations {
             cx.reply(id, Err(Refusal::NotLeader { leader: None }));
         }
     }

@@ -31,7 +31,7 @@ impl Participant {
             Request::Append { batch, ack, pipelined } => {
                 return leader.append(cx, id, batch, ack, pipelined);
             }
-            Request::ConfirmMark => return leader.confirm_mark(cx, id),
+            Request::ConfirmMark => return leader.confirm(cx, id, None),
             Request::Trim { before } => return trim(cx, leader, id, before),
             Request::Retain(_) if self.cleaner.least_cursor.is_none() => {
                 return cx.refuse(id, ErrorKind::Unavailable, "the cursors are not known yet");

@@ -190,6 +190,27 @@ fn of_two_appends_for_the_same_offset_only_the_first_is_stored() {
 }
 
 #[test]
+fn deposed_leader_does_not_refuse_an_append_for_good_on_the_strength_of_its_stale_log() {
+    let (mut world, old, _) = group(Majority);
+    let batches = [0, 1, 2]
+        .map(|sequence| world.batch(&[Plain(1)], Some(Producer { id: 7, sequence }), None));
+    let id = world.append(old, batches[0], Ack::Committed, false);
+    offsets(world.wait(id));
+    world.pause(old);
+    world.isolate(old);
+    world.run_until("it is replaced", |world| world.leader().is_some_and(|new| new != old));
+    let id = world.append(world.leader().unwrap(), batches[1], Ack::Committed, false);
+    offsets(world.wait(id));
+
+    world.resume(old);
+    let conditional = world.batch(&[Plain(2)], None, Some(2));
+    for id in [batches[2], conditional].map(|batch| world.append(old, batch, Ack::Committed, false))
+    {
+        assert_eq!(refusal(world.wait(id)), None);
+    }
+}
+
+#[test]
 fn leader_only_acknowledgement_waits_for_the_leaders_sync_and_nothing_else() {
     let (mut world, leader, _) = group(Majority);
     world.isolate(leader);
