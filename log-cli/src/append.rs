@@ -1,0 +1,230 @@
+//! `tidelog append`. One thread reads and submits while the other waits for acknowledgements, so
+//! neither holds the other up. Whatever goes wrong, the log holds a prefix of the input.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use log_segment::{
+    Batch, Compaction, Error, ErrorKind, Limits, Offset, Options, Record, Result, Retention,
+};
+
+use crate::lines::Lines;
+use crate::target::{Opened, Target, either};
+use crate::terminal::{self, invalid, output_error};
+
+const BATCH_BYTES: usize = 1 << 20;
+const BATCHES_IN_FLIGHT: usize = 1024;
+/// JSON can spend this many bytes on each byte of an entry.
+const JSON_INFLATION: usize = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum Format {
+    /// An entry is exactly the bytes before each newline
+    #[default]
+    Lines,
+    /// One object a line, with value, key, headers and timestamp
+    Json,
+}
+
+#[derive(Debug, Args)]
+pub struct Append {
+    #[command(flatten)]
+    target: Target,
+    /// What to read [default: standard input]
+    file: Option<PathBuf>,
+    /// How entries are written in the input
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    /// Print each entry's offset once it is acknowledged
+    #[arg(long)]
+    print_offsets: bool,
+    #[command(flatten)]
+    local: Local,
+}
+
+/// What a group sets with `serve`.
+#[derive(Debug, Default, PartialEq, Args)]
+#[command(next_help_heading = "For a directory")]
+struct Local {
+    /// Seal segments at this size [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = terminal::size)]
+    segment_bytes: Option<u64>,
+    /// Drop the oldest segments while the log is larger than this
+    #[arg(long, value_name = "SIZE", value_parser = terminal::size)]
+    max_bytes: Option<u64>,
+    /// Drop segments that are older than this
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    max_age: Option<Duration>,
+    /// Keep only the newest entry of each key
+    #[arg(long)]
+    compact: bool,
+    /// Refuse entries larger than this [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = terminal::size)]
+    entry_bytes: Option<u64>,
+}
+
+impl Local {
+    fn options(&self) -> Options {
+        let (mut retention, mut limits) = (Retention::new(), Limits::default());
+        (retention.max_bytes, retention.max_age) = (self.max_bytes, self.max_age);
+        limits.entry_bytes = self.entry_bytes.map_or(limits.entry_bytes, |bytes| bytes as usize);
+        let options = Options::new().retention(retention).limits(limits);
+        let options = self.segment_bytes.into_iter().fold(options, Options::segment_bytes);
+        if self.compact { options.compaction(Compaction::new()) } else { options }
+    }
+}
+
+enum Ticket {
+    Local(log_segment::Ticket),
+    Group(log_replica::Ticket),
+}
+
+impl Append {
+    pub fn run(self) -> Result<()> {
+        if self.target.is_group() && self.local != Local::default() {
+            return Err(invalid(
+                "segment size, retention and limits of a group are set by `serve`",
+            ));
+        }
+        // The input comes first, so that a wrong name makes no log.
+        let (input, size) = self.input()?;
+        let _ = tracing_subscriber::fmt()
+            .with_env_filter("log_segment=warn")
+            .with_writer(io::stderr)
+            .try_init();
+        let log = self.target.open(self.local.options())?;
+        let segment_bytes =
+            self.local.segment_bytes.or(self.local.max_bytes.map(|bytes| bytes / 4));
+        let (tickets, submitted) = sync_channel(BATCHES_IN_FLIGHT);
+        let mut feeder = Feeder {
+            limits: either!(&log, Opened, log => log.limits()),
+            log: log.clone(),
+            format: self.format,
+            batch: Batch::new(),
+            batch_bytes: segment_bytes
+                .map_or(BATCH_BYTES, |bytes| BATCH_BYTES.min(bytes as usize / 4)),
+            line: 0,
+            tickets,
+        };
+        let bar = size.filter(|_| !self.print_offsets).map(terminal::progress_bar);
+        let input: Box<dyn Read + Send> = match &bar {
+            Some(bar) => Box::new(bar.wrap_read(input)),
+            None => input,
+        };
+        // It may be blocked on its input when an append fails, so nobody waits for it.
+        std::thread::Builder::new().spawn(move || {
+            if let Err(error) = feeder.feed(input) {
+                let _ = feeder.tickets.send(Err(error));
+            }
+        })?;
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        let outcome = submitted.into_iter().try_for_each(|ticket| {
+            let offsets = either!(ticket?, Ticket, ticket => ticket.wait())?;
+            if self.print_offsets { print(&mut out, offsets).map_err(output_error) } else { Ok(()) }
+        });
+        bar.inspect(|bar| bar.finish_and_clear());
+        match log {
+            Opened::Local(log) => outcome.and(log.close()),
+            Opened::Group(_) => outcome,
+        }
+    }
+
+    fn input(&self) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
+        let Some(path) = self.file.as_ref().filter(|path| path.as_os_str() != "-") else {
+            return Ok((Box::new(io::stdin()), None));
+        };
+        let opened = File::open(path).and_then(|file| Ok((file.metadata()?, file)));
+        match opened.map_err(|error| invalid(format!("cannot read {path:?}: {error}")))? {
+            (about, _) if about.is_dir() => {
+                Err(invalid(format!("{path:?} is a directory, not a file")))
+            }
+            (about, file) => Ok((Box::new(file), about.is_file().then_some(about.len()))),
+        }
+    }
+}
+
+fn print(out: &mut impl Write, offsets: Range<Offset>) -> io::Result<()> {
+    // A write that ends with a newline and fits in a page leaves no half number behind a kill.
+    for (count, offset) in (offsets.start.0..offsets.end.0).enumerate() {
+        writeln!(out, "{offset}")?;
+        if count % 192 == 191 {
+            out.flush()?;
+        }
+    }
+    out.flush()
+}
+
+struct Feeder {
+    log: Opened,
+    limits: Limits,
+    format: Format,
+    batch: Batch,
+    batch_bytes: usize,
+    /// How many lines have been read.
+    line: u64,
+    tickets: SyncSender<Result<Ticket>>,
+}
+
+impl Feeder {
+    fn feed(&mut self, input: impl Read) -> Result<()> {
+        let mut lines = Lines::new(input);
+        let inflation = if self.format == Format::Json { JSON_INFLATION } else { 1 };
+        while lines.fill().map_err(|error| Error::io("read", "the input".as_ref(), &error))? {
+            while let Some(line) = lines.next_line() {
+                self.line += 1;
+                let added = match self.format {
+                    Format::Lines => self.add(Record::new(line)),
+                    Format::Json => match crate::json::parse(line, |record| self.add(record)) {
+                        Ok(added) => added.unwrap_or(Ok(())),
+                        Err(cause) => Err(self.refuse(ErrorKind::InvalidInput, cause)),
+                    },
+                };
+                added?;
+            }
+            self.submit()?;
+            let limit = self.limits.entry_bytes;
+            if lines.unfinished_bytes() > limit.saturating_mul(inflation) {
+                self.line += 1;
+                let cause = format!(
+                    "the entry is past the limit of {limit} bytes: split it or raise the limit"
+                );
+                return Err(self.refuse(ErrorKind::TooLarge, cause));
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, record: Record<'_>) -> Result<()> {
+        self.limits.check(&record).map_err(|cause| self.refuse(ErrorKind::TooLarge, cause))?;
+        let room = self.batch_bytes.min(self.limits.batch_bytes / 2);
+        if self.batch.bytes() + record.bytes() > room {
+            self.submit()?;
+        }
+        self.batch.push(record);
+        Ok(())
+    }
+
+    /// Stores what came before the current line, and makes the error for that line.
+    fn refuse(&mut self, kind: ErrorKind, cause: impl std::fmt::Display) -> Error {
+        let stored = if self.line > 1 { "only the lines before it were" } else { "nothing was" };
+        let refusal = Error::new(kind, format!("line {}: {cause} ({stored} stored)", self.line));
+        self.submit().err().unwrap_or(refusal)
+    }
+
+    fn submit(&mut self) -> Result<()> {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        let ticket = match &self.log {
+            Opened::Local(log) => Ticket::Local(log.submit_batch(&self.batch)?),
+            Opened::Group(client) => Ticket::Group(client.submit_batch(&self.batch)?),
+        };
+        self.batch.clear();
+        self.tickets.send(Ok(ticket)).map_err(|_| Error::new(ErrorKind::Closed, "an append failed"))
+    }
+}

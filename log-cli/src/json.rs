@@ -1,0 +1,147 @@
+//! The `json` format: one object a line. What `cat` writes, `append` reads back unchanged.
+
+use std::collections::HashSet;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use log_segment::{Entry, Record};
+use serde_json::{Map, Value};
+
+type Object = Map<String, Value>;
+
+/// Bytes go under `name` if they are text, and otherwise under `name_base64`.
+fn put(object: &mut Object, name: &str, bytes: Option<&[u8]>) {
+    match bytes.map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
+        Ok(text) => object.insert(name.into(), text.into()),
+        Err(bytes) => object.insert(format!("{name}_base64"), BASE64_STANDARD.encode(bytes).into()),
+    };
+}
+
+pub fn of_entry(entry: &Entry) -> Value {
+    let mut object = Object::new();
+    object.insert("offset".into(), entry.offset().0.into());
+    object.insert("timestamp".into(), entry.timestamp().into());
+    put(&mut object, "key", entry.key());
+    put(&mut object, "value", entry.value());
+    object.insert("headers".into(), of_headers(entry));
+    object.into()
+}
+
+/// An object if that can hold them; a list if a name repeats or any bytes are not text.
+fn of_headers(entry: &Entry) -> Value {
+    let mut seen = HashSet::new();
+    let as_text = entry.headers().map(|(name, value)| {
+        let name = str::from_utf8(name).ok().filter(|name| seen.insert(*name))?;
+        Some((name.to_owned(), str::from_utf8(value).ok()?.into()))
+    });
+    let as_pair = |(name, value)| {
+        let mut pair = Object::new();
+        put(&mut pair, "name", Some(name));
+        put(&mut pair, "value", Some(value));
+        Value::from(pair)
+    };
+    let object = as_text.collect::<Option<Object>>();
+    object.map_or_else(|| entry.headers().map(as_pair).collect(), Value::from)
+}
+
+/// The fields of an object that have not been taken yet, with their names in lower case.
+struct Fields(Object);
+
+impl Fields {
+    fn new(value: Value) -> Result<Self, String> {
+        let Value::Object(object) = value else {
+            return Err(r#"it is no object like {"value": "text"}"#.into());
+        };
+        let count = object.len();
+        let fields: Object =
+            object.into_iter().map(|(name, it)| (name.to_lowercase(), it)).collect();
+        if fields.len() < count { Err("it has a field twice".into()) } else { Ok(Self(fields)) }
+    }
+
+    /// `None` if the field is absent, and `Some(None)` if it is null.
+    fn bytes(&mut self, name: &str) -> Result<Option<Option<Vec<u8>>>, String> {
+        let encoded_name = format!("{name}_base64");
+        match (self.0.remove(name), self.0.remove(&encoded_name)) {
+            (None, None) => Ok(None),
+            (None | Some(Value::Null), None | Some(Value::Null)) => Ok(Some(None)),
+            (Some(Value::String(text)), None | Some(Value::Null)) => Ok(Some(Some(text.into()))),
+            (None | Some(Value::Null), Some(Value::String(text))) => {
+                match BASE64_STANDARD.decode(text) {
+                    Ok(bytes) => Ok(Some(Some(bytes))),
+                    Err(error) => Err(format!("`{encoded_name}` is not base64: {error}")),
+                }
+            }
+            (Some(Value::String(_)), Some(_)) => {
+                Err(format!("it has both `{name}` and `{encoded_name}`"))
+            }
+            _ => Err(format!("`{name}` must be a string: put it in quotes")),
+        }
+    }
+
+    /// A mistyped name would otherwise drop its data without a word.
+    fn finish(self, known: &str) -> Result<(), String> {
+        let unknown = self.0.keys().next();
+        unknown.map_or(Ok(()), |name| Err(format!("the field {name:?} is unknown: use {known}")))
+    }
+}
+
+fn headers(value: Option<Value>) -> Result<Vec<(Vec<u8>, Vec<u8>)>, String> {
+    let from_text = |(name, value): (String, Value)| match value {
+        Value::String(value) => Ok((name.into(), value.into())),
+        _ => Err(format!("the header {name:?} must be a string: put it in quotes")),
+    };
+    let from_pair = |pair: Value| {
+        let mut fields = match pair {
+            Value::Array(parts) if parts.len() == 2 => {
+                Fields(["name", "value"].map(String::from).into_iter().zip(parts).collect())
+            }
+            pair => {
+                Fields::new(pair).map_err(|_| "a header in a list needs a `name` and a `value`")?
+            }
+        };
+        let pair = fields.bytes("name")?.flatten().zip(fields.bytes("value")?.flatten());
+        fields.finish("name and value")?;
+        pair.ok_or_else(|| "a header in a list needs a `name` and a `value`".to_owned())
+    };
+    match value {
+        None | Some(Value::Null) => Ok(vec![]),
+        Some(Value::Object(object)) => object.into_iter().map(from_text).collect(),
+        Some(Value::Array(list)) => list.into_iter().map(from_pair).collect(),
+        Some(_) => Err(r#"`headers` must be an object like {"name": "text"}"#.into()),
+    }
+}
+
+/// Gives `store` the record on `line`. An empty line has none.
+pub fn parse<T>(line: &[u8], store: impl FnOnce(Record<'_>) -> T) -> Result<Option<T>, String> {
+    let line = str::from_utf8(line).map_err(|_| "it is not UTF-8: save the file as UTF-8")?;
+    let line = line.trim_start_matches('\u{feff}').trim();
+    if line.is_empty() {
+        return Ok(None);
+    }
+    let value = serde_json::from_str(line).map_err(|error| {
+        let cause = error.to_string().replace("at line 1 column", "at column");
+        format!("it is not JSON ({cause}): write one object on each line")
+    })?;
+    let mut fields = Fields::new(value)?;
+    fields.0.remove("offset");
+    let (key, value) = (fields.bytes("key")?.flatten(), fields.bytes("value")?);
+    let headers = headers(fields.0.remove("headers"))?;
+    let timestamp = fields.0.remove("timestamp").filter(|time| !time.is_null());
+    let timestamp =
+        timestamp.map(|time| time.as_i64().ok_or("`timestamp` must be whole Unix milliseconds"));
+    fields.finish("value, key, headers and timestamp")?;
+
+    let record = match (&value, &key) {
+        (None, _) => return Err("it has no `value`".into()),
+        (Some(None), None) => {
+            return Err("a null `value` deletes a key, and it has no `key`".into());
+        }
+        (Some(None), Some(key)) => Record::tombstone(key),
+        (Some(Some(value)), key) => {
+            key.iter().fold(Record::new(value), |record, key| record.key(key))
+        }
+    };
+    let headers: Vec<_> = headers.iter().map(|(name, value)| (&name[..], &value[..])).collect();
+    let record = timestamp.transpose()?.into_iter().fold(record, Record::timestamp);
+    Ok(Some(store(record.headers(&headers))))
+}
