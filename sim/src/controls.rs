@@ -13,7 +13,7 @@ use crate::ledger::Item;
 use crate::machine::Process;
 use crate::setup::{DIR, Setup};
 use crate::tally::Tally;
-use crate::world::{World, is_admitted};
+use crate::world::World;
 
 /// How long a world may take over anything that it is bound to do.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -156,7 +156,7 @@ impl World {
                 && self.end(node) == end
                 && process.protocol.leader() == Some(NodeId(leader))
                 && process.app.as_ref().is_some_and(|app| app.next == end.offset.0)
-                && is_admitted(stored, node, &process.store)
+                && record.members[&id].identity == Some(process.store.identity())
                 && record.members[&id].standing == Standing::Voter
                 && (record.in_sync.is_empty() || record.in_sync.contains(&id))
                 && self.replica(node).damage().is_empty()

@@ -224,6 +224,9 @@ impl World {
             }
             Input::Run(_) if machine.hangs => return process.stuck.push(input),
             Input::Run(job) => {
+                if job.name() == "reset" {
+                    process.mark = 0;
+                }
                 let input = Input::Done(process.store.run(job));
                 let at = self.now + Duration::from_micros(self.rng.u64(..200));
                 self.schedule(at, Event::Input { node, serial, input });
@@ -242,7 +245,7 @@ impl World {
         for action in &actions {
             match action {
                 Action::Joined { .. } => process.log = process.store.log(),
-                Action::Installed { .. } => (process.app, process.mark) = (None, 0),
+                Action::Installed { .. } => process.app = None,
                 _ => {}
             }
         }
@@ -323,9 +326,7 @@ impl World {
         let Some(process) = &mut machine.process else { return };
         let Some(log) = &process.log else { return };
         let mark = log.high_watermark();
-        if process.protocol.record().is_some_and(|g| is_admitted(g, machine.id, &process.store)) {
-            stable::mark_does_not_fall(node, process.mark, mark.0);
-        }
+        stable::mark_does_not_fall(node, process.mark, mark.0);
         process.mark = mark.0;
         if mark > self.committed.offset
             && let Some(position) = machine.held.as_ref().and_then(|h| h.position_at(mark))
@@ -371,13 +372,4 @@ impl World {
             durable::every_possible_leader_has(self.committed, &stored.record, held);
         }
     }
-}
-
-pub(crate) fn is_admitted(
-    group: &Versioned,
-    id: u64,
-    store: &log_replica::protocol::Store,
-) -> bool {
-    let member = group.record.members.get(&NodeId(id));
-    member.is_some_and(|member| member.identity == Some(store.identity()))
 }

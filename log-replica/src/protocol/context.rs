@@ -130,9 +130,11 @@ impl Context {
         self.serial
     }
 
-    /// Whether the disk holds this node's promise to ignore older epochs.
+    /// Whether the disk holds this node's promise to ignore older epochs, and whether it knows
+    /// that the node is a member: one that restarts as an outsider may empty its log.
     pub fn is_fenced(&self) -> bool {
-        self.saved.record.epoch == self.epoch()
+        let saved = &self.saved.record;
+        saved.epoch == self.epoch() && saved.admits(self.id(), self.identity) == self.is_admitted()
     }
 
     pub fn is_admitted(&self) -> bool {

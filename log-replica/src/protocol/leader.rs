@@ -83,7 +83,8 @@ impl Leader {
         if !cx.record().admits(sender.id, sender.identity) {
             return self.admit(cx, sender);
         }
-        let Some(follower) = self.followers.get_mut(&sender.id) else {
+        let follower = self.followers.get_mut(&sender.id);
+        let Some(follower) = follower.filter(|f| f.since_version <= sender.version) else {
             return;
         };
         follower.on_fetch(cx, &fetch);

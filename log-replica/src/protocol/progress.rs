@@ -21,6 +21,8 @@ const WINDOW: usize = 8;
 pub(super) struct Progress {
     pub id: NodeId,
     pub identity: Option<Identity>,
+    /// A fetch under an older record was sent by an outsider, which has promised nothing.
+    pub since_version: u64,
     /// What the follower has synced, counted only from the leader's marker on. A late report
     /// cannot be too high, since a follower cuts nothing of the current epoch.
     pub synced: Position,
@@ -82,6 +84,7 @@ impl Progress {
         Self {
             id,
             identity,
+            since_version: cx.group.version,
             synced: Position::default(),
             has_forgotten: false,
             received: Position::default(),

@@ -1,6 +1,6 @@
 //! Trimming, retention and compaction across a group.
 
-use log_replica::protocol::{Reply, Request};
+use log_replica::protocol::{NodeId, Reply, Request};
 use log_segment::{Compaction, Retention};
 
 use crate::script::Item::{Delete, Plain, Put};
@@ -112,6 +112,28 @@ fn deleted_key_does_not_return_with_a_backup_from_before_its_tombstone() {
     world.settle();
     assert!(!has_key(&world, node));
     assert_eq!(world.status(node).counters.resets, 1);
+}
+
+#[test]
+fn new_member_takes_no_entries_until_its_disk_says_that_it_is_one() {
+    // Otherwise it could restart as an outsider with an outdated log, and empty it while counted.
+    let (mut world, ..) = compacting();
+    world.commit(&[Delete(0)]);
+    compact_key_away(&mut world);
+    world.start(4);
+    world.add(4);
+    world.run_until("it is admitted", |world| {
+        world.record().members.get(&NodeId(4)).is_some_and(|member| member.identity.is_some())
+    });
+    world.hang_disk(4, true);
+    world.run_for(ms(1000));
+    assert_eq!(world.end(4).offset.0, 0);
+    assert_eq!(world.why_behind(4), "it is not fetching");
+    world.power_cut(4);
+    world.hang_disk(4, false);
+    world.start(4);
+    world.settle();
+    assert_eq!(world.tally().get("resets"), 0);
 }
 
 #[test]
