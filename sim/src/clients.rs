@@ -54,7 +54,7 @@ impl World {
         let mut bytes = 0;
         if let (Request::Append { batch: encoded, .. }, Some((batch, ack))) = (request, batch) {
             let written = &mut self.ledger.batches[batch.0];
-            let is_new = written.open_attempts == 0 && written.producer.is_none();
+            let is_new = written.producer.is_none() && written.if_next_offset.is_none();
             written.open_attempts += 1;
             self.largest_batch = self.largest_batch.max(encoded.bytes());
             bytes = if is_new && ack == Ack::Committed { encoded.bytes() } else { 0 };
