@@ -156,7 +156,12 @@ impl Download {
     }
 
     pub fn on_base(&mut self, cx: &Context, base: Base) {
-        if self.is_complete || self.next.is_some() || !is_useful(cx, &base) {
+        if self.is_complete || self.next.is_some() {
+            return;
+        }
+        if !is_useful(cx, &base) {
+            // A fetch without a download makes the leader replace its offer.
+            *self = Self::default();
             return;
         }
         if self.progress.is_none_or(|(offer, _)| offer != base.offer) {
