@@ -40,9 +40,11 @@ impl History {
     /// Where to cut this log, which ends at `end`, when the leader reports `Diverged(at)`.
     ///
     /// What is cut is certainly not in the leader's log. What is left may still diverge, and the
-    /// next fetch shows that.
+    /// next fetch shows that. It holds whole batches, for this node may lead before then.
     pub fn cut_for(&self, at: Position, end: Offset) -> Option<Position> {
-        let offset = self.end_of(at.epoch, end)?.offset.min(at.offset);
+        let own = self.end_of(at.epoch, end)?;
+        // The leader's offset lies between two batches of this log only if it is of the same epoch.
+        let offset = if own.epoch == at.epoch { own.offset.min(at.offset) } else { own.offset };
         let kept = |start: &&Position| start.epoch <= at.epoch && start.offset <= offset;
         Some(Position::new(self.0.iter().rfind(kept)?.epoch, offset))
     }
@@ -103,6 +105,14 @@ mod tests {
                 assert_eq!(log.len(), common);
             }
         });
+    }
+
+    #[test]
+    fn cut_never_uses_an_offset_from_an_epoch_that_this_log_lacks() {
+        let at = |epoch, offset| Position::new(Epoch(epoch), Offset(offset));
+        let history = History(vec![at(2, 0), at(4, 34)]);
+        assert_eq!(history.cut_for(at(3, 31), Offset(36)), Some(at(2, 34)));
+        assert_eq!(history.cut_for(at(2, 21), Offset(34)), Some(at(2, 21)));
     }
 
     #[test]

@@ -52,6 +52,22 @@ fn logs_end_identical_after_two_leaders_take_turns_writing_alone() {
 }
 
 #[test]
+fn no_round_of_truncation_leaves_part_of_a_batch() {
+    let (mut world, first, _) = group(Majority);
+    world.isolate(first);
+    world.submit(first, &[Plain(1); 3]);
+    let second = elect_in_isolation(&mut world, first);
+    world.submit(second, &[Plain(2)]);
+    assert_eq!(elect_in_isolation(&mut world, second), first);
+    assert_eq!(elect_in_isolation(&mut world, first), second);
+    world.heal();
+    world.run_until("it cuts", |world| world.status(first).counters.truncations == 1);
+    assert_eq!(world.end(first).offset.0, 3);
+    assert_eq!(world.agreed_log(), [Plain(2)]);
+    assert_eq!(world.status(first).counters.truncations, 2);
+}
+
+#[test]
 fn old_entry_copied_to_a_majority_is_not_committed_before_the_marker_is_held() {
     let mut setup = Setup::new(3, Majority);
     setup.config.fetch_bytes = 1;
