@@ -1,15 +1,6 @@
 //! What a directory says of its log, before anything in it is changed.
 //!
-//! | found | conclusion |
-//! |---|---|
-//! | no manifest, and nothing was ever stored | no log |
-//! | no manifest, or no readable marks | damage |
-//! | the manifest's whole edits stop short of the marks | damage |
-//! | an edit that is not whole, past the marks | a torn write: ignored |
-//! | marks of an earlier active segment | stale: the manifest says what is durable |
-//! | a bad or missing batch below the marks | damage: reported when it is read, and never cut |
-//! | whole batches past the marks | kept: they may have been acknowledged |
-//! | anything after those | a torn write: cut off |
+//! The marks tell a torn write from damage. `docs/format.md` has the table of every case.
 
 use std::ops::Range;
 use std::path::Path;
