@@ -25,7 +25,9 @@ impl Kv {
     fn open(dir: &str) -> Result<Self> {
         let log = Log::open(dir)?;
         let (table, checkpointed) = match log.latest_checkpoint()? {
-            Some(saved) => (serde_json::from_reader(BufReader::new(saved.reader()))?, saved.offset()),
+            Some(saved) => {
+                (serde_json::from_reader(BufReader::new(saved.reader()))?, saved.offset())
+            }
             None => (BTreeMap::new(), Offset(0)),
         };
         let mut kv = Self { log, table, checkpointed };
@@ -71,7 +73,9 @@ fn run(arguments: &[&str]) -> Result<()> {
         [dir, "set", key, value] => Kv::open(dir)?.change(key, Some(value))?,
         [dir, "delete", key] => Kv::open(dir)?.change(key, None)?,
         [dir, "get", key] => println!("{}", Kv::open(dir)?.table.get(key).ok_or("no such key")?),
-        [dir, "list"] => Kv::open(dir)?.table.iter().for_each(|(key, value)| println!("{key:?} = {value:?}")),
+        [dir, "list"] => {
+            Kv::open(dir)?.table.iter().for_each(|(key, value)| println!("{key:?} = {value:?}"))
+        }
         _ => return Err("usage: kv DIR set KEY VALUE | get KEY | delete KEY | list".into()),
     }
     Ok(())

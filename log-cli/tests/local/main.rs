@@ -1,0 +1,7 @@
+//! The command on a directory, as a user runs it.
+
+mod appending;
+mod manual;
+mod reading;
+mod shell;
+mod upkeep;

@@ -1,0 +1,84 @@
+use serde_json::Value;
+
+use crate::shell::{Shell, lines};
+
+/// Flips a bit in the last entry of the second segment, and says which file and offset that is.
+fn damage(shell: &Shell) -> (String, u64) {
+    let segment = shell.stat()["segments"][1].clone();
+    let file = segment["file"].as_str().unwrap();
+    tidelog_testkit::flip_byte(
+        &shell.path("log").join(file),
+        segment["bytes"].as_u64().unwrap() - 1,
+    )
+    .unwrap();
+    (file.into(), segment["next_offset"].as_u64().unwrap() - 1)
+}
+
+#[test]
+fn damage_is_named_and_then_repaired_from_a_backup() {
+    let shell = Shell::with_log(1000);
+    shell.ok("backup log copy");
+    assert!(shell.ok("verify log").starts_with("1000 good entries"));
+    let (file, offset) = damage(&shell);
+    let cat = shell.fails("cat log", 4, &format!("{file}\" is damaged at offset {offset}"));
+    assert_eq!(cat.out, lines(0..offset).as_bytes());
+    assert_eq!(shell.ok(&format!("cat log --from {}", offset + 1)), lines(offset + 1..1000));
+    let report: Value =
+        serde_json::from_slice(&shell.fails("verify log --json", 4, &file).out).unwrap();
+    assert!(
+        report["entries"] == 999
+            && report["damage"][0]["file"] == file
+            && report["damage"][0]["first_offset"] == offset
+    );
+    shell.fails("backup log another", 4, &file);
+    shell.fails("repair log", 4, "--accept-loss");
+    shell.ok("repair log --from copy");
+    assert_eq!(shell.ok("cat log"), lines(0..1000));
+}
+
+#[test]
+fn accepting_loss_says_what_was_lost_and_keeps_the_original() {
+    let shell = Shell::with_log(1000);
+    let (file, offset) = damage(&shell);
+    let original = std::fs::read(shell.path("log").join(&file)).unwrap();
+    shell.fails("repair log --accept-loss", 0, &format!("LOST offsets {offset}..{}", offset + 1));
+    assert_eq!(shell.ok("cat log"), lines(0..offset) + &lines(offset + 1..1000));
+    assert!(std::fs::read(shell.path(&format!("log/{file}.damaged-1"))).unwrap() == original);
+}
+
+#[test]
+fn trim_goes_by_size_or_age() {
+    let shell = Shell::with_log(2000);
+    shell.fails("trim log", 2, "--before");
+    shell.fails("trim log --before 2001", 2, "the log ends at 2000");
+    shell.ok("trim log --max-age 1d");
+    assert_eq!(shell.stat()["first_offset"], 0);
+    shell.ok("trim log --max-bytes 10KiB");
+    assert!((6144..=10240).contains(&shell.stat()["bytes"].as_u64().unwrap()));
+    shell.ok("trim log --max-age 0s");
+    assert_eq!(shell.stat()["first_offset"], 2000);
+}
+
+#[test]
+fn truncate_passes_a_cursor_only_when_told_to() {
+    let shell = Shell::with_log(1000);
+    shell.ok("cat log --cursor mailer --to 600");
+    shell.fails("truncate log --from 555", 1, "cursor \"mailer\" is at 600");
+    shell.ok("truncate log --from 555 --discard");
+    assert_eq!(shell.feed("append log --print-offsets", "line 555").out, b"555\n");
+    assert_eq!(shell.ok("cat log --cursor mailer"), lines(0..556));
+}
+
+#[test]
+fn compact_keeps_the_newest_of_each_key() {
+    let shell = Shell::new();
+    let record = |number| format!("{{\"key\":\"{}\",\"value\":\"{number}\"}}\n", number % 3);
+    shell.feed(
+        "append log --format json",
+        (0..9).map(record).collect::<String>() + "{\"key\":\"1\",\"value\":null}",
+    );
+    shell.ok("compact log");
+    assert_eq!(shell.ok("cat log"), "6\n8\n\n");
+    shell.ok("compact log --tombstone-grace 0s");
+    assert_eq!(shell.ok("cat log"), "6\n8\n");
+}
