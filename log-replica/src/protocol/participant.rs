@@ -41,6 +41,8 @@ pub(super) struct Participant {
     former: Option<ClusterId>,
     announced: Option<NodeId>,
     handed_over_at: Option<Duration>,
+    /// When the coordinator was last asked for the record.
+    read_at: Duration,
 }
 
 impl Participant {
@@ -69,6 +71,7 @@ impl Participant {
             former,
             announced: None,
             handed_over_at: None,
+            read_at: Duration::ZERO,
         }
     }
 
@@ -316,7 +319,10 @@ impl Participant {
     pub fn tick(&mut self) {
         let cx = &mut self.cx;
         self.repairer.tick(cx);
-        if self.introduction.tick(cx, self.canvass.is_some()) {
+        // A swap that was given up can still land, and a watch can miss it.
+        let is_due = cx.since(self.read_at) > cx.config.failure_timeout * 16;
+        if self.introduction.tick(cx, self.canvass.is_some()) || is_due {
+            self.read_at = cx.now;
             cx.actions.push_back(Action::ReadRecord);
         }
         if cx.proposal.as_ref().is_some_and(|p| cx.since(p.sent_at) >= cx.config.heartbeat() / 2) {
