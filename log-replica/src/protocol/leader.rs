@@ -251,6 +251,9 @@ impl Leader {
         if cx.condition().hung {
             return Err("its disk hangs");
         }
+        if cx.is_stranded() && self.heir(cx).is_some() {
+            return Err("only a leader's checkpoint can carry it past its damage");
+        }
         let waited = cx.proposal.as_ref().map(|p| cx.since(p.since));
         if waited > Some(timeout * 4) && !self.agreed(cx, |id| is_heard(&id)) {
             return Err("it cannot commit without the coordinator, which does not answer");
