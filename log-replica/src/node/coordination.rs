@@ -140,6 +140,7 @@ async fn run(shared: Arc<Shared>, joined: oneshot::Receiver<Joined>) -> Error {
                 Ok(raft) => tokio::select! {
                     error = raft.failure() => error,
                     never = follow_members(&shared, &raft) => never,
+                    never = follow_addresses(&shared, &raft) => never,
                 },
                 Err(error) => error,
             }
@@ -202,6 +203,17 @@ fn wanted(record: &GroupRecord) -> Wanted {
     Wanted {
         nodes: known().map(|(identity, member)| (identity, member.address.clone())).collect(),
         voters: settled.then(|| voters.map(|(identity, _)| identity).collect()),
+    }
+}
+
+/// From the record that the nodes pass among themselves, which needs no working raft.
+async fn follow_addresses(shared: &Shared, raft: &Embedded) -> Error {
+    let mut changes = shared.record.subscribe();
+    loop {
+        if let Some(record) = &*changes.borrow_and_update() {
+            raft.set_addresses(wanted(record).nodes);
+        }
+        let _ = changes.changed().await;
     }
 }
 

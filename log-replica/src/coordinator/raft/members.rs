@@ -62,6 +62,11 @@ impl Embedded {
         }
     }
 
+    /// Says where the members are now, by identity.
+    pub fn set_addresses(&self, addresses: BTreeMap<u64, String>) {
+        *self.transport.addresses.lock() = addresses;
+    }
+
     /// Whether raft has a leader and has committed this membership, as far as this node knows.
     pub fn has_settled_on(&self, wanted: &Wanted) -> bool {
         let metrics = self.raft.metrics();

@@ -85,6 +85,7 @@ impl Embedded {
             snapshot_policy: SnapshotPolicy::LogsSinceLast(1000),
             max_in_snapshot_log_to_keep: 100,
             purge_batch_size: 100,
+            api_batch_capacity: 64,
             backoff: "20ms 40ms 80ms 160ms ...200ms".into(),
             enable_pre_vote: Some(true),
             enable_leader_restore: Some(false),

@@ -3,7 +3,7 @@
 //! Every call names the identity that it is meant for. A wiped node has a new identity, so it
 //! never answers for its former self.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -74,11 +74,13 @@ pub(crate) struct Transport {
     hello: Hello,
     patience: Duration,
     links: Arc<Mutex<HashMap<String, PeerLink>>>,
+    /// Newer than raft's own addresses: it keeps dialling the one that a stream began with.
+    pub(super) addresses: Arc<Mutex<BTreeMap<u64, String>>>,
 }
 
 impl Transport {
     pub fn new(credentials: Arc<Credentials>, hello: Hello, patience: Duration) -> Self {
-        Self { credentials, hello, patience, links: Arc::default() }
+        Self { credentials, hello, patience, links: Arc::default(), addresses: Arc::default() }
     }
 
     async fn link(&self, address: &str) -> Result<PeerLink> {
@@ -94,6 +96,8 @@ impl Transport {
     }
 
     pub(super) async fn ask(&self, address: &str, identity: u64, question: Question) -> Outcome {
+        let newest = self.addresses.lock().get(&identity).cloned();
+        let address = newest.as_deref().unwrap_or(address);
         let link = match self.link(address).await {
             Ok(link) => link,
             Err(error) => return Outcome::Refused(error.to_string()),
