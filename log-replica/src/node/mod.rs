@@ -292,7 +292,7 @@ impl<S: StateMachine> Node<S> {
 
     /// Hands leadership over if this node has it, then stops and closes the directory.
     pub fn shutdown(&self) -> Call<()> {
-        if !self.running.thread.executor().process.is_forked() {
+        if !self.running.thread.executor().process.is_forked() && self.may_wait().is_ok() {
             self.running.stop.send_modify(|stop| *stop = stop.or(Some(Stop::AfterHandover)));
         }
         self.stopped()
@@ -301,7 +301,15 @@ impl<S: StateMachine> Node<S> {
     /// Waits until the node has stopped. It stops by itself, with the error, if its disk fails or
     /// it finds that its directory does not belong to the group.
     pub fn stopped(&self) -> Call<()> {
-        Call::spawn(self.running.thread.executor(), outcome(self.running.ended.clone()))
+        let (allowed, ended) = (self.may_wait(), self.running.ended.clone());
+        Call::spawn(self.running.thread.executor(), async {
+            allowed.map(|()| outcome(ended))?.await
+        })
+    }
+
+    /// Stopping waits for the applier, so a callback cannot wait for it.
+    fn may_wait(&self) -> Result<()> {
+        self.applier.as_ref().map_or(Ok(()), |applier| applier.check_not_reentered())
     }
 }
 
