@@ -39,3 +39,9 @@ fuzz:
 	for target in $(FUZZ); do \
 	    cargo fuzz run --sanitizer none --features wire $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
+
+# One group on each coordinator, side by side. Only an optimised build is held to the failover time.
+CHAOS_TIME ?= 10m
+chaos: tools
+	cargo test --locked --release -p log-cli --features etcd --test group ten_leader -- --nocapture
+	cargo run --locked --release -p tidelog-chaos -- --duration $(CHAOS_TIME)
