@@ -283,3 +283,52 @@ impl Caller {
         refuse(self.stream, reason, true).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tidelog_testkit::Authority;
+
+    use super::*;
+    use crate::Security;
+
+    /// Why a node of group 1 refuses a caller with this right and this greeting, if it does.
+    async fn refusal(right: Option<&str>, purpose: Purpose, cluster: u128) -> Option<String> {
+        let authority = Authority::default();
+        let [node, caller] =
+            [("node", Some("tidelog:peer")), ("caller", right)].map(|(name, right)| {
+                let files = authority.issue(name, "127.0.0.1", right);
+                Credentials::load(&Security::tls(files.ca, files.cert, files.key)).unwrap()
+            });
+        let listener = listen("127.0.0.1:0", true).await.unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let group = |cluster| Some(GroupId { cluster, log: LogId(1) });
+        let welcomed = async {
+            let socket = listener.accept().await.unwrap().0;
+            accept(socket, &node).await.unwrap().welcome(group(1)).await
+        };
+        let hello = Hello { purpose, group: group(cluster) };
+        let (welcomed, dialled) = tokio::join!(welcomed, dial(&address, &caller, &hello));
+        assert_eq!(welcomed.is_ok(), dialled.is_ok());
+        dialled.err().map(|failed| failed.error.to_string())
+    }
+
+    #[tokio::test]
+    async fn only_a_peer_certificate_opens_a_connection_between_nodes() {
+        let address = String::new;
+        for purpose in
+            [Purpose::Peer { address: address() }, Purpose::Coordinator { address: address() }]
+        {
+            assert_eq!(refusal(Some("tidelog:peer"), purpose.clone(), 1).await, None);
+            for right in [None, Some("tidelog:admin")] {
+                assert!(refusal(right, purpose.clone(), 1).await.unwrap().contains("tidelog:peer"));
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_caller_that_expects_another_group_is_told_both() {
+        assert_eq!(refusal(None, Purpose::Client, 1).await, None);
+        let reason = refusal(None, Purpose::Client, 0xabc).await.unwrap();
+        assert!(reason.contains("0001 (log") && reason.contains("0abc (log"), "{reason}");
+    }
+}

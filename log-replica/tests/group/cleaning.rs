@@ -1,0 +1,67 @@
+//! Trimming, retention and repair across a group.
+
+use log_replica::{ErrorKind, Offset};
+use tidelog_testkit::{flip_byte, segment_files, wait_until};
+
+use crate::harness::{Group, fill, values};
+
+fn first_offsets(group: &Group) -> Vec<u64> {
+    group.nodes.values().map(|node| node.status().unwrap().first_offset.0).collect()
+}
+
+#[test]
+fn a_trim_reaches_every_replica_and_a_read_below_it_is_gone() {
+    let group = Group::running(3, &[]);
+    let client = group.client();
+    let expected = fill(&client, 0..50, 1);
+    client.trim_before(30).unwrap();
+    wait_until("all have trimmed", || first_offsets(&group) == [30; 3]);
+    let error = client.read(29..).unwrap_err();
+    assert_eq!((error.kind(), error.first_offset()), (ErrorKind::Gone, Some(Offset(30))));
+    assert_eq!(values(&client), expected[30..]);
+    assert_eq!((client.first_offset().unwrap().0, client.next_offset().unwrap().0), (30, 50));
+}
+
+#[test]
+fn retention_stops_at_a_cursor_until_it_moves() {
+    let settings =
+        &[("segment_bytes", "16KiB"), ("max_bytes", "64KiB"), ("clean_interval", "50ms")];
+    let group = Group::running(3, settings);
+    let client = group.client();
+    let cursor = client.cursor("slow").unwrap();
+    cursor.commit(0).unwrap();
+    fill(&client, 0..400, 1000);
+    cursor.commit(100).unwrap();
+    wait_until("all have dropped some", || first_offsets(&group).iter().all(|first| *first > 0));
+    assert!(first_offsets(&group).iter().all(|first| *first <= 100));
+    cursor.delete().unwrap();
+    wait_until("all have dropped more", || first_offsets(&group).iter().all(|first| *first > 300));
+}
+
+#[test]
+fn three_replicas_damaged_in_different_places_all_heal() {
+    let mut group = Group::running(3, &[("segment_bytes", "32KiB"), ("scrub_interval", "100ms")]);
+    let expected = fill(&group.client(), 0..300, 1000);
+    for id in 1..=3 {
+        assert_eq!(group.copy(id, 300).unwrap(), expected);
+    }
+    group.nodes.clear();
+    for id in 1..=3 {
+        flip_byte(&segment_files(&group.dir(id))[3 * id as usize], 5000).unwrap();
+        assert_eq!(group.copy(id, 300).unwrap_err().kind(), ErrorKind::Damaged);
+    }
+    let group = group.started();
+    for id in 1..=3 {
+        wait_until("the copy is whole", || group.copy(id, 300).is_ok_and(|copy| copy == expected));
+    }
+}
+
+#[test]
+fn a_read_that_meets_damage_is_served_by_another_replica_and_starts_a_repair() {
+    let group = Group::running(3, &[("segment_bytes", "32KiB"), ("scrub_bytes_per_second", "0")]);
+    let expected = fill(&group.client(), 0..300, 1000);
+    let leader = group.leader();
+    flip_byte(&segment_files(&group.dir(leader))[1], 5000).unwrap();
+    assert_eq!(values(&group.nodes[&leader].client()), expected);
+    wait_until("the copy is whole", || group.copy(leader, 300).is_ok_and(|copy| copy == expected));
+}
