@@ -88,6 +88,8 @@ fn no_thread_or_descriptor_is_left_over() {
     let held = || {
         ["task", "fd"].map(|kind| std::fs::read_dir(format!("/proc/self/{kind}")).unwrap().count())
     };
+    // With its `signal` feature, tokio opens one pair of sockets for the life of the process.
+    drop(tokio::runtime::Builder::new_current_thread().enable_all().build());
     let (dir, before) = (tempfile::tempdir().unwrap(), held());
     for round in 0..10 {
         let (node, client) = start(dir.path());
