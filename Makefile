@@ -1,21 +1,26 @@
 # `make test` runs every test and lint. What it needs beyond Rust, a C compiler and Python, it
 # fetches into .tools.
 
-export PATH := $(PATH):$(CURDIR)/.tools/bin
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
+VENV := .tools/venv
+TARGET := $(or $(CARGO_TARGET_DIR),target)
 SEEDS ?= 100000
 FUZZ ?= batch index manifest checkpoint wire
 FUZZ_SECONDS ?= 600
 
-.PHONY: test lint test-rust tools bench sim fuzz chaos
+.PHONY: test lint build test-rust test-python tools bench bench-rust bench-python sim fuzz chaos
 .NOTPARALLEL:
 
-test: lint test-rust
+test: lint test-rust test-python
 
 tools:
 	scripts/fetch-etcd
 
-lint: tools
+lint: tools $(VENV)
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/mypy
 	for dir in . benches fuzz; do (cd $$dir && cargo fmt --all --check) || exit; done
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	cargo clippy --locked -p log-core -p log-replica --no-default-features -- -D warnings
@@ -23,13 +28,37 @@ lint: tools
 	    (cd $$dir && cargo clippy --locked --all-features --target-dir ../target -- -D warnings) || exit; \
 	done
 
-test-rust: tools
-	cargo test --locked --all-features
+# The bindings' tests use what this builds, so that everything is compiled once.
+build: tools
+	cargo build --locked --workspace --all-features --all-targets
+
+test-rust: build
+	cargo test --locked --workspace --all-features --no-fail-fast
+
+$(VENV): log-py/requirements.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $(VENV)
+
+test-python: export PYTHONPATH := $(CURDIR)/log-py/python
+test-python: build $(VENV)
+	install $(TARGET)/debug/liblog_py.so log-py/python/tidelog/_native.abi3.so
+	$(VENV)/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml tidelog._native
+	$(VENV)/bin/pytest --quiet
 
 # Name workloads with BENCH, such as `make bench BENCH=W1`. RocksDB takes part if it is installed.
-bench:
+bench: bench-rust bench-python
+
+bench-rust:
 	cd benches && cargo run --locked --release \
 	    $$(pkg-config --exists rocksdb && echo --features rocksdb) -- $(BENCH)
+
+bench-python: $(VENV)
+	python3 -m venv .tools/bench-venv
+	$(VENV)/bin/maturin build --release --locked --out .tools/wheel
+	.tools/bench-venv/bin/pip install --quiet --requirement benches/python/requirements.txt
+	.tools/bench-venv/bin/pip install --quiet --force-reinstall .tools/wheel/*.whl
+	.tools/bench-venv/bin/python benches/python/run.py $(BENCH)
 
 sim:
 	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS)

@@ -96,11 +96,18 @@ pub struct Compaction {
     pub memory_bytes: usize,
     /// See [`Self::bytes_per_second()`].
     pub bytes_per_second: u64,
+    /// See [`Self::background()`].
+    pub background: bool,
 }
 
 impl Default for Compaction {
     fn default() -> Self {
-        Self { tombstone_grace: DAY, memory_bytes: 128 << 20, bytes_per_second: 64 << 20 }
+        Self {
+            tombstone_grace: DAY,
+            memory_bytes: 128 << 20,
+            bytes_per_second: 64 << 20,
+            background: true,
+        }
     }
 }
 
@@ -117,6 +124,8 @@ impl Compaction {
         memory_bytes: usize,
         /// How fast background compaction reads and writes. Default 64 MiB a second.
         bytes_per_second: u64,
+        /// With `false` a local log compacts only when [`Log::compact`] is called.
+        background: bool,
     }
 }
 

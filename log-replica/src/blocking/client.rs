@@ -173,3 +173,9 @@ impl Cursor {
         delete() -> ();
     }
 }
+
+impl From<crate::Client> for Client {
+    fn from(client: crate::Client) -> Self {
+        Self(client)
+    }
+}

@@ -15,7 +15,9 @@ impl Store {
             self.retain_local(&self.options.retention)?;
         }
         match &self.options.compaction {
-            Some(rule) if self.is_compaction_due()? => self.compact_local(rule, true),
+            Some(rule) if rule.background && self.is_compaction_due()? => {
+                self.compact_local(rule, true)
+            }
             _ => Ok(()),
         }
     }

@@ -101,7 +101,8 @@ impl Store {
     }
 
     fn cleans_itself(&self) -> bool {
-        let has_rules = self.options.retention.is_set() || self.options.compaction.is_some();
+        let compacts = self.options.compaction.as_ref().is_some_and(|rule| rule.background);
+        let has_rules = self.options.retention.is_set() || compacts;
         has_rules && self.view().layout.head.role != Role::Replica
     }
 

@@ -1,0 +1,193 @@
+"""tidelog from Python, beside sqlite3, lmdb and rocksdict. `docs/performance.md` has the method."""
+
+import argparse
+import os
+import random
+import sqlite3
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import lmdb
+import rocksdict
+
+import tidelog
+
+REPLAYED = 1_000_000
+
+
+class Store(Protocol):
+    def append(self, first: int, values: list[bytes]) -> None:
+        """Stores the values durably, the first under this index."""
+
+    def values(self) -> Iterator[bytes]: ...
+
+    def replay(self) -> int:
+        """The total length of the values, by the store's fastest loop."""
+
+    def close(self) -> None: ...
+
+
+class Tidelog:
+    def __init__(self, path: str) -> None:
+        self.log = tidelog.open(path)
+        self.close = self.log.close
+
+    def append(self, first: int, values: list[bytes]) -> None:
+        self.log.append_batch(values)
+
+    def values(self) -> Iterator[bytes]:
+        return (entry.value or b"" for entry in self.log)
+
+    def replay(self) -> int:
+        total = 0
+        for entry in self.log:
+            total += len(entry.value)  # type: ignore[arg-type]
+        return total
+
+
+class Sqlite:
+    def __init__(self, path: str) -> None:
+        self.db = sqlite3.connect(f"{path}/log.db")
+        self.close = self.db.close
+        pragmas = (
+            "locking_mode=EXCLUSIVE",
+            "journal_mode=WAL",
+            "synchronous=FULL",
+            f"mmap_size={1 << 31}",
+        )
+        for pragma in pragmas:
+            self.db.execute(f"PRAGMA {pragma}")
+        self.db.execute("CREATE TABLE log (id INTEGER PRIMARY KEY, value BLOB)")
+
+    def append(self, first: int, values: list[bytes]) -> None:
+        with self.db:
+            self.db.executemany("INSERT INTO log (value) VALUES (?)", zip(values))
+
+    def values(self) -> Iterator[bytes]:
+        return (value for (value,) in self.db.execute("SELECT value FROM log ORDER BY id"))
+
+    def replay(self) -> int:
+        total = 0
+        for (value,) in self.db.execute("SELECT value FROM log ORDER BY id"):
+            total += len(value)
+        return total
+
+
+class Lmdb:
+    def __init__(self, path: str) -> None:
+        self.env = lmdb.open(path, map_size=8 << 30)
+        self.close = self.env.close
+
+    def append(self, first: int, values: list[bytes]) -> None:
+        items = [(index.to_bytes(8), value) for index, value in enumerate(values, first)]
+        with self.env.begin(write=True) as transaction:
+            transaction.cursor().putmulti(items, append=True)
+
+    def values(self) -> Iterator[bytes]:
+        with self.env.begin() as transaction:
+            yield from transaction.cursor().iternext(keys=False)
+
+    def replay(self) -> int:
+        total = 0
+        with self.env.begin() as transaction:
+            for value in transaction.cursor().iternext(keys=False):
+                total += len(value)
+        return total
+
+
+class Rocksdict:
+    def __init__(self, path: str) -> None:
+        options = rocksdict.Options(raw_mode=True)
+        options.set_compression_type(rocksdict.DBCompressionType.none())
+        self.db = rocksdict.Rdict(path, options)
+        self.close = self.db.close
+        self.durably = rocksdict.WriteOptions()
+        self.durably.sync = True
+
+    def append(self, first: int, values: list[bytes]) -> None:
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for index, value in enumerate(values, first):
+            batch.put(index.to_bytes(8), value)
+        self.db.write(batch, self.durably)
+
+    def values(self) -> Iterator[bytes]:
+        yield from self.db.values()
+
+    def replay(self) -> int:
+        total = 0
+        for value in self.db.values():
+            total += len(value)
+        return total
+
+
+STORES: dict[str, Callable[[str], Store]] = {
+    "tidelog": Tidelog,
+    "sqlite3": Sqlite,
+    "lmdb": Lmdb,
+    "rocksdict": Rocksdict,
+}
+
+
+def batches(length: int, size: int) -> list[list[bytes]]:
+    generator = random.Random(1)
+    return [[generator.randbytes(size) for _ in range(length)] for _ in range(16)]
+
+
+def write(store: Store, pool: list[list[bytes]], seconds: float) -> float:
+    length, count, start = len(pool[0]), 0, time.perf_counter()
+    while time.perf_counter() - start < seconds:
+        store.append(count * length, pool[count % len(pool)])
+        count += 1
+    rate = count * length / (time.perf_counter() - start)
+    expected = (value for index in range(count) for value in pool[index % len(pool)])
+    assert all(a == b for a, b in zip(store.values(), expected, strict=True))
+    return rate
+
+
+def replay(store: Store, pool: list[list[bytes]], seconds: float) -> float:
+    for index in range(REPLAYED // len(pool[0])):
+        store.append(index * len(pool[0]), pool[index % len(pool)])
+    store.replay()
+    start = time.perf_counter()
+    assert store.replay() == REPLAYED * len(pool[0][0])
+    return REPLAYED / (time.perf_counter() - start)
+
+
+WORKLOADS = {
+    "P1": ("1 KB, each durable", write, 1, 1000),
+    "P2": ("durable batches of 1,000 x 100 B", write, 1000, 100),
+    "P3": ("replay of 1 M x 100 B, touching each value", replay, 1000, 100),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help="P1, P2, P3 or P [default: all]")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--millis", type=int, default=1000)
+    arguments, _ = parser.parse_known_args()
+    for name, (about, measure, length, size) in WORKLOADS.items():
+        if arguments.workloads and not {name, "P"} & {it.upper() for it in arguments.workloads}:
+            continue
+        pool = batches(length, size)
+        samples: dict[str, list[float]] = {contender: [] for contender in STORES}
+        for _round in range(arguments.rounds):
+            for contender, make in STORES.items():
+                os.sync()
+                with tempfile.TemporaryDirectory() as path:
+                    store = make(path)
+                    samples[contender].append(measure(store, pool, arguments.millis / 1000))
+                    store.close()
+        print(f"\n{name}: {about} (entries/s)")
+        for contender, rates in samples.items():
+            median = statistics.median(rates)
+            ratio = statistics.median(samples["tidelog"]) / median
+            spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
+            print(f"  {contender:10} {median:12,.0f}  {spread:>26}  tidelog {ratio:.2f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""A commit log: durable on one disk, or replicated across a group.
+
+`open` a directory, `connect` to a group, or run a `Node` of one. `tidelog.aio` has the same for
+asyncio.
+"""
+
+import logging
+
+from . import _native
+from ._arguments import Record
+from ._client import Client, connect
+from ._common import Cursor, Ticket
+from ._errors import (
+    ClosedError,
+    ConflictError,
+    DamagedError,
+    Error,
+    GoneError,
+    LockedError,
+    OutcomeUnknownError,
+    ProducerExpiredError,
+    TruncatedError,
+    UnavailableError,
+    UnsupportedError,
+)
+from ._log import Checkpoint, Log, open, repair
+from ._native import Entry, Reader
+from ._node import Leadership, Node, StateMachine
+from ._reports import Damage, Repaired, ReplicaStatus, SegmentStats, Stats, Status, Verified
+
+from . import aio  # isort: skip
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
+__version__: str = _native.VERSION
+
+__all__ = [
+    "Checkpoint",
+    "Client",
+    "ClosedError",
+    "ConflictError",
+    "Cursor",
+    "Damage",
+    "DamagedError",
+    "Entry",
+    "Error",
+    "GoneError",
+    "Leadership",
+    "LockedError",
+    "Log",
+    "Node",
+    "OutcomeUnknownError",
+    "ProducerExpiredError",
+    "Reader",
+    "Record",
+    "Repaired",
+    "ReplicaStatus",
+    "SegmentStats",
+    "StateMachine",
+    "Stats",
+    "Status",
+    "Ticket",
+    "TruncatedError",
+    "UnavailableError",
+    "UnsupportedError",
+    "Verified",
+    "aio",
+    "connect",
+    "open",
+    "repair",
+]

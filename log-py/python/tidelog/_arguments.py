@@ -1,0 +1,138 @@
+"""Checks what callers give, and puts it in the form that the native module takes."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from . import _native
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+else:
+    Buffer = bytes | bytearray | memoryview
+
+__all__ = ["Buffer"]
+
+Path: TypeAlias = str | os.PathLike[str]
+Duration: TypeAlias = timedelta | float
+Moment: TypeAlias = datetime | int
+Headers: TypeAlias = (
+    Mapping[str, Buffer] | Mapping[bytes, Buffer] | Iterable[tuple[str | bytes, Buffer]]
+)
+
+MAX_OFFSET = 2**63 - 1
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """An item of `append_batch` that has more than a value. A value of None is a tombstone."""
+
+    value: Buffer | None
+    _: KW_ONLY
+    key: Buffer | None = None
+    headers: Headers | None = None
+    timestamp: Moment | None = None
+
+
+Item: TypeAlias = Buffer | Record | _native.Entry
+
+
+def whole(name: str, value: int, limit: int = MAX_OFFSET) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}") from None
+    if not 0 <= number <= limit:
+        raise ValueError(f"{name} must be from 0 to {limit}, not {number}")
+    return number
+
+
+def optional_whole(name: str, value: int | None) -> int | None:
+    return None if value is None else whole(name, value)
+
+
+def duration(name: str, value: Duration | None) -> timedelta | None:
+    """A timedelta, or seconds. Infinity is as long as a timedelta can be."""
+    if value is None:
+        return None
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if not isinstance(seconds, int | float):
+        raise TypeError(f"{name} must be seconds or a timedelta, not {type(value).__name__}")
+    if not seconds >= 0:
+        raise ValueError(f"{name} must be zero or more, not {value!r}")
+    return timedelta(seconds=min(seconds, 86_400 * timedelta.max.days))
+
+
+def milliseconds(value: Moment) -> int:
+    """A datetime, which is in local time if it has no zone, or Unix milliseconds."""
+    if isinstance(value, datetime):
+        return ((value if value.tzinfo else value.astimezone()) - _EPOCH) // _MILLISECOND
+    if not hasattr(value, "__index__"):
+        kind = type(value).__name__
+        raise TypeError(f"a time must be a datetime or an int of Unix milliseconds, not {kind}")
+    if abs(value) > MAX_OFFSET:
+        raise ValueError(f"{value} is out of range for Unix milliseconds")
+    return operator.index(value)
+
+
+def to_datetime(timestamp: int) -> datetime:
+    return _EPOCH + timestamp * _MILLISECOND
+
+
+def _header_pairs(headers: Headers) -> list[tuple[Any, Any]]:
+    try:
+        pairs = headers.items() if isinstance(headers, Mapping) else headers
+        return [
+            (name.encode("utf-8", "surrogateescape") if isinstance(name, str) else name, value)
+            for name, value in pairs
+        ]
+    except (TypeError, ValueError) as cause:
+        raise TypeError("headers must be a dict, or pairs of name and value") from cause
+
+
+def _parts(item: Any) -> tuple[Any, Any, list[tuple[Any, Any]], int | None]:
+    if not isinstance(item, Record):
+        return item, None, [], None
+    headers = [] if item.headers is None else _header_pairs(item.headers)
+    timestamp = None if item.timestamp is None else milliseconds(item.timestamp)
+    return item.value, item.key, headers, timestamp
+
+
+def batch(
+    handle: _native.Handle,
+    items: Iterable[Item],
+    producer: int | None,
+    sequence: int | None,
+    if_next_offset: int | None,
+) -> _native.Batch:
+    if isinstance(items, str | bytes | bytearray | memoryview):
+        raise TypeError("a batch is a list of values: for one value, use append")
+    made = handle.batch()
+    made.extend(items, _parts)
+    if producer is not None and sequence is not None:
+        limit = 2**64 - 1
+        made.set_producer(whole("producer", producer, limit), whole("sequence", sequence, limit))
+    elif producer is not None or sequence is not None:
+        raise TypeError("producer and sequence must be given together")
+    if if_next_offset is not None:
+        made.set_if_next_offset(whole("if_next_offset", if_next_offset))
+    return made
+
+
+def one(
+    value: Buffer | None, key: Buffer | None, headers: Headers | None, timestamp: Moment | None
+) -> tuple[Item]:
+    if value is not None and key is None and headers is None and timestamp is None:
+        return (value,)
+    return (Record(value, key=key, headers=headers, timestamp=timestamp),)
+
+
+def read_range(start: int | None, stop: int | None) -> tuple[int | None, int | None]:
+    return optional_whole("start", start), optional_whole("stop", stop)

@@ -1,0 +1,100 @@
+"""A client of a group."""
+
+from __future__ import annotations
+
+import os
+from typing import Literal
+
+from . import _native, _reports
+from ._arguments import Duration, Path, duration, optional_whole, whole
+from ._common import Common
+
+
+class Client(Common):
+    """A replicated log. It finds the leader, and retries by itself without storing anything twice.
+
+    `tidelog.connect` makes it.
+    """
+
+    def read(
+        self,
+        start: int | None = None,
+        stop: int | None = None,
+        follow: bool = False,
+        *,
+        timeout: Duration | None = None,
+        linearizable: bool = False,
+    ) -> _native.Reader:
+        """Iterates over the entries from `start` up to, and without, `stop`, across failovers.
+
+        With `follow` it waits at the end for more, and stops once none has come for `timeout`.
+        `linearizable` first asks a quorum, and so includes all that any client has been promised.
+        """
+        return self._read(start, stop, follow, timeout, linearizable).wait()
+
+    def _retain(self, max_bytes: int | None, max_age: Duration | None) -> _native.Pending[None]:
+        limits = optional_whole("max_bytes", max_bytes), duration("max_age", max_age)
+        return self._handle.retain((*limits, False, False))
+
+    def retain(self, *, max_bytes: int | None = None, max_age: Duration | None = None) -> None:
+        """Drops old segments now, on every member."""
+        self._retain(max_bytes, max_age).wait()
+
+    def status(self, *, wait_healthy: bool = False) -> _reports.Status:
+        """The leader and each member's progress; if asked, once all have caught up."""
+        return _reports.status(self._handle.status(wait_healthy).wait())
+
+    def add_member(self, id: int, address: str) -> None:
+        """Adds a member. It votes once it has caught up."""
+        self._handle.add_member(whole("id", id), address).wait()
+
+    def move_member(self, id: int, address: str) -> None:
+        """Gives a member a new address."""
+        self._handle.move_member(whole("id", id), address).wait()
+
+    def remove_member(self, id: int) -> None:
+        """Removes a member."""
+        self._handle.remove_member(whole("id", id)).wait()
+
+    def transfer_leader(self, to: int) -> None:
+        """Makes another member the leader."""
+        self._handle.transfer_leader(whole("to", to)).wait()
+
+
+def connecting(
+    url: str,
+    *,
+    timeout: Duration = 30,
+    ack: Literal["committed", "leader"] = "committed",
+    tls_ca: Path | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+    insecure: bool = False,
+) -> _native.Pending[_native.Handle]:
+    if ack not in ("committed", "leader"):
+        raise ValueError(f"ack must be 'committed' or 'leader', not {ack!r}")
+    limit = duration("timeout", timeout)
+    if limit is None:
+        raise TypeError("timeout must be seconds or a timedelta, not None")
+    ca, cert, key = (None if it is None else os.fsdecode(it) for it in (tls_ca, tls_cert, tls_key))
+    return _native.connect(url, limit, ack == "leader", (ca, cert, key, bool(insecure)))
+
+
+def connect(
+    url: str,
+    *,
+    timeout: Duration = 30,
+    ack: Literal["committed", "leader"] = "committed",
+    tls_ca: Path | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+    insecure: bool = False,
+) -> Client:
+    """Connects to `tidelog://HOST:PORT[,HOST:PORT...]`, where one live member is enough.
+
+    Each call keeps trying for `timeout`. With `ack="leader"` an append returns once the leader
+    alone has it, and a failover can lose it. Beyond loopback, give the three TLS files or
+    `insecure`.
+    """
+    tls = {"tls_ca": tls_ca, "tls_cert": tls_cert, "tls_key": tls_key}
+    return Client(connecting(url, timeout=timeout, ack=ack, insecure=insecure, **tls).wait(), url)

@@ -1,0 +1,142 @@
+"""What a log or a group says of itself."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, fields
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+
+from ._arguments import to_datetime
+
+T = TypeVar("T", "Damage", "SegmentStats", "Stats", "Verified", "ReplicaStatus", "Status")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Damage:
+    """Stored data that is missing or fails its checksum. `offsets` is empty if no entry is hit."""
+
+    file: str
+    offsets: range
+    cause: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentStats:
+    """One segment. `bytes` is the part of its file that is in use."""
+
+    file: str
+    first_offset: int
+    next_offset: int
+    bytes: int
+    last_append: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """A log at one moment. `damage` is what this handle has met; `verify` looks everywhere."""
+
+    first_offset: int
+    high_watermark: int
+    next_offset: int
+    bytes: int
+    segments: list[SegmentStats]
+    checkpoint: int | None
+    bytes_per_second: float
+    free_bytes: int
+    syncs: int
+    torn_bytes: int
+    damage: list[Damage]
+    cleaning_error: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verified:
+    """What `verify` found. It is true if the log is whole."""
+
+    entries: int
+    bytes: int
+    torn_bytes: int
+    damage: list[Damage]
+
+    def __bool__(self) -> bool:
+        return not self.damage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repaired:
+    """What `repair` dealt with, the offsets that it gave up, and the files that it kept aside."""
+
+    damage: list[Damage]
+    lost: list[range]
+    kept_aside: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplicaStatus:
+    """One member of a group. `behind` says why, if it is."""
+
+    id: int
+    address: str
+    role: str
+    reachable: bool
+    repairing: bool
+    next_offset: int
+    in_sync: bool
+    lag: timedelta
+    behind: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    """A group at one moment."""
+
+    leader: int | None
+    epoch: int
+    first_offset: int
+    high_watermark: int
+    replicas: list[ReplicaStatus]
+    problems: list[str]
+
+
+def _make(kind: type[T], found: dict[str, Any], **changed: Any) -> T:
+    return kind(**{field.name: found[field.name] for field in fields(kind)} | changed)
+
+
+def _range(found: dict[str, int]) -> range:
+    return range(found["start"], found["end"])
+
+
+def _damage(found: list[dict[str, Any]]) -> list[Damage]:
+    return [_make(Damage, it, offsets=_range(it["offsets"])) for it in found]
+
+
+def _segment(found: dict[str, Any]) -> SegmentStats:
+    time = found["last_append"]
+    return _make(SegmentStats, found, last_append=None if time is None else to_datetime(time))
+
+
+def _replica(found: dict[str, Any]) -> ReplicaStatus:
+    lag = timedelta(seconds=found["lag"]["secs"] + found["lag"]["nanos"] / 1e9)
+    return _make(ReplicaStatus, found, role=found["role"].lower(), lag=lag)
+
+
+def stats(text: str) -> Stats:
+    found = json.loads(text)
+    segments = [_segment(it) for it in found["segments"]]
+    return _make(Stats, found, segments=segments, damage=_damage(found["damage"]))
+
+
+def verified(text: str) -> Verified:
+    found = json.loads(text)
+    return _make(Verified, found, damage=_damage(found["damage"]))
+
+
+def repaired(text: str) -> Repaired:
+    damage, lost, kept_aside = json.loads(text)
+    return Repaired(damage=_damage(damage), lost=[_range(it) for it in lost], kept_aside=kept_aside)
+
+
+def status(text: str) -> Status:
+    found = json.loads(text)
+    return _make(Status, found, replicas=[_replica(it) for it in found["replicas"]])

@@ -1,0 +1,342 @@
+"""tidelog for asyncio. Each call means what the blocking one of the same name does.
+
+Appends, reads and all of a group's calls use no thread, and concurrent appends share a sync. A
+local log's other calls go to the loop's pool. A cancelled append may or may not be stored, whole.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
+
+from . import _arguments, _client, _common, _log, _native, _node, _reports, _wakeups
+from ._arguments import Buffer, Duration, Headers, Item, Moment, duration, whole
+from ._common import _Anywhere
+from ._wakeups import result
+
+__all__ = ["Client", "Cursor", "Log", "Reader", "connect", "open", "propose"]
+
+T = TypeVar("T")
+P = ParamSpec("P")
+Blocking = TypeVar("Blocking", _log.Log, _client.Client)
+
+# A reader lets other tasks run after this many entries, and looks at an idle local log this often.
+_ENTRIES_AT_A_TIME = 256
+_POLL_SECONDS = (0.0005, 0.02)
+
+
+class Reader:
+    """The entries of a range, for `async for`."""
+
+    def __init__(
+        self,
+        start: Callable[[], _native.Pending[_native.Reader]],
+        idle: Duration | None,
+        polls: bool,
+    ) -> None:
+        self._pending = start()
+        self._reader = self._pending.result() if polls else None
+        self._idle = duration("timeout", idle)
+        self._polls = polls
+        self._count = 0
+
+    @property
+    def next_offset(self) -> int | None:
+        """The offset that it reads next. On a group it is None until iterating has begun."""
+        return None if self._reader is None else self._reader.next_offset
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> _native.Entry:
+        self._reader = self._reader or await result(self._pending)
+        self._count += 1
+        if self._count % _ENTRIES_AT_A_TIME == 0:
+            await asyncio.sleep(0)
+        wakeups = _wakeups.current()
+        token = next(wakeups.tokens)
+        entry = self._reader._poll(wakeups.notifier, token)
+        pause = _POLL_SECONDS[0]
+        if entry is not None:
+            return entry
+        try:
+            async with asyncio.timeout(None if self._idle is None else self._idle.total_seconds()):
+                while entry is None:
+                    await (asyncio.sleep(pause) if self._polls else wakeups.sleep(token))
+                    pause = min(pause * 2, _POLL_SECONDS[1])
+                    entry = self._reader._poll(wakeups.notifier, token)
+        except TimeoutError:
+            raise StopAsyncIteration from None
+        return entry
+
+
+class Cursor:
+    """A named, durable offset."""
+
+    def __init__(self, log: Log | Client, name: str) -> None:
+        self._call = log._call
+        self._cursor = log.blocking.cursor(name)
+        self.name = name
+
+    @property
+    def offset(self) -> Awaitable[int | None]:
+        """Await it for where the cursor stands, or None."""
+        return self._call(lambda handle: handle.cursor_offset(self.name))
+
+    async def commit(
+        self,
+        offset: int,
+        *,
+        expected: int | Literal[_Anywhere.ANYWHERE] | None = _Anywhere.ANYWHERE,
+    ) -> None:
+        """Moves it, durably. With `expected`, it raises ConflictError unless it stands there."""
+        await self._call(lambda _: self._cursor._commit(offset, expected))
+
+    async def delete(self) -> None:
+        """Removes it."""
+        await self._call(lambda handle: handle.cursor_delete(self.name))
+
+    def __repr__(self) -> str:
+        return f"<tidelog.aio.Cursor {self.name!r}>"
+
+
+def _in_pool(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """The blocking method, run by the loop's pool."""
+
+    @functools.wraps(method)
+    async def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(method, self.blocking, *args, **kwargs)
+
+    return run
+
+
+class _Common(Generic[Blocking]):
+    def __init__(self, blocking: Blocking) -> None:
+        self.blocking: Blocking = blocking
+        """The same log, with blocking calls."""
+        self._handle = blocking._handle
+
+    async def _call(self, start: Callable[[_native.Handle], _native.Pending[T]]) -> T:
+        """A local log does its work as a call starts, and a group's client only sets it off."""
+        if isinstance(self.blocking, _log.Log):
+            return await result(await asyncio.to_thread(start, self._handle))
+        return await result(start(self._handle))
+
+    async def append(
+        self,
+        value: Buffer | None,
+        *,
+        key: Buffer | None = None,
+        headers: Headers | None = None,
+        timestamp: Moment | None = None,
+        producer: int | None = None,
+        sequence: int | None = None,
+        if_next_offset: int | None = None,
+        timeout: Duration | None = None,
+    ) -> int:
+        """Appends one entry, and returns its offset once it is durable."""
+        offsets = await self.append_batch(
+            _arguments.one(value, key, headers, timestamp),
+            producer=producer,
+            sequence=sequence,
+            if_next_offset=if_next_offset,
+            timeout=timeout,
+        )
+        return offsets.start
+
+    async def append_batch(
+        self,
+        items: Iterable[Item],
+        *,
+        producer: int | None = None,
+        sequence: int | None = None,
+        if_next_offset: int | None = None,
+        timeout: Duration | None = None,
+    ) -> range:
+        """Appends values, `Record`s or entries, all or none, and returns their offsets."""
+        batch = _arguments.batch(self._handle, items, producer, sequence, if_next_offset)
+        limit = duration("timeout", timeout)
+        offsets, pending = await result(self._handle.submit(batch, limit))
+        if offsets and isinstance(self.blocking, _log.Log) and not self.blocking._waits_for_syncs:
+            return range(*offsets)
+        if offsets is None or limit is None:
+            return range(*await result(pending))
+        try:
+            async with asyncio.timeout(limit.total_seconds()):
+                return range(*await result(pending))
+        except TimeoutError:
+            raise _common.timed_out() from None
+
+    def _read(
+        self, start: int | None, stop: int | None, follow: bool, idle: Duration | None, other: bool
+    ) -> Reader:
+        begin = functools.partial(self.blocking._read, start, stop, follow, idle, other)
+        return Reader(begin, idle, polls=isinstance(self.blocking, _log.Log))
+
+    def __aiter__(self) -> Reader:
+        return self._read(None, None, False, None, False)
+
+    async def sync(self) -> None:
+        """Waits until all that has been submitted is durable."""
+        await self._call(lambda handle: handle.sync())
+
+    async def get(self, offset: int) -> _native.Entry | None:
+        """The entry at `offset`, or None if that is not committed or was compacted away."""
+        return await result(self._handle.get(whole("offset", offset)))
+
+    async def offset_at(self, time: Moment) -> int:
+        """The offset of the first entry with this timestamp or a later one, or else the mark."""
+        return await self._call(lambda handle: handle.offset_at(_arguments.milliseconds(time)))
+
+    async def last_sequence(self, producer: int) -> int | None:
+        """The sequence of the last batch from `producer`, if the log remembers it."""
+        return await self._call(lambda it: it.last_sequence(whole("producer", producer, 2**64 - 1)))
+
+    async def cursors(self) -> dict[str, int]:
+        """Every cursor's offset, by name."""
+        return dict(await self._call(lambda handle: handle.cursors()))
+
+    async def trim_before(self, offset: int) -> None:
+        """Makes `offset` the first."""
+        await self._call(lambda handle: handle.trim_before(whole("offset", offset)))
+
+    async def stats(self) -> _reports.Stats:
+        """Describes the log."""
+        return _reports.stats(await self._call(lambda handle: handle.stats()))
+
+    backup = _in_pool(_common.Common.backup)
+    close = _in_pool(_common.Common.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return repr(self.blocking).replace("tidelog.", "tidelog.aio.", 1)
+
+
+class Log(_Common[_log.Log]):
+    """One log in one directory. Its three marks are plain properties, since they take no wait."""
+
+    def read(
+        self,
+        start: int | None = None,
+        stop: int | None = None,
+        follow: bool = False,
+        *,
+        timeout: Duration | None = None,
+        uncommitted: bool = False,
+    ) -> Reader:
+        """The entries from `start` up to `stop`, for `async for`."""
+        return self._read(start, stop, follow, timeout, uncommitted)
+
+    def cursor(self, name: str) -> Cursor:
+        """The cursor of this name."""
+        return Cursor(self, name)
+
+    @property
+    def first_offset(self) -> int:
+        """The first offset that can be read."""
+        return self.blocking.first_offset
+
+    @property
+    def high_watermark(self) -> int:
+        """Every entry below this is committed."""
+        return self.blocking.high_watermark
+
+    @property
+    def next_offset(self) -> int:
+        """The offset that the next entry gets."""
+        return self.blocking.next_offset
+
+    sync_to = _in_pool(_log.Log.sync_to)
+    checkpoint = _in_pool(_log.Log.checkpoint)
+    latest_checkpoint = _in_pool(_log.Log.latest_checkpoint)
+    retain = _in_pool(_log.Log.retain)
+    compact = _in_pool(_log.Log.compact)
+    truncate_from = _in_pool(_log.Log.truncate_from)
+    restart_at = _in_pool(_log.Log.restart_at)
+    verify = _in_pool(_log.Log.verify)
+
+
+class Client(_Common[_client.Client]):
+    """A replicated log. Its three marks are awaited. `Client(node.log)` wraps a node's."""
+
+    def read(
+        self,
+        start: int | None = None,
+        stop: int | None = None,
+        follow: bool = False,
+        *,
+        timeout: Duration | None = None,
+        linearizable: bool = False,
+    ) -> Reader:
+        """The entries from `start` up to `stop`, for `async for`."""
+        return self._read(start, stop, follow, timeout, linearizable)
+
+    def cursor(self, name: str) -> Cursor:
+        """The cursor of this name."""
+        return Cursor(self, name)
+
+    @property
+    def first_offset(self) -> Awaitable[int]:
+        """The first offset that can be read."""
+        return result(self._handle.mark(0))
+
+    @property
+    def high_watermark(self) -> Awaitable[int]:
+        """Every entry below this is committed."""
+        return result(self._handle.mark(1))
+
+    @property
+    def next_offset(self) -> Awaitable[int]:
+        """The offset that the next entry gets."""
+        return result(self._handle.mark(2))
+
+    async def retain(
+        self, *, max_bytes: int | None = None, max_age: Duration | None = None
+    ) -> None:
+        """Drops old segments now, on every member."""
+        await result(self.blocking._retain(max_bytes, max_age))
+
+    async def status(self, *, wait_healthy: bool = False) -> _reports.Status:
+        """The leader and each member's progress; if asked, once all have caught up."""
+        return _reports.status(await result(self._handle.status(wait_healthy)))
+
+    add_member = _in_pool(_client.Client.add_member)
+    move_member = _in_pool(_client.Client.move_member)
+    remove_member = _in_pool(_client.Client.remove_member)
+    transfer_leader = _in_pool(_client.Client.transfer_leader)
+
+
+def _opener(blocking: Callable[P, _log.Log]) -> Callable[P, Coroutine[Any, Any, Log]]:
+    @functools.wraps(blocking, assigned=("__name__", "__qualname__", "__doc__"))
+    async def run(*args: P.args, **kwargs: P.kwargs) -> Log:
+        return Log(await asyncio.to_thread(blocking, *args, **kwargs))
+
+    return run
+
+
+def _connector(
+    start: Callable[Concatenate[str, P], _native.Pending[_native.Handle]],
+) -> Callable[Concatenate[str, P], Coroutine[Any, Any, Client]]:
+    @functools.wraps(_client.connect, assigned=("__name__", "__qualname__", "__doc__"))
+    async def run(url: str, /, *args: P.args, **kwargs: P.kwargs) -> Client:
+        return Client(_client.Client(await result(start(url, *args, **kwargs)), url))
+
+    return run
+
+
+open = _opener(_log.open)
+connect = _connector(_client.connecting)
+
+
+async def propose(node: _node.Node, value: Buffer, *, key: Buffer | None = None) -> Any:
+    """As `node.propose`."""
+    return await result(node._node.propose(value, key))

@@ -1,0 +1,137 @@
+//! Copies Python's values into a batch. The copy is made under the GIL and checksummed afterwards,
+//! so a buffer that changes later cannot change the entry.
+
+use log_segment::{Limits, Offset, Producer, Record};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyMemoryView, PyString};
+
+use crate::entry::Entry;
+use crate::errors::raise;
+
+type Headers<'py> = Vec<(Bound<'py, PyBytes>, Bound<'py, PyBytes>)>;
+
+/// Any buffer, strided or not, as bytes.
+#[inline]
+pub fn bytes_of<'py>(what: &str, object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+    if let Ok(bytes) = object.cast::<PyBytes>() {
+        return Ok(bytes.clone());
+    }
+    let view = PyMemoryView::from(object).map_err(|error| {
+        if !error.is_instance_of::<PyTypeError>(object.py()) {
+            return error;
+        }
+        let kind = object.get_type().name().map_or_else(|_| "this".into(), |name| name.to_string());
+        let hint = if object.is_instance_of::<PyString>() { ": call .encode() on it" } else { "" };
+        PyTypeError::new_err(format!("{what} must be bytes or another buffer, not {kind}{hint}"))
+    })?;
+    Ok(view.call_method0(intern!(object.py(), "tobytes"))?.cast_into()?)
+}
+
+#[pyclass(module = "tidelog._native")]
+pub struct Batch {
+    pub inner: log_segment::Batch,
+    limits: Limits,
+}
+
+impl Batch {
+    pub fn new(limits: Limits) -> Self {
+        Self { inner: log_segment::Batch::new(), limits }
+    }
+
+    /// It fails as soon as a limit is passed, so an endless iterable cannot fill the memory.
+    #[inline]
+    fn add(&mut self, py: Python<'_>, record: Record<'_>) -> PyResult<()> {
+        let added = self.limits.check(&record).and_then(|()| {
+            self.inner.push(record);
+            self.inner.check(&self.limits)
+        });
+        added.map_err(|error| raise(py, error.into()))
+    }
+
+    fn add_parts(
+        &mut self,
+        py: Python<'_>,
+        (value, key): (Option<&[u8]>, Option<&[u8]>),
+        headers: &[(&[u8], &[u8])],
+        timestamp: Option<i64>,
+    ) -> PyResult<()> {
+        let record = match (value, key) {
+            (Some(value), key) => key.into_iter().fold(Record::new(value), Record::key),
+            (None, Some(key)) => Record::tombstone(key),
+            (None, None) => {
+                return Err(PyValueError::new_err(
+                    "a value of None deletes a key, so it needs a key",
+                ));
+            }
+        };
+        self.add(py, timestamp.into_iter().fold(record, Record::timestamp).headers(headers))
+    }
+
+    fn push(
+        &mut self,
+        py: Python<'_>,
+        value: Option<&Bound<'_, PyAny>>,
+        key: Option<&Bound<'_, PyAny>>,
+        headers: Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)>,
+        timestamp: Option<i64>,
+    ) -> PyResult<()> {
+        let value = value.map(|value| bytes_of("a value", value)).transpose()?;
+        let key = key.map(|key| bytes_of("a key", key)).transpose()?;
+        let convert = |(name, value)| {
+            Ok((bytes_of("a header's name", name)?, bytes_of("a header's value", value)?))
+        };
+        let headers: Headers<'_> =
+            headers.iter().map(|(name, value)| convert((name, value))).collect::<PyResult<_>>()?;
+        let headers: Vec<_> =
+            headers.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect();
+        let parts = (value.as_ref().map(|it| it.as_bytes()), key.as_ref().map(|it| it.as_bytes()));
+        self.add_parts(py, parts, &headers, timestamp)
+    }
+
+}
+
+#[pymethods]
+impl Batch {
+    /// Adds bytes and entries itself, and asks `parts` for the arguments to push for anything else.
+    fn extend(
+        &mut self,
+        py: Python<'_>,
+        items: &Bound<'_, PyAny>,
+        parts: &Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        for item in items.try_iter()? {
+            let item = item?;
+            if let Ok(bytes) = item.cast::<PyBytes>() {
+                self.add(py, Record::new(bytes.as_bytes()))?;
+            } else if let Ok(entry) = item.cast::<Entry>() {
+                let entry = &entry.get().0;
+                let headers: Vec<_> = entry.headers().collect();
+                self.add_parts(
+                    py,
+                    (entry.value(), entry.key()),
+                    &headers,
+                    Some(entry.timestamp()),
+                )?;
+            } else {
+                let (value, key, headers, timestamp): (
+                    Option<Bound<'_, PyAny>>,
+                    Option<Bound<'_, PyAny>>,
+                    _,
+                    _,
+                ) = parts.call1((item,))?.extract()?;
+                self.push(py, value.as_ref(), key.as_ref(), headers, timestamp)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn set_producer(&mut self, id: u64, sequence: u64) {
+        self.inner.set_producer(Producer { id, sequence });
+    }
+
+    fn set_if_next_offset(&mut self, offset: u64) {
+        self.inner.set_if_next_offset(Offset(offset));
+    }
+}

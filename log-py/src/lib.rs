@@ -1,0 +1,46 @@
+//! `tidelog._native`: what the Python package needs of the Rust crates. The package gives it its
+//! names, defaults and documentation.
+//!
+//! Every wait lets go of the GIL, and no thread of the store or the network ever waits for it,
+//! except to call a state machine.
+
+mod batch;
+mod entry;
+mod errors;
+mod handle;
+mod local;
+mod logging;
+mod node;
+mod pending;
+mod reader;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = true)]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use super::{
+        batch::Batch,
+        entry::Entry,
+        errors::begin_exit,
+        handle::{Handle, connect},
+        local::{Checkpoint, CheckpointWriter, open, repair},
+        logging::end_logging,
+        node::{Node, start_node},
+        pending::{Notifier, Pending},
+        reader::Reader,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the `tidelog` command, and gives its exit code.
+    #[pyfunction]
+    fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| log_cli::run(arguments))
+    }
+}

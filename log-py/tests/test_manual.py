@@ -1,0 +1,61 @@
+"""The examples, the manual's samples, and the command that comes with the package."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from conftest import PATIENCE, ROOT, run_script
+
+import tidelog
+
+SAMPLES = [
+    pytest.param(sample, id=f"{page} {number}")
+    for page in ["README.md", "docs/python.md"]
+    for number, sample in enumerate(
+        re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+    )
+]
+
+
+def python(*arguments, input=b""):
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, input=input, capture_output=True, timeout=PATIENCE)
+    assert done.returncode == 0, done
+    return done.stdout
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_the_manuals_samples_run(sample, tmp_path):
+    run_script(sample, tmp_path)
+    assert list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("example", ["job_queue", "failover"])
+def test_the_examples_end_with_each_entry_once(example):
+    assert b"each once" in python(ROOT / f"examples/python/{example}.py")
+
+
+def test_the_command_and_python_read_what_the_other_wrote(tmp_path):
+    record = {
+        "offset": 0,
+        "timestamp": 5,
+        "key": "k",
+        "value_base64": "/w==",
+        "headers": {"h": "v"},
+    }
+    python(
+        "-m", "tidelog", "append", tmp_path, "--format", "json", input=json.dumps(record).encode()
+    )
+    with tidelog.open(tmp_path) as log:
+        entry = log[0]
+        assert (entry.timestamp, entry.key, entry.value, entry.headers) == (
+            5,
+            b"k",
+            b"\xff",
+            {"h": b"v"},
+        )
+        log.append(b"\xff", key=b"k", headers={"h": b"v"}, timestamp=5)
+    printed = python("-m", "tidelog", "cat", tmp_path, "--format", "json").splitlines()
+    assert [json.loads(line) for line in printed] == [record, record | {"offset": 1}]
