@@ -13,6 +13,7 @@ use crate::{BatchHeader, EntryRef, FormatError, LogId, Offset};
 #[derive(Clone, Copy, Debug)]
 pub struct EncodedBatch<'a> {
     header: BatchHeader,
+    table: Table,
     bytes: &'a [u8],
 }
 
@@ -39,30 +40,57 @@ impl Slot {
     }
 }
 
-impl BatchHeader {
-    /// Row `index` of the table in `batch`, the bytes that this header opens. This is for readers
-    /// that own the bytes of an [`EncodedBatch`] and so cannot keep it.
+/// Where a batch's rows and entries lie. It borrows nothing, so it suits readers that own the bytes
+/// of an [`EncodedBatch`] and cannot keep that.
+#[derive(Clone, Copy, Debug)]
+pub struct Table {
+    first_offset: Offset,
+    count: u32,
+    span: u32,
+    /// Where the rows start, where the entries start, and how many bytes those have.
+    rows: usize,
+    entries: usize,
+    entry_bytes: usize,
+}
+
+impl Table {
+    #[inline]
+    fn of(header: &BatchHeader) -> Option<Self> {
+        let BatchHeader { first_offset, count, span, length, .. } = *header;
+        let rows = header.bytes();
+        let entries = (count as usize).checked_mul(header.row_bytes())?.checked_add(rows)?;
+        let entry_bytes = (length as usize).checked_sub(entries)?;
+        Some(Self { first_offset, count, span, rows, entries, entry_bytes })
+    }
+
+    /// Where entry number `index` lies in `batch`, the bytes of the whole batch.
     #[inline]
     pub fn slot(&self, batch: &[u8], index: u32) -> Result<Slot, FormatError> {
-        let (table, row_bytes) = (self.bytes(), self.row_bytes());
-        let entries = table + self.count as usize * row_bytes;
-        let field = |index: u32, at: usize| {
-            let bytes = batch.get(table + index as usize * row_bytes + at..)?.first_chunk()?;
-            Some(u32::from_le_bytes(*bytes))
+        let row = if self.count == self.span {
+            self.row::<2>(batch, index)
+        } else {
+            self.row::<3>(batch, index)
         };
-        let row = || {
-            let start = if index == 0 { 0 } else { field(index - 1, 4)? as usize };
-            let end = field(index, 4)? as usize;
-            let delta = if row_bytes == 8 { index } else { field(index, 8)? };
-            let in_order = index == 0 || row_bytes == 8 || field(index - 1, 8)? < delta;
-            let fits = start < end && end <= (self.length as usize).checked_sub(entries)?;
-            (index < self.count && delta < self.span && in_order && fits).then_some(Slot {
-                offset: self.first_offset + u64::from(delta),
-                bytes: entries + start..entries + end,
-                checksum: field(index, 0)?,
-            })
-        };
-        row().ok_or(FormatError::Malformed)
+        row.ok_or(FormatError::Malformed)
+    }
+
+    /// A row has a checksum and an end; and as a third field its offset, if the batch has gaps.
+    #[inline]
+    fn row<const FIELDS: usize>(&self, batch: &[u8], index: u32) -> Option<Slot> {
+        let rows: &[[[u8; 4]; FIELDS]] =
+            batch.get(self.rows..self.entries)?.as_chunks().0.as_chunks().0;
+        let row = rows.get(index as usize)?.map(u32::from_le_bytes);
+        let before =
+            rows.get((index as usize).wrapping_sub(1)).map(|row| row.map(u32::from_le_bytes));
+        let (start, end) = (before.map_or(0, |before| before[1] as usize), row[1] as usize);
+        let delta = row.get(2).copied().unwrap_or(index);
+        let is_in_order =
+            FIELDS == 2 || delta < self.span && before.is_none_or(|it| it[FIELDS - 1] < delta);
+        (is_in_order && start < end && end <= self.entry_bytes).then(|| Slot {
+            offset: self.first_offset + u64::from(delta),
+            bytes: self.entries + start..self.entries + end,
+            checksum: row[0],
+        })
     }
 }
 
@@ -73,12 +101,11 @@ impl<'a> EncodedBatch<'a> {
     }
 
     /// As [`Self::decode`], given the header that was already decoded from `bytes`.
+    #[inline]
     pub fn with_header(header: BatchHeader, bytes: &'a [u8]) -> Result<Self, FormatError> {
         let bytes = bytes.get(..header.length as usize).ok_or(FormatError::Incomplete)?;
-        let batch = Self { header, bytes };
-        if header.bytes() + header.count as usize * header.row_bytes() > bytes.len() {
-            return Err(FormatError::Malformed);
-        }
+        let batch =
+            Self { header, table: Table::of(&header).ok_or(FormatError::Malformed)?, bytes };
         if crc32fast::hash(batch.parts().0) != header.table_digest {
             return Err(FormatError::TableChecksum);
         }
@@ -89,8 +116,15 @@ impl<'a> EncodedBatch<'a> {
     }
 
     /// The header.
+    #[inline]
     pub fn header(&self) -> &BatchHeader {
         &self.header
+    }
+
+    /// Where its rows and entries lie.
+    #[inline]
+    pub fn table(&self) -> Table {
+        self.table
     }
 
     /// The whole batch.
@@ -99,18 +133,19 @@ impl<'a> EncodedBatch<'a> {
     }
 
     /// The table and the entries.
+    #[inline]
     pub(crate) fn parts(&self) -> (&'a [u8], &'a [u8]) {
-        let table_bytes = self.header.count as usize * self.header.row_bytes();
-        self.bytes[self.header.bytes()..].split_at(table_bytes)
+        (&self.bytes[self.table.rows..self.table.entries], &self.bytes[self.table.entries..])
     }
 
     /// Where entry number `index` lies.
     #[inline]
     pub fn slot(&self, index: u32) -> Result<Slot, FormatError> {
-        self.header.slot(self.bytes, index)
+        self.table.slot(self.bytes, index)
     }
 
     /// The number of entries below `offset`, which is the index of the first at or after it.
+    #[inline]
     pub fn index_of(&self, offset: Offset) -> u32 {
         let delta = offset - self.header.first_offset;
         if self.header.count == self.header.span {
@@ -124,6 +159,7 @@ impl<'a> EncodedBatch<'a> {
 
     /// Whether every entry is as it was written. One pass over all of them is several times
     /// faster than a checksum for each.
+    #[inline]
     pub fn is_intact(&self) -> bool {
         crc32fast::hash(self.parts().1) == self.header.entries_checksum
     }

@@ -12,7 +12,7 @@ mod ids;
 mod take;
 
 pub use batch::{Batch, Limits, Prepared};
-pub use encoded::{EncodedBatch, Slot, batches};
+pub use encoded::{EncodedBatch, Slot, Table, batches};
 pub use entry::{EntryRef, Headers, Record};
 pub use error::{FormatError, TooLarge};
 pub use header::BatchHeader;

@@ -89,7 +89,6 @@ impl Batch {
         let parts = (value.as_ref().map(|it| it.as_bytes()), key.as_ref().map(|it| it.as_bytes()));
         self.add_parts(py, parts, &headers, timestamp)
     }
-
 }
 
 #[pymethods]

@@ -7,7 +7,7 @@
 
 use std::time::{Duration, Instant};
 
-use log_core::{BatchHeader, EncodedBatch, Offset, Position};
+use log_core::{BatchHeader, EncodedBatch, Epoch, Offset, Position};
 
 use super::keys::Keys;
 use crate::format::{Producers, Segment, Splice};
@@ -154,7 +154,7 @@ impl<'a> Pass<'a> {
             }
             while let Some(batch) = next_batch(store, &mut walk)?.filter(|_| end < goal) {
                 meter.spend(batch.header().length)?;
-                for entry in batch.entries() {
+                for entry in batch.entries().skip(batch.index_of(end) as usize) {
                     let (offset, entry) = entry.map_err(|_| damage_in(store, &segment, &batch))?;
                     if let Some(key) = entry.key().filter(|_| (end..goal).contains(&offset))
                         && !keys.insert(key, offset)
@@ -271,13 +271,29 @@ impl<'a> Pass<'a> {
         let store = self.store;
         let mut walk = store.walk_afresh(segment)?.ok_or_else(changed_meanwhile)?;
         let (mut has_dropped, mut stays, mut bytes) = (false, Vec::new(), Vec::new());
-        while let Some(batch) = next_batch(store, &mut walk)? {
+        loop {
+            let batch = match next_batch(store, &mut walk) {
+                Ok(Some(batch)) => batch,
+                Ok(None) => break,
+                // Nobody reads or repairs what has been trimmed, so damage there is just dropped.
+                Err(error) => {
+                    let hole = error.damage().map(|damage| damage.offsets.clone());
+                    let hole = hole.filter(|hole| hole.end <= self.first_offset).ok_or(error)?;
+                    out.iter_mut()
+                        .for_each(|out| out.push_lost(Epoch(0), hole.end, segment.last_time));
+                    continue;
+                }
+            };
             let header = batch.header();
             meter.spend(header.length)?;
             stays.clear();
+            let trimmed = batch.index_of(self.first_offset) as usize;
             for entry in batch.entries() {
-                let (offset, entry) = entry.map_err(|_| damage_in(store, segment, &batch))?;
-                stays.push(self.is_merging || self.keeps(header, offset, entry));
+                stays.push(match entry {
+                    Ok((offset, entry)) => self.is_merging || self.keeps(header, offset, entry),
+                    Err(_) if stays.len() < trimmed => false,
+                    Err(_) => return Err(damage_in(store, segment, &batch)),
+                });
             }
             let is_whole = !stays.contains(&false);
             has_dropped |= !is_whole;

@@ -213,13 +213,9 @@ impl Work {
             lost.push(self.new.next_offset()..end);
         }
         while self.new.next_offset() < end {
-            let next = self.new.next_offset();
-            let start = log_core::Position::new(self.history.epoch_of(next), next);
-            let stop = self.history.after(start.epoch).map_or(end, |later| later.offset.min(end));
-            let span = (stop - next).min(u32::MAX.into()) as u32;
-            let mut gap = BatchHeader::gap(start, span, self.old.segment.last_time);
-            gap.forgets_producers = true;
-            self.new.push_gap(&gap);
+            let epoch = self.history.epoch_of(self.new.next_offset());
+            let stop = self.history.after(epoch).map_or(end, |later| later.offset.min(end));
+            self.new.push_lost(epoch, stop, self.old.segment.last_time);
         }
         // A batch that lies wholly behind is of no more use.
         let next = self.new.next_offset();
@@ -233,10 +229,11 @@ impl Work {
 /// Overwrites damaged entries of `partial` with those of `offered` that pass the same checksums,
 /// and says whether there were any.
 fn patch(partial: &mut [u8], offered: &EncodedBatch<'_>, store: &Store) -> bool {
-    let Ok(header) = BatchHeader::decode(partial, store.id) else { return false };
+    let Ok(batch) = EncodedBatch::decode(partial, store.id) else { return false };
+    let (table, count) = (batch.table(), batch.header().count);
     let mut has_patched = false;
-    for index in 0..header.count {
-        if let Ok(slot) = header.slot(partial, index)
+    for index in 0..count {
+        if let Ok(slot) = table.slot(partial, index)
             && slot.entry(partial).is_err()
             && let Ok(theirs) = offered.slot(offered.index_of(slot.offset))
             && (theirs.offset, theirs.bytes.len()) == (slot.offset, slot.bytes.len())

@@ -33,9 +33,12 @@ pub(crate) struct Found {
 /// The id of the log in `dir`, or `None` if there is no log.
 pub fn log_id(disk: Arc<dyn Disk>, dir: impl AsRef<Path>) -> Result<Option<LogId>> {
     let dir = Dir::new(disk, dir.as_ref())?;
-    let Some(file) = dir.open(dir::MANIFEST, Access::Read)? else {
-        let absent = absent(&dir);
-        return if absent.kind() == ErrorKind::NotALog { Ok(None) } else { Err(absent) };
+    let manifest = || dir.open(dir::MANIFEST, Access::Read);
+    let file = match manifest()?.ok_or_else(|| absent(&dir)) {
+        Err(absent) if absent.kind() == ErrorKind::NotALog => return Ok(None),
+        // A writer may have made the log between the two looks.
+        Err(absent) => manifest()?.ok_or(absent)?,
+        Ok(file) => file,
     };
     let preamble = file.read(0, PREAMBLE_BYTES)?;
     let (id, _) = FileKind::Manifest.open(&preamble).map_err(|flaw| flaw.in_file(&file.path))?;
@@ -43,15 +46,17 @@ pub fn log_id(disk: Arc<dyn Disk>, dir: impl AsRef<Path>) -> Result<Option<LogId
 }
 
 /// Why a directory without a manifest cannot be opened: it holds no log, or it has lost it.
-pub(crate) fn absent(dir: &Dir) -> Error {
+fn absent(dir: &Dir) -> Error {
     match was_used(dir) {
         Err(error) => error,
         Ok(true) => Flaw::MISSING.in_file(&dir.join(dir::MANIFEST)),
-        Ok(false) => Error::new(
-            ErrorKind::NotALog,
-            format!("{:?} holds no log: check the path, or append to make one", dir.path),
-        ),
+        Ok(false) => not_a_log(dir),
     }
+}
+
+pub(super) fn not_a_log(dir: &Dir) -> Error {
+    let message = format!("{:?} holds no log: check the path, or append to make one", dir.path);
+    Error::new(ErrorKind::NotALog, message)
 }
 
 /// A crash while a log is being made leaves at most an empty first segment and marks of revision 0.
@@ -106,7 +111,7 @@ pub(crate) fn read_layout(dir: &Dir) -> Result<(Layout, LastEdit)> {
 
 impl Found {
     pub fn read(dir: &Dir) -> Result<Self> {
-        let id = log_id(dir.disk.clone(), &dir.path)?.ok_or_else(|| absent(dir))?;
+        let id = log_id(dir.disk.clone(), &dir.path)?.ok_or_else(|| not_a_log(dir))?;
         // In this order, a running writer's marks are never ahead of its manifest.
         let marks = marks_of(dir, id)?;
         let (mut layout, last_edit) = read_layout(dir)?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use log_core::{LogId, Offset};
 
-use super::{Found, absent, create::create, scan_tail};
+use super::{Found, create::create, found::not_a_log, scan_tail};
 use crate::dir::{self, Dir, Kind};
 use crate::disk::Access;
 use crate::format::{FileKind, Flaw, Layout, PREAMBLE_BYTES, Producers, Role};
@@ -26,7 +26,7 @@ pub(crate) fn open_writer(
     id: Option<LogId>,
 ) -> Result<Arc<Store>> {
     let is_new = || match super::log_id(dir.disk.clone(), &dir.path)? {
-        None if !options.create => Err(absent(&dir)),
+        None if !options.create => Err(not_a_log(&dir)),
         found => Ok(found.is_none()),
     };
     // Another writer may be making the log right now, so only a look under the lock counts.

@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use log_core::{BatchHeader, EncodedBatch, EntryRef, Epoch, FormatError, Headers, LogId, Offset};
+use log_core::{
+    BatchHeader, EncodedBatch, EntryRef, Epoch, FormatError, Headers, LogId, Offset, Slot, Table,
+};
 
 use crate::{Damage, Error, ErrorKind, Result};
 
@@ -73,7 +75,11 @@ pub(super) struct Rows {
     window: Arc<Bytes>,
     /// Where the batch starts in the window.
     start: usize,
-    header: BatchHeader,
+    table: Table,
+    append_time: i64,
+    pub epoch: Epoch,
+    /// All that the batch covers.
+    span: Range<Offset>,
     indexes: Range<u32>,
     /// Whether the entries have passed their joint checksum, and so need not pass their own.
     is_intact: bool,
@@ -89,15 +95,36 @@ impl Rows {
         start: usize,
         offsets: Range<Offset>,
     ) -> Self {
-        let header = *batch.header();
+        let header = batch.header();
         let indexes = batch.index_of(offsets.start)..batch.index_of(offsets.end);
         let is_intact = indexes.len() > header.count as usize / 4 && batch.is_intact();
         let end = offsets.end.min(header.next_offset());
-        Self { window, start, header, indexes, is_intact, end }
+        let (table, span) = (batch.table(), header.first_offset..header.next_offset());
+        let BatchHeader { append_time, epoch, .. } = *header;
+        Self { window, start, table, append_time, epoch, span, indexes, is_intact, end }
     }
 
-    pub fn epoch(&self) -> Epoch {
-        self.header.epoch
+    #[inline]
+    fn take_entry(&mut self, slot: Slot) -> Entry {
+        self.indexes.start += 1;
+        let bytes = self.start + slot.bytes.start..self.start + slot.bytes.end;
+        Entry {
+            window: self.window.clone(),
+            bytes,
+            offset: slot.offset,
+            append_time: self.append_time,
+        }
+    }
+
+    /// The next entry, if it needs no further checksum. This is the path of a replay, so it leaves
+    /// every other case to `next`.
+    #[inline]
+    pub fn next_if_intact(&mut self) -> Option<Entry> {
+        let batch =
+            self.window.get(self.start..).filter(|_| self.is_intact && !self.indexes.is_empty())?;
+        let slot = self.table.slot(batch, self.indexes.start).ok()?;
+        EntryRef::parse(batch.get(slot.bytes.clone())?).ok()?;
+        Some(self.take_entry(slot))
     }
 }
 
@@ -106,26 +133,17 @@ impl Iterator for Rows {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        let (index, batch) = (self.indexes.next()?, &self.window[self.start..]);
-        let slot = match self.header.slot(batch, index) {
-            Ok(slot) => slot,
-            Err(flaw) => {
-                return Some(Err((self.header.first_offset..self.header.next_offset(), flaw)));
-            }
-        };
-        let checked = match self.is_intact {
-            true => EntryRef::parse(&batch[slot.bytes.clone()]),
-            false => slot.entry(batch),
-        };
-        Some(match checked {
-            Ok(_) => Ok(Entry {
-                window: self.window.clone(),
-                bytes: self.start + slot.bytes.start..self.start + slot.bytes.end,
-                offset: slot.offset,
-                append_time: self.header.append_time,
-            }),
+        if let Some(entry) = self.next_if_intact() {
+            return Some(Ok(entry));
+        }
+        let (index, batch) = (self.indexes.clone().next()?, &self.window[self.start..]);
+        let slot = self.table.slot(batch, index).map_err(|flaw| (self.span.clone(), flaw));
+        let checked = slot.and_then(|slot| match slot.entry(batch) {
+            Ok(_) => Ok(slot),
             Err(flaw) => Err((slot.offset..slot.offset + 1, flaw)),
-        })
+        });
+        self.indexes.start += u32::from(checked.is_err());
+        Some(checked.map(|slot| self.take_entry(slot)))
     }
 }
 

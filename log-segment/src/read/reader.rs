@@ -133,70 +133,83 @@ impl Reader {
     }
 
     /// Moves on to the next batch. `false` at the end.
-    fn refill(&mut self, store: &Store) -> Result<bool> {
-        store.check()?;
-        if let Some(rows) = self.rows.take().filter(|_| store.revision() == self.revision) {
+    fn refill(&mut self) -> Result<bool> {
+        self.log.store.check()?;
+        if let Some(rows) = self.rows.take().filter(|_| self.is_current()) {
             self.next = self.next.max(rows.end);
+            // Even a batch without entries has moved the reader on.
+            (self.epoch, self.is_floating) = (Some(rows.epoch), false);
         }
         while !self.is_done() {
-            if self.next >= self.limit || store.revision() != self.revision {
-                self.look(store)?;
+            if self.next >= self.limit || !self.is_current() {
+                self.look(&self.log.store.clone())?;
             }
             if self.next >= self.limit {
                 break;
             }
+            let store = &self.log.store;
             // The mark may have stood in the middle of the last batch.
-            let mut walk = match self.walk.take().filter(|walk| walk.at.offset == self.next) {
-                Some(walk) => walk,
-                None => match store.seek(self.next, self.reach) {
-                    Err(_) if store.revision() != self.revision => continue,
-                    walk => walk?,
-                },
+            let rows = match self.walk.as_mut().filter(|walk| walk.at.offset == self.next) {
+                Some(walk) => store.rows(walk, self.next..self.limit),
+                None => store
+                    .seek(self.next, self.reach)
+                    .and_then(|walk| store.rows(self.walk.insert(walk), self.next..self.limit)),
             };
-            let rows = store.rows(&mut walk, self.next..self.limit);
             // What was found may belong to a log that has been cut and written anew since.
-            if store.revision() != self.revision {
-                continue;
+            if self.is_current() {
+                self.rows = rows?;
+                if self.rows.is_some() {
+                    return Ok(true);
+                }
             }
-            if let Some(rows) = rows? {
-                (self.walk, self.rows) = (Some(walk), Some(rows));
-                return Ok(true);
-            }
+            self.walk = None;
         }
         Ok(false)
     }
 
-    #[inline(never)]
-    fn next_slowly(&mut self) -> Result<Option<Entry>> {
-        let store = self.log.store.clone();
-        while self.refill(&store)? {
-            if let Some(rows) = &mut self.rows {
-                let entry = rows.next();
-                // Even a batch without entries moves the reader on.
-                if entry.as_ref().is_none_or(Result::is_ok) {
-                    (self.epoch, self.is_floating) = (Some(rows.epoch()), false);
-                }
-                match entry {
-                    Some(entry) => return self.hand_out(entry).map(Some),
-                    None => self.next = rows.end,
-                }
-            }
-        }
-        Ok(None)
+    #[inline]
+    fn is_current(&self) -> bool {
+        self.log.store.revision() == self.revision && !self.log.store.process.is_forked()
     }
 
-    #[inline]
-    fn hand_out(&mut self, entry: <Rows as Iterator>::Item) -> Result<Entry> {
-        match entry {
-            Ok(entry) => {
-                self.next = entry.offset() + 1;
-                Ok(entry)
+    fn advance(&mut self) -> Result<Option<Entry>> {
+        loop {
+            let is_current = self.is_current();
+            if let Some(rows) = self.rows.as_mut().filter(|_| is_current) {
+                match (rows.next(), &self.walk) {
+                    (Some(Ok(entry)), _) => {
+                        (self.epoch, self.is_floating) = (Some(rows.epoch), false);
+                        self.next = entry.offset() + 1;
+                        return Ok(Some(entry));
+                    }
+                    (Some(Err((offsets, flaw))), Some(walk)) => {
+                        return Err(self
+                            .log
+                            .store
+                            .found(&walk.segment, walk.damage(offsets, flaw)));
+                    }
+                    (Some(Err((offsets, flaw))), None) => {
+                        return Err(super::received_flaw(offsets.start, flaw));
+                    }
+                    (None, _) => {}
+                }
             }
-            Err((offsets, flaw)) => Err(match self.walk.take() {
-                Some(walk) => self.log.store.found(&walk.segment, walk.damage(offsets, flaw)),
-                None => super::received_flaw(offsets.start, flaw),
-            }),
+            if !self.refill()? {
+                return Ok(None);
+            }
         }
+    }
+
+    #[inline(never)]
+    fn next_slowly(&mut self) -> Option<Result<Entry>> {
+        if std::mem::take(&mut self.has_failed) {
+            return None;
+        }
+        let entry = self.advance();
+        if entry.is_err() {
+            (self.has_failed, self.rows, self.walk) = (true, None, None);
+        }
+        entry.transpose()
     }
 }
 
@@ -205,16 +218,13 @@ impl Iterator for Reader {
 
     #[inline]
     fn next(&mut self) -> Option<Result<Entry>> {
-        let store = &self.log.store;
-        let is_current = store.revision() == self.revision && !store.process.is_forked();
-        let entry = match self.rows.as_mut().filter(|_| is_current).and_then(Iterator::next) {
-            Some(entry) => self.hand_out(entry),
-            None if std::mem::take(&mut self.has_failed) => return None,
-            None => self.next_slowly().transpose()?,
-        };
-        if entry.is_err() {
-            (self.has_failed, self.rows) = (true, None);
+        // The first entry of each batch takes the slow path, which notes its epoch.
+        if self.is_current()
+            && let Some(entry) = self.rows.as_mut().and_then(Rows::next_if_intact)
+        {
+            self.next = entry.offset() + 1;
+            return Some(Ok(entry));
         }
-        Some(entry)
+        self.next_slowly()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use log_core::{BatchHeader, LogId, Offset};
+use log_core::{BatchHeader, Epoch, LogId, Offset, Position};
 
 use super::{Claim, NewFile};
 use crate::Result;
@@ -59,12 +59,23 @@ impl NewSegment {
         if !self.gap.as_ref().is_some_and(joins) {
             self.end_gap();
         }
-        let start = log_core::Position::new(header.epoch, header.first_offset);
+        let start = Position::new(header.epoch, header.first_offset);
         let gap = self.gap.get_or_insert(BatchHeader::gap(start, 0, header.append_time));
         gap.span += header.span;
         gap.append_time = gap.append_time.max(header.append_time);
         gap.max_timestamp = gap.append_time;
         gap.forgets_producers |= header.forgets_producers || header.producer.is_some();
+    }
+
+    /// Goes on to `end` with a gap in place of batches that cannot be read.
+    pub fn push_lost(&mut self, epoch: Epoch, end: Offset, append_time: i64) {
+        while self.next_offset() < end {
+            let span = (end - self.next_offset()).min(u32::MAX.into()) as u32;
+            let mut gap =
+                BatchHeader::gap(Position::new(epoch, self.next_offset()), span, append_time);
+            gap.forgets_producers = true;
+            self.push_gap(&gap);
+        }
     }
 
     fn end_gap(&mut self) {

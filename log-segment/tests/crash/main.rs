@@ -79,7 +79,7 @@ fn syncs_in_source(dir: &Path) -> usize {
         }
         let text = std::fs::read_to_string(path).unwrap();
         let receivers = ["file", "dir", "parent", "copy"];
-        let is_disk = |before: &str| receivers.iter().any(|name| before.ends_with(name));
+        let is_disk = |before: &str| receivers.iter().any(|name| before.trim_end().ends_with(name));
         text.match_indices(".sync()").filter(|(at, _)| is_disk(&text[..*at])).count()
     };
     std::fs::read_dir(dir).unwrap().map(|entry| count(entry.unwrap().path())).sum()

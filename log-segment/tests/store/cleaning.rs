@@ -203,3 +203,15 @@ fn the_background_cleaner_shows_its_error_and_tries_again() {
     eventually(|| error().is_none());
     assert!(offsets(&log, ..).len() < 15);
 }
+
+#[test]
+fn damage_to_trimmed_entries_does_not_hold_compaction_up() {
+    let (disk, options) = simulated();
+    let log = filled(&options, DIR, 5);
+    (0..2).for_each(|_| _ = put(&log, "k", Some("v")));
+    flip_in_batch(&disk, &log, 1, 0);
+    flip_in_batch(&disk, &log, 3, 80);
+    log.trim_before(4).unwrap();
+    log.compact().unwrap();
+    assert_eq!(offsets(&log, ..), [4, 6]);
+}
