@@ -8,6 +8,7 @@ use log_segment::{Entry, Record};
 use serde_json::{Map, Value};
 
 type Object = Map<String, Value>;
+type Header = (Vec<u8>, Vec<u8>);
 
 /// Bytes go under `name` if they are text, and otherwise under `name_base64`.
 fn put(object: &mut Object, name: &str, bytes: Option<&[u8]>) {
@@ -85,7 +86,7 @@ impl Fields {
     }
 }
 
-fn headers(value: Option<Value>) -> Result<Vec<(Vec<u8>, Vec<u8>)>, String> {
+fn headers(value: Option<Value>) -> Result<Vec<Header>, String> {
     let from_text = |(name, value): (String, Value)| match value {
         Value::String(value) => Ok((name.into(), value.into())),
         _ => Err(format!("the header {name:?} must be a string: put it in quotes")),

@@ -53,7 +53,7 @@ def test_an_apply_may_call_back_into_the_log_without_a_deadlock(tmp_path):
     class Echo(Sum):
         def apply(self, entry):
             if entry.offset == 0:
-                with pytest.raises(ValueError, match="apply"):
+                with pytest.raises(ValueError, match="inside a callback"):
                     node.propose(b"would wait for this very call")
                 return node.log[0].value, node.log.append(b"echo")
 
