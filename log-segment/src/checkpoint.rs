@@ -59,6 +59,8 @@ pub struct CheckpointWriter {
     offset: Offset,
     /// What the log was at `offset`. `None` if the state comes from another copy.
     position: Option<Position>,
+    /// How far tombstones had been dropped when it was begun.
+    purged: Offset,
     block: Vec<u8>,
     blocks: u64,
 }
@@ -75,10 +77,11 @@ impl CheckpointWriter {
         if !is_incoming {
             view.check_not_gone(offset)?;
         }
+        let purged = view.layout.head.purged;
         drop(view);
         let file = NewFile::create(&writer.claim, Kind::Checkpoint, offset)?;
         file.file.write(0, &FileKind::Checkpoint.preamble(store.id))?;
-        Ok(Self { log: log.clone(), file, offset, position, block: Vec::new(), blocks: 0 })
+        Ok(Self { log: log.clone(), file, offset, position, purged, block: Vec::new(), blocks: 0 })
     }
 
     /// The offset: the state is that after every entry below it.
@@ -116,7 +119,8 @@ impl CheckpointWriter {
     /// Installs the checkpoint, atomically and durably. Its offset must be committed, and no lower
     /// than that of the newest checkpoint.
     pub fn commit(self) -> Result<()> {
-        let (log, position, offset) = (self.log.clone(), self.position, self.offset);
+        let (log, Self { position, offset, purged, .. }) = (self.log.clone(), &self);
+        let (position, offset, purged) = (*position, *offset, *purged);
         if offset > log.store.high_watermark.get() {
             log.store.sync()?;
         }
@@ -130,6 +134,12 @@ impl CheckpointWriter {
             if !position.is_none_or(stands) {
                 let message =
                     format!("the entries below {offset} are not committed, or were truncated");
+                return Err(Error::conflict(message));
+            }
+            if view.layout.head.purged > purged.max(offset) {
+                let message = format!(
+                    "compaction has dropped tombstones after {offset}: take a later checkpoint"
+                );
                 return Err(Error::conflict(message));
             }
             if let Some(newest) = view.layout.newest_checkpoint().filter(|&newest| newest > offset)

@@ -80,7 +80,22 @@ impl Replica {
 
     /// The batches and markers that follow `after`, durable or not, of about `max_bytes`: at least
     /// one if there is any. It stops before damage, and fails if that comes first.
-    pub fn read_encoded(&self, mut after: Position, max_bytes: usize) -> Result<Bytes> {
+    pub fn read_encoded(&self, after: Position, max_bytes: usize) -> Result<Bytes> {
+        let store = &self.log.store;
+        loop {
+            let mut reached = after;
+            let batches = self.read_following(&mut reached, max_bytes)?;
+            // After a cut meanwhile, they may be from another history.
+            let (view, end) = (store.view(), store.next_offset.get());
+            if [after, reached].iter().all(|&position| view.layout.history.contains(position, end))
+            {
+                return Ok(batches);
+            }
+        }
+    }
+
+    /// Moves `after` past what it returns.
+    fn read_following(&self, after: &mut Position, max_bytes: usize) -> Result<Bytes> {
         let (store, mut out) = (&self.log.store, Vec::new());
         while out.len() < max_bytes.max(1) {
             let (view, end) = (store.current()?, store.next_offset.get());
@@ -88,7 +103,7 @@ impl Replica {
                 let message = || format!("this log has not passed through {after}");
                 view.layout
                     .history
-                    .contains(after, end)
+                    .contains(*after, end)
                     .then_some(())
                     .ok_or_else(|| Error::conflict(message()))
             });
@@ -99,7 +114,7 @@ impl Replica {
                 (Err(error), _) if out.is_empty() => return Err(error),
                 (Ok(()), Some(start)) if offsets.is_empty() => {
                     BatchHeader::marker(start).encode(store.id, &mut out);
-                    after = start;
+                    *after = start;
                     continue;
                 }
                 (Ok(()), _) if !offsets.is_empty() => {}
@@ -113,6 +128,7 @@ impl Replica {
             after.offset = match recent {
                 Some((mut batches, end)) if out.is_empty() && batches.len() == 1 => {
                     if next_epoch.is_none() || end < offsets.end {
+                        after.offset = end;
                         return Ok(batches.remove(0));
                     }
                     out.extend_from_slice(&batches[0]);
@@ -240,12 +256,9 @@ impl Replica {
         self.log.store.view().layout.head.purged
     }
 
-    /// Leaves the group: the log becomes a local one, and all its entries count as committed.
+    /// Leaves the group: the log becomes a local one, in a new epoch, and all its entries count as committed.
     pub fn into_local(self) -> Result<Log> {
-        self.log.store.exclusive()?.amend(|_, edit| {
-            edit.head.role = Role::Local;
-            Ok(())
-        })?;
+        self.log.store.exclusive()?.leave_origin()?;
         Ok(self.log)
     }
 }

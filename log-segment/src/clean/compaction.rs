@@ -125,7 +125,7 @@ struct Pass<'a> {
 }
 
 fn changed_meanwhile() -> Error {
-    Error::conflict("the log was trimmed, truncated or repaired during compaction: compact again")
+    Error::conflict("the log was cut, repaired or checkpointed during compaction: compact again")
 }
 
 impl<'a> Pass<'a> {
@@ -185,6 +185,7 @@ impl<'a> Pass<'a> {
     fn check_standing(&self, view: &View) -> Result<()> {
         let end = self.end.offset;
         let stands = end <= view.end(Reach::Committed)
+            && view.layout.newest_checkpoint().is_none_or(|checkpoint| end <= checkpoint)
             && (end < view.first_offset() || view.layout.history.position_at(end) == self.end);
         if stands && view.layout.head.clean == self.clean {
             Ok(())

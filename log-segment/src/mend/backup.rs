@@ -13,6 +13,9 @@ use crate::format::Role;
 use crate::read::received_flaw;
 use crate::{CheckpointWriter, Error, ErrorKind, Log, Options, Result, Source, Summary, SyncMode};
 
+/// A copy that cleaning overtakes this often will never finish.
+const MAX_ATTEMPTS: u32 = 20;
+
 /// Copies the committed entries of `source` into `dir`, with its newest checkpoint and its cursors.
 /// If `dir` holds an earlier backup, only what is new is copied. Returns the offsets copied.
 pub fn backup(
@@ -23,20 +26,25 @@ pub fn backup(
     let mut summary = source.describe()?;
     let options = options.clone().read_only(false).background(false).sync_mode(SyncMode::Manual);
     let log = Log::open_as(&options, dir.as_ref(), Role::Backup, Some(summary.id))?;
-    let mut is_first = log.first_offset() == log.next_offset();
+    let mut is_first = log.first_offset() == log.next_offset()
+        && log.store.view().layout.newest_checkpoint().is_none();
+    let mut attempts = 0;
     let start = loop {
         if is_first {
             log.store.install(&summary.start, None, Role::Backup)?;
         }
         let start = log.next_offset();
         match copy(source, &summary, &log, is_first) {
-            // Retention or a new checkpoint overtook the copy. What there is of it still counts.
+            // Cleaning or a new checkpoint overtook the copy. What there is of it still counts.
             Err(error) if matches!(error.kind(), ErrorKind::Gone | ErrorKind::Conflict) => {
                 let newer = source.describe()?;
-                if (&newer.start, &newer.checkpoints) == (&summary.start, &summary.checkpoints) {
+                attempts += 1;
+                let cleaning =
+                    |it: &Summary| (it.start.position(), it.purged, it.checkpoints.clone());
+                if cleaning(&newer) == cleaning(&summary) || attempts == MAX_ATTEMPTS {
                     return Err(error);
                 }
-                is_first &= newer.start.position().offset > log.next_offset();
+                is_first &= newer.start.position().offset.max(newer.purged) > log.next_offset();
                 summary = newer;
             }
             copied => break copied.map(|()| start)?,
@@ -55,7 +63,18 @@ fn copy(source: &dyn Source, summary: &Summary, log: &Log, is_first: bool) -> Re
     while log.next_offset() < end {
         let next = log.next_offset();
         let batches = source.read_batches(next, FETCH_BYTES)?;
-        for batch in log_core::batches(&batches, summary.id) {
+        bytes += batches.len() as u64;
+        let batches = || log_core::batches(&batches, summary.id);
+        // A gap may stand for a tombstone that has just gone, after its value was copied.
+        if next > log.first_offset()
+            && batches().flatten().any(|it| it.header().count < it.header().span)
+        {
+            let purged = source.describe()?.purged;
+            if purged > summary.purged.max(next) {
+                return Err(lacks_tombstones());
+            }
+        }
+        for batch in batches() {
             copy_batch(
                 log,
                 summary,
@@ -65,7 +84,6 @@ fn copy(source: &dyn Source, summary: &Summary, log: &Log, is_first: bool) -> Re
         if log.next_offset() == next {
             return Err(truncated());
         }
-        bytes += batches.len() as u64;
         let total =
             u128::from(bytes) * u128::from(end - start) / u128::from(log.next_offset() - start);
         log.store.options.progress.report(bytes, total as u64);
@@ -74,10 +92,7 @@ fn copy(source: &dyn Source, summary: &Summary, log: &Log, is_first: bool) -> Re
     // Compaction may have gone on during the copy, in favour of entries that it does not reach.
     let after = source.describe()?;
     if after.cut_floor > end && after.cut_floor > summary.cut_floor {
-        return copy(source, &after, log, false).or_else(|error| match is_first {
-            true if after.purged > end => copy_anew(source, &after, log),
-            _ => Err(error),
-        });
+        return copy(source, &after, log, false);
     }
     log.store.commit(|_, edit| {
         edit.head.cut_floor = edit.head.cut_floor.max(after.cut_floor.min(end));
@@ -101,9 +116,11 @@ fn copy(source: &dyn Source, summary: &Summary, log: &Log, is_first: bool) -> Re
     stale.iter().try_for_each(|name| log.cursor(name)?.delete())
 }
 
-fn copy_anew(source: &dyn Source, summary: &Summary, log: &Log) -> Result<()> {
-    log.store.install(&summary.start, None, Role::Backup)?;
-    copy(source, summary, log, true)
+fn lacks_tombstones() -> Error {
+    Error::conflict(
+        "compaction has dropped tombstones that the backup lacks, so deleted keys would stay in it: \
+         back up into a new directory",
+    )
 }
 
 fn truncated() -> Error {
@@ -121,10 +138,7 @@ fn check_continues(summary: &Summary, log: &Log) -> Result<()> {
         return Err(truncated());
     }
     if summary.purged > end.offset {
-        return Err(Error::conflict(
-            "compaction has dropped tombstones that the backup lacks, so deleted keys would stay \
-             in it: back up into a new directory",
-        ));
+        return Err(lacks_tombstones());
     }
     Ok(())
 }

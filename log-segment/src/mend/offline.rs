@@ -10,7 +10,7 @@ use super::rebuild::rebuild;
 use super::{FETCH_BYTES, Repair};
 use crate::dir::{Dir, Kind};
 use crate::disk::Access;
-use crate::format::Role;
+use crate::format::{Head, Role};
 use crate::open::Found;
 use crate::{Damage, Error, ErrorKind, Log, Options, Result, Source, Summary};
 
@@ -129,13 +129,17 @@ impl Mender<'_> {
     fn fetch(&self, repair: &mut Repair, offset: Offset) -> Result<bool> {
         let Some((source, summary)) = self.source else { return Ok(false) };
         // A copy that is less compacted may have values whose tombstones are gone here.
-        let purged = self.log.store.view().layout.head.purged;
+        let Head { purged, clean, .. } = self.log.store.view().layout.head;
         if offset < purged && summary.clean < purged && !repair.knows_the_batch() {
             return Ok(false);
         }
+        // A copy that is more compacted may have dropped tombstones that this log still needs, or
+        // values in favour of entries that it lacks.
+        let keeps_deletions = summary.purged <= offset || summary.purged <= clean.min(purged);
+        let gaps_fit = keeps_deletions && summary.cut_floor <= self.log.next_offset();
         match source.read_for_repair(offset, FETCH_BYTES) {
             Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Gone) => Ok(false),
-            batches => repair.supply(&batches?),
+            batches => repair.supply_from(&batches?, gaps_fit.then_some(summary.cut_floor)),
         }
     }
 

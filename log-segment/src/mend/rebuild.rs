@@ -3,7 +3,7 @@
 //! That needs consent. Without them a torn tail cannot be told from damage, nor a trimmed entry
 //! from a kept one; and a node's directory comes out as a local log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use log_core::{LogId, Offset, Position, Take};
@@ -21,11 +21,22 @@ use crate::{Error, ErrorKind, Options, ReadMode, Result};
 pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
     let _claim = Claim::take(dir, options.lock_timeout)?;
     let names = dir.list()?;
-    let files: Vec<_> = names.iter().filter_map(|name| Kind::parse(name)).collect();
-    let mut layout = from_segments(dir, &files)?;
-    let end = layout.active().next_offset;
+    let files: BTreeSet<_> = names.iter().filter_map(|name| Kind::parse(name)).collect();
     // What can still be read of the old manifest is better than a guess.
-    if let Some((old, _)) = read_layout(dir).ok().filter(|(old, _)| old.id == layout.id) {
+    let old = read_layout(dir).ok().map(|(old, _)| old);
+    let listed = old
+        .iter()
+        .flat_map(|old| &old.segments)
+        .map(|it| (Kind::Segment, it.first_offset, it.generation));
+    let listed: BTreeMap<_, _> =
+        listed.filter(|file| files.contains(file)).map(|file| (file.1, file.2)).collect();
+    // A file that was to replace one which is still there may be only half written.
+    let is_draft = |offset, generation| listed.get(offset).is_some_and(|it| it != generation);
+    let finished: Vec<_> =
+        files.iter().filter(|file| !is_draft(&file.1, &file.2)).copied().collect();
+    let mut layout = from_segments(dir, &finished)?;
+    let end = layout.active().next_offset;
+    if let Some(old) = old.filter(|old| old.id == layout.id) {
         layout.head.first_offset = layout.head.first_offset.max(old.head.first_offset).min(end);
         layout.head.revision = old.head.revision + 1;
     }

@@ -85,6 +85,15 @@ impl Repair {
     /// Takes from `batches` whatever fills the hole, and says whether anything did. A batch counts
     /// only if this log's own history has its epoch at its offset, so any copy is a safe source.
     pub fn supply(&mut self, batches: &[u8]) -> Result<bool> {
+        self.supply_from(batches, Some(Offset(0)))
+    }
+
+    /// Compacted batches are taken only with a `cut_floor`: that of the copy they come from.
+    pub(super) fn supply_from(
+        &mut self,
+        batches: &[u8],
+        cut_floor: Option<Offset>,
+    ) -> Result<bool> {
         let Some(work) = &mut self.work else { return Ok(false) };
         let mut has_helped = false;
         for batch in log_core::batches(batches, self.log.id()).map_while(Result::ok) {
@@ -97,7 +106,7 @@ impl Repair {
             if next >= work.hole_end || !is_ours {
                 break;
             }
-            has_helped |= work.take(&self.log.store, &batch)?;
+            has_helped |= work.take(&self.log.store, &batch, cut_floor)?;
         }
         Ok(has_helped)
     }
@@ -159,15 +168,27 @@ impl Work {
         Ok(true)
     }
 
+    /// Where the epoch of the wanted offset ends. Another copy's batch may go on past that, with
+    /// entries that this log has truncated.
+    fn epoch_end(&self) -> Offset {
+        let epoch = self.history.epoch_of(self.new.next_offset());
+        self.history.after(epoch).map_or(Offset::MAX, |later| later.offset)
+    }
+
     /// Uses a batch that covers the wanted offset, and says whether it helped.
-    fn take(&mut self, store: &Store, offered: &EncodedBatch<'_>) -> Result<bool> {
+    fn take(
+        &mut self,
+        store: &Store,
+        offered: &EncodedBatch<'_>,
+        cut_floor: Option<Offset>,
+    ) -> Result<bool> {
         let (header, next) = (*offered.header(), self.new.next_offset());
         let (mut bytes, mut has_helped) = (Vec::new(), false);
+        let offsets = next..self.epoch_end().min(self.hole_end);
         if let Some(partial) = &mut self.partial {
             has_helped = patch(partial, offered, store);
             if let Ok(batch) = EncodedBatch::decode(partial, store.id)
-                && let Ok(whole) =
-                    batch.rewrite(next..self.hole_end, |_| true, store.id, &mut bytes)
+                && let Ok(whole) = batch.rewrite(offsets.clone(), |_| true, store.id, &mut bytes)
             {
                 self.partial = None;
                 return self.new.push(&whole, &bytes).map(|()| true);
@@ -177,12 +198,15 @@ impl Work {
                 return Ok(has_helped);
             }
         }
-        match offered.rewrite(next..self.hole_end, |_| true, store.id, &mut bytes) {
+        if header.count < header.span && cut_floor.is_none() {
+            return Ok(has_helped);
+        }
+        match offered.rewrite(offsets, |_| true, store.id, &mut bytes) {
             Ok(taken) => {
                 self.partial = None;
                 self.reshaped_from.get_or_insert(next);
                 if taken.count < taken.span {
-                    self.cut_floor = taken.next_offset();
+                    self.cut_floor = taken.next_offset().max(cut_floor.unwrap_or_default());
                 }
                 self.new.push(&taken, &bytes).map(|()| true)
             }
@@ -202,7 +226,8 @@ impl Work {
         if let Some(partial) = self.partial.take_if(|_| keeps)
             && let Ok(batch) = EncodedBatch::decode(&partial, store.id)
         {
-            let (offsets, mut bytes) = (self.new.next_offset()..end, Vec::new());
+            let (offsets, mut bytes) =
+                (self.new.next_offset()..self.epoch_end().min(end), Vec::new());
             let is_whole = |index| batch.slot(index).is_ok_and(|slot| slot.entry(&partial).is_ok());
             if let Ok(header) = batch.rewrite(offsets, is_whole, store.id, &mut bytes) {
                 lost = crate::read::damaged_entries(&batch);
@@ -214,8 +239,7 @@ impl Work {
         }
         while self.new.next_offset() < end {
             let epoch = self.history.epoch_of(self.new.next_offset());
-            let stop = self.history.after(epoch).map_or(end, |later| later.offset.min(end));
-            self.new.push_lost(epoch, stop, self.old.segment.last_time);
+            self.new.push_lost(epoch, self.epoch_end().min(end), self.old.segment.last_time);
         }
         // A batch that lies wholly behind is of no more use.
         let next = self.new.next_offset();

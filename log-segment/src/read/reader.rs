@@ -86,7 +86,9 @@ impl Reader {
                 std::thread::sleep(poll_pause(start).min(left));
             } else {
                 store.watch(left, || {
-                    store.high_watermark.get() > self.next || store.revision() != self.revision
+                    store.high_watermark.get() > self.next
+                        || store.revision() != self.revision
+                        || store.is_closed()
                 });
             }
         }

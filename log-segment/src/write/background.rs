@@ -63,6 +63,9 @@ impl Store {
             if queue.may_flush() && writer.outcome(queue.demand).is_none() {
                 self.flush(writer, queue, true);
                 queue = writer.queue.lock();
+            } else if writer.claim.failure().is_some() && !queue.waiters.is_empty() {
+                writer.release(queue);
+                queue = writer.queue.lock();
             } else {
                 queue.is_syncer_idle = true;
                 queue = writer.wanted.wait(queue);

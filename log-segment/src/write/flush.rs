@@ -177,11 +177,15 @@ impl Store {
     /// Blocks until the batch with this number is durable.
     pub fn wait_for(&self, writer: &Writer, number: u64) -> Result<()> {
         loop {
-            if let Some(outcome) = writer.outcome(number) {
-                return outcome;
+            if let Some(Ok(())) = writer.outcome(number) {
+                return Ok(());
             }
             let mut queue = writer.queue.lock();
             if let Some(outcome) = writer.outcome(number) {
+                // This thread may have been woken to flush, and the others rely on it.
+                if outcome.is_err() {
+                    writer.release(queue);
+                }
                 return outcome;
             }
             if queue.may_flush() {

@@ -179,9 +179,10 @@ impl Store {
         if end.is_due(header.length) {
             queue.points.push(end);
         }
-        self.next_offset.set(header.next_offset());
         let number = writer.submitted.load(Ordering::Relaxed) + 1;
+        // In this order, whoever sees the offset and then asks for a sync gets this batch synced.
         writer.submitted.store(number, Ordering::Release);
+        self.next_offset.set(header.next_offset());
         let is_lazy = self.options.sync_mode != SyncMode::Always;
         if is_lazy && queue.buffer.len() >= WRITE_BYTES && queue.may_flush() {
             self.flush(writer, queue, false);

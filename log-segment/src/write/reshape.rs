@@ -188,16 +188,16 @@ impl Exclusive<'_> {
         })
     }
 
-    /// The epoch in which a local log goes on after its history has changed. A backup skips far
-    /// ahead, so as not to take one that its origin will take too.
+    /// The epoch in which a local log goes on after its history has changed. A copy of another log
+    /// skips far ahead, so as not to take one that its origin will take too.
     pub fn fresh_epoch(&self) -> Epoch {
-        let skip = if self.role == Role::Backup { self.store.dir.disk.random() >> 44 } else { 0 };
+        let skip = if self.role == Role::Local { 0 } else { self.store.dir.disk.random() >> 44 };
         Epoch(self.epoch.0.saturating_add(skip)).next()
     }
 
-    /// Turns a backup into a log of its own, before its first append.
+    /// Turns a backup or a replica into a log of its own.
     pub fn leave_origin(&mut self) -> Result<()> {
-        if self.role != Role::Backup {
+        if self.role == Role::Local {
             return Ok(());
         }
         let start = Position::new(self.fresh_epoch(), self.tip.next_offset);

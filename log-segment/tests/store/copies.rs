@@ -220,3 +220,114 @@ fn a_new_follower_gets_no_value_whose_tombstone_is_gone() {
     catch_up(&follower, &leader, 1);
     assert_eq!(offsets(follower.log(), ..), [2, 3]);
 }
+
+#[test]
+fn repair_takes_from_a_batch_only_what_this_log_has_not_truncated() {
+    let (disk, options) = simulated();
+    let log = options.open(DIR).unwrap();
+    log.append_batch(&batch_of(0..6)).unwrap();
+    backup(&log, COPY, &options).unwrap();
+    log.truncate_from(3).unwrap();
+    (3..6).for_each(|_| _ = log.append(b"replacement").unwrap());
+    disk.delete(&segments(&log)[0].0);
+    drop(log);
+    assert_eq!(repair_from(&options, COPY, true).unwrap().lost, [span(3..6)]);
+    assert_eq!(offsets(&options.open(DIR).unwrap(), ..), [0, 1, 2]);
+}
+
+/// A value at offset 0, and its tombstone at 20, in a later segment.
+fn with_a_deleted_key(options: &Options, dir: &str) -> Log {
+    let rule = Compaction::new().tombstone_grace(Duration::ZERO);
+    let log = options.clone().compaction(rule).open(dir).unwrap();
+    put(&log, "k", Some("v"));
+    fill(&log, 19);
+    put(&log, "k", None);
+    log
+}
+
+#[test]
+fn repair_does_not_take_a_gap_for_a_tombstone_that_it_still_needs() {
+    let (disk, options) = simulated();
+    let log = with_a_deleted_key(&options, COPY);
+    backup(&log, DIR, &options).unwrap();
+    log.compact().unwrap();
+    let (path, segment) = segments(&options.open(DIR).unwrap()).pop().unwrap();
+    disk.flip_bit(path, segment.bytes * 8 - 1);
+    assert_eq!(kind(repair_from(&options, COPY, false)), ErrorKind::Damaged);
+}
+
+/// Gives one batch at a time, and does something before each.
+struct Interrupted<'a>(&'a Log, &'a dyn Fn(Offset) -> Result<()>);
+
+impl Source for Interrupted<'_> {
+    fn describe(&self) -> Result<Summary> {
+        self.0.describe()
+    }
+    fn read_batches(&self, from: Offset, _: usize) -> Result<Bytes> {
+        self.1(from).and_then(|()| self.0.read_batches(from, 1))
+    }
+    fn read_for_repair(&self, from: Offset, max_bytes: usize) -> Result<Bytes> {
+        self.0.read_for_repair(from, max_bytes)
+    }
+    fn read_checkpoint(&self, offset: Offset, position: u64, max_bytes: usize) -> Result<Bytes> {
+        self.1(offset).and_then(|()| self.0.read_checkpoint(offset, position, max_bytes))
+    }
+}
+
+#[test]
+fn a_backup_that_compaction_overtakes_holds_no_deleted_key() {
+    let options = simulated().1;
+    let log = with_a_deleted_key(&options, DIR);
+    let compact = |from| if from == Offset(5) { log.compact() } else { Ok(()) };
+    backup(&Interrupted(&log, &compact), COPY, &options).unwrap();
+    assert_eq!(offsets(&options.open(COPY).unwrap(), ..), (1..20).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_failed_backup_keeps_the_checkpoint_of_the_one_before() {
+    let options = simulated().1;
+    let log = filled(&options, DIR, 3);
+    checkpoint(&log, 3, b"state");
+    log.trim_before(3).unwrap();
+    backup(&log, COPY, &options).unwrap();
+    fill(&log, 1);
+    let fail = |_| Err(Error::new(ErrorKind::Unavailable, "the network is down"));
+    assert_eq!(kind(backup(&Interrupted(&log, &fail), COPY, &options)), ErrorKind::Unavailable);
+    assert!(options.open(COPY).unwrap().latest_checkpoint().unwrap().is_some());
+}
+
+#[test]
+fn a_replica_that_leaves_its_group_shares_no_later_entry_with_it() {
+    let options = simulated().1;
+    let (leader, follower) = (replica(&options, "/leader"), replica(&options, DIR));
+    fill(leader.log(), 2);
+    catch_up(&follower, &leader, 1000);
+    fill(leader.log(), 1);
+    leader.set_high_watermark(Offset(3)).unwrap();
+    backup(leader.log(), COPY, &options).unwrap();
+    let alone = follower.into_local().unwrap();
+    alone.append_batch(&batch_of(7..9)).unwrap();
+    assert_eq!(kind(backup(&alone, COPY, &options)), ErrorKind::Conflict);
+}
+
+#[test]
+fn a_checkpoint_that_compaction_has_overtaken_is_refused() {
+    let log = with_a_deleted_key(&simulated().1, DIR);
+    let writer = log.checkpoint(10).unwrap();
+    log.compact().unwrap();
+    assert_eq!(kind(writer.commit()), ErrorKind::Conflict);
+}
+
+#[test]
+fn a_rebuilt_manifest_prefers_a_listed_segment_to_its_half_written_successor() {
+    let (disk, options) = simulated();
+    let path = segments(&filled(&options, DIR, 20)).remove(0).0;
+    let mut start = [0; 300];
+    let files: &dyn disk::Disk = &disk;
+    files.open(&path, disk::Access::Read).unwrap().read_at(0, &mut start).unwrap();
+    let draft = files.open("/log/00000000000000000000-9.log".as_ref(), disk::Access::Create);
+    draft.unwrap().write_at(0, &start).unwrap();
+    disk.delete("/log/marks");
+    repair(DIR, None, true, &options).unwrap();
+    assert_holds(&options.open(DIR).unwrap(), 0..20);
+}

@@ -139,3 +139,25 @@ fn readers_and_backups_stay_right_while_the_log_is_written_and_cleaned() {
     });
     check(&log).unwrap();
 }
+
+#[test]
+fn a_failure_at_any_moment_ends_every_wait() {
+    for calls in 0..300 {
+        let (disk, options) = simulated();
+        let log = options.segment_bytes(1 << 20).background(true).open(DIR).unwrap();
+        disk.fail_call(calls);
+        let is_broken = |error: Error| {
+            assert!(matches!(error.kind(), ErrorKind::Io | ErrorKind::OutcomeUnknown))
+        };
+        let step = |role: u8| match role % 3 {
+            0 => log.append(b"").map(drop),
+            1 => log.submit(b"")?.wait_timeout(PATIENCE).expect("nobody woke the ticket").map(drop),
+            _ => log.maintain(),
+        };
+        thread::scope(|scope| {
+            for role in 0..8 {
+                scope.spawn(move || (0..40).try_for_each(|_| step(role)).unwrap_or_else(is_broken));
+            }
+        });
+    }
+}
