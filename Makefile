@@ -74,3 +74,5 @@ CHAOS_TIME ?= 10m
 chaos: tools
 	cargo test --locked --release -p log-cli --features etcd --test group ten_leader -- --nocapture
 	cargo run --locked --release -p tidelog-chaos -- --duration $(CHAOS_TIME)
+
+include log-ffi/ffi.mk

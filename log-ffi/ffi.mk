@@ -1,0 +1,45 @@
+# The C and C++ interface: installing, testing and measuring it.
+
+PREFIX ?= /usr/local
+PROFILE ?= release
+# With REPLICATION=no the libraries hold only the local log, and neither tokio nor TLS.
+REPLICATION ?= yes
+
+C_BUILT = $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+
+.PHONY: install header lint-c test-c bench-c
+
+lint: lint-c
+test: test-c
+bench: bench-c
+
+install:
+ifeq ($(REPLICATION),no)
+	cargo build --locked --profile $(PROFILE) -p log-cli
+	cargo build --locked --profile $(PROFILE) -p log-ffi --no-default-features
+else
+	cargo build --locked --profile $(PROFILE) -p log-cli -p log-ffi
+endif
+	log-ffi/packaging/install "$(C_BUILT)" "$(PREFIX)" "$(DESTDIR)"
+
+header:
+	TIDELOG_WRITE_HEADER=1 cargo test --locked -p log-ffi --test header
+
+lint-c:
+	cargo clippy --locked -p log-ffi --no-default-features -- -D warnings
+	tree=$$(cargo tree --locked -p log-ffi --no-default-features --edges normal) && \
+	    ! echo "$$tree" | grep -E 'tokio|rustls'
+
+test-c: build $(VENV)
+	command -v cmake || { $(VENV)/bin/pip install --quiet cmake && mkdir -p .tools/bin && \
+	    ln -sf "$(CURDIR)/$(VENV)/bin/cmake" .tools/bin/cmake; }
+	log-ffi/tests/run "$(TARGET)/debug"
+
+# C_BENCH is the number of entries and of rounds.
+C_BENCH ?= 5000000 9
+bench-c:
+	cargo build --locked --profile $(PROFILE) -p log-ffi --lib --example c-beside-rust
+	ln -sf libtidelog.so "$(C_BUILT)/libtidelog.so.0"
+	$(CC) -std=c99 -O2 -Wall -Wextra -Werror -pedantic -Ilog-ffi/include benches/c/workload.c \
+	    -L"$(C_BUILT)" -ltidelog -Wl,-rpath,'$$ORIGIN' -o "$(C_BUILT)/c-workload"
+	"$(C_BUILT)/examples/c-beside-rust" "$(C_BUILT)/c-workload" "$(TARGET)/c-bench" $(C_BENCH)

@@ -1,0 +1,508 @@
+// tidelog for C++17, header only. Handles are move-only and free themselves, and failures are
+// exceptions. Each method does what the function of the same name in tidelog.h says, and const
+// methods may be called from any number of threads at once.
+//
+//     auto log = tidelog::Log::open("orders");
+//     log.append("deposit 100");  // durable on return
+//     for (auto entry : log.read()) std::cout << entry.value().value_or("") << '\n';
+
+#ifndef TIDELOG_HPP
+#define TIDELOG_HPP
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <future>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tidelog.h"
+
+namespace tidelog {
+
+using Offset = std::uint64_t;
+using Headers = std::vector<std::pair<std::string_view, std::string_view>>;
+
+// The base of every failure, and the type of those without one of their own.
+class Error : public std::runtime_error {
+ public:
+  explicit Error(tidelog_status status, const char *message = tidelog_error_message())
+      : std::runtime_error(message), status_(status) {}
+  tidelog_status status() const noexcept { return status_; }
+
+ private:
+  tidelog_status status_;
+};
+
+struct InvalidInputError : Error { using Error::Error; };
+struct DamagedError : Error { using Error::Error; };
+struct LockedError : Error { using Error::Error; };
+struct ClosedError : Error { using Error::Error; };
+struct ConflictError : Error { using Error::Error; };
+struct ProducerExpiredError : Error { using Error::Error; };
+struct TooLargeError : Error { using Error::Error; };
+// Nothing was stored, so a retry is safe.
+struct UnavailableError : Error { using Error::Error; };
+// The append may or may not have been stored.
+struct OutcomeUnknownError : Error { using Error::Error; };
+struct GoneError : Error {
+  using Error::Error;
+  Offset first_offset = tidelog_error_first_offset();
+};
+// TIDELOG_IO or TIDELOG_FULL.
+struct IoError : Error {
+  using Error::Error;
+  int os_error = tidelog_error_errno();
+};
+
+// Throws for a failure. Otherwise false for TIDELOG_NONE.
+inline bool check(tidelog_status status) {
+  if (status <= TIDELOG_OK) return status == TIDELOG_OK;
+  switch (status) {
+    case TIDELOG_IO: case TIDELOG_FULL: throw IoError(status);
+    case TIDELOG_INVALID_INPUT: throw InvalidInputError(status);
+    case TIDELOG_GONE: throw GoneError(status);
+    case TIDELOG_DAMAGED: throw DamagedError(status);
+    case TIDELOG_LOCKED: throw LockedError(status);
+    case TIDELOG_UNAVAILABLE: throw UnavailableError(status);
+    case TIDELOG_OUTCOME_UNKNOWN: throw OutcomeUnknownError(status);
+    case TIDELOG_CLOSED: throw ClosedError(status);
+    case TIDELOG_CONFLICT: throw ConflictError(status);
+    case TIDELOG_PRODUCER_EXPIRED: throw ProducerExpiredError(status);
+    case TIDELOG_TOO_LARGE: throw TooLargeError(status);
+    default: throw Error(status);
+  }
+}
+
+inline std::string_view version() noexcept { return tidelog_version(); }
+
+namespace detail {
+
+template <auto free>
+struct Free {
+  template <class T>
+  void operator()(T *handle) const noexcept { free(handle); }
+};
+template <class T, auto free>
+using Owned = std::unique_ptr<T, Free<free>>;
+
+// Calls a function whose last parameter is an output.
+template <class T, class Function, class... Arguments>
+T get(Function function, Arguments... arguments) {
+  T out{};
+  check(function(arguments..., &out));
+  return out;
+}
+
+template <class Function, class... Arguments>
+std::optional<std::uint64_t> find(Function function, Arguments... arguments) {
+  std::uint64_t out = 0;
+  if (check(function(arguments..., &out))) return out;
+  return std::nullopt;
+}
+
+// C would take the part before a NUL for the whole, and so open some other path.
+inline const char *text(const std::string &string) {
+  if (string.find('\0') == std::string::npos) return string.c_str();
+  throw InvalidInputError(TIDELOG_INVALID_INPUT, "a path or name cannot contain a NUL");
+}
+
+inline tidelog_bytes bytes(std::string_view view) { return {view.data() ? view.data() : "", view.size()}; }
+inline std::string_view view(tidelog_bytes bytes) { return {static_cast<const char *>(bytes.data), bytes.length}; }
+inline std::optional<std::string_view> optional_view(tidelog_bytes bytes) {
+  if (bytes.data) return view(bytes);
+  return std::nullopt;
+}
+
+}  // namespace detail
+
+class Entry;
+
+// An entry that belongs to someone else: a reader's lives until that moves on.
+class EntryView {
+ public:
+  explicit EntryView(const tidelog_entry *entry) noexcept : entry_(entry) {}
+  Offset offset() const noexcept { return entry_->offset; }
+  std::int64_t timestamp() const noexcept { return entry_->timestamp; }
+  std::optional<std::string_view> key() const noexcept { return detail::optional_view(entry_->key); }
+  // Empty for a tombstone.
+  std::optional<std::string_view> value() const noexcept { return detail::optional_view(entry_->value); }
+  Headers headers() const {
+    Headers all;
+    for (std::size_t i = 0; i < entry_->header_count; i++)
+      all.emplace_back(detail::view(entry_->headers[i].name), detail::view(entry_->headers[i].value));
+    return all;
+  }
+  // Keeps it, without copying its bytes.
+  Entry clone() const;
+
+ private:
+  const tidelog_entry *entry_;
+};
+
+// An entry that stays valid whatever happens to the log.
+class Entry : public EntryView {
+ public:
+  explicit Entry(tidelog_entry *owned) noexcept : EntryView(owned), owned_(owned) {}
+
+ private:
+  detail::Owned<tidelog_entry, tidelog_entry_free> owned_;
+};
+
+inline Entry EntryView::clone() const { return Entry(detail::get<tidelog_entry *>(tidelog_entry_clone, entry_)); }
+
+// An entry to append. Without a value it is a tombstone.
+struct Record {
+  std::optional<std::string_view> key{};
+  std::optional<std::string_view> value{};
+  Headers headers{};
+  std::optional<std::int64_t> timestamp{};
+};
+
+class Batch {
+ public:
+  Batch &push(std::string_view value) { return done(tidelog_batch_push(raw_.get(), value.data(), value.size())); }
+  Batch &push_record(const Record &record) {
+    std::vector<tidelog_header> headers;
+    for (const auto &[name, value] : record.headers) headers.push_back({detail::bytes(name), detail::bytes(value)});
+    tidelog_record raw{};
+    raw.size = sizeof raw;
+    raw.flags = (record.value ? 0 : TIDELOG_RECORD_TOMBSTONE) | (record.timestamp ? TIDELOG_RECORD_TIMESTAMP : 0);
+    raw.timestamp = record.timestamp.value_or(0);
+    if (record.key) raw.key = detail::bytes(*record.key);
+    if (record.value) raw.value = detail::bytes(*record.value);
+    raw.headers = headers.data();
+    raw.header_count = headers.size();
+    return done(tidelog_batch_push_record(raw_.get(), &raw));
+  }
+  Batch &set_producer(std::uint64_t producer, std::uint64_t sequence) {
+    return done(tidelog_batch_set_producer(raw_.get(), producer, sequence));
+  }
+  Batch &set_if_next_offset(Offset offset) { return done(tidelog_batch_set_if_next_offset(raw_.get(), offset)); }
+  Batch &clear() { return done(tidelog_batch_clear(raw_.get())); }
+  const tidelog_batch *raw() const noexcept { return raw_.get(); }
+
+ private:
+  Batch &done(tidelog_status status) {
+    check(status);
+    return *this;
+  }
+  detail::Owned<tidelog_batch, tidelog_batch_free> raw_{tidelog_batch_new()};
+};
+
+class Options {
+ public:
+  Options &set(tidelog_option option, std::uint64_t value) {
+    check(tidelog_options_set(raw_.get(), option, value));
+    return *this;
+  }
+  Options &set_tls(const std::string &tls_ca, const std::string &tls_cert, const std::string &tls_key) {
+    check(tidelog_options_set_tls(raw_.get(), detail::text(tls_ca), detail::text(tls_cert), detail::text(tls_key)));
+    return *this;
+  }
+  const tidelog_options *raw() const noexcept { return raw_.get(); }
+
+ private:
+  detail::Owned<tidelog_options, tidelog_options_free> raw_{tidelog_options_new()};
+};
+
+// A range-for gives the entries that are there. After wait(), another gives those that came since.
+class Reader {
+ public:
+  class iterator {
+   public:
+    using iterator_category = std::input_iterator_tag;
+    using value_type = EntryView;
+    using difference_type = std::ptrdiff_t;
+    using pointer = const EntryView *;
+    using reference = const EntryView &;
+
+    iterator() = default;
+    explicit iterator(Reader *reader) : reader_(reader), entry_(reader->next()) {}
+    reference operator*() const { return *entry_; }
+    pointer operator->() const { return &*entry_; }
+    iterator &operator++() {
+      entry_ = reader_->next();
+      return *this;
+    }
+    void operator++(int) { ++*this; }
+    bool operator==(const iterator &other) const { return !entry_ == !other.entry_; }
+    bool operator!=(const iterator &other) const { return !(*this == other); }
+
+   private:
+    Reader *reader_ = nullptr;
+    std::optional<EntryView> entry_;
+  };
+
+  explicit Reader(tidelog_reader *owned) noexcept : raw_(owned) {}
+  std::optional<EntryView> next() {
+    const tidelog_entry *entry = nullptr;
+    if (check(tidelog_reader_next(raw_.get(), &entry))) return EntryView(entry);
+    return std::nullopt;
+  }
+  // Whether there is more to read. False after `timeout`, or at the end of the range.
+  bool wait(std::chrono::milliseconds timeout = std::chrono::milliseconds::max()) {
+    auto status = tidelog_reader_wait(raw_.get(), timeout.count() > 0 ? static_cast<std::uint64_t>(timeout.count()) : 0);
+    return status != TIDELOG_TIMED_OUT && check(status);
+  }
+  Offset next_offset() const noexcept { return tidelog_reader_next_offset(raw_.get()); }
+  iterator begin() { return iterator(this); }
+  iterator end() { return {}; }
+
+ private:
+  detail::Owned<tidelog_reader, tidelog_reader_free> raw_;
+};
+
+// Nothing is installed unless commit() is called.
+class CheckpointWriter {
+ public:
+  explicit CheckpointWriter(tidelog_checkpoint_writer *owned) noexcept : raw_(owned) {}
+  CheckpointWriter &write(std::string_view bytes) {
+    check(tidelog_checkpoint_write(raw_.get(), bytes.data(), bytes.size()));
+    return *this;
+  }
+  void commit() { check(tidelog_checkpoint_commit(raw_.release())); }
+
+ private:
+  detail::Owned<tidelog_checkpoint_writer, tidelog_checkpoint_abort> raw_;
+};
+
+class Checkpoint {
+ public:
+  explicit Checkpoint(tidelog_checkpoint *owned) noexcept : raw_(owned) {}
+  Offset offset() const noexcept { return tidelog_checkpoint_offset(raw_.get()); }
+  std::uint64_t length() const noexcept { return tidelog_checkpoint_length(raw_.get()); }
+  // The state, or up to `max_bytes` of it from `position` on.
+  std::string read(std::uint64_t position = 0, std::size_t max_bytes = SIZE_MAX) const {
+    std::string state(std::min<std::uint64_t>(max_bytes, length() - std::min(position, length())), '\0');
+    for (std::size_t at = 0; at < state.size();) {
+      auto piece = std::min<std::size_t>(state.size() - at, 1 << 20);
+      at += detail::get<std::size_t>(tidelog_checkpoint_read, raw_.get(), position + at, &state[at], piece);
+    }
+    return state;
+  }
+
+ private:
+  detail::Owned<tidelog_checkpoint, tidelog_checkpoint_free> raw_;
+};
+
+// A submitted append. `done` gives its offset once it is durable, or throws.
+struct Ticket {
+  // Known at once for a local log, and never for a group.
+  std::optional<Offset> offset;
+  std::future<Offset> done;
+};
+
+// A log that belongs to someone else, and must outlive this.
+class LogView {
+ public:
+  explicit LogView(const tidelog_log *log) noexcept : log_(log) {}
+
+  Offset append(std::string_view value) const { return offset(tidelog_append, value.data(), value.size()); }
+  Offset append_batch(const Batch &batch) const { return offset(tidelog_append_batch, batch.raw()); }
+  Ticket submit(std::string_view value) const { return ticket(tidelog_submit, value.data(), value.size()); }
+  Ticket submit_batch(const Batch &batch) const { return ticket(tidelog_submit_batch, batch.raw()); }
+  void sync() const { check(tidelog_sync(log_)); }
+  void sync_to(Offset offset) const { check(tidelog_sync_to(log_, offset)); }
+
+  Reader read(Offset from = TIDELOG_NO_OFFSET, Offset to = TIDELOG_NO_OFFSET) const {
+    return Reader(detail::get<tidelog_reader *>(tidelog_read, log_, from, to));
+  }
+  std::optional<Entry> get(Offset offset) const {
+    if (auto *entry = detail::get<tidelog_entry *>(tidelog_get, log_, offset)) return Entry(entry);
+    return std::nullopt;
+  }
+  Offset first_offset() const { return offset(tidelog_first_offset); }
+  Offset high_watermark() const { return offset(tidelog_high_watermark); }
+  Offset next_offset() const { return offset(tidelog_next_offset); }
+  Offset offset_at(std::int64_t time) const { return offset(tidelog_offset_at, time); }
+  std::optional<std::uint64_t> last_sequence(std::uint64_t producer) const {
+    return detail::find(tidelog_last_sequence, log_, producer);
+  }
+
+  std::optional<Offset> cursor_offset(const std::string &name) const {
+    return detail::find(tidelog_cursor_offset, log_, detail::text(name));
+  }
+  void cursor_commit(const std::string &name, Offset offset) const {
+    check(tidelog_cursor_commit(log_, detail::text(name), offset));
+  }
+  void cursor_commit_if(const std::string &name, std::optional<Offset> expected, Offset offset) const {
+    check(tidelog_cursor_commit_if(log_, detail::text(name), expected.value_or(TIDELOG_NO_OFFSET), offset));
+  }
+  void cursor_delete(const std::string &name) const { check(tidelog_cursor_delete(log_, detail::text(name))); }
+
+  CheckpointWriter checkpoint(Offset offset) const {
+    return CheckpointWriter(detail::get<tidelog_checkpoint_writer *>(tidelog_checkpoint_begin, log_, offset));
+  }
+  std::optional<Checkpoint> latest_checkpoint() const {
+    if (auto *latest = detail::get<tidelog_checkpoint *>(tidelog_latest_checkpoint, log_)) return Checkpoint(latest);
+    return std::nullopt;
+  }
+
+  void trim_before(Offset offset) const { check(tidelog_trim_before(log_, offset)); }
+  void truncate_from(Offset offset) const { check(tidelog_truncate_from(log_, offset)); }
+  void compact() const { check(tidelog_compact(log_)); }
+  // The number of entries, or DamagedError.
+  std::uint64_t verify() const { return offset(tidelog_verify); }
+  const tidelog_log *raw() const noexcept { return log_; }
+
+ protected:
+  const tidelog_log *log_;
+
+ private:
+  template <class Function, class... Arguments>
+  Offset offset(Function function, Arguments... arguments) const {
+    return detail::get<Offset>(function, log_, arguments...);
+  }
+
+  static void settle(void *context, tidelog_status status, Offset offset) noexcept {
+    std::unique_ptr<std::promise<Offset>> promise(static_cast<std::promise<Offset> *>(context));
+    try {
+      check(status);
+      promise->set_value(offset);
+    } catch (...) {
+      promise->set_exception(std::current_exception());
+    }
+  }
+
+  template <class Function, class... Arguments>
+  Ticket ticket(Function function, Arguments... arguments) const {
+    auto promise = std::make_unique<std::promise<Offset>>();
+    Ticket result{std::nullopt, promise->get_future()};
+    auto first = offset(function, arguments..., &settle, promise.get());
+    static_cast<void>(promise.release());  // It is now the callback's.
+    if (first != TIDELOG_NO_OFFSET) result.offset = first;
+    return result;
+  }
+};
+
+// A log in a directory, or a client of a group.
+class Log : public LogView {
+ public:
+  static Log open(const std::string &dir, const Options &options = {}) {
+    return Log(detail::get<tidelog_log *>(tidelog_open, detail::text(dir), options.raw()));
+  }
+  static Log connect(const std::string &url, const Options &options = {}) {
+    return Log(detail::get<tidelog_log *>(tidelog_connect, detail::text(url), options.raw()));
+  }
+  explicit Log(tidelog_log *owned) noexcept : LogView(owned) {}
+  Log(Log &&other) noexcept : LogView(std::exchange(other.log_, nullptr)) {}
+  Log &operator=(Log other) noexcept {
+    std::swap(log_, other.log_);
+    return *this;
+  }
+  ~Log() { tidelog_free(const_cast<tidelog_log *>(log_)); }
+  // The destructor closes too, but cannot report a failure.
+  void close() const { check(tidelog_close(log_)); }
+};
+
+class Config {
+ public:
+  explicit Config(const std::string &dir) : raw_(detail::get<tidelog_config *>(tidelog_config_new, detail::text(dir))) {}
+  Config &set(const std::string &name, const std::string &value) {
+    check(tidelog_config_set(raw_.get(), detail::text(name), detail::text(value)));
+    return *this;
+  }
+  Config &load(const std::string &file) {
+    check(tidelog_config_load(raw_.get(), detail::text(file)));
+    return *this;
+  }
+  const tidelog_config *raw() const noexcept { return raw_.get(); }
+
+ private:
+  detail::Owned<tidelog_config, tidelog_config_free> raw_;
+};
+
+// See tidelog_state_machine. An exception is a failure, and its what() the reason.
+class StateMachine {
+ public:
+  virtual ~StateMachine() = default;
+  virtual std::string apply(EntryView entry) = 0;
+  virtual std::string save() const = 0;
+  virtual void restore(std::string_view state) = 0;
+};
+
+class Node {
+ public:
+  // A node that only keeps and serves the log.
+  explicit Node(const Config &config) : raw_(detail::get<tidelog_node *>(tidelog_node_start, config.raw(), nullptr)) {}
+
+  // `machine` must outlive the node.
+  Node(const Config &config, StateMachine &machine) {
+    tidelog_state_machine raw{};
+    raw.size = sizeof raw;
+    raw.context = &machine;
+    raw.apply = [](void *self, const tidelog_entry *entry, tidelog_buffer *out) {
+      return call(self, out, [&](StateMachine &it) { return it.apply(EntryView(entry)); });
+    };
+    raw.save = [](void *self, tidelog_buffer *out) {
+      return call(self, out, [](StateMachine &it) { return it.save(); });
+    };
+    raw.restore = [](void *self, const void *state, std::size_t length, tidelog_buffer *out) {
+      return call(self, out, [&](StateMachine &it) {
+        it.restore(detail::view({state, length}));
+        return std::string();
+      });
+    };
+    raw_.reset(detail::get<tidelog_node *>(tidelog_node_start, config.raw(), &raw));
+  }
+
+  LogView log() const noexcept { return LogView(tidelog_node_log(raw_.get())); }
+  std::string address() const { return tidelog_node_address(raw_.get()); }
+  // What this node's apply() made of the entry.
+  std::string propose(std::string_view value) const {
+    detail::Owned<tidelog_buffer, tidelog_buffer_free> output(tidelog_buffer_new());
+    check(tidelog_node_propose(raw_.get(), value.data(), value.size(), output.get()));
+    return std::string(detail::view(tidelog_buffer_bytes(output.get())));
+  }
+  Offset applied() const { return detail::get<Offset>(tidelog_node_applied, raw_.get()); }
+  void catch_up() const { check(tidelog_node_catch_up(raw_.get())); }
+  // Calls `look` while the state machine rests, and returns or throws what it does.
+  template <class Look>
+  auto inspect(Look look) const {
+    using Task = std::packaged_task<std::invoke_result_t<Look &>()>;
+    Task task(std::move(look));
+    check(tidelog_node_inspect(raw_.get(), [](void *it) { (*static_cast<Task *>(it))(); }, &task));
+    return task.get_future().get();
+  }
+  Offset checkpoint() const { return detail::get<Offset>(tidelog_node_checkpoint, raw_.get()); }
+  std::optional<std::uint64_t> leader() const {
+    std::uint64_t id = 0;
+    if (check(tidelog_node_leader(raw_.get(), &id, nullptr))) return id;
+    return std::nullopt;
+  }
+  void shutdown() const { check(tidelog_node_shutdown(raw_.get())); }
+  const tidelog_node *raw() const noexcept { return raw_.get(); }
+
+ private:
+  template <class Method>
+  static int call(void *self, tidelog_buffer *out, Method method) noexcept {
+    auto put = [&](std::string_view bytes) {
+      for (; !bytes.empty(); bytes.remove_prefix(std::min<std::size_t>(bytes.size(), 1 << 30)))
+        tidelog_buffer_append(out, bytes.data(), std::min<std::size_t>(bytes.size(), 1 << 30));
+    };
+    try {
+      put(method(*static_cast<StateMachine *>(self)));
+      return 0;
+    } catch (const std::exception &error) {
+      put(error.what());
+    } catch (...) {
+      put("it threw an exception");
+    }
+    return 1;
+  }
+
+  detail::Owned<tidelog_node, tidelog_node_free> raw_;
+};
+
+}  // namespace tidelog
+
+#endif  // TIDELOG_HPP

@@ -1,0 +1,31 @@
+//! tidelog for C and C++. `include/tidelog.h` is generated from these modules, so their doc
+//! comments are written for C programmers.
+//!
+//! Handles cross the boundary as `Option<&T>` and `Option<Box<T>>`, which have the layout of a
+//! pointer. Raw memory is read only in `pointer`, and panics are caught only in `status`.
+
+#![allow(unsafe_code, reason = "every function here is exported to C")]
+#![allow(non_camel_case_types, reason = "types have the names that C sees")]
+
+mod append;
+mod batch;
+#[cfg(feature = "replication")]
+mod buffer;
+mod checkpoint;
+mod completion;
+#[cfg(feature = "replication")]
+mod config;
+mod cursor;
+mod entry;
+mod log;
+mod logger;
+#[cfg(feature = "replication")]
+mod node;
+mod options;
+mod pointer;
+mod reader;
+#[cfg(feature = "replication")]
+mod state_machine;
+mod status;
+mod upkeep;
+mod version;

@@ -1,0 +1,145 @@
+//! Reading in order and by offset, without a copy and, in order, without an allocation.
+
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::time::Duration;
+
+use log_segment::{Error, ErrorKind, Offset, Result};
+
+use crate::entry::{Held, TIDELOG_NO_OFFSET, tidelog_entry};
+use crate::log::{on, tidelog_log};
+use crate::pointer::{cleared, given};
+use crate::status::{guard, guard_some, release, tidelog_status};
+
+#[allow(clippy::large_enum_variant, reason = "the handle is boxed already")]
+enum Source {
+    Local(log_segment::Reader),
+    #[cfg(feature = "replication")]
+    Group(log_replica::blocking::Reader),
+}
+
+/// Committed entries in order. Free it with tidelog_reader_free.
+pub struct tidelog_reader {
+    source: Source,
+    stop: Offset,
+    current: Held,
+    /// A local reader follows an error with one `None`, which C would take for the end.
+    has_failed: bool,
+}
+
+macro_rules! source {
+    ($handle:expr, $reader:ident => $both:expr) => {
+        match &mut $handle.source {
+            Source::Local($reader) => $both,
+            #[cfg(feature = "replication")]
+            Source::Group($reader) => $both,
+        }
+    };
+}
+
+impl tidelog_reader {
+    #[inline(always)]
+    fn next(&mut self) -> Result<Option<*mut tidelog_entry>> {
+        loop {
+            match source!(self, reader => reader.next()) {
+                Some(Ok(entry)) => return Ok(Some(self.current.show(entry))),
+                Some(Err(error)) => {
+                    self.has_failed = true;
+                    return Err(error);
+                }
+                None if std::mem::take(&mut self.has_failed) => {}
+                None => return Ok(None),
+            }
+        }
+    }
+}
+
+pub(crate) fn optional(offset: u64) -> Option<Offset> {
+    (offset != TIDELOG_NO_OFFSET).then_some(Offset(offset))
+}
+
+/// Reads from offset `from` up to, but without, `to`. TIDELOG_NO_OFFSET stands for wherever the log
+/// starts, and for no end. A `from` below the start of the log is TIDELOG_GONE.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_read(
+    log: Option<&tidelog_log>,
+    from: u64,
+    to: u64,
+    out: Option<&mut MaybeUninit<Option<Box<tidelog_reader>>>>,
+) -> tidelog_status {
+    let out = cleared(out);
+    guard(|| {
+        let (out, stop) = (out?, Offset(to).min(Offset::MAX));
+        let range = (optional(from), Some(stop));
+        let source =
+            on!(log, log => Source::Local(log.read(range)?), Source::Group(log.read(range)?));
+        let reader = tidelog_reader { source, stop, current: Held::empty(), has_failed: false };
+        *out = Some(Box::new(reader));
+        Ok(())
+    })
+}
+
+/// Gives the next entry, or TIDELOG_NONE if there is none yet or the range has ended. The entry is
+/// the reader's: it lives until the next call of this function or tidelog_reader_free, even if the
+/// log is closed. After a failure it tries the same offset again, and so never skips damage.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_reader_next(
+    reader: Option<&mut tidelog_reader>,
+    entry: Option<&mut MaybeUninit<*const tidelog_entry>>,
+) -> tidelog_status {
+    guard_some(|| {
+        let entry = given(entry, "entry")?.write(ptr::null());
+        Ok(given(reader, "reader")?.next()?.map(|next| *entry = next))
+    })
+}
+
+/// Tails the log: blocks until there is more to read. It gives TIDELOG_TIMED_OUT after `timeout_ms`,
+/// which may be TIDELOG_FOREVER, and TIDELOG_NONE at the end of the range. A signal does not end
+/// the wait; tidelog_close from another thread does.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_reader_wait(
+    reader: Option<&mut tidelog_reader>,
+    timeout_ms: u64,
+) -> tidelog_status {
+    guard_some(|| {
+        let (handle, timeout) = (given(reader, "reader")?, Duration::from_millis(timeout_ms));
+        if source!(handle, reader => reader.wait(timeout))? {
+            return Ok(Some(()));
+        }
+        if source!(handle, reader => reader.next_offset()) >= handle.stop {
+            return Ok(None);
+        }
+        Err(Error::new(ErrorKind::TimedOut, format!("no entry came within {timeout_ms} ms")))
+    })
+}
+
+/// The offset that it reads next, which is what to commit to a cursor. TIDELOG_NO_OFFSET for NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_reader_next_offset(reader: Option<&tidelog_reader>) -> u64 {
+    reader.map_or(TIDELOG_NO_OFFSET, |reader| match &reader.source {
+        Source::Local(reader) => reader.next_offset().0,
+        #[cfg(feature = "replication")]
+        Source::Group(reader) => reader.next_offset().0,
+    })
+}
+
+/// Frees the reader and its current entry.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_reader_free(reader: Option<Box<tidelog_reader>>) {
+    release(reader);
+}
+
+/// The entry at `offset`, or TIDELOG_NONE if that is not committed or was compacted away. Free it
+/// with tidelog_entry_free.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_get(
+    log: Option<&tidelog_log>,
+    offset: u64,
+    out: Option<&mut MaybeUninit<*mut tidelog_entry>>,
+) -> tidelog_status {
+    guard_some(|| {
+        let out = given(out, "out")?.write(ptr::null_mut());
+        let offset = Offset(offset).min(Offset::MAX);
+        Ok(on!(log, log => log.get(offset))?.map(|entry| *out = Held::boxed(entry)))
+    })
+}

@@ -1,0 +1,122 @@
+// What tidelog.hpp adds: ownership, iteration, typed errors, and exceptions in callbacks.
+
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+#include <tidelog.hpp>
+
+using namespace std::chrono_literals;
+using namespace tidelog;
+
+#define CHECK(condition) ((condition) ? void() : fail(__LINE__, #condition))
+
+[[noreturn]] static void fail(int line, const char *what) {
+  std::cerr << "wrapper.cpp:" << line << ": " << what << std::endl;
+  std::abort();
+}
+
+template <class Expected, class Call>
+static Expected thrown(Call call) {
+  try {
+    call();
+  } catch (const Expected &error) {
+    return error;
+  }
+  fail(__LINE__, typeid(Expected).name());
+}
+
+template <class... T>
+constexpr bool move_only = ((std::is_nothrow_move_constructible_v<T> && !std::is_copy_constructible_v<T>) && ...);
+static_assert(move_only<Log, Reader, Entry, Batch, Options, Checkpoint, CheckpointWriter, Config, Node>);
+
+static void a_range_for_gives_entries_that_can_be_kept() {
+  std::vector<Entry> kept;
+  {
+    auto log = Log::open("range");
+    log.append_batch(Batch().push("a").push_record({"k", "b", {{"h", "1"}}, 7}).push_record({std::string_view()}));
+    auto reader = log.read();
+    for (auto entry : reader) kept.push_back(entry.clone());
+    CHECK(!reader.wait(1ms) && log.append("c") == 3 && reader.wait());
+    for (auto entry : reader) kept.push_back(entry.clone());
+    CHECK(!log.get(4) && log.get(0)->value() == "a" && log.verify() == 4);
+  }
+  CHECK(kept.size() == 4 && !kept[0].key() && kept[3].value() == "c");
+  CHECK(kept[1].key() == "k" && kept[1].timestamp() == 7 && kept[1].headers() == (Headers{{"h", "1"}}));
+  CHECK(kept[2].key() == "" && !kept[2].value());
+}
+
+static void errors_have_types() {
+  auto log = Log::open("errors", Options().set(TIDELOG_OPTION_ENTRY_BYTES, 4));
+  log.append("a");
+  log.trim_before(1);
+  CHECK(thrown<GoneError>([&] { log.read(0); }).first_offset == 1);
+  CHECK(thrown<IoError>([] { Log::open(std::string(400, 'x')); }).os_error == ENAMETOOLONG);
+  thrown<LockedError>([] { Log::open("errors"); });
+  thrown<InvalidInputError>([] { Log::open(std::string("a\0b", 3)); });
+  thrown<TooLargeError>([&] { log.submit("too long"); });
+  thrown<ConflictError>([&] { log.append_batch(Batch().push("b").set_if_next_offset(0)); });
+  thrown<ConflictError>([&] { log.cursor_commit_if("c", 1, 1); });
+  log.close();
+  thrown<ClosedError>([&] { log.append("b"); });
+}
+
+static void a_handle_is_freed_once_wherever_it_is_moved() {
+  auto first = Log::open("first"), second = Log::open("second");
+  first.append("a");
+  second = std::move(first);
+  CHECK(second.next_offset() == 1 && Log::open("second").next_offset() == 0);
+  thrown<InvalidInputError>([&] { first.append("b"); });
+  second.checkpoint(1).write("dropped");
+  CHECK(!second.latest_checkpoint());
+  second.checkpoint(1).write("sta").write("te").commit();
+  CHECK(second.latest_checkpoint()->read() == "state" && second.latest_checkpoint()->read(1, 2) == "ta");
+}
+
+static void eight_threads_get_their_own_offsets_from_tickets() {
+  auto log = Log::open("threads");
+  std::vector<std::thread> threads;
+  for (int id = 0; id < 8; id++)
+    threads.emplace_back([&log, value = std::to_string(id)] {
+      for (int i = 0; i < 20; i++) {
+        auto ticket = log.submit(value);
+        CHECK(ticket.done.get() == ticket.offset && log.get(*ticket.offset)->value() == value);
+      }
+    });
+  for (auto &thread : threads) thread.join();
+  CHECK(log.high_watermark() == 160);
+}
+
+struct Picky : StateMachine {
+  std::string eaten;
+  std::string apply(EntryView entry) override {
+    if (entry.value() == "poison") throw std::runtime_error("cannot digest");
+    return eaten += *entry.value();
+  }
+  std::string save() const override { return eaten; }
+  void restore(std::string_view state) override { eaten = state; }
+};
+
+static void an_exception_in_apply_stops_the_replica_and_is_reported() {
+  Picky picky;
+  {
+    Node node(Config("node").set("listen", "127.0.0.1:0").set("timeout", "5m"), picky);
+    CHECK(node.propose("a") == "a" && node.checkpoint() == 1);
+    thrown<std::out_of_range>([&] { node.inspect([&] { return picky.eaten.at(9); }); });
+    thrown<OutcomeUnknownError>([&] { node.propose("poison"); });
+    auto offset = Log::connect("tidelog://" + node.address()).append("b");
+    CHECK(offset == 2 && node.log().submit("c").done.get() == 3);
+    std::string reason = thrown<Error>([&] { node.applied(); }).what();
+    CHECK(reason.find("cannot digest") != std::string::npos);
+  }
+  CHECK(picky.eaten == "a");
+}
+
+#define RUN(test) (test(), std::cout << "test " #test " ... ok" << std::endl)
+
+int main() {
+  RUN(a_range_for_gives_entries_that_can_be_kept);
+  RUN(errors_have_types);
+  RUN(a_handle_is_freed_once_wherever_it_is_moved);
+  RUN(eight_threads_get_their_own_offsets_from_tickets);
+  RUN(an_exception_in_apply_stops_the_replica_and_is_reported);
+}
