@@ -54,7 +54,7 @@ pub struct tidelog_entry {
 #[repr(C)]
 pub(crate) struct Held {
     view: MaybeUninit<tidelog_entry>,
-    entry: Option<Entry>,
+    pub entry: Option<Entry>,
     headers: Vec<tidelog_header>,
 }
 
@@ -66,7 +66,14 @@ impl Held {
     /// The result is valid until `self` is changed or moved.
     #[inline(always)]
     pub fn show(&mut self, entry: Entry) -> *mut tidelog_entry {
-        let entry = &*self.entry.insert(entry);
+        self.entry = Some(entry);
+        self.show_held()
+    }
+
+    /// As [`Self::show`], for the entry that it already holds.
+    #[inline(always)]
+    pub fn show_held(&mut self) -> *mut tidelog_entry {
+        let Some(entry) = &self.entry else { return ptr::null_mut() };
         let (key, value) = (tidelog_bytes::of(entry.key()), tidelog_bytes::of(entry.value()));
         let (offset, timestamp, pairs) = (entry.offset().0, entry.timestamp(), entry.headers());
         self.headers.clear();

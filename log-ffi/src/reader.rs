@@ -41,8 +41,16 @@ impl tidelog_reader {
     #[inline(always)]
     fn next(&mut self) -> Result<Option<*mut tidelog_entry>> {
         loop {
-            match source!(self, reader => reader.next()) {
-                Some(Ok(entry)) => return Ok(Some(self.current.show(entry))),
+            let held = &mut self.current.entry;
+            let next = match &mut self.source {
+                Source::Local(reader) => reader.next_into(held),
+                #[cfg(feature = "replication")]
+                Source::Group(reader) => {
+                    reader.next().map(|it| it.map(|entry| *held = Some(entry)))
+                }
+            };
+            match next {
+                Some(Ok(())) => return Ok(Some(self.current.show_held())),
                 Some(Err(error)) => {
                     self.has_failed = true;
                     return Err(error);

@@ -116,15 +116,29 @@ impl Rows {
         }
     }
 
-    /// The next entry, if it needs no further checksum. This is the path of a replay, so it leaves
-    /// every other case to `next`.
-    #[inline]
-    pub fn next_if_intact(&mut self) -> Option<Entry> {
+    /// Where the next entry lies, if it needs no further checksum. This is the path of a replay, so
+    /// it leaves every other case to `next`.
+    #[inline(always)]
+    fn intact_slot(&self) -> Option<Slot> {
         let batch =
             self.window.get(self.start..).filter(|_| self.is_intact && !self.indexes.is_empty())?;
         let slot = self.table.slot(batch, self.indexes.start).ok()?;
-        EntryRef::parse(batch.get(slot.bytes.clone())?).ok()?;
-        Some(self.take_entry(slot))
+        EntryRef::parse(batch.get(slot.bytes.clone())?).ok().map(|_| slot)
+    }
+
+    #[inline]
+    pub fn next_if_intact(&mut self) -> Option<Entry> {
+        self.intact_slot().map(|slot| self.take_entry(slot))
+    }
+
+    /// As [`Self::next_if_intact`], in place of an entry that shares the same bytes.
+    #[inline(always)]
+    pub fn move_on(&mut self, entry: &mut Entry) -> Option<()> {
+        let slot = self.intact_slot().filter(|_| Arc::ptr_eq(&entry.window, &self.window))?;
+        self.indexes.start += 1;
+        entry.bytes = self.start + slot.bytes.start..self.start + slot.bytes.end;
+        (entry.offset, entry.append_time) = (slot.offset, self.append_time);
+        Some(())
     }
 }
 

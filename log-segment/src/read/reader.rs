@@ -94,6 +94,20 @@ impl Reader {
         }
     }
 
+    /// As `next`, but puts the entry into `held`, in place of the one before. That spares the count
+    /// of references that an entry of its own takes.
+    #[inline(always)]
+    pub fn next_into(&mut self, held: &mut Option<Entry>) -> Option<Result<()>> {
+        if self.is_current()
+            && let (Some(rows), Some(entry)) = (&mut self.rows, &mut *held)
+            && rows.move_on(entry).is_some()
+        {
+            self.next = entry.offset() + 1;
+            return Some(Ok(()));
+        }
+        Some(self.next_slowly()?.map(|entry| *held = Some(entry)))
+    }
+
     /// Finds out how far it may read, and whether what it has read still stands.
     fn look(&mut self, store: &Store) -> Result<()> {
         if self.reach == Reach::Written {

@@ -52,6 +52,22 @@ fn every_range_reads_alike_in_both_modes() {
 }
 
 #[test]
+fn reading_in_place_gives_the_same_entries_and_leaves_clones_alone() {
+    let log = filled(&simulated().1, DIR, 3);
+    (0..4).for_each(|n| _ = log.append_batch(&batch_of(3 + n * 9..12 + n * 9)).unwrap());
+    let (mut reader, mut held, mut clones) = (log.read(..).unwrap(), None, Vec::new());
+    while reader.next_into(&mut held).transpose().unwrap().is_some() {
+        clones.extend(held.clone());
+    }
+    assert!(
+        clones
+            .iter()
+            .map(|it| (it.offset().0, it.value().unwrap().to_vec()))
+            .eq((0..39).map(|at| (at, value(at))))
+    );
+}
+
+#[test]
 fn reading_below_the_start_says_where_the_log_starts() {
     let log = filled(&simulated().1, DIR, 30);
     let mut slow = log.read(0..).unwrap();
