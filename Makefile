@@ -5,6 +5,8 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 VENV := .tools/venv
 TARGET := $(or $(CARGO_TARGET_DIR),target)
+PROFILE ?= release
+BUILT = $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 SEEDS ?= 100000
 FUZZ ?= batch index manifest checkpoint wire
 FUZZ_SECONDS ?= 600
@@ -72,7 +74,7 @@ fuzz:
 # One group on each coordinator, side by side. Only an optimised build is held to the failover time.
 CHAOS_TIME ?= 10m
 chaos: tools
-	cargo test --locked --release -p log-cli --features etcd --test group ten_leader -- --nocapture
-	cargo run --locked --release -p tidelog-chaos -- --duration $(CHAOS_TIME)
+	cargo test --locked --profile $(PROFILE) -p log-cli --features etcd --test group ten_leader -- --nocapture
+	cargo run --locked --profile $(PROFILE) -p tidelog-chaos -- --tidelog $(BUILT)/tidelog --duration $(CHAOS_TIME)
 
 include log-ffi/ffi.mk

@@ -1,11 +1,8 @@
 # The C and C++ interface: installing, testing and measuring it.
 
 PREFIX ?= /usr/local
-PROFILE ?= release
 # With REPLICATION=no the libraries hold only the local log, and neither tokio nor TLS.
 REPLICATION ?= yes
-
-C_BUILT = $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 
 .PHONY: install header lint-c test-c bench-c
 
@@ -20,7 +17,7 @@ ifeq ($(REPLICATION),no)
 else
 	cargo build --locked --profile $(PROFILE) -p log-cli -p log-ffi
 endif
-	log-ffi/packaging/install "$(C_BUILT)" "$(PREFIX)" "$(DESTDIR)"
+	log-ffi/packaging/install "$(BUILT)" "$(PREFIX)" "$(DESTDIR)"
 
 header:
 	TIDELOG_WRITE_HEADER=1 cargo test --locked -p log-ffi --test header
@@ -39,7 +36,7 @@ test-c: build $(VENV)
 C_BENCH ?= 5000000 9
 bench-c:
 	cargo build --locked --profile $(PROFILE) -p log-ffi --lib --example c-beside-rust
-	ln -sf libtidelog.so "$(C_BUILT)/libtidelog.so.0"
+	ln -sf libtidelog.so "$(BUILT)/libtidelog.so.0"
 	$(CC) -std=c99 -O2 -Wall -Wextra -Werror -pedantic -Ilog-ffi/include benches/c/workload.c \
-	    -L"$(C_BUILT)" -ltidelog -Wl,-rpath,'$$ORIGIN' -o "$(C_BUILT)/c-workload"
-	"$(C_BUILT)/examples/c-beside-rust" "$(C_BUILT)/c-workload" "$(TARGET)/c-bench" $(C_BENCH)
+	    -L"$(BUILT)" -ltidelog -Wl,-rpath,'$$ORIGIN' -o "$(BUILT)/c-workload"
+	"$(BUILT)/examples/c-beside-rust" "$(BUILT)/c-workload" "$(TARGET)/c-bench" $(C_BENCH)
