@@ -11,15 +11,15 @@ SEEDS ?= 100000
 FUZZ ?= batch index manifest checkpoint wire
 FUZZ_SECONDS ?= 600
 
-.PHONY: test lint build test-rust test-python tools bench bench-rust bench-python sim fuzz chaos
+.PHONY: test lint build test-rust test-python tools features package bench bench-rust bench-python sim fuzz chaos
 .NOTPARALLEL:
 
 test: lint test-rust test-python
 
-tools:
-	scripts/fetch-etcd
+tools: $(VENV)
+	scripts/fetch-tools
 
-lint: tools $(VENV)
+lint: tools
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy
@@ -43,10 +43,24 @@ $(VENV): log-py/requirements.txt
 	touch $(VENV)
 
 test-python: export PYTHONPATH := $(CURDIR)/log-py/python
-test-python: build $(VENV)
+test-python: build
 	install $(TARGET)/debug/liblog_py.so log-py/python/tidelog/_native.abi3.so
 	$(VENV)/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml tidelog._native
 	$(VENV)/bin/pytest --quiet
+
+# Every set of features that a user can choose. Run it with the oldest supported Rust as well.
+features: tools
+	for set in log-core:,std,serde,std+serde log-segment:,sim,serde,sim+serde \
+	    log-replica:,planted-bugs,net,etcd,net+planted-bugs,etcd+planted-bugs \
+	    log-cli:,etcd log-ffi:,replication,etcd log-py:; do \
+	    echo "$${set#*:}" | tr ,+ '\n,' | while read -r features; do \
+	        cargo check --locked -p $${set%:*} --no-default-features --features "$$features" || exit; \
+	    done || exit; \
+	done
+
+# Packs the libraries and what their tests need, and builds each from its archive.
+package:
+	cargo package --locked -p log-core -p log-segment -p log-replica -p tidelog-testkit
 
 # Name workloads with BENCH, such as `make bench BENCH=W1`. RocksDB takes part if it is installed.
 bench: bench-rust bench-python

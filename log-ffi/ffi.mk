@@ -27,9 +27,7 @@ lint-c:
 	tree=$$(cargo tree --locked -p log-ffi --no-default-features --edges normal) && \
 	    ! echo "$$tree" | grep -E 'tokio|rustls'
 
-test-c: build $(VENV)
-	command -v cmake || { $(VENV)/bin/pip install --quiet cmake && mkdir -p .tools/bin && \
-	    ln -sf "$(CURDIR)/$(VENV)/bin/cmake" .tools/bin/cmake; }
+test-c: build
 	log-ffi/tests/run "$(TARGET)/debug"
 
 # C_BENCH is the number of entries and of rounds.

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::{Process, free_address, wait_until};
 
-/// A running etcd, from `PATH` or from where `scripts/fetch-etcd` puts it.
+/// A running etcd, from `PATH` or from where `scripts/fetch-tools` puts it.
 #[derive(Debug)]
 pub struct Etcd {
     process: Option<Process>,
