@@ -81,6 +81,9 @@ impl Access {
 /// A mistyped URL must not become a directory full of entries that nobody replicates.
 pub fn directory(target: &Path) -> Result<&Path> {
     match target.to_str() {
+        Some(text) if log_replica::is_url(text) => Err(crate::terminal::invalid(format!(
+            "{text:?} is not a directory, and this command needs one: run it on a node's machine"
+        ))),
         Some(text) if text.contains("://") || text.starts_with("tidelog:") => {
             Err(crate::terminal::invalid(format!(
                 "{text:?} is not a directory; where a group may be given, write tidelog://HOST:PORT"

@@ -249,6 +249,7 @@ fn tls_comes_from_a_file_for_the_node_and_from_the_environment_for_a_client() {
     std::fs::write(&config, text).unwrap();
     let mut serve = Command::new(TIDELOG);
     serve.arg("serve").arg(dir.path()).arg("--config").arg(config).args(["--listen", &address]);
+    serve.env("TIDELOG_TLS_CERT", "the file wins over this");
     let mut node = Process::spawn(serve.stderr(Stdio::piped()));
 
     let (url, app) = (format!("tidelog://{address}"), authority.issue("app", "app.test", None));

@@ -291,7 +291,8 @@ typedef struct tidelog_state_machine {
 // How long one call to a group keeps trying, across failovers. Default 30 s.
 #define TIDELOG_OPTION_TIMEOUT_MS 100
 
-// Allows a connection without TLS beyond loopback. Default 0.
+// Allows a connection without TLS beyond loopback. Default 0, or TIDELOG_INSECURE in the
+// environment.
 #define TIDELOG_OPTION_INSECURE 101
 
 // Once an append to a group has failed, sends no later one. Default 0.
@@ -483,7 +484,8 @@ tidelog_status tidelog_options_set(struct tidelog_options *options,
                                    tidelog_option option,
                                    uint64_t value);
 
-// Has tidelog_connect use mutual TLS, with the paths of three PEM files.
+// Has tidelog_connect use mutual TLS, with the paths of three PEM files. Without this call it takes
+// them from TIDELOG_TLS_CA, TIDELOG_TLS_CERT and TIDELOG_TLS_KEY in the environment, if set.
 tidelog_status tidelog_options_set_tls(struct tidelog_options *options,
                                        const char *tls_ca,
                                        const char *tls_cert,
@@ -570,7 +572,8 @@ tidelog_status tidelog_verify(const struct tidelog_log *log, uint64_t *entries);
 // default. Any thread may call it. Once it returns, the former logger is no longer called.
 tidelog_status tidelog_set_logger(tidelog_level max_level, tidelog_logger logger, void *context);
 
-// The default settings, for a node that keeps its copy in `dir`.
+// The default settings, for a node that keeps its copy in `dir`. Those of TLS come from
+// TIDELOG_TLS_CA, TIDELOG_TLS_CERT, TIDELOG_TLS_KEY and TIDELOG_INSECURE in the environment.
 tidelog_status tidelog_config_new(const char *dir, struct tidelog_config **out);
 
 // Changes one setting, named and written as for `tidelog serve`: "id" and "2", "listen" and

@@ -5,13 +5,15 @@ use std::mem::MaybeUninit;
 
 use log_replica::Config;
 
+use crate::environment;
 use crate::pointer::{cleared, given, path, text};
-use crate::status::{guard, release, tidelog_status};
+use crate::status::{guard, invalid, release, tidelog_status};
 
 /// How to start a node. Free it with tidelog_config_free, as soon as you like.
 pub struct tidelog_config(pub(crate) Config);
 
-/// The default settings, for a node that keeps its copy in `dir`.
+/// The default settings, for a node that keeps its copy in `dir`. Those of TLS come from
+/// TIDELOG_TLS_CA, TIDELOG_TLS_CERT, TIDELOG_TLS_KEY and TIDELOG_INSECURE in the environment.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidelog_config_new(
     dir: *const c_char,
@@ -20,7 +22,16 @@ pub unsafe extern "C" fn tidelog_config_new(
     let out = cleared(out);
     guard(|| {
         // SAFETY: the header asks for a string.
-        *out? = Some(Box::new(tidelog_config(Config::new(unsafe { path(dir, "dir") }?))));
+        let mut config = Config::new(unsafe { path(dir, "dir") }?);
+        for (name, file) in ["tls_ca", "tls_cert", "tls_key"].into_iter().zip(environment::tls()) {
+            let Some(file) = file else { continue };
+            config.set(
+                name,
+                file.to_str().ok_or_else(|| invalid(format!("{file:?} is not UTF-8")))?,
+            )?;
+        }
+        config.set("insecure", &environment::insecure().to_string())?;
+        *out? = Some(Box::new(tidelog_config(config)));
         Ok(())
     })
 }

@@ -17,6 +17,8 @@ mod completion;
 mod config;
 mod cursor;
 mod entry;
+#[cfg(feature = "replication")]
+mod environment;
 mod log;
 mod logger;
 #[cfg(feature = "replication")]

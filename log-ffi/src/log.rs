@@ -137,16 +137,20 @@ pub unsafe extern "C" fn tidelog_free(log: *mut tidelog_log) {
     });
 }
 
+/// A local log gives its marks even when it is closed, so that is checked first.
+macro_rules! put_mark {
+    ($handle:expr, $mark:ident, $out:expr) => {
+        guard(|| on!($handle, log => log.check().map(|()| log.$mark()), log.$mark()).map(|at| put($out, at)))
+    };
+}
+
 /// The first offset that can be read.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_first_offset(
     log: Option<&tidelog_log>,
     offset: Option<&mut MaybeUninit<u64>>,
 ) -> tidelog_status {
-    guard(|| {
-        on!(log, log => log.check().map(|()| log.first_offset()), log.first_offset())
-            .map(|at| put(offset, at))
-    })
+    put_mark!(log, first_offset, offset)
 }
 
 /// Every entry below this offset is committed, and only those are read.
@@ -155,10 +159,7 @@ pub extern "C" fn tidelog_high_watermark(
     log: Option<&tidelog_log>,
     offset: Option<&mut MaybeUninit<u64>>,
 ) -> tidelog_status {
-    guard(|| {
-        on!(log, log => log.check().map(|()| log.high_watermark()), log.high_watermark())
-            .map(|at| put(offset, at))
-    })
+    put_mark!(log, high_watermark, offset)
 }
 
 /// The offset that the next entry gets.
@@ -167,10 +168,7 @@ pub extern "C" fn tidelog_next_offset(
     log: Option<&tidelog_log>,
     offset: Option<&mut MaybeUninit<u64>>,
 ) -> tidelog_status {
-    guard(|| {
-        on!(log, log => log.check().map(|()| log.next_offset()), log.next_offset())
-            .map(|at| put(offset, at))
-    })
+    put_mark!(log, next_offset, offset)
 }
 
 /// The offset of the first entry whose timestamp is `time` or later, in Unix milliseconds; or else

@@ -52,7 +52,8 @@ pub const TIDELOG_OPTION_MAX_PRODUCERS: tidelog_option = 17;
 pub const TIDELOG_OPTION_QUEUE_BYTES: tidelog_option = 18;
 /// How long one call to a group keeps trying, across failovers. Default 30 s.
 pub const TIDELOG_OPTION_TIMEOUT_MS: tidelog_option = 100;
-/// Allows a connection without TLS beyond loopback. Default 0.
+/// Allows a connection without TLS beyond loopback. Default 0, or TIDELOG_INSECURE in the
+/// environment.
 pub const TIDELOG_OPTION_INSECURE: tidelog_option = 101;
 /// Once an append to a group has failed, sends no later one. Default 0.
 pub const TIDELOG_OPTION_STOP_ON_ERROR: tidelog_option = 102;
@@ -72,8 +73,8 @@ struct LocalOptions {
 #[derive(Clone, Default)]
 struct GroupOptions {
     timeout: Option<Duration>,
-    tls: [Option<PathBuf>; 3],
-    insecure: bool,
+    tls: Option<[Option<PathBuf>; 3]>,
+    insecure: Option<bool>,
     stop_on_error: bool,
 }
 
@@ -134,7 +135,7 @@ impl tidelog_options {
         let mut group = self.group.clone().unwrap_or_default();
         match option {
             TIDELOG_OPTION_TIMEOUT_MS => group.timeout = Some(Duration::from_millis(value)),
-            TIDELOG_OPTION_INSECURE => group.insecure = switch(option, value)?,
+            TIDELOG_OPTION_INSECURE => group.insecure = Some(switch(option, value)?),
             TIDELOG_OPTION_STOP_ON_ERROR => group.stop_on_error = switch(option, value)?,
             _ => {
                 self.local = Some(self.local.clone().unwrap_or_default().with(option, value)?);
@@ -165,9 +166,10 @@ impl tidelog_options {
             return Err(invalid("the options below 100 are for tidelog_open only"));
         }
         let group = self.group.clone().unwrap_or_default();
-        let [ca, cert, key] = group.tls;
+        let [ca, cert, key] = group.tls.unwrap_or_else(crate::environment::tls);
+        let insecure = group.insecure.unwrap_or_else(crate::environment::insecure);
         let options = log_replica::ClientOptions::new()
-            .security(log_replica::Security::from_settings(ca, cert, key, group.insecure)?)
+            .security(log_replica::Security::from_settings(ca, cert, key, insecure)?)
             .stop_on_error(group.stop_on_error);
         Ok(group.timeout.into_iter().fold(options, log_replica::ClientOptions::timeout))
     }
@@ -189,7 +191,8 @@ pub extern "C" fn tidelog_options_set(
     guard(|| given(options, "options")?.set(option, value))
 }
 
-/// Has tidelog_connect use mutual TLS, with the paths of three PEM files.
+/// Has tidelog_connect use mutual TLS, with the paths of three PEM files. Without this call it takes
+/// them from TIDELOG_TLS_CA, TIDELOG_TLS_CERT and TIDELOG_TLS_KEY in the environment, if set.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidelog_options_set_tls(
     options: Option<&mut tidelog_options>,
@@ -203,7 +206,7 @@ pub unsafe extern "C" fn tidelog_options_set_tls(
             [path(tls_ca, "tls_ca")?, path(tls_cert, "tls_cert")?, path(tls_key, "tls_key")?]
         };
         let group = given(options, "options")?.group.get_or_insert_default();
-        group.tls = files.map(|file| Some(file.to_owned()));
+        group.tls = Some(files.map(|file| Some(file.to_owned())));
         Ok(())
     })
 }

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 use std::thread::{self, ThreadId};
 
 use log_segment::{Error, ErrorKind, Result};
+use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 
 /// The thread that has begun to end the interpreter.
@@ -16,7 +17,8 @@ pub fn begin_exit() {
 }
 
 pub fn raise(py: Python<'_>, error: Error) -> PyErr {
-    // A daemon thread is about to be dropped anyway, and would only print a traceback first.
+    // A daemon thread is about to be dropped anyway. This ends it without a traceback, and a later
+    // exit handler can still join it.
     if EXITING.get().is_some_and(|&exiting| exiting != thread::current().id())
         && matches!(
             error.kind(),
@@ -24,11 +26,7 @@ pub fn raise(py: Python<'_>, error: Error) -> PyErr {
         )
         && !crate::node::is_in_callback()
     {
-        py.detach(|| {
-            loop {
-                thread::park();
-            }
-        })
+        return PySystemExit::new_err(());
     }
     let damage =
         error.damage().map(|it| (it.file.as_os_str(), it.offsets.start.0, it.offsets.end.0));

@@ -11,7 +11,7 @@ use pyo3::types::PyBytes;
 
 use crate::batch::bytes_of;
 use crate::entry::Entry;
-use crate::errors::raise;
+use crate::errors::{raise, unblocked};
 use crate::handle::{Handle, Target};
 use crate::pending::Pending;
 
@@ -86,16 +86,19 @@ macro_rules! either {
 pub fn start_node(
     py: Python<'_>,
     dir: PathBuf,
+    defaults: Vec<(String, String)>,
     file: Option<PathBuf>,
     settings: Vec<(String, String)>,
     machine: Option<Py<PyAny>>,
 ) -> PyResult<Pending> {
     crate::logging::start();
-    let mut config = Config::new(dir);
-    let loaded = file.map_or(Ok(()), |file| config.load(file));
-    let set =
-        loaded.and_then(|()| settings.iter().try_for_each(|(name, value)| config.set(name, value)));
-    set.map_err(|error| raise(py, error))?;
+    let config = unblocked(py, || {
+        let mut config = Config::new(dir);
+        defaults.iter().try_for_each(|(name, value)| config.set(name, value))?;
+        file.map_or(Ok(()), |file| config.load(file))?;
+        settings.iter().try_for_each(|(name, value)| config.set(name, value))?;
+        Ok(config)
+    })?;
     Ok(Pending::new(async move {
         Ok(Node(match machine {
             Some(machine) => {

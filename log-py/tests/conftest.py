@@ -41,11 +41,11 @@ def start_script(source, cwd):
     return subprocess.Popen(command, cwd=cwd, stdout=pipe, stderr=pipe, text=True)
 
 
-def run_script(source, cwd):
+def run_script(source, cwd, timeout=PATIENCE):
     """Runs a program that must end cleanly and quietly, and returns its output."""
     with start_script(source, cwd) as process:
         try:
-            out, err = process.communicate(timeout=PATIENCE)
+            out, err = process.communicate(timeout=timeout)
         finally:
             process.kill()
     assert (process.returncode, err) == (0, "")

@@ -59,3 +59,19 @@ def test_the_command_and_python_read_what_the_other_wrote(tmp_path):
         log.append(b"\xff", key=b"k", headers={"h": b"v"}, timestamp=5)
     printed = python("-m", "tidelog", "cat", tmp_path, "--format", "json").splitlines()
     assert [json.loads(line) for line in printed] == [record, record | {"offset": 1}]
+
+
+def test_tls_comes_from_keywords_then_a_file_then_the_environment(tmp_path, monkeypatch):
+    recipe = re.search(r"```sh\n(key=.*?)```", (ROOT / "docs/operations.md").read_text(), re.S)[1]
+    monkeypatch.chdir(tmp_path)
+    subprocess.run(["sh", "-ec", recipe], check=True)
+    (tmp_path / "node.toml").write_text("tls_cert = 'node.pem'\ntls_key = 'node.key'")
+    for name, file in [("CA", "ca.pem"), ("CERT", "app.pem"), ("KEY", "app.key")]:
+        monkeypatch.setenv(f"TIDELOG_TLS_{name}", file)
+    with tidelog.Node("data", listen="127.0.0.1:0", config="node.toml") as node:
+        with tidelog.connect(node.url) as app:
+            assert app.append(b"secret") == 0
+            with pytest.raises(ValueError, match="tidelog:admin"):
+                app.trim_before(0)
+        with tidelog.connect(node.url, tls_cert="admin.pem", tls_key="admin.key") as admin:
+            admin.trim_before(0)

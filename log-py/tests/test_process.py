@@ -144,11 +144,25 @@ def test_the_interpreter_exits_cleanly_with_everything_in_use(tmp_path):
                 assert log[offset].value == b"last"
 
 
-def test_opening_and_closing_leaves_nothing_behind(tmp_path):
+def test_a_later_exit_handler_can_close_a_log_and_join_its_reader(tmp_path):
     script = """
-        import os, time, tidelog
+        import atexit, threading
+        atexit.register(lambda: (log.close(), tail.join(), print("joined")))
+        import tidelog
+        log = tidelog.open("log")
+        tail = threading.Thread(target=list, args=[log.read(follow=True)], daemon=True)
+        tail.start()
+    """
+    assert run_script(script, tmp_path) == "joined\n"
+
+
+def test_opening_and_closing_leaves_nothing_behind(tmp_path):
+    # The whole takes minutes on a busy disk, so the limit is on each round.
+    script = f"""
+        import os, signal, time, tidelog
         def cycle(times):
             for _ in range(times):
+                signal.alarm({PATIENCE})
                 with tidelog.open("log") as log:
                     log[0]
         def used():
@@ -166,4 +180,4 @@ def test_opening_and_closing_leaves_nothing_behind(tmp_path):
             time.sleep(0.01)
         print(used() == before, resident() - memory < 1 << 20)
     """
-    assert run_script(script, tmp_path) == "True True\n"
+    assert run_script(script, tmp_path, timeout=None) == "True True\n"

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use log_replica::blocking::Client;
-use log_replica::{ClientOptions, Security};
-use log_segment::{Error, ErrorKind, Result};
+use log_replica::{ClientOptions, Config, Security};
+use log_segment::Result;
+
+use crate::terminal::{invalid, say};
 
 /// The commands that run and administer a group.
 #[derive(Debug, Subcommand)]
@@ -79,14 +81,14 @@ fn placed(text: &str) -> Result<(u64, String), &'static str> {
 /// The flags of everything that uses the network.
 #[derive(Clone, Debug, Default, Args)]
 pub struct TlsArgs {
-    /// The certificate of the authority to trust (PEM)
-    #[arg(long, env = "TIDELOG_TLS_CA", value_name = "FILE", help_heading = "Network")]
+    /// The certificate of the authority to trust (PEM) [env: TIDELOG_TLS_CA]
+    #[arg(long, value_name = "FILE", help_heading = "Network")]
     tls_ca: Option<PathBuf>,
-    /// Our certificate (PEM)
-    #[arg(long, env = "TIDELOG_TLS_CERT", value_name = "FILE", help_heading = "Network")]
+    /// Our certificate (PEM) [env: TIDELOG_TLS_CERT]
+    #[arg(long, value_name = "FILE", help_heading = "Network")]
     tls_cert: Option<PathBuf>,
-    /// Our private key (PEM)
-    #[arg(long, env = "TIDELOG_TLS_KEY", value_name = "FILE", help_heading = "Network")]
+    /// Our private key (PEM) [env: TIDELOG_TLS_KEY]
+    #[arg(long, value_name = "FILE", help_heading = "Network")]
     tls_key: Option<PathBuf>,
     /// Allow plain text beyond loopback
     #[arg(long, env = "TIDELOG_INSECURE", help_heading = "Network")]
@@ -95,10 +97,32 @@ pub struct TlsArgs {
 }
 
 impl TlsArgs {
-    /// What these flags ask for.
+    /// What the environment gives. It is kept apart from the flags, since a node's file lies between
+    /// them: an operator's own certificate must not replace that of a node which they start.
+    fn environment() -> Self {
+        let [tls_ca, tls_cert, tls_key] = ["TIDELOG_TLS_CA", "TIDELOG_TLS_CERT", "TIDELOG_TLS_KEY"]
+            .map(|name| std::env::var_os(name).filter(|file| !file.is_empty()).map(PathBuf::from));
+        Self { tls_ca, tls_cert, tls_key, insecure: false }
+    }
+
+    /// What these flags ask for, or else the environment.
     pub fn security(&self) -> Result<Security> {
-        let Self { tls_ca, tls_cert, tls_key, insecure } = self.clone();
-        Security::from_settings(tls_ca, tls_cert, tls_key, insecure)
+        let (flags, or) = (self.clone(), Self::environment());
+        let (ca, cert) = (flags.tls_ca.or(or.tls_ca), flags.tls_cert.or(or.tls_cert));
+        Security::from_settings(ca, cert, flags.tls_key.or(or.tls_key), flags.insecure)
+    }
+
+    /// Sets those of a node's settings that are given here.
+    fn configure(&self, config: &mut Config) -> Result<()> {
+        let files = [&self.tls_ca, &self.tls_cert, &self.tls_key];
+        for (name, file) in ["tls-ca", "tls-cert", "tls-key"].into_iter().zip(files) {
+            let Some(file) = file else { continue };
+            config.set(
+                name,
+                file.to_str().ok_or_else(|| invalid(format!("{file:?} is not UTF-8")))?,
+            )?;
+        }
+        if self.insecure { config.set("insecure", "true") } else { Ok(()) }
     }
 }
 
@@ -135,13 +159,10 @@ pub fn run(command: Command) -> Result<()> {
         }
         Command::Member(Member::Remove { group, id }) => group.client()?.remove_member(id),
         Command::TransferLeader { group, to } => group.client()?.transfer_leader(to),
-        Command::Recover { accept_loss: false, .. } => Err(Error::new(
-            ErrorKind::InvalidInput,
+        Command::Recover { accept_loss: false, .. } => Err(invalid(
             "recovering loses every entry that the group committed without this node: \
              bring a quorum back if you can, or else give --accept-loss",
         )),
-        Command::Recover { dir, .. } => {
-            log_replica::recover(dir).map(|recovery| eprintln!("{recovery}"))
-        }
+        Command::Recover { dir, .. } => log_replica::recover(dir).map(say),
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use log_replica::{Config, Node};
-use log_segment::{Error, ErrorKind, Result};
+use log_segment::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -72,16 +72,11 @@ pub struct Serve {
 impl Serve {
     fn config(&self) -> Result<Config> {
         let mut config = Config::new(&self.dir);
+        TlsArgs::environment().configure(&mut config)?;
         if let Some(file) = &self.config {
             config.load(file)?;
         }
-        let on = |given: bool| given.then(|| "true".to_owned());
-        let path = |given: &Option<PathBuf>| {
-            let text = given.clone().map(|path| path.into_os_string().into_string()).transpose();
-            text.map_err(|path| {
-                Error::new(ErrorKind::InvalidInput, format!("{path:?} is not UTF-8"))
-            })
-        };
+        self.tls.configure(&mut config)?;
         for (name, value) in [
             ("id", &self.id),
             ("listen", &self.listen),
@@ -92,15 +87,11 @@ impl Serve {
             ("segment-bytes", &self.segment_bytes),
             ("max-bytes", &self.max_bytes),
             ("max-age", &self.max_age),
-            ("compact", &on(self.compact)),
+            ("compact", &self.compact.then(|| "true".to_owned())),
             ("failure-timeout", &self.failure_timeout),
             ("fetch-bytes", &self.fetch_bytes),
             ("etcd", &self.etcd),
             ("metrics", &self.metrics),
-            ("tls-ca", &path(&self.tls.tls_ca)?),
-            ("tls-cert", &path(&self.tls.tls_cert)?),
-            ("tls-key", &path(&self.tls.tls_key)?),
-            ("insecure", &on(self.tls.insecure)),
         ] {
             if let Some(value) = value {
                 config.set(name, value)?;

@@ -192,3 +192,37 @@ TEST(apply_cannot_deadlock_its_node_and_its_failure_skips_nothing) {
   tidelog_node_free(node);
   CHECK(state.total == 7);
 }
+
+// The runner has made the certificates, as the manual does.
+static void set_tls_environment(const char *cert, const char *key) {
+  CHECK(!setenv("TIDELOG_TLS_CA", "../ca.pem", 1));
+  CHECK(!setenv("TIDELOG_TLS_CERT", cert, 1) && !setenv("TIDELOG_TLS_KEY", key, 1));
+}
+
+TEST(tls_comes_from_the_options_or_else_from_the_environment) {
+  char url[64];
+  tidelog_log *log;
+  set_tls_environment("../node.pem", "../node.key");
+  start_node("1", "127.0.0.1:0", NULL, NULL);
+  snprintf(url, sizeof url, "tidelog://%s", tidelog_node_address(node));
+
+  set_tls_environment("../app.pem", "../app.key");
+  log = connect_to(url, 300000);
+  CHECK(append(log, "secret") == 0 && holds(log, 0, "secret"));
+  GIVES(INVALID_INPUT, tidelog_trim_before(log, 0));
+  SAYS("tidelog:admin");
+  tidelog_free(log);
+
+  tidelog_options *options = tidelog_options_new();
+  OK(tidelog_options_set(options, TIDELOG_OPTION_TIMEOUT_MS, 300000));
+  OK(tidelog_options_set_tls(options, "../ca.pem", "../admin.pem", "../admin.key"));
+  OK(tidelog_connect(url, options, &log));
+  OK(tidelog_trim_before(log, 0));
+  tidelog_options_free(options);
+  tidelog_free(log);
+
+  CHECK(!clearenv());
+  GIVES(INVALID_INPUT, tidelog_connect(url, NULL, &log));
+  SAYS("needs TLS");
+  tidelog_node_free(node);
+}

@@ -9,7 +9,6 @@ import logging
 from . import _native
 from ._arguments import Record
 from ._client import Client, connect
-from ._common import Cursor, Ticket
 from ._errors import (
     ClosedError,
     ConflictError,
@@ -27,6 +26,7 @@ from ._log import Checkpoint, Log, open, repair
 from ._native import Entry, Reader
 from ._node import Leadership, Node, StateMachine
 from ._reports import Damage, Repaired, ReplicaStatus, SegmentStats, Stats, Status, Verified
+from ._target import Cursor, Ticket
 
 from . import aio  # isort: skip
 

@@ -136,3 +136,11 @@ def one(
 
 def read_range(start: int | None, stop: int | None) -> tuple[int | None, int | None]:
     return optional_whole("start", start), optional_whole("stop", stop)
+
+
+def network_environment() -> dict[str, Any]:
+    """The network settings that the environment gives. Only a clear yes allows plain text."""
+    names = "tls_ca", "tls_cert", "tls_key"
+    files = {name: os.environ.get(f"TIDELOG_{name.upper()}") or None for name in names}
+    insecure = os.environ.get("TIDELOG_INSECURE", "").lower() in ("1", "true", "yes", "on")
+    return {**files, "insecure": insecure}

@@ -6,11 +6,11 @@ import os
 from typing import Literal
 
 from . import _native, _reports
-from ._arguments import Duration, Path, duration, optional_whole, whole
-from ._common import Common
+from ._arguments import Duration, Path, duration, network_environment, optional_whole, whole
+from ._target import Target
 
 
-class Client(Common):
+class Client(Target):
     """A replicated log. It finds the leader, and retries by itself without storing anything twice.
 
     `tidelog.connect` makes it.
@@ -69,15 +69,19 @@ def connecting(
     tls_ca: Path | None = None,
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
-    insecure: bool = False,
+    insecure: bool | None = None,
 ) -> _native.Pending[_native.Handle]:
     if ack not in ("committed", "leader"):
         raise ValueError(f"ack must be 'committed' or 'leader', not {ack!r}")
     limit = duration("timeout", timeout)
     if limit is None:
         raise TypeError("timeout must be seconds or a timedelta, not None")
-    ca, cert, key = (None if it is None else os.fsdecode(it) for it in (tls_ca, tls_cert, tls_key))
-    return _native.connect(url, limit, ack == "leader", (ca, cert, key, bool(insecure)))
+    given = {"tls_ca": tls_ca, "tls_cert": tls_cert, "tls_key": tls_key, "insecure": insecure}
+    settings = network_environment()
+    settings.update((name, it) for name, it in given.items() if it is not None)
+    files = settings["tls_ca"], settings["tls_cert"], settings["tls_key"]
+    ca, cert, key = (None if it is None else os.fsdecode(it) for it in files)
+    return _native.connect(url, limit, ack == "leader", (ca, cert, key, bool(settings["insecure"])))
 
 
 def connect(
@@ -88,13 +92,13 @@ def connect(
     tls_ca: Path | None = None,
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
-    insecure: bool = False,
+    insecure: bool | None = None,
 ) -> Client:
     """Connects to `tidelog://HOST:PORT[,HOST:PORT...]`, where one live member is enough.
 
     Each call keeps trying for `timeout`. With `ack="leader"` an append returns once the leader
     alone has it, and a failover can lose it. Beyond loopback, give the three TLS files or
-    `insecure`.
+    `insecure`. Each defaults to the environment's TIDELOG_TLS_CA and so on.
     """
     tls = {"tls_ca": tls_ca, "tls_cert": tls_cert, "tls_key": tls_key}
     return Client(connecting(url, timeout=timeout, ack=ack, insecure=insecure, **tls).wait(), url)

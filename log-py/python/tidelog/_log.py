@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from . import _exit, _native, _reports
 from ._arguments import Buffer, Duration, Path, duration, optional_whole, whole
-from ._common import Common, timed_out
+from ._target import Target, timed_out
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -63,7 +63,7 @@ def _retention(
     return *limits, bool(applied), bool(pass_cursors)
 
 
-class Log(Common):
+class Log(Target):
     """One log in one directory. `tidelog.open` makes it."""
 
     def __init__(self, handle: _native.Handle, path: str, waits_for_syncs: bool) -> None:
@@ -211,7 +211,7 @@ def open(
 
 
 def repair(
-    path: Path, source: Common | None = None, *, accept_loss: bool = False
+    path: Path, source: Target | None = None, *, accept_loss: bool = False
 ) -> _reports.Repaired:
     """Mends a directory that no writer has open, from a backup or a group.
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple, Protocol, Self
 
 from . import _exit, _native
-from ._arguments import Buffer, Duration, Path, duration, whole
+from ._arguments import Buffer, Duration, Path, duration, network_environment, whole
 from ._client import Client
 
 _TIMES = ("timeout", "_interval", "_age", "_lag", "_grace")
@@ -75,9 +75,12 @@ class Node:
             if machine is not None and not callable(getattr(machine, method, None)):
                 raise TypeError(f"the machine has no method {method}()")
         settings = {"id": id, "listen": listen, "peers": peers} | settings
-        texts = [(name, _as_text(name, it)) for name, it in settings.items() if it is not None]
+        defaults, texts = (
+            [(name, _as_text(name, it)) for name, it in source.items() if it is not None]
+            for source in (network_environment(), settings)
+        )
         file = None if config is None else os.fsdecode(config)
-        self._node = _native.start_node(os.fsdecode(path), file, texts, machine).wait()
+        self._node = _native.start_node(os.fsdecode(path), defaults, file, texts, machine).wait()
         _exit.nodes.add(self)
         self.id = self._node.id
         self.address = self._node.address

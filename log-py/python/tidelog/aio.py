@@ -11,9 +11,9 @@ import functools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
 
-from . import _arguments, _client, _common, _log, _native, _node, _reports, _wakeups
+from . import _arguments, _client, _log, _native, _node, _reports, _target, _wakeups
 from ._arguments import Buffer, Duration, Headers, Item, Moment, duration, whole
-from ._common import _Anywhere
+from ._target import _Anywhere
 from ._wakeups import result
 
 __all__ = ["Client", "Cursor", "Log", "Reader", "connect", "open", "propose"]
@@ -75,7 +75,7 @@ class Reader:
 class Cursor:
     """A named, durable offset."""
 
-    def __init__(self, log: Log | Client, name: str) -> None:
+    def __init__(self, log: _Target[Any], name: str) -> None:
         self._call = log._call
         self._cursor = log.blocking.cursor(name)
         self.name = name
@@ -114,7 +114,7 @@ def _in_pool(
     return run
 
 
-class _Common(Generic[Blocking]):
+class _Target(Generic[Blocking]):
     def __init__(self, blocking: Blocking) -> None:
         self.blocking: Blocking = blocking
         """The same log, with blocking calls."""
@@ -169,7 +169,7 @@ class _Common(Generic[Blocking]):
             async with asyncio.timeout(limit.total_seconds()):
                 return range(*await result(pending))
         except TimeoutError:
-            raise _common.timed_out() from None
+            raise _target.timed_out() from None
 
     def _read(
         self, start: int | None, stop: int | None, follow: bool, idle: Duration | None, other: bool
@@ -196,6 +196,10 @@ class _Common(Generic[Blocking]):
         """The sequence of the last batch from `producer`, if the log remembers it."""
         return await self._call(lambda it: it.last_sequence(whole("producer", producer, 2**64 - 1)))
 
+    def cursor(self, name: str) -> Cursor:
+        """The cursor of this name."""
+        return Cursor(self, name)
+
     async def cursors(self) -> dict[str, int]:
         """Every cursor's offset, by name."""
         return dict(await self._call(lambda handle: handle.cursors()))
@@ -208,8 +212,8 @@ class _Common(Generic[Blocking]):
         """Describes the log."""
         return _reports.stats(await self._call(lambda handle: handle.stats()))
 
-    backup = _in_pool(_common.Common.backup)
-    close = _in_pool(_common.Common.close)
+    backup = _in_pool(_target.Target.backup)
+    close = _in_pool(_target.Target.close)
 
     async def __aenter__(self) -> Self:
         return self
@@ -221,7 +225,7 @@ class _Common(Generic[Blocking]):
         return repr(self.blocking).replace("tidelog.", "tidelog.aio.", 1)
 
 
-class Log(_Common[_log.Log]):
+class Log(_Target[_log.Log]):
     """One log in one directory. Its three marks are plain properties, since they take no wait."""
 
     def read(
@@ -235,10 +239,6 @@ class Log(_Common[_log.Log]):
     ) -> Reader:
         """The entries from `start` up to `stop`, for `async for`."""
         return self._read(start, stop, follow, timeout, uncommitted)
-
-    def cursor(self, name: str) -> Cursor:
-        """The cursor of this name."""
-        return Cursor(self, name)
 
     @property
     def first_offset(self) -> int:
@@ -265,7 +265,7 @@ class Log(_Common[_log.Log]):
     verify = _in_pool(_log.Log.verify)
 
 
-class Client(_Common[_client.Client]):
+class Client(_Target[_client.Client]):
     """A replicated log. Its three marks are awaited. `Client(node.log)` wraps a node's."""
 
     def read(
@@ -279,10 +279,6 @@ class Client(_Common[_client.Client]):
     ) -> Reader:
         """The entries from `start` up to `stop`, for `async for`."""
         return self._read(start, stop, follow, timeout, linearizable)
-
-    def cursor(self, name: str) -> Cursor:
-        """The cursor of this name."""
-        return Cursor(self, name)
 
     @property
     def first_offset(self) -> Awaitable[int]:

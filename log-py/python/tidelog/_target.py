@@ -91,7 +91,7 @@ def timed_out() -> OutcomeUnknownError:
     return OutcomeUnknownError("the sync did not finish in time, so the entries may yet be stored")
 
 
-class Common:
+class Target:
     """The calls that `Log` and `Client` share. Any number of threads may make them at once."""
 
     def __init__(self, handle: _native.Handle, where: str) -> None:
