@@ -7,5 +7,6 @@ mod copies;
 mod damage;
 mod faults;
 mod fixture;
+mod frozen;
 mod reading;
 mod threads;
