@@ -1,4 +1,5 @@
-//! What a client asks of a node, and what it is answered. Variants are only ever added at the end.
+//! What a client asks of a node, and what it is answered. Any change here, or to a type that is sent
+//! from here, needs a new wire version.
 
 use std::ops::Range;
 use std::time::Duration;

@@ -9,6 +9,8 @@ use crate::net::handshake::{Hello, Welcome, read_greeting};
 use crate::protocol::{GroupRecord, Message};
 
 /// Reads `bytes` as a whole stream, and as the body of each kind of frame. It must not panic.
+///
+/// Unstable: for this project's fuzzers only.
 pub fn fuzz_wire(bytes: &[u8]) {
     let timers = tokio::runtime::Builder::new_current_thread().enable_time().build();
     timers.expect("a runtime without I/O starts").block_on(async {

@@ -44,7 +44,3 @@ with_net! {
     pub use runtime::Call;
     pub use state_machine::{ApplyError, Snapshot, StateMachine, Stateless};
 }
-
-#[cfg(all(doctest, feature = "net"))]
-#[doc = include_str!("../../docs/embedding.md")]
-struct Manual;

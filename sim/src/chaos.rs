@@ -94,8 +94,18 @@ fn random_setup(run: Run, rng: &mut Rng) -> Setup {
     setup
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Fault {
+macro_rules! faults {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Clone, Copy, Debug)]
+        enum Fault {
+            $($(#[$doc])* $name,)*
+        }
+
+        const FAULTS: &[Fault] = &[$(Fault::$name),*];
+    };
+}
+
+faults! {
     Kill,
     PowerCut,
     PowerCutAll,
@@ -118,32 +128,6 @@ enum Fault {
     /// Cuts off each new leader just as it starts, so that epochs pile up uncommitted.
     HuntLeaders,
 }
-
-const FAULTS: [Fault; 20] = {
-    use Fault::*;
-    [
-        Kill,
-        PowerCut,
-        PowerCutAll,
-        CrashInDiskCall,
-        FailDiskCall,
-        Pause,
-        JumpClock,
-        Isolate,
-        CutOneWay,
-        LoseCoordinator,
-        HangDisk,
-        FillDisk,
-        Damage,
-        Wipe,
-        Restore,
-        AddMember,
-        RemoveMember,
-        Transfer,
-        Trim,
-        HuntLeaders,
-    ]
-};
 
 struct Chaos {
     world: World,
@@ -172,7 +156,7 @@ fn play(run: Run) -> Tally {
     (1..=nodes).for_each(|node| world.start(node));
     world.start_producers(2, ms(rng.u64(200..900)));
 
-    let faults: Vec<_> = FAULTS.into_iter().filter(|_| rng.u8(..5) < 2).collect();
+    let faults: Vec<_> = FAULTS.iter().copied().filter(|_| rng.u8(..5) < 2).collect();
     let fragile = can_lose_a_disk.then(|| rng.u64(1..=nodes));
     let removable = rng.u64(1..=nodes);
     let mut chaos = Chaos { world, rng, in_use: nodes, fragile, removable, backup: None };

@@ -203,7 +203,7 @@ impl World {
             // own offsets. So the window moves only from its front.
             Ok(_) if place == 0 => drop(writer.window.pop_front()),
             Ok(_) => writer.window[place].1 = None,
-            Err(Refusal::NotLeader { leader }) => {
+            Err(Refusal::NotLeader { leader, .. }) => {
                 writer.window[place].1 = None;
                 let other = self.rng.u64(1..=self.machines.count());
                 writer.target = leader.map_or(other, |(id, _)| id.0);
@@ -221,6 +221,7 @@ impl World {
                 assert!(retriable.contains(&error.kind()), "Once: a retry was refused: {error}");
                 writer.window[place].1 = None;
             }
+            Err(refusal) => panic!("Once: no client knows what to do at {refusal:?}"),
         }
     }
 }

@@ -10,6 +10,7 @@ mod chaos;
 mod check;
 mod clients;
 mod controls;
+mod coordinator;
 mod faults;
 mod ledger;
 mod machine;

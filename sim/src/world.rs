@@ -5,14 +5,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use log_core::Position;
 use log_replica::protocol::{
-    Action, Done, GroupRecord, Job, MemoryCoordinator, Message, NodeId, Refusal, Reply, Request,
-    RequestId, Versioned,
+    Action, Done, GroupRecord, Job, Message, NodeId, Refusal, Reply, Request, RequestId, Versioned,
 };
 use log_segment::ErrorKind;
 
 use crate::app::App;
 use crate::check::{atomic, bounded, durable, honest, ordered, stable};
 use crate::clients::{Asked, Clients};
+use crate::coordinator::Coordinator;
 use crate::ledger::Ledger;
 use crate::machine::{Machine, Machines};
 use crate::network::{COORDINATOR, Network};
@@ -62,7 +62,7 @@ pub struct World {
     pub(crate) now: Duration,
     pub(crate) machines: Machines,
     pub(crate) network: Network,
-    pub(crate) coordinator: MemoryCoordinator,
+    pub(crate) coordinator: Coordinator,
     pub(crate) ledger: Ledger,
     pub(crate) clients: Clients,
     pub(crate) asked: Vec<Asked>,
@@ -91,7 +91,7 @@ impl World {
             rng,
             now: Duration::ZERO,
             network: Network::new(),
-            coordinator: MemoryCoordinator::new(),
+            coordinator: Coordinator::default(),
             ledger: Ledger::default(),
             clients: Clients::default(),
             asked: Vec::new(),
@@ -271,18 +271,18 @@ impl World {
                 let (at, serial) = (self.now + time + machine.slowness, Some(process.serial));
                 self.schedule(at, Event::Input { node, serial, input: Input::Run(job) });
             }
-            Action::Reply { id, result } => {
+            Action::Reply { id, result, .. } => {
                 process.backlog -= self.asked[id.0 as usize].bytes;
                 self.on_reply(node, id, result);
             }
             Action::ReadRecord => {
                 self.transmit((node, COORDINATOR), Event::Consult { node, swap: None });
             }
-            Action::SwapRecord { expected, record } => {
+            Action::SwapRecord { expected, record, .. } => {
                 let swap = Some((expected, record));
                 self.transmit((node, COORDINATOR), Event::Consult { node, swap });
             }
-            Action::LeaderChanged { leader, epoch } => {
+            Action::LeaderChanged { leader, epoch, .. } => {
                 if leader == Some(NodeId(machine.id)) {
                     self.leaders.note(epoch, process.serial);
                 }

@@ -179,7 +179,9 @@ impl Appender {
         let window = if growing { SMALL_BATCHES } else { PRODUCER_WINDOW };
         // A condition may fail without its followers failing, so nothing is sent behind one. And
         // only batches of one producer are kept in order by the leader.
+        let id = |of: &Submission| of.batch.producer().filter(|_| of.foreign).map(|by| by.id);
         self.flights.len() < window
+            && (id(last) == id(next) || !self.queue.stop_on_error)
             && last.batch.if_next_offset().is_none()
             && last.foreign == next.foreign
     }
@@ -243,7 +245,9 @@ impl Appender {
             }
             return sleep(RETRY_PAUSE).await;
         }
-        if ours && !sure && !unmet {
+        // Only these two are judged by the log, which an earlier attempt would be in.
+        let is_verdict = matches!(error.kind(), ErrorKind::Conflict | ErrorKind::ProducerExpired);
+        if !sure && !unmet && (ours || !is_verdict) {
             return self.abandon_flights(&error);
         }
         self.queue.fail(oldest, error);

@@ -84,6 +84,16 @@ impl Drop for Session {
     }
 }
 
+/// Stops a queue when its appender is gone, as it is with the caller's runtime. Only the appender
+/// times appends out, so they would wait for ever.
+struct Served(Arc<Queue>);
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        self.0.stop(closed());
+    }
+}
+
 /// A connection to a group. It finds the leader, and follows it through failovers.
 ///
 /// Appends through one client and its clones are stored once each, in the order of submission.
@@ -144,7 +154,9 @@ impl Client {
         let queue = Arc::new(Queue::new(options.queue_bytes, options.stop_on_error));
         let (closing, mut ended) = watch::channel(false);
         let appender = Appender::run(router.clone(), queue.clone());
+        let served = Served(queue.clone());
         executor.handle.spawn(async move {
+            let _served = served;
             tokio::select! {
                 biased;
                 () = appender => {}

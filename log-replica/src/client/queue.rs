@@ -77,7 +77,7 @@ pub(super) struct Queue {
     line: Mutex<Line>,
     pub room: Budget,
     pub arrived: Notify,
-    stop_on_error: bool,
+    pub stop_on_error: bool,
 }
 
 impl Queue {

@@ -47,7 +47,8 @@ impl Outcome {
 /// A submitted append. Await it on any executor, or block on it, for its offsets.
 ///
 /// Dropping it does not take the append back. If it fails as `OutcomeUnknown` the entries may
-/// have been stored. After any other error they were not.
+/// have been stored, as may a batch that the caller numbered if it fails as `ProducerExpired`.
+/// After any other error they were not.
 #[derive(Debug)]
 pub struct Ticket {
     outcome: Arc<Outcome>,

@@ -1,7 +1,8 @@
 //! Opening a connection: TCP, TLS, then a greeting each way.
 //!
 //! A greeting is eight magic bytes, the wire version, and one frame. The magic and the version
-//! keep their form for ever, so that any two releases can at least tell that they differ.
+//! keep their form for ever. A node answers in the caller's version if it speaks that, and
+//! otherwise refuses in the newest that it does, which a newer caller can then dial again with.
 
 use std::io;
 use std::net::SocketAddr;
@@ -103,7 +104,10 @@ pub(crate) async fn read_greeting<T: DeserializeOwned>(
     }
     match stream.read_u16_le().await? {
         VERSION => frame::read_exactly_one(stream, GREETING_BYTES).await,
-        other => Err(invalid(format!("wire version {other} does not match version {VERSION}"))),
+        other => Err(invalid(format!(
+            "wire version {other} meets a release that speaks version {VERSION}: \
+             upgrade the older side"
+        ))),
     }
 }
 

@@ -15,7 +15,7 @@ use log_segment::{Error, ErrorKind, Log, Reader, Result};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::outputs::Outputs;
-use super::shared::Shared;
+use super::shared::{Shared, with_way_out};
 use crate::{ApplyError, Snapshot, StateMachine};
 
 /// Entries applied before the state is let go for others to look at.
@@ -32,6 +32,8 @@ struct State<S> {
     machine: S,
     /// The offset after the last entry in the state.
     applied: Offset,
+    /// How often the log had started over when the state was last looked at.
+    resets: u64,
     /// Why the state can no longer be trusted.
     failure: Option<Error>,
 }
@@ -68,7 +70,7 @@ fn guarded<T>(
 
 impl<S: StateMachine> Applier<S> {
     pub fn new(shared: Arc<Shared>, machine: S) -> Self {
-        let state = Mutex::new(State { machine, applied: Offset(0), failure: None });
+        let state = Mutex::new(State { machine, applied: Offset(0), resets: 0, failure: None });
         Self {
             shared,
             state,
@@ -96,6 +98,12 @@ impl<S: StateMachine> Applier<S> {
         }
         self.check_not_reentered()?;
         let mut state = self.state.lock();
+        let resets = self.shared.resets.load(Ordering::SeqCst);
+        if std::mem::replace(&mut state.resets, resets) != resets && state.applied > Offset(0) {
+            let message = "this node was out of the group while deletions were compacted away, so \
+                           its state may hold deleted keys: restart this node";
+            state.failure = Some(Error::new(ErrorKind::Gone, message));
+        }
         if let Some(failure) = &state.failure {
             return Err(failure.clone());
         }
@@ -111,9 +119,11 @@ impl<S: StateMachine> Applier<S> {
 
     /// The applier's thread.
     pub fn run(self: &Arc<Self>) {
-        let mut unsaved = Unsaved::default();
+        let (mut unsaved, mut complaint) = (Unsaved::default(), String::new());
         while !self.stopping.load(Ordering::Relaxed) {
-            let Some(log) = self.shared.log.get() else {
+            // An old backup is emptied before it is accepted, and no state may be built on it.
+            let is_accepted = !self.shared.is_on_trial.load(Ordering::SeqCst);
+            let Some(log) = self.shared.log.get().filter(|_| is_accepted) else {
                 thread::sleep(PAUSE / 5);
                 continue;
             };
@@ -124,7 +134,10 @@ impl<S: StateMachine> Applier<S> {
                 self.shared.applied.send_modify(|applied| *applied = Err(failure));
                 break;
             }
-            tracing::debug!("applying waits: {error}");
+            if complaint != error.to_string() && !self.stopping.load(Ordering::Relaxed) {
+                complaint = error.to_string();
+                tracing::warn!("applying waits: {complaint}");
+            }
             thread::sleep(PAUSE);
         }
         if let Some(writer) = unsaved.writer {
@@ -161,7 +174,7 @@ impl<S: StateMachine> Applier<S> {
                     Err(error) => return fail(state, error),
                 }
             }
-            Err(error) if state.applied < first_offset => return fail(state, error),
+            Err(error) if state.applied < first_offset => return fail(state, with_way_out(error)),
             _ => {}
         }
         if state.applied < first_offset {

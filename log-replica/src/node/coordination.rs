@@ -6,18 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use log_segment::disk::OsDisk;
 use log_segment::{Error, ErrorKind, Result};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::cursors;
-use super::shared::{Event, Shared};
+use super::shared::{Event, Shared, with_way_out};
 use crate::coordinator::raft::transport::Transport;
 use crate::coordinator::raft::{Embedded, Wanted};
 use crate::coordinator::{Swap, Versioned};
 use crate::net::handshake::{GroupId, Hello, Purpose};
-use crate::protocol::{self, GroupRecord, NodeId, Standing};
-use crate::runtime::Task;
+use crate::protocol::{self, GroupRecord, NodeId, Standing, Store};
+use crate::runtime::{Task, unblock};
 
 pub(super) struct Joined {
     pub group: GroupId,
@@ -29,6 +30,7 @@ pub(super) struct Joined {
 pub(super) struct Coordination {
     shared: Arc<Shared>,
     joining: Option<oneshot::Sender<Joined>>,
+    is_founder: bool,
     reading: Option<Task>,
     swapping: Option<(u64, GroupRecord, Task)>,
     suspecting: Option<Task>,
@@ -37,6 +39,31 @@ pub(super) struct Coordination {
 /// The folder of a node's directory that holds a raft journal for each identity.
 pub(super) fn journals(shared: &Shared) -> PathBuf {
     shared.config.dir.join("coordinator")
+}
+
+fn journal(shared: &Shared, identity: u64) -> PathBuf {
+    journals(shared).join(format!("{identity:016x}"))
+}
+
+/// Makes the journal before the node joins a group, so that a member without one is known to have
+/// lost it. Such a member has forgotten its votes, and could let one epoch be given out twice.
+pub(super) async fn prepare_journal(shared: &Shared, store: &Store) -> Result<()> {
+    if !shared.records.embedded {
+        return Ok(());
+    }
+    let (dir, is_member) = (journal(shared, store.identity().0), store.cluster().is_some());
+    let prepared = unblock(move || match is_member {
+        false => Embedded::create_journal(&dir),
+        true if log_segment::log_id(Arc::new(OsDisk), &dir)?.is_some() => Ok(()),
+        true => {
+            let message = format!(
+                "the coordinator's journal {dir:?} is missing, which is right only for a group \
+                 that uses --etcd or a coordinator of its own"
+            );
+            Err(Error::new(ErrorKind::Damaged, message))
+        }
+    });
+    prepared.await.map_err(with_way_out)
 }
 
 fn deliver(shared: &Shared, stored: &Versioned) {
@@ -61,6 +88,7 @@ impl Coordination {
             Self {
                 shared,
                 joining: Some(joining),
+                is_founder: false,
                 reading: None,
                 swapping: None,
                 suspecting: None,
@@ -70,6 +98,7 @@ impl Coordination {
     }
 
     pub fn join(&mut self, joined: Joined) {
+        self.is_founder = joined.founders.is_some();
         if let Some(joining) = self.joining.take() {
             let _ = joining.send(joined);
         }
@@ -99,7 +128,12 @@ impl Coordination {
             return;
         }
         let (shared, value) = (self.shared.clone(), Bytes::from(record.to_bytes()));
+        let is_founder = self.is_founder;
         let task = Task::spawn(async move {
+            // Once the record is stored, a restart no longer knows that there are cursors to bring.
+            if is_founder && cursors::adopted(&shared).await.is_err() {
+                return;
+            }
             let name = shared.records.group_name();
             // An election waits on this, and the first attempt often went to a dead raft leader.
             for last in [false, true] {
@@ -162,19 +196,10 @@ async fn start_raft(shared: &Shared, joined: &Joined) -> Result<Arc<Embedded>> {
     let failure_timeout = shared.config.protocol.failure_timeout;
     let patience = (4 * failure_timeout).max(Duration::from_secs(3));
     let transport = Transport::new(shared.credentials.clone(), hello, patience);
-    let dir = journals(shared).join(format!("{:016x}", joined.identity));
+    let dir = journal(shared, joined.identity);
     let started =
         Embedded::start(dir, joined.identity, joined.founders.clone(), transport, failure_timeout);
-    let raft = Arc::new(started.await.map_err(|error| match error.kind() {
-        ErrorKind::Damaged => {
-            let advice = "empty this node's directory, and it joins again as a new member";
-            Error::new(
-                ErrorKind::Damaged,
-                format!("the coordinator's journal is damaged: {advice} ({error})"),
-            )
-        }
-        _ => error,
-    })?);
+    let raft = Arc::new(started.await.map_err(with_way_out)?);
     shared.records.use_raft(raft.clone());
     Ok(raft)
 }
@@ -220,14 +245,12 @@ async fn follow_addresses(shared: &Shared, raft: &Embedded) -> Error {
 async fn follow_members(shared: &Shared, raft: &Embedded) -> Error {
     let mut changes = shared.record.subscribe();
     loop {
-        // From raft's own copy, which is never older than its membership.
-        let stored = raft.local(&shared.records.group_name());
-        if let Ok(record) = GroupRecord::from_bytes(&stored.value) {
-            match timeout(Duration::from_secs(10), raft.move_towards(&wanted(&record))).await {
-                Ok(Ok(true)) => continue,
-                Ok(Err(error)) => tracing::debug!("cannot change raft's members yet: {error}"),
-                _ => {}
-            }
+        let stored = || GroupRecord::from_bytes(&raft.local(&shared.records.group_name()).value);
+        let step = raft.move_towards(|| stored().ok().map(|record| wanted(&record)));
+        match timeout(Duration::from_secs(10), step).await {
+            Ok(Ok(true)) => continue,
+            Ok(Err(error)) => tracing::debug!("cannot change raft's members yet: {error}"),
+            _ => {}
         }
         let _ = timeout(Duration::from_millis(250), changes.changed()).await;
     }

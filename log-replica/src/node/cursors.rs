@@ -11,8 +11,10 @@ use tokio::time::sleep;
 
 use super::coordination::{Joined, journals};
 use super::shared::{Event, Shared};
+use crate::api::Failure;
 use crate::coordinator::raft::Embedded;
 use crate::coordinator::{Swap, Versioned};
+use crate::protocol::Request;
 use crate::runtime::{closed, unblock};
 
 /// They all travel in one snapshot of the coordinator.
@@ -36,10 +38,14 @@ fn strip(prefix: &str, records: Vec<(String, Versioned)>) -> Result<Vec<(String,
     records.into_iter().map(cursor).collect()
 }
 
-async fn prefix(shared: &Shared) -> Result<String> {
+/// Waits until the cursors that this directory brought along are in the coordinator.
+pub(super) async fn adopted(shared: &Shared) -> Result<()> {
     let mut ready = shared.records.cursors_ready.subscribe();
-    let ready = async { ready.wait_for(|ready| *ready).await.map(drop).map_err(|_| closed()) };
-    shared.records.limited(ErrorKind::Unavailable, ready).await?;
+    ready.wait_for(|ready| *ready).await.map(drop).map_err(|_| closed())
+}
+
+async fn prefix(shared: &Shared) -> Result<String> {
+    shared.records.limited(ErrorKind::Unavailable, adopted(shared)).await?;
     Ok(shared.records.cursor_prefix(shared.log()?.id()))
 }
 
@@ -61,7 +67,7 @@ pub(super) async fn change(
     name: &str,
     expected: Option<Option<Offset>>,
     to: Option<Offset>,
-) -> Result<()> {
+) -> Result<(), Failure> {
     log_segment::Cursor::check_name(name)?;
     let key = prefix(shared).await? + name;
     let mut record = shared.records.read(&key).await?;
@@ -71,7 +77,7 @@ pub(super) async fn change(
         && list(shared).await?.len() >= MAX_CURSORS
     {
         let message = format!("a group has at most {MAX_CURSORS} cursors: delete some");
-        return Err(Error::new(ErrorKind::TooLarge, message));
+        return Err(Error::new(ErrorKind::TooLarge, message).into());
     }
     loop {
         if let Some(expected) = expected {
@@ -80,9 +86,12 @@ pub(super) async fn change(
                 let show = |at: Option<Offset>| at.map_or("unset".into(), |at| format!("at {at}"));
                 let message =
                     format!("the cursor {name:?} is {}, not {}", show(now), show(expected));
-                return Err(Error::new(ErrorKind::Conflict, message));
+                return Err(Error::new(ErrorKind::Conflict, message).into());
             }
         }
+        // A client that has moved on to a new leader may have made later commits. A version that
+        // was read while this node still led is older than those, so the swap cannot undo them.
+        shared.ask(Request::ConfirmMark).await?;
         match shared.records.swap(&key, record.version, to.map(encode)).await? {
             Swap::Done(_) => return Ok(()),
             Swap::Stale(now) => record = now,

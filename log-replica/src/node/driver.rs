@@ -4,13 +4,14 @@
 //! share a sync and a message.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use log_segment::disk::{Disk, OsDisk};
-use log_segment::{Error, Result};
+use log_segment::{Error, ErrorKind, Result};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::Leadership;
@@ -20,7 +21,7 @@ use super::shared::{Asker, Event, Shared};
 use crate::api::{Response, unexpected};
 use crate::net::handshake::GroupId;
 use crate::protocol::{Action, Job, Protocol, Reply, RequestId, Store};
-use crate::runtime::{closed, unblock};
+use crate::runtime::closed;
 
 /// Inputs taken in one turn, so that a flood does not hold back the answers.
 const TURN_EVENTS: usize = 256;
@@ -36,7 +37,18 @@ pub(super) struct Driver {
     coordination: Coordination,
     /// Syncs have a thread of their own: they are on every commit's path.
     syncs: std::sync::mpsc::Sender<Job>,
-    jobs: JoinSet<Result<()>>,
+}
+
+/// Blocks. The protocol waits for the end of every job, so one that panics must stop the node.
+fn run(store: &Store, job: Job) -> Event {
+    let name = job.name();
+    match catch_unwind(AssertUnwindSafe(|| store.run(job))) {
+        Ok(done) => Event::Done(done),
+        Err(_) => {
+            let message = format!("internal error: the disk job \"{name}\" panicked");
+            Event::Failed(Error::new(ErrorKind::Io, message))
+        }
+    }
 }
 
 impl Driver {
@@ -54,9 +66,9 @@ impl Driver {
         std::thread::Builder::new().name("tidelog-sync".into()).spawn(move || {
             for job in queue {
                 let began = std::time::Instant::now();
-                let done = on_store.run(job);
+                let ended = run(&on_store, job);
                 on_shared.measures.sync_seconds.observe(began.elapsed().as_secs_f64());
-                on_shared.tell(Event::Done(done));
+                on_shared.tell(ended);
             }
             drop((on_store, on_shared, syncing));
         })?;
@@ -70,7 +82,6 @@ impl Driver {
             last_request: 0,
             coordination,
             syncs,
-            jobs: JoinSet::new(),
         })
     }
 
@@ -94,21 +105,18 @@ impl Driver {
                 biased;
                 _ = events.recv_many(&mut inputs, TURN_EVENTS) => {}
                 () = &mut alarm => {}
-                Some(ended) = self.jobs.join_next() => {
-                    if let Ok(Err(error)) = ended {
-                        return error;
-                    }
-                }
             }
             let now = self.started.elapsed();
-            inputs.drain(..).for_each(|event| self.feed(now, event));
+            if let Err(error) = inputs.drain(..).try_for_each(|event| self.feed(now, event)) {
+                return error;
+            }
             if now >= self.protocol.poll_timeout() {
                 self.protocol.handle_timeout(now);
             }
         }
     }
 
-    fn feed(&mut self, now: std::time::Duration, event: Event) {
+    fn feed(&mut self, now: std::time::Duration, event: Event) -> Result<()> {
         match event {
             Event::Message(message, _share) => self.protocol.handle_message(now, message),
             Event::Request(request, asker) => {
@@ -122,7 +130,9 @@ impl Driver {
             Event::Unreachable(peer) => self.protocol.handle_unreachable(now, peer),
             Event::LeastCursor(least) => self.protocol.handle_cursors(now, least),
             Event::Status(asker) => drop(asker.send(self.protocol.status())),
+            Event::Failed(error) => return Err(error),
         }
+        Ok(())
     }
 
     fn act(&mut self, action: Action) -> Result<()> {
@@ -131,10 +141,7 @@ impl Driver {
             Action::Run(job) if job.is_sync() => self.syncs.send(job).map_err(|_| closed())?,
             Action::Run(job) => {
                 let (store, shared) = (self.store.clone(), self.shared.clone());
-                self.jobs.spawn(unblock(move || {
-                    shared.tell(Event::Done(store.run(job)));
-                    Ok(())
-                }));
+                tokio::task::spawn_blocking(move || shared.tell(run(&store, job)));
             }
             Action::Reply { id, result } => match self.askers.remove(&id) {
                 Some(Asker::Append(responder, since)) => responder.send(match result {
@@ -165,14 +172,18 @@ impl Driver {
             }
             Action::RecordChanged | Action::LeaderChanged { .. } => self.publish_view(),
             Action::Suspect(leader) => self.coordination.suspect(leader),
-            Action::Installed { .. } => self.shared.installs.send_modify(|count| *count += 1),
+            Action::Installed { .. } => {
+                self.shared.resets.store(self.protocol.status().counters.resets, Ordering::SeqCst);
+                self.shared.installs.send_modify(|count| *count += 1);
+            }
             Action::Failed(error) => return Err(error),
         }
         Ok(())
     }
 
     fn publish_mark(&self) {
-        if let Some(log) = self.shared.log.get() {
+        let is_accepted = !self.shared.is_on_trial.load(Ordering::SeqCst);
+        if let Some(log) = self.shared.log.get().filter(|_| is_accepted) {
             let now = log.high_watermark();
             self.shared.mark.send_if_modified(|mark| std::mem::replace(mark, now) != now);
         }
@@ -189,6 +200,9 @@ impl Driver {
             }
         });
         self.shared.leadership.send_if_modified(|known| std::mem::replace(known, now) != now);
+        let own = record.as_ref().and_then(|it| it.members.get(&self.shared.config.protocol.id));
+        let is_on_trial = own.is_some_and(|own| own.identity != Some(self.store.identity()));
+        self.shared.is_on_trial.store(is_on_trial, Ordering::SeqCst);
         self.shared.record.send_replace(record);
     }
 }

@@ -16,10 +16,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::coordination::Coordination;
+use super::coordination::{Coordination, prepare_journal};
 use super::driver::Driver;
 use super::records::Records;
-use super::shared::{Event, Shared};
+use super::shared::{Event, Shared, with_way_out};
 use super::{Leadership, listener, metrics};
 use crate::Config;
 use crate::api::View;
@@ -82,7 +82,8 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
     if let Some(retention) = config.protocol.retention.clone() {
         options = options.retention(retention);
     }
-    let store = unblock(move || Store::open(Arc::new(OsDisk), &dir, options, id)).await?;
+    let store = unblock(move || Store::open(Arc::new(OsDisk), &dir, options, id));
+    let store = store.await.map_err(with_way_out)?;
     let (sender, events) = mpsc::unbounded_channel();
     let view = View {
         group: None,
@@ -106,12 +107,15 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
         }),
         record: watch::Sender::default(),
         installs: watch::Sender::default(),
+        resets: 0.into(),
+        is_on_trial: true.into(),
         applied: watch::Sender::new(Ok(Offset(0))),
         records,
         in_flight: Budget::new(config.in_flight_bytes),
         measures: metrics::Measures::default(),
         config,
     });
+    prepare_journal(&shared, &store).await?;
     let metrics_address = metrics.as_ref().map(TcpListener::local_addr).transpose()?;
     Ok(Opened { shared, address, metrics_address, events, store, listener, metrics })
 }
@@ -144,12 +148,11 @@ impl Opened {
                 hand_over(&shared).await;
             }
         };
+        let crashed = |cause| Error::new(ErrorKind::Io, format!("internal error: {cause}"));
         let outcome = tokio::select! {
             () = pin!(stopped) => Ok(()),
-            Some(failed) = vitals.join_next() => {
-                let crashed = |cause| Error::new(ErrorKind::Io, format!("internal error: {cause}"));
-                Err(failed.unwrap_or_else(crashed))
-            }
+            Some(failed) = vitals.join_next() => Err(failed.unwrap_or_else(crashed)),
+            Some(Err(cause)) = services.join_next() => Err(crashed(cause)),
         };
 
         services.shutdown().await;

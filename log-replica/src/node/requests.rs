@@ -55,7 +55,7 @@ async fn on_log<T: Send + 'static>(
     shared: &Shared,
     work: impl FnOnce(&Log) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let log = shared.log()?;
+    let log = shared.served_log()?;
     unblock(move || work(&log)).await
 }
 
@@ -156,7 +156,7 @@ async fn locate(shared: &Shared, leading: Option<Epoch>) -> View {
 }
 
 async fn read(shared: &Shared, from: Option<Offset>, max_bytes: usize) -> Answer {
-    let (log, has_leader) = (shared.log()?, shared.view.borrow().has_leader);
+    let (log, has_leader) = (shared.served_log()?, shared.view.borrow().has_leader);
     let mut asked = from;
     loop {
         let (mark, first_offset) = (log.high_watermark(), log.first_offset());

@@ -1,5 +1,6 @@
 //! What a node's tasks share: the way to the protocol, and what it last made known.
 
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use log_core::Offset;
@@ -27,6 +28,8 @@ pub(super) enum Event {
     Unreachable(NodeId),
     LeastCursor(Option<Offset>),
     Status(oneshot::Sender<Status>),
+    /// A thread that the protocol waits for has crashed.
+    Failed(Error),
 }
 
 pub(super) enum Asker {
@@ -47,12 +50,30 @@ pub(super) struct Shared {
     pub record: watch::Sender<Option<GroupRecord>>,
     /// How often the log was replaced by another node's checkpoint.
     pub installs: watch::Sender<u64>,
+    /// How often it was emptied to start over, which leaves no checkpoint to go on from.
+    pub resets: AtomicU64,
+    /// Whether the group has yet to accept this directory, and so may have its log emptied.
+    pub is_on_trial: AtomicBool,
     /// How far the state machine has come, or why it has stopped.
     pub applied: watch::Sender<Result<Offset>>,
     pub records: Records,
     /// The bytes of clients' requests that are not answered yet.
     pub in_flight: Budget,
     pub measures: Measures,
+}
+
+/// Adds what to do about damage that a node cannot mend from its peers.
+pub(super) fn with_way_out(error: Error) -> Error {
+    if error.kind() != ErrorKind::Damaged {
+        return error;
+    }
+    let what = error.damage().map_or_else(|| error.to_string(), ToString::to_string);
+    let message = format!(
+        "{what}. If the other members have a quorum, empty this node's directory and start it \
+         again: it copies the log from them. Otherwise keep the directory, and turn to a backup, \
+         `tidelog repair` or `tidelog recover`"
+    );
+    Error::new(ErrorKind::Damaged, message)
 }
 
 impl From<Refusal> for Failure {
@@ -90,6 +111,17 @@ impl Shared {
     pub fn log(&self) -> Result<Log> {
         let waiting = || Error::new(ErrorKind::Unavailable, "the node has not joined a group yet");
         self.log.get().cloned().ok_or_else(waiting)
+    }
+
+    /// The log, if clients may see it. Until the group has accepted a directory, it may hold
+    /// entries that were appended outside the group.
+    pub fn served_log(&self) -> Result<Log> {
+        let log = self.log()?;
+        if self.is_on_trial.load(Ordering::SeqCst) {
+            let message = "no leader has accepted this node's directory yet";
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        Ok(log)
     }
 
     /// The address that others reach this node at, as it was configured.

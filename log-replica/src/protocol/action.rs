@@ -17,6 +17,7 @@ use super::record::{ClusterId, GroupRecord, Identity, NodeId};
 #[non_exhaustive]
 pub enum Action {
     /// Send a message. It may be lost, repeated or overtaken; in order is fastest.
+    #[non_exhaustive]
     Send {
         /// The peer.
         to: NodeId,
@@ -29,6 +30,7 @@ pub enum Action {
     /// [`handle_done`](super::Protocol::handle_done).
     Run(Job),
     /// The one answer to a request.
+    #[non_exhaustive]
     Reply {
         /// The id that came with the request.
         id: RequestId,
@@ -40,6 +42,7 @@ pub enum Action {
     /// Store `record` if the coordinator's version is still `expected` (zero: it has none), and
     /// give whatever it then holds to [`handle_record`](super::Protocol::handle_record). After an
     /// error do nothing: the swap is asked for again until its outcome is known.
+    #[non_exhaustive]
     SwapRecord {
         /// The version to replace.
         expected: u64,
@@ -48,6 +51,7 @@ pub enum Action {
     },
     /// The directory durably belongs to a group, and [`Store::log`](super::Store::log) is open.
     /// It comes once in a run.
+    #[non_exhaustive]
     Joined {
         /// The group.
         cluster: ClusterId,
@@ -60,6 +64,7 @@ pub enum Action {
     /// [`Protocol::record`](super::Protocol::record) has changed.
     RecordChanged,
     /// [`Protocol::leader`](super::Protocol::leader) has changed.
+    #[non_exhaustive]
     LeaderChanged {
         /// The leader, if one is known.
         leader: Option<NodeId>,
@@ -70,6 +75,7 @@ pub enum Action {
     /// since the election needs a swap.
     Suspect(NodeId),
     /// The log was replaced: an application must restore its state from the newest checkpoint.
+    #[non_exhaustive]
     Installed {
         /// Where the log now starts.
         first_offset: Offset,
@@ -84,6 +90,7 @@ pub struct RequestId(pub u64);
 
 /// When an append is answered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Ack {
     /// Once it is committed.
     #[default]
@@ -148,6 +155,7 @@ pub enum Request {
 #[non_exhaustive]
 pub enum Reply {
     /// The batch is stored.
+    #[non_exhaustive]
     Appended {
         /// Its offsets.
         offsets: Range<Offset>,
@@ -162,8 +170,10 @@ pub enum Reply {
 
 /// The answer to a request that did not succeed.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Refusal {
     /// Nothing was done: ask the leader.
+    #[non_exhaustive]
     NotLeader {
         /// Its id and address, if known.
         leader: Option<(NodeId, String)>,

@@ -4,7 +4,7 @@
 
 use super::config::Config;
 
-/// A mistake to make on purpose.
+/// A mistake to make on purpose. Unstable: for the simulator only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
     /// A follower cuts its log back to the mark that it remembers.

@@ -44,7 +44,8 @@ pub struct Config {
     /// Whether an application rebuilds its state from this log. If so, nothing is cleaned
     /// until it has written a checkpoint.
     pub state_machine: bool,
-    /// A bug to plant, for the simulator to find.
+    /// A bug to plant, for the simulator to find. Unstable.
+    #[doc(hidden)]
     #[cfg(feature = "planted-bugs")]
     pub bug: Option<super::Bug>,
 }

@@ -116,10 +116,15 @@ impl Changes {
     }
 
     pub fn abandon(&mut self, cx: &mut Context) {
-        // Every change can safely be asked for again.
-        let wishes = self.wishes.drain(..).map(|waiting| waiting.id);
-        for id in wishes.chain(self.trims.drain(..).map(|(id, ..)| id)) {
-            cx.reply(id, Err(Refusal::NotLeader { leader: None }));
+        // Every change can safely be asked for again, but one that was tried may have been made.
+        let wishes = self.wishes.drain(..).map(|waiting| (waiting.id, waiting.was_tried));
+        for (id, was_tried) in wishes.chain(self.trims.drain(..).map(|(id, ..)| (id, true))) {
+            if was_tried {
+                let message = "the leader stepped down before the change was confirmed";
+                cx.refuse(id, ErrorKind::OutcomeUnknown, message);
+            } else {
+                cx.reply(id, Err(Refusal::NotLeader { leader: None }));
+            }
         }
     }
 

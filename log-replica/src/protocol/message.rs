@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::record::{ClusterId, Identity, NodeId, Versioned};
 
 /// A message from one member's protocol to another's.
+///
+/// Its serde form belongs to wire version 1. A transport of your own must compare versions itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
     pub(super) sender: Sender,

@@ -22,7 +22,6 @@ mod job;
 mod leader;
 mod machine;
 mod membership;
-mod memory;
 mod message;
 mod node_file;
 mod participant;
@@ -39,11 +38,11 @@ mod work;
 
 pub use action::{Ack, Action, Refusal, Reply, Request, RequestId};
 #[cfg(feature = "planted-bugs")]
+#[doc(hidden)]
 pub use bugs::Bug;
 pub use config::Config;
 pub use job::{Done, Job};
 pub use machine::Protocol;
-pub use memory::MemoryCoordinator;
 pub use message::Message;
 pub use record::{
     ClusterId, CommitRule, GroupRecord, Identity, Member, NodeId, Standing, Versioned,

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::record::{ClusterId, Identity, NodeId, Versioned};
 
 pub(super) const NAME: &str = "node";
+/// It stands for the whole directory, and is read before anything else in it is opened.
 const FORMAT: u8 = 1;
 /// Room for a record with the most members and the longest addresses.
 const CAPACITY: usize = 6 << 10;
@@ -47,12 +48,18 @@ impl NodeFile {
 
     pub fn read(&self) -> Result<Option<NodeState>, Error> {
         let Some(bytes) = self.register.read()? else { return Ok(None) };
-        let state = match bytes.split_first() {
-            Some((&FORMAT, rest)) => postcard::from_bytes(rest).ok(),
-            _ => None,
-        };
-        let unknown = || format!("{:?} was written by a newer version: upgrade", self.path);
-        state.map(Some).ok_or_else(|| Error::new(ErrorKind::Unsupported, unknown()))
+        match bytes.split_first().map(|(&format, rest)| (format, postcard::take_from_bytes(rest))) {
+            Some((FORMAT, Ok((state, [])))) => Ok(Some(state)),
+            Some((format, _)) if format > FORMAT => {
+                let message = format!(
+                    "{:?} has format {format}, and this release reads format {FORMAT}: \
+                     upgrade this node",
+                    self.path
+                );
+                Err(Error::new(ErrorKind::Unsupported, message))
+            }
+            _ => Err(Error::new(ErrorKind::Damaged, format!("{:?} is no node's file", self.path))),
+        }
     }
 
     pub fn write(&self, state: &NodeState) -> Result<(), Error> {

@@ -50,6 +50,7 @@ impl fmt::Display for ClusterId {
 /// Whose disks an entry must be on before it is committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum CommitRule {
     /// A majority of the voters, the leader among them.
     #[default]
@@ -60,6 +61,7 @@ pub enum CommitRule {
 
 /// How far a member is trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Standing {
     /// Added and catching up. Quorums ignore it.
     Learner,
@@ -107,13 +109,13 @@ pub struct GroupRecord {
     /// Under [`CommitRule::InSync`], the seats that a commit waits for. Otherwise empty.
     pub in_sync: BTreeSet<NodeId>,
     /// The least size of the in-sync set, if it is not a majority.
-    pub min_in_sync: Option<usize>,
+    pub(super) min_in_sync: Option<usize>,
     /// The end of the log that the group was formed from. A shorter log cannot lead.
     pub adopted: Position,
     /// Every member trims its log to here.
     pub first_offset: Offset,
     /// Every member has compacted up to here, so tombstones below it may go.
-    pub tombstones_below: Offset,
+    pub(super) tombstones_below: Offset,
 }
 
 /// A record with the coordinator's version of it.
@@ -134,10 +136,11 @@ impl GroupRecord {
     /// Reads what [`to_bytes`](Self::to_bytes) wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         let record = match bytes.split_first() {
-            Some((&FORMAT, rest)) => postcard::from_bytes(rest).ok(),
+            Some((&FORMAT, rest)) => postcard::take_from_bytes(rest).ok(),
             _ => None,
         };
-        record.ok_or_else(|| {
+        // A part that this release skipped would be missing from the next record that it stores.
+        record.and_then(|(record, rest)| rest.is_empty().then_some(record)).ok_or_else(|| {
             Error::new(
                 ErrorKind::Unsupported,
                 "the coordinator holds a group record that this version cannot read: \
@@ -274,6 +277,10 @@ pub(super) mod tests {
         let record = group(CommitRule::InSync, &[Standing::Voter; 3]);
         let bytes = record.to_bytes();
         assert_eq!(GroupRecord::from_bytes(&bytes).unwrap(), record);
+        for newer in [[&[FORMAT + 1], &bytes[1..]].concat(), [&bytes[..], &[0]].concat()] {
+            let error = GroupRecord::from_bytes(&newer).unwrap_err();
+            assert!(error.to_string().contains("upgrade"), "{error}");
+        }
         for length in 0..bytes.len() {
             assert!(GroupRecord::from_bytes(&bytes[..length]).is_err());
         }

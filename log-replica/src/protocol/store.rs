@@ -123,7 +123,8 @@ impl Store {
         self.opened().ok().map(|replica| replica.log().clone())
     }
 
-    /// The log with its history, for the simulator's checks.
+    /// The log with its history, for the simulator's checks. Unstable.
+    #[doc(hidden)]
     #[cfg(feature = "planted-bugs")]
     pub fn replica(&self) -> Option<&Replica> {
         self.opened().ok()

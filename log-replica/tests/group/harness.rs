@@ -1,7 +1,7 @@
 //! A group in this process.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use log_replica::blocking::{Client, Node};
 use log_replica::{ClientOptions, Config, Offset, Result, StateMachine, Stateless};
@@ -42,6 +42,27 @@ pub fn fill(client: &Client, numbers: std::ops::Range<u64>, width: usize) -> Vec
         client.sync().unwrap();
     }
     values
+}
+
+/// Every file below `dir`, by its path from there.
+pub fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut found = BTreeMap::new();
+    for entry in std::fs::read_dir(dir).unwrap().map(Result::unwrap) {
+        let name = PathBuf::from(entry.file_name());
+        if entry.path().is_dir() {
+            found.extend(files(&entry.path()).into_iter().map(|(at, all)| (name.join(at), all)));
+        } else {
+            found.insert(name, std::fs::read(entry.path()).unwrap());
+        }
+    }
+    found
+}
+
+pub fn copy_files(from: &Path, to: &Path) {
+    for (name, bytes) in files(from) {
+        std::fs::create_dir_all(to.join(&name).parent().unwrap()).unwrap();
+        std::fs::write(to.join(name), bytes).unwrap();
+    }
 }
 
 impl Group {

@@ -9,15 +9,7 @@ use log_replica::{Config, ErrorKind};
 use tidelog_testkit::{PATIENCE, free_address, wait_until};
 
 use crate::harness::{Group, connect, fill, options, values, with};
-
-/// Version 1 of the wire format, spelled out so that a change to it shows.
-fn frame(body: &[u8]) -> Vec<u8> {
-    [&(body.len() as u32).to_le_bytes()[..], &crc32fast::hash(body).to_le_bytes(), body].concat()
-}
-
-fn client_greeting() -> Vec<u8> {
-    [&b"tidelog\0\x01\0"[..], &frame(&[0, 0])].concat()
-}
+use crate::wire::{client_greeting, frame};
 
 /// Sends bytes, and returns all that comes back until the node hangs up.
 fn exchange(address: &str, bytes: &[u8]) -> String {

@@ -49,6 +49,7 @@ pub(crate) fn every_possible_leader_has<'a>(
                 let backers = voters().filter(|(_, other)| other.synced <= held.synced).count();
                 backers > seats().count() / 2
             }
+            rule => panic!("Durable: nothing checks the rule {rule:?}"),
         };
         assert!(
             !could_lead || held.has(committed),

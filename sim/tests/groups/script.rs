@@ -42,7 +42,7 @@ pub fn offsets(answer: Answer) -> Range<u64> {
 pub fn refusal(answer: Answer) -> Option<ErrorKind> {
     match answer.expect_err("the request was not refused") {
         Refusal::Error(error) => Some(error.kind()),
-        Refusal::NotLeader { .. } => None,
+        _ => None,
     }
 }
 

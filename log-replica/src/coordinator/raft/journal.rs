@@ -17,11 +17,15 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Types;
 use crate::net::frame::decode;
 use crate::runtime::unblock;
+
+/// The first byte of every change and of every checkpoint.
+const FORMAT: u8 = 1;
 
 pub(super) type SavedSnapshot = (SnapshotMetaOf<Types>, Bytes);
 
@@ -35,7 +39,7 @@ pub(super) enum Change {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Image {
+pub(super) struct Image {
     vote: Option<VoteOf<Types>>,
     purged: Option<LogIdOf<Types>>,
     entries: BTreeMap<u64, EntryOf<Types>>,
@@ -43,7 +47,7 @@ struct Image {
 }
 
 impl Image {
-    fn apply(&mut self, change: Change) {
+    pub fn apply(&mut self, change: Change) {
         match change {
             Change::Vote(vote) => self.vote = Some(vote),
             Change::Entry(entry) => drop(self.entries.insert(entry.log_id.index, entry)),
@@ -73,21 +77,41 @@ pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(value).map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))
 }
 
+pub(super) fn seal(value: &impl Serialize) -> Result<Vec<u8>> {
+    encode(&(FORMAT, value))
+}
+
+fn unreadable(dir: &Path, cause: io::Error) -> Error {
+    let message = format!("cannot read the coordinator's journal in {dir:?}: {cause}");
+    Error::new(ErrorKind::Damaged, message)
+}
+
+fn unseal<T: DeserializeOwned>(dir: &Path, bytes: &[u8]) -> Result<T> {
+    match bytes.split_first() {
+        Some((&FORMAT, rest)) => decode(rest).map_err(|cause| unreadable(dir, cause)),
+        Some((format, _)) => {
+            let message = format!(
+                "the coordinator's journal in {dir:?} has format {format}, and this release reads \
+                 format {FORMAT}: upgrade this node"
+            );
+            Err(Error::new(ErrorKind::Unsupported, message))
+        }
+        None => Err(unreadable(dir, io::ErrorKind::UnexpectedEof.into())),
+    }
+}
+
 impl Journal {
     /// Blocks.
     pub fn open(dir: &Path) -> Result<Self> {
-        let unreadable = |cause: io::Error| {
-            Error::new(ErrorKind::Damaged, format!("cannot read the journal in {dir:?}: {cause}"))
-        };
         let log = Options::new().segment_bytes(1 << 20).use_reserve(true).open(dir)?;
         let (mut image, mut from) = (Image::default(), log_core::Offset(0));
         if let Some(checkpoint) = log.latest_checkpoint()? {
             let mut bytes = Vec::new();
-            checkpoint.reader().read_to_end(&mut bytes).map_err(unreadable)?;
-            (image, from) = (decode(&bytes).map_err(unreadable)?, checkpoint.offset());
+            checkpoint.reader().read_to_end(&mut bytes).map_err(|cause| unreadable(dir, cause))?;
+            (image, from) = (unseal(dir, &bytes)?, checkpoint.offset());
         }
         for entry in log.read(from..)? {
-            image.apply(decode(entry?.value().unwrap_or_default()).map_err(unreadable)?);
+            image.apply(unseal(dir, entry?.value().unwrap_or_default())?);
         }
         Ok(Self { log: Arc::new(Mutex::new(log)), image: Arc::new(Mutex::new(image)) })
     }
@@ -100,14 +124,14 @@ impl Journal {
         let written = unblock(move || {
             let mut batch = Batch::new();
             for change in &changes {
-                batch.push(&encode(change)?);
+                batch.push(&seal(change)?);
             }
             let purged = matches!(changes[..], [Change::Purge(_)]);
             let log = log.lock();
             log.append_batch(&batch)?;
             let mut locked = image.lock();
             changes.into_iter().for_each(|change| locked.apply(change));
-            let bytes = purged.then(|| encode(&*locked)).transpose()?;
+            let bytes = purged.then(|| seal(&*locked)).transpose()?;
             drop(locked);
             // On a full disk the journal just stays longer until the next purge.
             if let Some(Err(error)) = bytes.map(|bytes| shorten(&log, &bytes)) {

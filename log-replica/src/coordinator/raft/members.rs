@@ -9,7 +9,7 @@ use std::time::Duration;
 use log_segment::Result;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
-use openraft::{BasicNode, ChangeMembers, Membership};
+use openraft::{BasicNode, ChangeMembers, Membership, ReadPolicy};
 
 use super::{Embedded, failed};
 
@@ -78,11 +78,20 @@ impl Embedded {
     }
 
     /// Takes one step towards `wanted` if this node leads raft, and says whether it took one.
-    pub async fn move_towards(&self, wanted: &Wanted) -> Result<bool> {
-        let now = self.raft.metrics().borrow_watched().membership_config.clone();
-        let Some(step) = wanted.step(now.membership()).filter(|_| self.raft.is_leader()) else {
-            return Ok(false);
+    ///
+    /// `wanted` reads this node's copy of the records.
+    pub async fn move_towards(&self, wanted: impl Fn() -> Option<Wanted>) -> Result<bool> {
+        let step = || {
+            let now = self.raft.metrics().borrow_watched().membership_config.clone();
+            wanted()?.step(now.membership()).filter(|_| self.raft.is_leader())
         };
+        if step().is_none() {
+            return Ok(false);
+        }
+        // A membership counts once it is in the log, a record once it is applied. So a new leader's
+        // copy can be the older of the two, and would bring back members that are gone.
+        self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(failed)?;
+        let Some(step) = step() else { return Ok(false) };
         self.raft.change_membership(step, false).await.map_err(failed)?;
         Ok(true)
     }

@@ -105,6 +105,11 @@ impl Embedded {
         Ok(Self { identity, raft, journal, applied, transport })
     }
 
+    /// Makes an empty journal, unless there is one. Blocks.
+    pub fn create_journal(dir: &Path) -> Result<()> {
+        Journal::open(dir)?.close()
+    }
+
     /// The records in a stopped node's journal, with those not known to be committed. Blocks.
     pub fn salvage(dir: &Path, prefix: &str) -> Result<Vec<(String, Versioned)>> {
         let journal = Journal::open(dir)?;

@@ -105,3 +105,16 @@ async fn a_member_does_not_answer_for_another_identity() {
     assert!(matches!(members[0].answer((1, read())).await, Outcome::Read(_)));
     assert!(matches!(members[0].answer((2, read())).await, Outcome::Refused(_)));
 }
+
+#[test]
+fn a_journal_of_a_newer_format_is_refused_and_keeps_its_entries() {
+    let dir = TempDir::new().unwrap();
+    let log = log_segment::Options::new().open(dir.path()).unwrap();
+    log.append(&[2, 0, 0][..]).unwrap();
+    log.close().unwrap();
+    let error = Journal::open(dir.path()).err().unwrap();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().contains("format 2"), "{error}");
+    let log = log_segment::Options::new().open(dir.path()).unwrap();
+    assert_eq!(log.get(0).unwrap().unwrap().value(), Some(&[2, 0, 0][..]));
+}
