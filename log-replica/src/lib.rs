@@ -21,6 +21,8 @@ mod client;
 mod config;
 #[cfg(feature = "net")]
 pub mod coordinator;
+#[cfg(all(test, feature = "net"))]
+mod frozen;
 #[cfg(feature = "net")]
 mod fuzz;
 #[cfg(feature = "net")]

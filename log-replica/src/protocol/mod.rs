@@ -30,6 +30,8 @@ mod record;
 mod recovery;
 mod repair;
 mod requests;
+#[cfg(all(test, feature = "net"))]
+pub(crate) mod samples;
 mod status;
 mod storage;
 mod store;

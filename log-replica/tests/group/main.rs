@@ -4,6 +4,7 @@
 
 mod appends;
 mod cleaning;
+mod frozen;
 mod harness;
 mod limits;
 mod members;

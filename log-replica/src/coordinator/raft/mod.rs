@@ -7,6 +7,8 @@ mod journal;
 mod machine;
 mod members;
 #[cfg(test)]
+pub(crate) mod samples;
+#[cfg(test)]
 mod tests;
 pub(crate) mod transport;
 

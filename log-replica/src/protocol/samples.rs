@@ -1,0 +1,118 @@
+//! One of every message between peers and of every stored record, for the test of their bytes.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use log_core::{Epoch, LogId, Offset, Position};
+
+use super::message::{Base, Body, Condition, Entries, Fetch, Greeting, Held, Sender, Stance};
+use super::node_file::{Former, NodeState};
+use super::record::Owner;
+use super::record::tests::group;
+use super::*;
+use crate::frozen::Samples;
+
+fn at(epoch: u64, offset: u64) -> Position {
+    Position::new(Epoch(epoch), Offset(offset))
+}
+
+fn stored() -> Versioned {
+    let record = GroupRecord {
+        owner: Some(Owner { id: NodeId(1), run: 4 }),
+        min_in_sync: Some(2),
+        adopted: at(5, 6),
+        first_offset: Offset(7),
+        tombstones_below: Offset(8),
+        ..group(CommitRule::InSync, &[Standing::Voter, Standing::Replacing, Standing::Learner])
+    };
+    Versioned { version: 9, record }
+}
+
+pub(crate) fn status() -> Status {
+    let replica = ReplicaStatus {
+        id: NodeId(7),
+        address: "host:1".into(),
+        role: Role::Learner,
+        reachable: true,
+        repairing: false,
+        next_offset: Offset(8),
+        in_sync: true,
+        lag: Duration::new(9, 10),
+        behind: Some("why".into()),
+    };
+    Status {
+        id: NodeId(1),
+        role: Role::Follower,
+        leader: Some(NodeId(2)),
+        epoch: Epoch(3),
+        first_offset: Offset(4),
+        high_watermark: Offset(5),
+        next_offset: Offset(6),
+        ready: true,
+        problem: Some("what".into()),
+        replicas: vec![replica],
+        counters: Counters { appends: 11, installs: 12, throttled: 13, ..Counters::default() },
+    }
+}
+
+fn fetch(condition: Condition) -> Body {
+    Body::Fetch(Fetch {
+        session: 1,
+        round: 2,
+        received: at(3, 4),
+        synced: at(5, 6),
+        mark: Offset(7),
+        download: Some((8, 9)),
+        is_stranded: true,
+        condition: Condition { applied: Offset(10), compacted: Offset(11), ..condition },
+    })
+}
+
+pub(crate) fn add(samples: &mut Samples) {
+    let batches = || Bytes::from("batches");
+    let held = Some(Held { log: LogId(2), end: Some(at(3, 4)) });
+    let bodies = vec![
+        Body::Hello { address: "host:1".into(), run: 1 },
+        Body::Greeting(Greeting { run: 1, group: Some(stored()), held }.into()),
+        Body::Record(stored().into()),
+        Body::Probe,
+        Body::Stance(Stance { has_leader: false, can_lead: true, position: at(2, 3) }),
+        fetch(Condition { damaged: true, full: true, ..Condition::default() }),
+        fetch(Condition { damaged: true, hung: true, ..Condition::default() }),
+        Body::Entries(Entries {
+            session: 1,
+            round: 2,
+            after: at(3, 4),
+            batches: batches(),
+            has_marker: true,
+            mark: Offset(5),
+            applied: Offset(6),
+        }),
+        Body::Beat { round: 1 },
+        Body::Diverged { of: at(1, 2), at: at(3, 4) },
+        Body::Base(Base {
+            offer: 1,
+            position: at(2, 3),
+            checkpoint: Some(Offset(4)),
+            at: 5,
+            chunk: "chunk".into(),
+            start: Some("start".into()),
+        }),
+        Body::Resigned,
+        Body::TakeOver,
+        Body::Damaged { from: Offset(1) },
+        Body::Mend { from: Offset(1), batches: batches(), first_offset: Offset(2) },
+    ];
+    samples.every("peer-body", bodies);
+    let (id, identity, cluster) = (NodeId(1), Identity(2), ClusterId(3));
+    let sender = Sender { id, identity, cluster: Some(cluster), version: 4, epoch: Epoch(5) };
+    samples.one("peer-message", Message { sender, body: fetch(Condition::default()) });
+
+    use {Role::*, Standing::*};
+    samples.every("role", vec![Leader, Candidate, Follower, Role::Learner, Outsider]);
+    samples.every("standing", vec![Standing::Learner, Replacing, Voter]);
+    samples.every("rule", vec![CommitRule::Majority, CommitRule::InSync]);
+    samples.bytes("group-record", &stored().record.to_bytes());
+    let former = Some(Former { cluster, epoch: Epoch(4), tombstones_below: Offset(5) });
+    samples.one("node-state", NodeState { id, identity, group: Some(stored()), former });
+}
