@@ -82,7 +82,7 @@ impl Access {
 pub fn directory(target: &Path) -> Result<&Path> {
     match target.to_str() {
         Some(text) if log_replica::is_url(text) => Err(crate::terminal::invalid(format!(
-            "{text:?} is not a directory, and this command needs one: run it on a node's machine"
+            "{text:?} is not a directory, and one is needed here: give a log's or a node's"
         ))),
         Some(text) if text.contains("://") || text.starts_with("tidelog:") => {
             Err(crate::terminal::invalid(format!(

@@ -79,6 +79,9 @@ pub unsafe extern "C" fn tidelog_open(
         silence_panics();
         // SAFETY: the header asks for a string.
         let (out, dir) = (out?, unsafe { path(dir, "dir") }?);
+        if dir.starts_with("tidelog:") {
+            return Err(invalid(format!("{dir:?} names a group: use tidelog_connect")));
+        }
         let log = options.unwrap_or(&tidelog_options::default()).for_open()?.open(dir)?;
         *out = Some(Box::new(tidelog_log::new(Target::Local(log), false)));
         Ok(())

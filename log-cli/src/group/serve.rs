@@ -11,6 +11,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::TlsArgs;
+use crate::target::directory;
 
 /// The flags of `serve`. Their values are read by [`Config::set`], as a file's are.
 #[derive(Debug, Args)]
@@ -71,7 +72,7 @@ pub struct Serve {
 
 impl Serve {
     fn config(&self) -> Result<Config> {
-        let mut config = Config::new(&self.dir);
+        let mut config = Config::new(directory(&self.dir)?);
         TlsArgs::environment().configure(&mut config)?;
         if let Some(file) = &self.config {
             config.load(file)?;

@@ -62,7 +62,8 @@ fn a_wrong_file_or_url_makes_no_log() {
     shell.fails("append log --segment-bytes 0", 2, "above zero");
     shell.fails("append log --segment-bytes lots", 2, "64MiB");
     shell.fails("append tidlog://127.0.0.1:1", 2, "tidelog://HOST:PORT");
-    shell.fails("verify tidelog://127.0.0.1:1", 2, "this command needs one");
+    shell.fails("verify tidelog://127.0.0.1:1", 2, "one is needed here");
+    shell.fails("serve tidelog://127.0.0.1:1", 2, "one is needed here");
     assert_eq!(std::fs::read_dir(&shell.0).unwrap().count(), 0);
 }
 

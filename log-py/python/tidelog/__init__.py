@@ -4,7 +4,7 @@
 asyncio.
 """
 
-import logging
+import logging as _logging
 
 from . import _native
 from ._arguments import Record
@@ -30,7 +30,7 @@ from ._target import Cursor, Ticket
 
 from . import aio  # isort: skip
 
-logging.getLogger(__name__).addHandler(logging.NullHandler())
+_logging.getLogger(__name__).addHandler(_logging.NullHandler())
 
 __version__: str = _native.VERSION
 

@@ -205,6 +205,8 @@ def open(
         "mmap": read_mode == "map",
     }
     where = os.fsdecode(path)
+    if where.startswith("tidelog:"):
+        raise ValueError(f"{where!r} names a group, not a directory: use tidelog.connect")
     log = Log(_native.open(where, settings), where, waits_for_syncs=sync_mode == "always")
     _exit.logs.add(log)
     return log
