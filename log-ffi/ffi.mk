@@ -8,7 +8,7 @@ REPLICATION ?= yes
 
 lint: lint-c
 test: test-c
-bench: bench-c
+bench: $(if $(filter C,$(or $(BENCH),C)),bench-c)
 
 install:
 ifeq ($(REPLICATION),no)
@@ -30,10 +30,10 @@ lint-c:
 test-c: build
 	log-ffi/tests/run "$(TARGET)/debug"
 
-# C_BENCH is the number of entries and of rounds.
-C_BENCH ?= 5000000 9
+# C_BENCH is the number of entries and of rounds. `make bench` runs it unless BENCH names others.
+C_BENCH ?= 5000000 15
 bench-c:
-	cargo build --locked --profile $(PROFILE) -p log-ffi --lib --example c-beside-rust
+	cargo build --locked --profile $(PROFILE) -p log-cli -p log-ffi --lib --example c-beside-rust
 	ln -sf libtidelog.so "$(BUILT)/libtidelog.so.0"
 	$(CC) -std=c99 -O2 -Wall -Wextra -Werror -pedantic -Ilog-ffi/include benches/c/workload.c \
 	    -L"$(BUILT)" -ltidelog -Wl,-rpath,'$$ORIGIN' -o "$(BUILT)/c-workload"

@@ -107,7 +107,7 @@ impl Batch {
     }
 
     /// Copies an entry in. The checksum is taken from the copy, so it always matches.
-    #[inline]
+    #[inline(always)]
     pub fn push<'a>(&mut self, record: impl Into<Record<'a>>) {
         let record = record.into();
         let bytes = record.bytes();
@@ -120,6 +120,7 @@ impl Batch {
     }
 
     /// Adds the entries of `other`, but not its producer or condition.
+    #[inline]
     pub fn extend(&mut self, other: &Self) {
         self.contents.add(other.contents);
         if self.has_room(other.bytes()) {

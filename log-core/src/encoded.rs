@@ -74,6 +74,17 @@ impl Table {
         row.ok_or(FormatError::Malformed)
     }
 
+    /// The table of a batch without gaps that starts at `start` in a larger buffer.
+    #[inline]
+    pub fn dense(&self, start: usize) -> Option<DenseTable> {
+        let (rows, entries) = (start + self.rows, start + self.entries);
+        (self.count == self.span).then_some(DenseTable {
+            rows,
+            entries,
+            entry_bytes: self.entry_bytes,
+        })
+    }
+
     /// A row has a checksum and an end; and as a third field its offset, if the batch has gaps.
     #[inline]
     fn row<const FIELDS: usize>(&self, batch: &[u8], index: u32) -> Option<Slot> {
@@ -94,6 +105,30 @@ impl Table {
     }
 }
 
+/// A [`Table`] for going through entries in order, where each starts at the end of the last.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DenseTable {
+    rows: usize,
+    entries: usize,
+    entry_bytes: usize,
+}
+
+impl DenseTable {
+    /// Where in `buffer` entry number `index` ends. The batch must have such an entry.
+    #[inline(always)]
+    pub fn end(&self, buffer: &[u8], index: u32) -> Option<usize> {
+        let field = self.rows + index as usize * 8 + 4;
+        let end = u32::from_le_bytes(buffer.get(field..field + 4)?.try_into().ok()?) as usize;
+        (end <= self.entry_bytes).then_some(self.entries + end)
+    }
+
+    /// How far it is from an entry to the same place in a batch of the same size that follows.
+    #[inline(always)]
+    pub fn stride(&self) -> usize {
+        self.entries - self.rows + self.entry_bytes
+    }
+}
+
 impl<'a> EncodedBatch<'a> {
     /// Checks the header and table of the batch at the front of `bytes`.
     pub fn decode(bytes: &'a [u8], log: LogId) -> Result<Self, FormatError> {
@@ -102,6 +137,7 @@ impl<'a> EncodedBatch<'a> {
 
     /// As [`Self::decode`], given the header that was already decoded from `bytes`.
     #[inline]
+    #[doc(hidden)]
     pub fn with_header(header: BatchHeader, bytes: &'a [u8]) -> Result<Self, FormatError> {
         let bytes = bytes.get(..header.length as usize).ok_or(FormatError::Incomplete)?;
         let batch =
@@ -123,6 +159,7 @@ impl<'a> EncodedBatch<'a> {
 
     /// Where its rows and entries lie.
     #[inline]
+    #[doc(hidden)]
     pub fn table(&self) -> Table {
         self.table
     }
@@ -140,12 +177,14 @@ impl<'a> EncodedBatch<'a> {
 
     /// Where entry number `index` lies.
     #[inline]
+    #[doc(hidden)]
     pub fn slot(&self, index: u32) -> Result<Slot, FormatError> {
         self.table.slot(self.bytes, index)
     }
 
     /// The number of entries below `offset`, which is the index of the first at or after it.
     #[inline]
+    #[doc(hidden)]
     pub fn index_of(&self, offset: Offset) -> u32 {
         let delta = offset - self.header.first_offset;
         if self.header.count == self.header.span {
@@ -192,6 +231,7 @@ impl<'a> EncodedBatch<'a> {
     ///
     /// A batch that loses part of its span loses its producer too: a retry could not be answered
     /// with the first offsets.
+    #[doc(hidden)]
     pub fn rewrite(
         &self,
         offsets: Range<Offset>,

@@ -64,7 +64,7 @@ impl<'a> Record<'a> {
     }
 
     /// The caller has checked that every length fits in 32 bits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let flag = |flag, set| if set { flag } else { 0 };
         out.push(
@@ -113,7 +113,7 @@ pub struct EntryRef<'a> {
 
 impl<'a> EntryRef<'a> {
     /// Splits an entry's bytes into their parts. It checks no checksum: the batch holds those.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, FormatError> {
         match bytes {
             [0, value @ ..] => Ok(Self { value: Some(value), ..Self::default() }),
@@ -160,6 +160,7 @@ impl<'a> EntryRef<'a> {
     }
 
     /// The headers, in the order given.
+    #[inline]
     pub fn headers(&self) -> Headers<'a> {
         Headers(Take(self.headers))
     }
@@ -183,6 +184,7 @@ pub struct Headers<'a>(Take<'a>);
 impl<'a> Iterator for Headers<'a> {
     type Item = (&'a [u8], &'a [u8]);
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         Some((self.0.sized()?, self.0.sized()?))
     }

@@ -52,6 +52,8 @@ impl BatchHeader {
     }
 
     /// A batch without entries that covers `span` offsets from `start`.
+    #[doc(hidden)]
+    #[inline]
     pub fn gap(start: Position, span: u32, append_time: i64) -> Self {
         Self {
             first_offset: start.offset,
@@ -85,6 +87,7 @@ impl BatchHeader {
     }
 
     /// Whether a header could start here: a test of two bytes, for searching past damage.
+    #[doc(hidden)]
     pub fn may_start(bytes: &[u8]) -> bool {
         bytes.get(4..6) == Some(&[VERSION, NO_CODEC])
     }

@@ -12,7 +12,9 @@ mod ids;
 mod take;
 
 pub use batch::{Batch, Limits, Prepared};
-pub use encoded::{EncodedBatch, Slot, Table, batches};
+#[doc(hidden)]
+pub use encoded::{DenseTable, Slot, Table};
+pub use encoded::{EncodedBatch, batches};
 pub use entry::{EntryRef, Headers, Record};
 pub use error::{FormatError, TooLarge};
 pub use header::BatchHeader;

@@ -429,10 +429,19 @@ tidelog_status tidelog_read(const struct tidelog_log *log,
                             struct tidelog_reader **out);
 
 // Gives the next entry, or TIDELOG_NONE if there is none yet or the range has ended. The entry is
-// the reader's: it lives until the next call of this function or tidelog_reader_free, even if the
+// the reader's: it lives until the reader is asked for more entries or is freed, even if the
 // log is closed. After a failure it tries the same offset again, and so never skips damage.
 tidelog_status tidelog_reader_next(struct tidelog_reader *reader,
                                    const struct tidelog_entry **entry);
+
+// The fastest way to replay: gives the values of the next 1 to `capacity` entries, which have
+// consecutive offsets from `*first_offset` on. A tombstone's `data` is NULL. Fewer than `capacity`
+// does not mean the end. In all else, and in how long the bytes live, it is as tidelog_reader_next.
+tidelog_status tidelog_reader_next_values(struct tidelog_reader *reader,
+                                          struct tidelog_bytes *values,
+                                          size_t capacity,
+                                          size_t *count,
+                                          uint64_t *first_offset);
 
 // Tails the log: blocks until there is more to read. It gives TIDELOG_TIMED_OUT after `timeout_ms`,
 // which may be TIDELOG_FOREVER, and TIDELOG_NONE at the end of the range. A signal does not end

@@ -54,7 +54,7 @@ pub struct tidelog_entry {
 #[repr(C)]
 pub(crate) struct Held {
     view: MaybeUninit<tidelog_entry>,
-    pub entry: Option<Entry>,
+    entry: Option<Entry>,
     headers: Vec<tidelog_header>,
 }
 
@@ -65,30 +65,28 @@ impl Held {
 
     /// The result is valid until `self` is changed or moved.
     #[inline(always)]
-    pub fn show(&mut self, entry: Entry) -> *mut tidelog_entry {
-        self.entry = Some(entry);
-        self.show_held()
-    }
-
-    /// As [`Self::show`], for the entry that it already holds.
-    #[inline(always)]
-    pub fn show_held(&mut self) -> *mut tidelog_entry {
-        let Some(entry) = &self.entry else { return ptr::null_mut() };
-        let (key, value) = (tidelog_bytes::of(entry.key()), tidelog_bytes::of(entry.value()));
-        let (offset, timestamp, pairs) = (entry.offset().0, entry.timestamp(), entry.headers());
+    pub fn show(&mut self, entry: &Entry) -> *mut tidelog_entry {
+        let parts = entry.parts();
+        let (key, value) = (tidelog_bytes::of(parts.key()), tidelog_bytes::of(parts.value()));
+        let (offset, timestamp) =
+            (entry.offset().0, parts.timestamp().unwrap_or(entry.append_time()));
         self.headers.clear();
-        for (name, value) in pairs {
+        for (name, value) in parts.headers() {
             let (name, value) = (tidelog_bytes::of(Some(name)), tidelog_bytes::of(Some(value)));
             self.headers.push(tidelog_header { name, value });
         }
         let (headers, header_count) = (self.headers.as_ptr(), self.headers.len());
         self.view.write(tidelog_entry { offset, timestamp, key, value, headers, header_count });
+        match &mut self.entry {
+            Some(held) => held.clone_from(entry),
+            None => self.entry = Some(entry.clone()),
+        }
         ptr::from_mut(self).cast()
     }
 
     /// An entry that C owns.
     pub fn boxed(entry: Entry) -> *mut tidelog_entry {
-        Box::leak(Box::new(Self::empty())).show(entry)
+        Box::leak(Box::new(Self::empty())).show(&entry)
     }
 }
 

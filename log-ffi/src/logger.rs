@@ -40,10 +40,14 @@ thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
 
 #[inline]
 pub(crate) fn check_outside() -> Result<()> {
-    match CALLERS.load(Ordering::Relaxed) > 0 && IS_INSIDE.get() {
-        true => Err(invalid("a logger cannot call into tidelog")),
-        false => Ok(()),
-    }
+    if CALLERS.load(Ordering::Relaxed) > 0 { check_this_thread() } else { Ok(()) }
+}
+
+/// Inlined, the thread-local's address would be looked up whether or not it is needed.
+#[cold]
+#[inline(never)]
+fn check_this_thread() -> Result<()> {
+    if IS_INSIDE.get() { Err(invalid("a logger cannot call into tidelog")) } else { Ok(()) }
 }
 
 /// Sends the report of a panic to the logger, where it would go to the host's stderr.

@@ -74,6 +74,25 @@ pub(crate) unsafe fn array<'a, T>(items: *const T, count: usize, name: &str) -> 
     Ok(unsafe { std::slice::from_raw_parts(items, count) })
 }
 
+/// An array for the library to fill.
+///
+/// # Safety
+/// As for [`array`], and nothing else uses the items meanwhile.
+#[inline]
+pub(crate) unsafe fn room<'a, T>(
+    items: *mut T,
+    count: usize,
+    name: &str,
+) -> Result<&'a mut [MaybeUninit<T>]> {
+    let items = items.cast::<MaybeUninit<T>>();
+    // SAFETY: the caller's promise is passed on.
+    if unsafe { array(items, count, name) }?.is_empty() {
+        return Ok(&mut []);
+    }
+    // SAFETY: as above, and `array` has checked the pointer and the count.
+    Ok(unsafe { std::slice::from_raw_parts_mut(items, count) })
+}
+
 /// # Safety
 /// As for [`array`].
 #[inline]

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use log_segment::{Error, ErrorKind, Offset, Result};
 
-use crate::entry::{Held, TIDELOG_NO_OFFSET, tidelog_entry};
+use crate::entry::{Held, TIDELOG_NO_OFFSET, tidelog_bytes, tidelog_entry};
 use crate::log::{on, tidelog_log};
-use crate::pointer::{cleared, given};
-use crate::status::{guard, guard_some, release, tidelog_status};
+use crate::pointer::{cleared, given, put, room};
+use crate::status::{guard, guard_some, invalid, release, tidelog_status};
 
 #[allow(clippy::large_enum_variant, reason = "the handle is boxed already")]
 enum Source {
@@ -41,16 +41,14 @@ impl tidelog_reader {
     #[inline(always)]
     fn next(&mut self) -> Result<Option<*mut tidelog_entry>> {
         loop {
-            let held = &mut self.current.entry;
+            let held = &mut self.current;
             let next = match &mut self.source {
-                Source::Local(reader) => reader.next_into(held),
+                Source::Local(reader) => reader.next_ref().map(|it| it.map(|it| held.show(it))),
                 #[cfg(feature = "replication")]
-                Source::Group(reader) => {
-                    reader.next().map(|it| it.map(|entry| *held = Some(entry)))
-                }
+                Source::Group(reader) => reader.next().map(|it| it.map(|it| held.show(&it))),
             };
             match next {
-                Some(Ok(())) => return Ok(Some(self.current.show_held())),
+                Some(Ok(entry)) => return Ok(Some(entry)),
                 Some(Err(error)) => {
                     self.has_failed = true;
                     return Err(error);
@@ -88,7 +86,7 @@ pub extern "C" fn tidelog_read(
 }
 
 /// Gives the next entry, or TIDELOG_NONE if there is none yet or the range has ended. The entry is
-/// the reader's: it lives until the next call of this function or tidelog_reader_free, even if the
+/// the reader's: it lives until the reader is asked for more entries or is freed, even if the
 /// log is closed. After a failure it tries the same offset again, and so never skips damage.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_reader_next(
@@ -99,6 +97,50 @@ pub extern "C" fn tidelog_reader_next(
         let entry = given(entry, "entry")?.write(ptr::null());
         Ok(given(reader, "reader")?.next()?.map(|next| *entry = next))
     })
+}
+
+/// The fastest way to replay: gives the values of the next 1 to `capacity` entries, which have
+/// consecutive offsets from `*first_offset` on. A tombstone's `data` is NULL. Fewer than `capacity`
+/// does not mean the end. In all else, and in how long the bytes live, it is as tidelog_reader_next.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tidelog_reader_next_values(
+    reader: Option<&mut tidelog_reader>,
+    values: *mut tidelog_bytes,
+    capacity: usize,
+    count: Option<&mut MaybeUninit<usize>>,
+    first_offset: Option<&mut MaybeUninit<u64>>,
+) -> tidelog_status {
+    guard_some(|| {
+        let (count, handle) = (given(count, "count")?.write(0), given(reader, "reader")?);
+        // SAFETY: the header asks for room for `capacity` of them.
+        let [head, rest @ ..] = (unsafe { room(values, capacity, "values") })? else {
+            return Err(invalid("values must have room for at least one"));
+        };
+        let Some(first) = handle.next()? else { return Ok(None) };
+        // SAFETY: `next` has just filled this entry.
+        let tidelog_entry { offset, value, .. } = unsafe { first.read() };
+        put(first_offset, offset);
+        head.write(value);
+        *count = 1 + match &mut handle.source {
+            Source::Local(reader) => adjoining_values(reader, rest),
+            #[cfg(feature = "replication")]
+            Source::Group(_) => 0,
+        };
+        Ok(Some(()))
+    })
+}
+
+/// In a function of its own, the compiler knows that `values` is no part of `reader`.
+#[inline(never)]
+fn adjoining_values(
+    reader: &mut log_segment::Reader,
+    values: &mut [MaybeUninit<tidelog_bytes>],
+) -> usize {
+    for (count, value) in values.iter_mut().enumerate() {
+        let Some(entry) = reader.next_adjoining() else { return count };
+        value.write(tidelog_bytes::of(entry.value()));
+    }
+    values.len()
 }
 
 /// Tails the log: blocks until there is more to read. It gives TIDELOG_TIMED_OUT after `timeout_ms`,

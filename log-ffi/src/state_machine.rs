@@ -126,7 +126,7 @@ impl StateMachine for Machine {
     fn apply(&mut self, entry: &Entry) -> Result<Vec<u8>, ApplyError> {
         let mut held = Held::empty();
         // SAFETY: the caller gave this function for this context, and the rest outlives the call.
-        self.call(|context, out| unsafe { (self.apply)(context, held.show(entry.clone()), out) })
+        self.call(|context, out| unsafe { (self.apply)(context, held.show(entry), out) })
     }
 
     fn save(&self) -> Result<Snapshot, ApplyError> {

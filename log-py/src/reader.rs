@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use log_replica::blocking::wait_timeout;
 use log_segment::Result;
-use pyo3::exceptions::PyStopAsyncIteration;
+use pyo3::exceptions::{PyStopAsyncIteration, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 use crate::entry::Entry;
 use crate::errors::raise;
@@ -17,6 +18,8 @@ use crate::pending::{Notifier, in_slices};
 
 /// A loop in C, such as `list()`, runs no signal handlers by itself.
 const ENTRIES_BETWEEN_SIGNALS: u32 = 1 << 14;
+/// A list of values ends once it has this size, whatever its limit.
+const VALUES_BYTES: usize = 4 << 20;
 
 type Next = Result<Option<log_segment::Entry>>;
 
@@ -78,6 +81,19 @@ impl Reader {
     fn source(&mut self) -> &mut Source {
         self.source.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
+
+    #[inline]
+    fn next_entry(&mut self, py: Python<'_>) -> PyResult<Option<log_segment::Entry>> {
+        let (follow, timeout) = (self.follow, self.timeout.filter(|_| self.follow));
+        let source = self.source();
+        let next = match source.poll(follow, &mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(next) => next,
+            Poll::Pending => {
+                in_slices(py, timeout, |slice| source.wait(follow, slice))?.unwrap_or(Ok(None))
+            }
+        };
+        next.map_err(|error| raise(py, error))
+    }
 }
 
 #[pymethods]
@@ -91,15 +107,34 @@ impl Reader {
         if self.count.is_multiple_of(ENTRIES_BETWEEN_SIGNALS) {
             py.check_signals()?;
         }
-        let (follow, timeout) = (self.follow, self.timeout.filter(|_| self.follow));
-        let source = self.source();
-        let next = match source.poll(follow, &mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(next) => next,
-            Poll::Pending => {
-                in_slices(py, timeout, |slice| source.wait(follow, slice))?.unwrap_or(Ok(None))
+        Ok(self.next_entry(py)?.map(Entry))
+    }
+
+    /// The values of the next entries, `limit` at most, without an Entry for each. It waits as
+    /// `next()` does for the first, and for no other. At the end the list is empty.
+    #[pyo3(signature = (limit = 1000))]
+    fn next_values<'py>(
+        &mut self,
+        py: Python<'py>,
+        limit: usize,
+    ) -> PyResult<Vec<Option<Bound<'py, PyBytes>>>> {
+        if limit == 0 {
+            return Err(PyValueError::new_err("limit must be at least 1"));
+        }
+        let (mut values, mut bytes, mut next) = (Vec::new(), 0, self.next_entry(py)?);
+        while let Some(entry) = next {
+            values.push(entry.value().map(|value| PyBytes::new(py, value)));
+            bytes += entry.value().map_or(0, <[u8]>::len) + size_of::<usize>();
+            if values.len() == limit || bytes >= VALUES_BYTES {
+                break;
             }
-        };
-        next.map(|entry| entry.map(Entry)).map_err(|error| raise(py, error))
+            // A reader tries a failed offset again, so the next call raises what is dropped here.
+            next = match self.source().poll(false, &mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(Ok(next)) => next,
+                _ => None,
+            };
+        }
+        Ok(values)
     }
 
     /// The next entry, or None if that takes a wait.

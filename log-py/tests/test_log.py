@@ -204,3 +204,29 @@ def test_a_groups_url_does_not_become_a_directory(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"use tidelog\.connect"):
         tidelog.open("tidelog://127.0.0.1:7001")
     assert not list(tmp_path.iterdir())
+
+
+def test_next_values_gives_what_iterating_would_and_keeps_the_place(tmp_path):
+    with tidelog.open(tmp_path) as log:
+        log.append_batch([b"a", b"", b"c"])
+        log.append(None, key=b"k")
+        log.append_batch([bytes(3 << 20)] * 3)
+        reader = log.read()
+        assert (reader.next_values(2), reader.next_offset) == ([b"a", b""], 2)
+        assert next(reader).value == b"c"
+        assert reader.next_values() == [None, bytes(3 << 20), bytes(3 << 20)]
+        assert [len(reader.next_values()) for _ in range(2)] == [1, 0]
+        with pytest.raises(ValueError, match="at least 1"):
+            reader.next_values(0)
+
+
+def test_next_values_stops_before_damage_and_then_raises_it(tmp_path):
+    with tidelog.open(tmp_path) as log:
+        log.append_batch([b"first", b"second", b"third"])
+    (segment,) = tmp_path.glob("*.log")
+    segment.write_bytes(segment.read_bytes().replace(b"second", b"secund"))
+    with tidelog.open(tmp_path) as log:
+        reader = log.read()
+        assert reader.next_values() == [b"first"]
+        with pytest.raises(tidelog.DamagedError):
+            reader.next_values()

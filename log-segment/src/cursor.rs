@@ -35,6 +35,7 @@ impl Cursor {
     }
 
     /// Checks that `name` can name a cursor: it is any text of 1 to 80 bytes.
+    #[doc(hidden)]
     pub fn check_name(name: &str) -> Result<()> {
         match name.len() {
             1..=MAX_NAME_BYTES => Ok(()),
@@ -68,7 +69,9 @@ impl Cursor {
     fn store(&self, expected: Option<Option<Offset>>, offset: Offset) -> Result<()> {
         let (store, name) = (&self.log.store, &self.name);
         let _lock = store.lock_cursors()?;
-        let mark = store.current()?.end(Reach::Committed);
+        // A writer that died during a truncation has left it in the manifest, and not in the marks.
+        store.follow(true)?;
+        let mark = store.view().end(Reach::Committed);
         if offset > mark {
             let message =
                 format!("cursor {name:?} cannot move to {offset}: the log ends at {mark}");

@@ -14,6 +14,7 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) const MANIFEST: &str = "manifest";
 pub(crate) const MARKS: &str = "marks";
 pub(crate) const LOCK: &str = "lock";
+pub(crate) const SPARE: &str = "segment.spare";
 const RESERVE: &str = "reserve";
 
 /// Room that is given up when the disk is full, so that the log can still be rolled and trimmed.
@@ -158,18 +159,25 @@ impl Dir {
         }
     }
 
-    pub fn keep_reserve(&self) -> Result<()> {
+    /// `header_bytes` is the size of the next segment's header.
+    pub fn keep_reserve(&self, header_bytes: u64) -> Result<()> {
+        let bytes = RESERVE_BYTES + header_bytes / 4096 * 4096;
         let file = match self.open(RESERVE, Access::Write)? {
             Some(file) => file,
             None => self.create(RESERVE)?,
         };
-        if file.size()? < RESERVE_BYTES { file.allocate(0..RESERVE_BYTES) } else { Ok(()) }
+        if file.size()? < bytes { file.allocate(0..bytes) } else { Ok(()) }
     }
 
-    /// Runs `step`, and once more without the reserve if the disk is full.
+    /// Runs `step`, and on a full disk again without the spare, and then without the reserve.
     pub fn with_reserve<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
+        self.giving_up(RESERVE, || self.giving_up(SPARE, &mut step))
+    }
+
+    /// Runs `step`, and once more without the file `name` if the disk is full.
+    pub fn giving_up<T>(&self, name: &str, mut step: impl FnMut() -> Result<T>) -> Result<T> {
         match step() {
-            Err(error) if error.kind() == ErrorKind::Full && self.remove(RESERVE)? => step(),
+            Err(error) if error.kind() == ErrorKind::Full && self.remove(name)? => step(),
             outcome => outcome,
         }
     }

@@ -135,18 +135,21 @@ impl Error {
     }
 
     /// `asked` is below `first_offset`, the start of the log.
+    #[doc(hidden)]
     pub fn gone(asked: Offset, first_offset: Offset) -> Self {
         let message = format!("offset {asked} is gone: the log starts at {first_offset}");
         Self::new(ErrorKind::Gone, message).with(|error| error.first_offset = Some(first_offset))
     }
 
     /// Reports `damage`.
+    #[doc(hidden)]
     pub fn damaged(damage: Damage) -> Self {
         let message = format!("{damage}; `tidelog repair` restores it from another copy");
         Self::new(ErrorKind::Damaged, message).with(|error| error.damage = Some(damage))
     }
 
     /// The operating system refused to do `action` (such as "read") to `path`.
+    #[doc(hidden)]
     pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         let error = match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::new(

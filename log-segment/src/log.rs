@@ -11,7 +11,7 @@ use crate::dir::Dir;
 use crate::format::Role;
 use crate::open::{open_read_only, open_writer};
 use crate::store::{Gauge, Reach, Store};
-use crate::write::Queued;
+use crate::write::{Dropping, Queued};
 use crate::{
     Checkpoint, CheckpointWriter, Cursor, Entry, Error, OffsetRange, Options, Reader, Result,
     Retention, Stats, SyncMode, Ticket, Verified,
@@ -242,7 +242,7 @@ impl Log {
 
     /// Drops the segments that `rule` allows, now.
     pub fn retain(&self, rule: &Retention) -> Result<()> {
-        self.store.retain_local(rule)
+        self.store.retain_local(rule, Dropping::ForGood)
     }
 
     /// Seals the active segment and compacts the log now, at full speed.

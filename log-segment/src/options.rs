@@ -268,17 +268,20 @@ impl Options {
     }
 
     /// Retention drops only sealed segments, so they must be small beside its limits.
+    #[inline]
     pub(crate) fn seal_bytes(&self) -> u64 {
         let quarter = self.retention.max_bytes.map_or(u64::MAX, |bytes| bytes / 4);
         self.segment_bytes.unwrap_or(quarter.clamp(4096, 1 << 30))
     }
 
+    #[inline]
     pub(crate) fn seal_age(&self) -> Duration {
         self.segment_age.min(self.retention.max_age.unwrap_or(Duration::MAX))
     }
 }
 
 /// A duration in the unit of the log's clock.
+#[inline]
 pub(crate) fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
 }

@@ -1,10 +1,10 @@
 //! A log whose history and high-water mark are decided by a group.
 
 use bytes::Bytes;
-use log_core::{BatchHeader, Epoch, FormatError, Offset, Position};
+use log_core::{Epoch, FormatError, Offset, Position};
 
 use crate::format::{Role, Splice};
-use crate::read::{Want, received_flaw};
+use crate::read::received_flaw;
 use crate::store::{Reach, Store};
 use crate::write::Queued;
 use crate::{
@@ -81,80 +81,7 @@ impl Replica {
     /// The batches and markers that follow `after`, durable or not, of about `max_bytes`: at least
     /// one if there is any. It stops before damage, and fails if that comes first.
     pub fn read_encoded(&self, after: Position, max_bytes: usize) -> Result<Bytes> {
-        let store = &self.log.store;
-        loop {
-            let mut reached = after;
-            let batches = self.read_following(&mut reached, max_bytes)?;
-            // After a cut meanwhile, they may be from another history.
-            let (view, end) = (store.view(), store.next_offset.get());
-            if [after, reached].iter().all(|&position| view.layout.history.contains(position, end))
-            {
-                return Ok(batches);
-            }
-        }
-    }
-
-    /// Moves `after` past what it returns.
-    fn read_following(&self, after: &mut Position, max_bytes: usize) -> Result<Bytes> {
-        let (store, mut out) = (&self.log.store, Vec::new());
-        while out.len() < max_bytes.max(1) {
-            let (view, end) = (store.current()?, store.next_offset.get());
-            let checked = view.check_not_gone(after.offset).and_then(|()| {
-                let message = || format!("this log has not passed through {after}");
-                view.layout
-                    .history
-                    .contains(*after, end)
-                    .then_some(())
-                    .ok_or_else(|| Error::conflict(message()))
-            });
-            let next_epoch = view.layout.history.after(after.epoch);
-            drop(view);
-            let offsets = after.offset..next_epoch.map_or(end, |start| start.offset);
-            match (checked, next_epoch) {
-                (Err(error), _) if out.is_empty() => return Err(error),
-                (Ok(()), Some(start)) if offsets.is_empty() => {
-                    BatchHeader::marker(start).encode(store.id, &mut out);
-                    *after = start;
-                    continue;
-                }
-                (Ok(()), _) if !offsets.is_empty() => {}
-                _ => break,
-            }
-            // Memory may still hold a value that compaction has dropped, and whose tombstone is gone.
-            let is_uncompacted = offsets.start >= store.view().layout.head.cut_floor;
-            let recent = store.writer.as_ref().filter(|_| is_uncompacted).and_then(|writer| {
-                writer.recent.lock().get(offsets.clone(), max_bytes.saturating_sub(out.len()))
-            });
-            after.offset = match recent {
-                Some((mut batches, end)) if out.is_empty() && batches.len() == 1 => {
-                    if next_epoch.is_none() || end < offsets.end {
-                        after.offset = end;
-                        return Ok(batches.remove(0));
-                    }
-                    out.extend_from_slice(&batches[0]);
-                    end
-                }
-                Some((batches, end)) => {
-                    let bytes = batches.iter().map(Bytes::len).sum::<usize>();
-                    if !out.is_empty() && out.len() + bytes > max_bytes {
-                        break;
-                    }
-                    out.reserve(bytes);
-                    batches.iter().for_each(|batch| out.extend_from_slice(batch));
-                    end
-                }
-                None => {
-                    if store.view().end(Reach::Written) <= offsets.start {
-                        store.write_out()?;
-                    }
-                    store.copy_batches(offsets.clone(), Want::Replicating, max_bytes, &mut out)?
-                }
-            };
-            if after.offset < offsets.end {
-                break;
-            }
-        }
-        Ok(out.into())
+        self.log.store.read_encoded(after, max_bytes)
     }
 
     /// Raises the high-water mark, as far as entries have been submitted. Readers get there as

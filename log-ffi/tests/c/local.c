@@ -218,3 +218,31 @@ TEST(a_failed_open_says_why) {
   GIVES(IO, tidelog_open(name, NULL, &other));
   CHECK(tidelog_error_errno() == ENAMETOOLONG);
 }
+
+TEST(values_come_in_runs_that_outlive_the_log) {
+  tidelog_log *log = open_with(0, 0);
+  tidelog_batch *batch = tidelog_batch_new();
+  const char *texts[] = {"zero", "one", "two", NULL, "four"};
+  for (int i = 0; i < 5; i++) push_keyed(batch, "k", texts[i]);
+  OK(tidelog_append_batch(log, batch, NULL));
+  tidelog_batch_free(batch);
+  append(log, "five");
+
+  tidelog_reader *reader;
+  tidelog_bytes values[8];
+  size_t count;
+  uint64_t first;
+  OK(tidelog_read(log, 0, END, &reader));
+  GIVES(INVALID_INPUT, tidelog_reader_next_values(reader, values, 0, &count, NULL));
+  GIVES(INVALID_INPUT, tidelog_reader_next_values(reader, NULL, 8, &count, NULL));
+  CHECK(tidelog_reader_next_values(reader, values, SIZE_MAX, &count, NULL) > TIDELOG_OK);
+  OK(tidelog_reader_next_values(reader, values, 2, &count, &first));
+  CHECK(count == 2 && first == 0 && is(values[0], "zero") && is(values[1], "one"));
+  OK(tidelog_reader_next_values(reader, values, 8, &count, &first));
+  CHECK(count == 3 && first == 2 && tidelog_reader_next_offset(reader) == 5);
+  OK(tidelog_trim_before(log, 6));
+  tidelog_free(log);
+  CHECK(is(values[0], "two") && !values[1].data && is(values[2], "four"));
+  CHECK(tidelog_reader_next_values(reader, values, 8, &count, NULL) > TIDELOG_OK && count == 0);
+  tidelog_reader_free(reader);
+}

@@ -19,8 +19,8 @@ use crate::net::service::Budget;
 use crate::protocol::Ack;
 use crate::runtime::{closed, deadline_in};
 
-/// Merging stops at this size.
-pub(super) const MERGED_BYTES: usize = 256 << 10;
+/// Merging stops at this size, so that one batch can be on the wire while another is being synced.
+pub(super) const MERGED_BYTES: usize = 128 << 10;
 /// Merged appends share a deadline, so theirs may differ by no more than this.
 const DEADLINE_SLACK: Duration = Duration::from_millis(50);
 

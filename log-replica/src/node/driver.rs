@@ -159,7 +159,13 @@ impl Driver {
             Action::SwapRecord { expected, record } => self.coordination.swap(expected, record),
             Action::Joined { cluster, log, founders } => {
                 let group = GroupId { cluster: cluster.0, log };
-                let _ = self.shared.log.set(self.store.log().ok_or_else(closed)?);
+                let held = self.store.log().ok_or_else(closed)?;
+                tracing::info!(
+                    "holds offsets {} to {} of log {log}, and fetches any later ones from the group",
+                    held.first_offset(),
+                    held.next_offset()
+                );
+                let _ = self.shared.log.set(held);
                 self.shared.view.send_modify(|view| view.group = Some(group));
                 let founders =
                     founders.map(|all| all.into_iter().map(|(id, at)| (id.0, at)).collect());

@@ -7,12 +7,13 @@ mod truncate;
 
 use crate::Result;
 use crate::store::Store;
+use crate::write::Dropping;
 
 impl Store {
     /// Applies the rules that the log was opened with.
     pub fn clean(&self) -> Result<()> {
         if self.options.retention.is_set() {
-            self.retain_local(&self.options.retention)?;
+            self.retain_local(&self.options.retention, Dropping::ByRetention)?;
         }
         match &self.options.compaction {
             Some(rule) if rule.background && self.is_compaction_due()? => {

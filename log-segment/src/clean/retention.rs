@@ -2,30 +2,40 @@
 
 use log_core::Offset;
 
-use crate::format::{Segment, Splice};
+use crate::format::{Edit, Segment, Splice};
 use crate::options::millis;
 use crate::store::{Reach, Store, View};
-use crate::{Error, Result, Retention};
+use crate::write::{Dropping, Removed};
+use crate::{Error, ErrorKind, Result, Retention};
 
 impl Store {
     pub fn trim_before(&self, offset: Offset) -> Result<()> {
+        self.trim(offset, Dropping::ForGood).map(|removed| self.wind_down(removed))
+    }
+
+    fn trim(&self, offset: Offset, dropping: Dropping) -> Result<Removed> {
         self.writable()?;
         if offset <= self.first_offset.get() {
-            return Ok(());
+            return Ok(Removed::default());
         }
         if offset > self.high_watermark.get() {
             self.sync()?;
         }
         check_trim(&self.view(), offset)?;
-        self.roll_if(|active| active.next_offset == offset)?;
-        self.commit(|view, edit| {
+        match self.roll_if(|active| active.next_offset == offset) {
+            // The active segment then stays, and the others make room.
+            Err(error) if error.kind() == ErrorKind::Full => {}
+            rolled => rolled?,
+        }
+        let build = |view: &View, edit: &mut Edit| {
             check_trim(view, offset)?;
             edit.head.first_offset = offset.max(view.first_offset());
             edit.epochs = view.layout.history.trim(edit.head.first_offset);
             edit.segments = Splice::new(0..view.layout.find(offset), vec![]);
             Ok(())
-        })?;
-        self.recall_producers()
+        };
+        let removed = self.commit_and(dropping, build, |_| {})?;
+        self.recall_producers().map(|()| removed)
     }
 
     /// Applies `rule`, given how far the log has been applied and where the last cursor stands.
@@ -36,7 +46,7 @@ impl Store {
     }
 
     /// Applies `rule` by this log's own checkpoints and cursors.
-    pub fn retain_local(&self, rule: &Retention) -> Result<()> {
+    pub fn retain_local(&self, rule: &Retention, dropping: Dropping) -> Result<()> {
         self.writable()?;
         let start = || -> Result<Offset> {
             let (cursor, view) = (self.least_cursor()?, self.view());
@@ -52,9 +62,12 @@ impl Store {
         if start()? <= self.first_offset.get() {
             return Ok(());
         }
-        let _lock = self.lock_cursors()?;
+        let lock = self.lock_cursors()?;
         self.settle_cursors()?;
-        self.trim_before(start()?)
+        let removed = self.trim(start()?, dropping)?;
+        drop(lock);
+        self.wind_down(removed);
+        Ok(())
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! The store assumes no more than this: data is durable once its file is synced, a name is durable
 //! once its directory is synced, a rename is atomic, and a crash during a write changes no byte
-//! that the write did not change. Methods added later will have default bodies.
+//! that the write did not change and leaves each aligned 512 bytes that it overwrites old or new.
+//! Methods added later will have default bodies.
 
 mod fork;
 mod lock;
@@ -15,6 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+#[doc(hidden)]
 pub use fork::ForkGuard;
 pub use os::OsDisk;
 
@@ -82,8 +84,16 @@ pub trait DiskFile: Debug + Send + Sync {
     fn start_writeback(&self, _range: Range<u64>) {}
     /// Drops what the cache holds from `position` on, unless it has yet to be written.
     fn evict(&self, _position: u64) {}
+    /// Whether this is the only way to the file: nobody in any process has it open or mapped, and
+    /// it has no second name. Only then does the store write over a segment that it has dropped.
+    fn is_private(&self) -> bool {
+        false
+    }
+    /// Says that the file has been removed, and that this handle is about to be dropped. It may
+    /// take its time to give the room back.
+    fn wind_down(&self) {}
     /// The first `size` bytes without a copy, if that can be done. The store never changes or cuts
-    /// off bytes that it has asked for here.
+    /// off bytes that it has asked for here, unless [`Self::is_private`] says that they are let go.
     fn map(&self, _size: u64) -> Option<Bytes> {
         None
     }

@@ -7,10 +7,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use memmap2::{MmapOptions, MmapRaw};
@@ -115,6 +115,37 @@ impl AsRef<[u8]> for Prefix {
     }
 }
 
+impl OsFile {
+    /// Whether a lease is known to take maps into account here. On overlayfs, for one, a map holds
+    /// the file below, and the lease does not see it.
+    fn counts_maps(&self) -> bool {
+        const EXT4: u32 = 0xEF53;
+        const XFS: u32 = 0x5846_5342;
+        // SAFETY: `statfs` is plain integers.
+        let mut stats: libc::statfs = unsafe { std::mem::zeroed() };
+        // SAFETY: the descriptor is open, and the pointer is to one `statfs`.
+        let is_known = unsafe { libc::fstatfs(self.file.as_raw_fd(), &raw mut stats) } == 0;
+        is_known && matches!(stats.f_type as u32, EXT4 | XFS)
+    }
+
+    /// Whether the file has this many names, and no other handle. The kernel grants a write lease
+    /// only then, and a map counts as a handle.
+    fn is_alone(&self, names: u64) -> bool {
+        /// The libc crate lacks it.
+        const F_SETSIG: libc::c_int = 10;
+        let set = |command, value: libc::c_int| {
+            // SAFETY: the descriptor is open, and these commands take an integer.
+            unsafe { libc::fcntl(self.file.as_raw_fd(), command, value) == 0 }
+        };
+        self.counts_maps()
+            && self.file.metadata().is_ok_and(|file| file.nlink() == names)
+            // An open in the instant of the lease raises a signal. SIGIO would end the process.
+            && set(F_SETSIG, libc::SIGURG)
+            && set(libc::F_SETLEASE, libc::F_WRLCK)
+            && set(libc::F_SETLEASE, libc::F_UNLCK)
+    }
+}
+
 impl DiskFile for OsFile {
     fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;
@@ -188,6 +219,23 @@ impl DiskFile for OsFile {
         let start = (position & !((2 << 20) - 1)) as _;
         // SAFETY: the descriptor is open, and the call takes no pointer.
         unsafe { libc::posix_fadvise(self.file.as_raw_fd(), start, 0, libc::POSIX_FADV_DONTNEED) };
+    }
+
+    fn is_private(&self) -> bool {
+        self.is_alone(1)
+    }
+
+    /// Where freed blocks are discarded, freeing a whole segment stalls every sync on the device.
+    fn wind_down(&self) {
+        const STEP: u64 = 1 << 20;
+        let size = self.size().ok().filter(|_| self.is_alone(0)).unwrap_or(0);
+        for steps in (1..size / STEP).rev() {
+            let start = Instant::now();
+            if self.truncate(steps * STEP).is_err() {
+                return;
+            }
+            std::thread::sleep(start.elapsed());
+        }
     }
 
     fn map(&self, size: u64) -> Option<Bytes> {

@@ -59,6 +59,11 @@ impl Producers {
         Self { limit, ..self }
     }
 
+    /// The most that these producers can take in a header, however much they go on to append.
+    pub fn room(&self) -> u64 {
+        Self::max_bytes(self.windows.len())
+    }
+
     pub fn last_sequence(&self, id: u64) -> Option<u64> {
         self.windows.get(&id).map(|window| window.last_sequence)
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use log_core::{LogId, Offset};
+use log_core::{BatchHeader, FormatError, LogId, Offset};
 
 use crate::dir::{self, Dir, Kind};
 use crate::disk::{Access, Disk};
@@ -149,7 +149,14 @@ pub(crate) fn scan_tail(
     let whole_file = known.ending_at(Place { position: size, offset: Offset::MAX });
     let mut walk = Walk::new(open.clone(), whole_file, layout.id, ReadMode::Pread);
     walk.at = known.end();
-    while let Ok(header) = walk.peek()? {
+    loop {
+        let header = match walk.peek()? {
+            Ok(header) => header,
+            Err(flaw @ FormatError::Unsupported) => {
+                return Err(Error::new(ErrorKind::Unsupported, format!("{:?}: {flaw}", file.path)));
+            }
+            Err(_) => break,
+        };
         walk.pass(&header);
         match walk.batch(header)? {
             Ok(batch) if batch.is_intact() && header.epoch == layout.history.last() => {
@@ -161,5 +168,9 @@ pub(crate) fn scan_tail(
     }
     let rest =
         file.read(layout.active().bytes, TORN_WINDOW.min((size - layout.active().bytes) as usize))?;
+    // Past zeros, a file that has been used again holds old entries.
+    if rest.iter().take(BatchHeader::MIN_BYTES).all(|&byte| byte == 0) {
+        return Ok(0);
+    }
     Ok(rest.iter().rposition(|&byte| byte != 0).map_or(0, |last| last as u64 + 1))
 }

@@ -164,6 +164,9 @@ impl Store {
         let checkpoints = layout.head.checkpoints.iter().map(|it| (it.offset, it.generation));
         let listed: BTreeSet<_> = segments.chain(checkpoints).collect();
         for name in self.dir.list()? {
+            if name == dir::SPARE {
+                self.dir.discard(&name);
+            }
             let Some((kind, offset, generation)) = Kind::parse(&name) else { continue };
             let is_left_over = kind == Kind::NewIndex || !listed.contains(&(offset, generation));
             if is_left_over && !self.is_foreign(&name)? {

@@ -4,15 +4,20 @@
 mod batches;
 mod cache;
 mod entry;
+mod following;
+mod prefetch;
 mod range;
 mod reader;
+mod received;
+mod rows;
 mod seek;
 mod walk;
 
 pub(crate) use batches::Want;
 pub(crate) use cache::{Cache, OpenSegment};
-pub(crate) use entry::received_flaw;
-pub use entry::{Entries, Entry};
+pub use entry::Entry;
 pub use range::OffsetRange;
 pub use reader::Reader;
+pub use received::Entries;
+pub(crate) use received::received_flaw;
 pub(crate) use walk::{Step, Walk, damaged_entries};

@@ -5,9 +5,22 @@ use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo};
 use log_core::Offset;
 
 /// A range of [`Offset`] or `u64`, such as `..`, `7..` or `7..9`.
-pub trait OffsetRange {
+pub trait OffsetRange: sealed::Sealed {
     /// The first offset, or `None` for wherever the log starts; and the offset to stop before.
     fn bounds(self) -> (Option<Offset>, Offset);
+}
+
+mod sealed {
+    use super::*;
+
+    pub trait Sealed {}
+
+    impl Sealed for RangeFull {}
+    impl<T> Sealed for RangeFrom<T> {}
+    impl<T> Sealed for RangeTo<T> {}
+    impl<T> Sealed for Range<T> {}
+    impl<T> Sealed for RangeInclusive<T> {}
+    impl Sealed for (Option<Offset>, Option<Offset>) {}
 }
 
 impl OffsetRange for RangeFull {

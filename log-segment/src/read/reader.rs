@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use log_core::{Epoch, Offset};
 
-use super::entry::Rows;
+use super::rows::Rows;
 use super::{Entry, OffsetRange, Walk};
 use crate::dir::poll_pause;
 use crate::store::{Reach, Store, View};
@@ -94,18 +94,31 @@ impl Reader {
         }
     }
 
-    /// As `next`, but puts the entry into `held`, in place of the one before. That spares the count
-    /// of references that an entry of its own takes.
+    /// As `next`, but lends the entry until the next call. That spares counting references,
+    /// and is the fastest way to replay.
     #[inline(always)]
-    pub fn next_into(&mut self, held: &mut Option<Entry>) -> Option<Result<()>> {
-        if self.is_current()
-            && let (Some(rows), Some(entry)) = (&mut self.rows, &mut *held)
-            && rows.move_on(entry).is_some()
+    pub fn next_ref(&mut self) -> Option<Result<&Entry>> {
+        // The first entry of each batch takes the slow path, which notes its epoch.
+        if !(self.is_current() && self.rows.as_mut().and_then(Rows::run_on).is_some())
+            && let Err(error) = self.step_slowly()?
         {
-            self.next = entry.offset() + 1;
-            return Some(Ok(()));
+            return Some(Err(error));
         }
-        Some(self.next_slowly()?.map(|entry| *held = Some(entry)))
+        let entry = &self.rows.as_ref()?.entry;
+        self.next = entry.offset() + 1;
+        Some(Ok(entry))
+    }
+
+    /// As [`Self::next_ref`], but only if that entry has the very next offset and lies in the same
+    /// bytes as the last. Whatever keeps the last entry alive then keeps this one too. It does not
+    /// look at the log again, so it is for calls that follow `next_ref` at once.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn next_adjoining(&mut self) -> Option<&Entry> {
+        let rows = self.rows.as_mut()?;
+        rows.run_on()?;
+        self.next = rows.entry.offset() + 1;
+        Some(&rows.entry)
     }
 
     /// Finds out how far it may read, and whether what it has read still stands.
@@ -188,15 +201,14 @@ impl Reader {
         self.log.store.revision() == self.revision && !self.log.store.process.is_forked()
     }
 
-    fn advance(&mut self) -> Result<Option<Entry>> {
+    fn advance(&mut self) -> Result<Option<()>> {
         loop {
             let is_current = self.is_current();
             if let Some(rows) = self.rows.as_mut().filter(|_| is_current) {
-                match (rows.next(), &self.walk) {
-                    (Some(Ok(entry)), _) => {
+                match (rows.step(), &self.walk) {
+                    (Some(Ok(())), _) => {
                         (self.epoch, self.is_floating) = (Some(rows.epoch), false);
-                        self.next = entry.offset() + 1;
-                        return Ok(Some(entry));
+                        return Ok(Some(()));
                     }
                     (Some(Err((offsets, flaw))), Some(walk)) => {
                         return Err(self
@@ -217,7 +229,7 @@ impl Reader {
     }
 
     #[inline(never)]
-    fn next_slowly(&mut self) -> Option<Result<Entry>> {
+    fn step_slowly(&mut self) -> Option<Result<()>> {
         if std::mem::take(&mut self.has_failed) {
             return None;
         }
@@ -234,13 +246,6 @@ impl Iterator for Reader {
 
     #[inline]
     fn next(&mut self) -> Option<Result<Entry>> {
-        // The first entry of each batch takes the slow path, which notes its epoch.
-        if self.is_current()
-            && let Some(entry) = self.rows.as_mut().and_then(Rows::next_if_intact)
-        {
-            self.next = entry.offset() + 1;
-            return Some(Ok(entry));
-        }
-        self.next_slowly()
+        self.next_ref().map(Result::<&Entry>::cloned)
     }
 }

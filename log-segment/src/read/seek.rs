@@ -4,7 +4,7 @@
 use log_core::Offset;
 
 use super::cache::Indexed;
-use super::entry::Rows;
+use super::rows::Rows;
 use super::{Entry, OpenSegment, Step, Walk};
 use crate::dir::Kind;
 use crate::disk::Access;
@@ -35,10 +35,11 @@ impl Store {
         let open = OpenSegment::open(&self.dir, segment, Access::Read)?;
         if open.file.is_none() {
             self.check()?;
-            self.follow(true)?;
-            if self.view().layout.index_of(segment).is_none() {
-                return Ok(None);
-            }
+        }
+        // Even if it has opened, the writer may not have seen that, and be writing over it.
+        self.follow(open.file.is_none())?;
+        if self.view().layout.index_of(segment).is_none() {
+            return Ok(None);
         }
         Ok(Some(Walk::new(open, *segment, self.id, ReadMode::Pread)))
     }

@@ -48,6 +48,7 @@ impl Image {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct File {
+    pub handles: usize,
     pub cache: Image,
     pub device: Image,
     dirty: BTreeSet<usize>,

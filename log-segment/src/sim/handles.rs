@@ -27,6 +27,7 @@ impl Disk for SimDisk {
             state.create(path.clone(), Node::File(Arc::default()))?;
         }
         let (file, life) = (state.file(&path)?, state.life);
+        file.lock().handles += 1;
         Ok(Arc::new(SimFile { disk: self.clone(), file, life, access }))
     }
 
@@ -140,6 +141,12 @@ impl SimFile {
     }
 }
 
+impl Drop for SimFile {
+    fn drop(&mut self) {
+        self.file.lock().handles -= 1;
+    }
+}
+
 impl DiskFile for SimFile {
     fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<usize> {
         self.alive()?.whole_call()?;
@@ -200,6 +207,10 @@ impl DiskFile for SimFile {
         if self.writable().is_ok_and(|state| !state.has_crashed()) {
             self.file.lock().zero(range.start as usize..range.end as usize);
         }
+    }
+
+    fn is_private(&self) -> bool {
+        self.file.lock().handles == 1
     }
 
     fn evict(&self, position: u64) {

@@ -94,6 +94,7 @@ impl State {
             if let Node::File(file) = node {
                 let known = copies.entry(Arc::as_ptr(file));
                 *file = known.or_insert_with(|| Arc::new(Mutex::new(file.lock().clone()))).clone();
+                file.lock().handles = 0;
             }
         }
         copy

@@ -1,4 +1,4 @@
-//! The writer's threads: one syncs for tickets, one keeps time, and one cleans. They are apart so
+//! The writer's threads: one writes and syncs for those who do not wait, one keeps time, and one cleans. They are apart so
 //! that neither cleaning nor the sync of the marks ever holds up an append.
 
 use std::sync::Arc;
@@ -20,19 +20,36 @@ pub(crate) struct Background {
     /// Why the last cleaning failed, if it did.
     pub error: Mutex<Option<Error>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
-    is_stopped: Mutex<bool>,
-    stopped: Condvar,
+    news: Mutex<News>,
+    told: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct News {
+    is_stopped: bool,
+    has_rolled: bool,
 }
 
 impl Background {
     /// Sleeps, and says whether the log is still open.
     pub fn pause(&self, time: Duration) -> bool {
-        !*self.stopped.wait_while(self.is_stopped.lock(), time, |is_stopped| !*is_stopped)
+        !self.told.wait_while(self.news.lock(), time, |news| !news.is_stopped).is_stopped
+    }
+
+    /// As [`Self::pause`], but a roll ends it, since there may then be a segment to drop.
+    fn pause_until_roll(&self, time: Duration) -> bool {
+        let is_quiet = |news: &mut News| !news.is_stopped && !std::mem::take(&mut news.has_rolled);
+        !self.told.wait_while(self.news.lock(), time, is_quiet).is_stopped
+    }
+
+    pub(super) fn note_roll(&self) {
+        self.news.lock().has_rolled = true;
+        self.told.notify_all();
     }
 
     pub(super) fn stop(&self) {
-        *self.is_stopped.lock() = true;
-        self.stopped.notify_all();
+        self.news.lock().is_stopped = true;
+        self.told.notify_all();
         let threads = std::mem::take(&mut *self.threads.lock());
         // A waker may close the log from the sync thread.
         for handle in threads.into_iter().filter(|it| it.thread().id() != thread::current().id()) {
@@ -62,6 +79,9 @@ impl Store {
         while !self.is_closed() {
             if queue.may_flush() && writer.outcome(queue.demand).is_none() {
                 self.flush(writer, queue, true);
+                queue = writer.queue.lock();
+            } else if self.is_write_due(&queue) {
+                self.flush(writer, queue, false);
                 queue = writer.queue.lock();
             } else if writer.claim.failure().is_some() && !queue.waiters.is_empty() {
                 writer.release(queue);
@@ -110,13 +130,19 @@ impl Store {
     }
 
     fn keep_clean(&self, writer: &Writer) {
-        let mut pause = Duration::ZERO;
-        while writer.background.pause(pause) {
+        let mut pause = TICK / 2;
+        loop {
             // What failed once will likely fail again, and may be costly to find out.
-            pause = match self.clean_and_report(writer) {
-                Ok(()) => TICK / 4,
-                Err(_) => (pause * 2).clamp(TICK, 60 * TICK),
+            let is_open = if self.clean_and_report(writer).is_ok() {
+                pause = TICK / 2;
+                writer.background.pause_until_roll(TICK / 4)
+            } else {
+                pause = (pause * 2).min(60 * TICK);
+                writer.background.pause(pause)
             };
+            if !is_open {
+                return;
+            }
         }
     }
 

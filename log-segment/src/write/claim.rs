@@ -8,7 +8,7 @@ use std::time::Duration;
 use log_core::Offset;
 
 use crate::dir::{self, Dir, File, Kind};
-use crate::disk::Lock;
+use crate::disk::{Access, Lock};
 use crate::locks::Mutex;
 use crate::{Error, ErrorKind, ForkGuard, Result};
 
@@ -105,6 +105,20 @@ impl NewFile {
         let name = kind.name(offset, generation);
         let file = claim.while_held(|dir| dir.create(&name))?;
         Ok(Self { file, generation, claim: claim.clone(), name, is_kept: false })
+    }
+
+    /// A segment's file that is the spare under a new name, if nobody is still reading that.
+    pub fn reuse(claim: &Arc<Claim>, offset: Offset) -> Result<Option<Self>> {
+        let generation = claim.generations.fetch_add(1, Ordering::Relaxed);
+        let name = Kind::Segment.name(offset, generation);
+        // The name comes first, since retention may replace the spare at any moment.
+        if claim.while_held(|dir| dir.rename(dir::SPARE, &name)).is_err() {
+            return Ok(None);
+        }
+        let file = claim.dir.open(&name, Access::Write)?;
+        let new =
+            file.map(|file| Self { file, generation, claim: claim.clone(), name, is_kept: false });
+        Ok(new.filter(|new| new.file.raw.is_private()))
     }
 
     /// Makes it durable, name and all. This must come before the manifest lists it.

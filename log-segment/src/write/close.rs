@@ -9,12 +9,7 @@ use crate::store::Store;
 impl Store {
     /// Gives back the room allocated past the end of a segment, and saves its index.
     pub(super) fn put_away(&self, open: &OpenSegment, segment: &Segment, producers: Option<&[u8]>) {
-        if let Some(file) = &open.file
-            && file.size().is_ok_and(|size| size > segment.bytes)
-            && let Err(error) = file.truncate(segment.bytes)
-        {
-            tracing::warn!("{error}");
-        }
+        cut_to_size(open, segment);
         if let Some(index) = &open.index.read().index {
             self.save_index(segment, index, producers);
         }
@@ -38,16 +33,35 @@ impl Store {
                 log.producers.encode(&mut producers);
                 self.put_away(&open, &log.tip, Some(&producers));
             }
+        } else {
+            // After a failed sync the cache shows what the disk may lack, and a reader cannot drop
+            // a page that an entry still has mapped.
+            let durable = *self.view().layout.active();
+            if durable.generation == log.tip.generation {
+                cut_to_size(&open, &durable);
+            }
+        }
+        if self.keeps_spare(log.role) {
+            self.dir.discard(crate::dir::SPARE);
         }
         *writer.marks.lock() = None;
         self.update(|view| view.active = None);
         writer.recent.lock().clear();
         writer.claim.release();
         log.buffer = Vec::new();
-        log.flusher = Some(super::flush::Flusher::new(&log.tip));
+        log.flusher = Some(super::flush::Flusher::new(&log.tip, 0));
         writer.wanted.notify_all();
         drop(log);
         writer.background.stop();
         outcome
+    }
+}
+
+fn cut_to_size(open: &OpenSegment, segment: &Segment) {
+    if let Some(file) = &open.file
+        && file.size().is_ok_and(|size| size > segment.bytes)
+        && let Err(error) = file.truncate(segment.bytes)
+    {
+        tracing::warn!("{error}");
     }
 }

@@ -3,14 +3,13 @@
 
 use log_core::LogId;
 
-use super::Writer;
-use crate::dir::{self, Dir, File, Kind};
-use crate::format::{Edit, Layout, Marks};
+use super::{Dropping, Removed, Writer};
+use crate::dir::{self, Dir, File};
+use crate::format::{Edit, Layout, Marks, Saved, Segment};
 use crate::store::{Reach, Store, View};
 use crate::{Error, Result};
 
 pub(crate) const NEW_MANIFEST: &str = "manifest.new";
-
 #[derive(Debug)]
 pub(crate) struct ManifestFile {
     pub file: File,
@@ -111,16 +110,17 @@ impl Store {
 
     /// Makes the change that `build` describes, durably and atomically.
     pub fn commit(&self, build: impl FnOnce(&View, &mut Edit) -> Result<()>) -> Result<()> {
-        self.commit_and(build, |_| {})
+        self.commit_and(Dropping::ForGood, build, |_| {}).map(|removed| self.wind_down(removed))
     }
 
     /// As [`Self::commit`]. Readers see the edit together with what `adjust` does to the view.
     /// After any error but an unknown outcome, nothing has changed.
     pub fn commit_and(
         &self,
+        dropping: Dropping,
         build: impl FnOnce(&View, &mut Edit) -> Result<()>,
         adjust: impl FnOnce(&mut View),
-    ) -> Result<()> {
+    ) -> Result<Removed> {
         let writer = self.writable()?;
         let Some(manifest) = &mut *writer.manifest.lock() else { return Err(Error::closed()) };
         writer.claim.check()?;
@@ -129,7 +129,8 @@ impl Store {
         edit.head.next_generation = writer.claim.next_generation();
         edit.head.high_watermark = view.end(Reach::Committed);
         build(&view, &mut edit)?;
-        let dropped = dropped_files(&view.layout, &edit);
+        let (segments, checkpoints) = dropped(&view.layout, &edit);
+        let keeps_spare = self.keeps_spare(view.layout.head.role);
         drop(view);
 
         manifest.append(&self.dir, &edit).map_err(|error| writer.claim.fail_unless_full(error))?;
@@ -138,8 +139,10 @@ impl Store {
             adjust(view);
         });
         self.publish(writer)?;
-        dropped.iter().for_each(|name| self.dir.discard(name));
-        self.tidy(manifest).map_err(|error| writer.claim.fail(&error))
+        checkpoints.iter().for_each(|saved| self.dir.discard(&saved.name()));
+        let removed = self.retire(&segments, keeps_spare.then_some(dropping));
+        self.tidy(manifest).map_err(|error| writer.claim.fail(&error))?;
+        Ok(removed)
     }
 
     /// Replaces a bloated manifest with one that says the same.
@@ -160,14 +163,12 @@ impl Store {
     }
 }
 
-fn dropped_files(layout: &Layout, edit: &Edit) -> Vec<String> {
+fn dropped(layout: &Layout, edit: &Edit) -> (Vec<Segment>, Vec<Saved>) {
     let stays = |generation| edit.segments.with.iter().any(|it| it.generation == generation);
     let segments = layout.segments[edit.segments.range.clone()].iter();
-    let segments = segments.filter(|segment| !stays(segment.generation));
     let checkpoints = layout.head.checkpoints.iter();
-    let checkpoints = checkpoints.filter(|saved| !edit.head.checkpoints.contains(saved));
-    segments
-        .flat_map(|segment| [segment.name(Kind::Index), segment.name(Kind::Segment)])
-        .chain(checkpoints.map(|saved| saved.name()))
-        .collect()
+    (
+        segments.filter(|segment| !stays(segment.generation)).copied().collect(),
+        checkpoints.filter(|saved| !edit.head.checkpoints.contains(saved)).copied().collect(),
+    )
 }

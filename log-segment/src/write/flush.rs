@@ -1,17 +1,19 @@
 //! Group commit. The first thread that needs a sync does it, for everyone, with no lock held; the
 //! others sleep until theirs is done or it is their turn.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, MutexGuard};
-use std::task::Waker;
-use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use log_core::LogId;
+
+use super::spare::padded;
 use super::{Queue, Writer};
 use crate::format::{Point, Segment};
 use crate::read::OpenSegment;
 use crate::store::Store;
-use crate::{Error, Result, SyncMode};
+use crate::{Error, ErrorKind, Result, SyncMode};
 
 /// A restart reads the headers of at most this much of the active segment.
 const INDEX_EVERY: u64 = 32 << 20;
@@ -27,6 +29,8 @@ pub(super) struct Flusher {
     points: Vec<Point>,
     /// The file has been written, with batches or zeros, up to here.
     prepared: u64,
+    /// Up to here the file holds the bytes of the segment that it used to be.
+    stale: u64,
     /// The end of the segment when its index was last saved.
     indexed: u64,
     /// How many threads took part in or waited during the last sync, and how long it took.
@@ -35,32 +39,18 @@ pub(super) struct Flusher {
 }
 
 impl Flusher {
-    pub fn new(active: &Segment) -> Self {
+    pub fn new(active: &Segment, stale: u64) -> Self {
         let (prepared, indexed) = (active.bytes, active.bytes);
         Self {
             buffer: vec![],
             points: vec![],
             prepared,
+            stale,
             indexed,
             crowd: 0,
             sync_time: Duration::ZERO,
         }
     }
-}
-
-/// Someone who waits for the batch with this number to be durable.
-#[derive(Debug)]
-pub(super) struct Waiter {
-    pub number: u64,
-    pub sleeper: Sleeper,
-}
-
-#[derive(Debug)]
-pub(super) enum Sleeper {
-    /// It will flush itself if it is woken early.
-    Thread(Thread),
-    /// It relies on the sync thread.
-    Task(Waker),
 }
 
 /// The work that a flusher has taken from the queue.
@@ -79,7 +69,8 @@ impl Queue {
         self.flusher.is_some() && self.reshapers == 0
     }
 
-    fn take_job(&mut self, writer: &Writer, flusher: &mut Flusher, sync: bool) -> Job {
+    fn take_job(&mut self, writer: &Writer, flusher: &mut Flusher, id: LogId, sync: bool) -> Job {
+        self.seal_loose(id);
         std::mem::swap(&mut self.buffer, &mut flusher.buffer);
         std::mem::swap(&mut self.points, &mut flusher.points);
         let producers = (sync && self.tip.bytes - flusher.indexed >= INDEX_EVERY).then(|| {
@@ -88,6 +79,9 @@ impl Queue {
             bytes
         });
         let number = writer.submitted.load(Ordering::Relaxed);
+        if sync {
+            self.waiters.syncing = number;
+        }
         Job {
             open: self.open.clone(),
             tip: self.tip,
@@ -123,18 +117,21 @@ impl Writer {
 
     /// Threads that append in a loop come back right after their sync. Waiting briefly for them
     /// makes one group of what would otherwise be two that take turns.
-    fn gather(&self, flusher: &Flusher) {
+    fn gather<'a>(
+        &self,
+        mut queue: MutexGuard<'a, Queue>,
+        flusher: &Flusher,
+    ) -> MutexGuard<'a, Queue> {
         let goal = self.synced.load(Ordering::Relaxed) + flusher.crowd;
         let (start, patience) = (Instant::now(), flusher.sync_time.min(MAX_GATHER));
-        let (mut seen, mut seen_at) = (self.last_number(), start);
-        while seen < goal {
-            thread::yield_now();
-            let (number, now) = (self.last_number(), Instant::now());
-            if number != seen {
-                (seen, seen_at) = (number, now);
-            }
-            if now - start > patience || now - seen_at > patience / 4 {
-                break;
+        queue.gathering = goal;
+        loop {
+            let seen = self.last_number();
+            queue = self.gathered.wait_while(queue, patience / 2, |_| self.last_number() < goal);
+            let number = self.last_number();
+            if number >= goal || number == seen || start.elapsed() > patience {
+                queue.gathering = 0;
+                return queue;
             }
         }
     }
@@ -143,23 +140,15 @@ impl Writer {
     pub(super) fn release(&self, mut queue: MutexGuard<'_, Queue>) {
         let has_failed = self.claim.failure().is_some();
         let synced = if has_failed { u64::MAX } else { self.synced.load(Ordering::Relaxed) };
-        let is_thread = |waiter: &Waiter| matches!(waiter.sleeper, Sleeper::Thread(_));
-        let next = queue.waiters.iter().position(|it| it.number > synced && is_thread(it));
-        let next = next.map(|index| queue.waiters.swap_remove(index));
-        let done: Vec<_> = queue.waiters.extract_if(.., |it| it.number <= synced).collect();
-        if next.is_none() && queue.demand > synced {
+        let woken = queue.waiters.take(synced);
+        if !woken.has_heir() && queue.demand > synced {
             self.demand(&mut queue, 0);
         }
         if queue.blocked > 0 {
             self.flushed.notify_all();
         }
         drop(queue);
-        for waiter in next.into_iter().chain(done) {
-            match waiter.sleeper {
-                Sleeper::Thread(thread) => thread.unpark(),
-                Sleeper::Task(waker) => waker.wake(),
-            }
-        }
+        woken.wake();
     }
 
     pub(super) fn await_flush<'a>(
@@ -191,9 +180,10 @@ impl Store {
             if queue.may_flush() {
                 self.flush(writer, queue, true);
             } else {
-                queue.waiters.push(Waiter { number, sleeper: Sleeper::Thread(thread::current()) });
+                queue.demand = queue.demand.max(number);
+                let gate = queue.waiters.add_thread(number);
                 drop(queue);
-                thread::park();
+                gate.wait();
             }
         }
     }
@@ -238,17 +228,16 @@ impl Store {
         sync: bool,
     ) {
         let Some(mut flusher) = queue.flusher.take() else { return };
+        // One write after another must not keep those who wait for a sync from their turn.
+        let sync = sync || queue.demand > writer.synced.load(Ordering::Relaxed);
         if sync && flusher.crowd > 1 {
-            drop(queue);
-            writer.gather(&flusher);
-            queue = writer.queue.lock();
+            queue = writer.gather(queue, &flusher);
         }
-        let job = queue.take_job(writer, &mut flusher, sync);
+        let job = queue.take_job(writer, &mut flusher, self.id, sync);
         drop(queue);
         self.run(writer, &mut flusher, job);
         let mut queue = writer.queue.lock();
-        let threads = queue.waiters.iter().filter(|it| matches!(it.sleeper, Sleeper::Thread(_)));
-        flusher.crowd = threads.count() as u64 + 1;
+        flusher.crowd = queue.waiters.threads() + 1;
         queue.flusher = Some(flusher);
         writer.release(queue);
     }
@@ -259,7 +248,7 @@ impl Store {
         if writer.outcome(number).is_none()
             && let Some(mut flusher) = queue.flusher.take()
         {
-            let job = queue.take_job(writer, &mut flusher, true);
+            let job = queue.take_job(writer, &mut flusher, self.id, true);
             self.run(writer, &mut flusher, job);
             queue.flusher = Some(flusher);
         }
@@ -267,8 +256,11 @@ impl Store {
     }
 
     fn run(&self, writer: &Writer, flusher: &mut Flusher, job: Job) {
+        // If a caller's own `Disk` panicked past here, everyone would wait for this flush for ever.
+        let write = AssertUnwindSafe(|| self.write_job(writer, flusher, &job));
+        let panicked = |_| Err(Error::new(ErrorKind::Io, "the disk panicked during a write"));
         if writer.claim.failure().is_none()
-            && let Err(error) = self.write_job(writer, flusher, &job)
+            && let Err(error) = catch_unwind(write).unwrap_or_else(panicked)
         {
             writer.claim.fail(&error);
         }
@@ -282,6 +274,8 @@ impl Store {
         let file = open.file.as_ref().ok_or_else(Error::closed)?;
         let (end, length) = (job.tip.bytes, flusher.buffer.len());
         if length > 0 {
+            let zeros = padded(end).min(flusher.stale).saturating_sub(end);
+            flusher.buffer.resize(length + zeros as usize, 0);
             file.write(end - length as u64, &flusher.buffer)?;
             if let Some(index) = &mut open.index.write().index {
                 index.points.extend(&flusher.points);

@@ -9,11 +9,14 @@ mod claim;
 mod close;
 mod commit;
 mod flush;
+mod loose;
 mod new_segment;
 mod queue;
 mod recent;
 mod reshape;
+mod spare;
 mod ticket;
+mod waiters;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -24,6 +27,7 @@ pub(crate) use commit::{ManifestFile, MarksFile};
 pub(crate) use new_segment::NewSegment;
 pub(crate) use queue::{Queue, Queued};
 pub(crate) use reshape::Exclusive;
+pub(crate) use spare::{Dropping, Removed};
 pub use ticket::Ticket;
 
 use crate::locks::{Condvar, Mutex};
@@ -40,6 +44,8 @@ pub(crate) struct Writer {
     flushed: Condvar,
     /// Signals, under the queue's lock, that the sync thread has work.
     wanted: Condvar,
+    /// Signals, under the queue's lock, that the batch which the flusher waits for has come.
+    gathered: Condvar,
     /// Batches are numbered from 1 as they are queued. These say how many were, and are durable.
     submitted: AtomicU64,
     synced: AtomicU64,
@@ -58,6 +64,7 @@ impl Writer {
             syncs: AtomicU64::new(0),
             flushed: Condvar::default(),
             wanted: Condvar::default(),
+            gathered: Condvar::default(),
             submitted: AtomicU64::new(0),
             synced: AtomicU64::new(0),
             manifest: Mutex::new(Some(manifest)),

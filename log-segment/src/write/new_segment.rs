@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use log_core::{BatchHeader, Epoch, LogId, Offset, Position};
 
+use super::spare::padded;
 use super::{Claim, NewFile};
 use crate::Result;
 use crate::dir::Kind;
@@ -31,8 +32,26 @@ impl NewSegment {
         producers: &Producers,
     ) -> Result<Self> {
         let file = NewFile::create(claim, Kind::Segment, first_offset)?;
+        Ok(Self::in_file(file, id, first_offset, producers))
+    }
+
+    /// As [`Self::create`], over the old bytes of the spare. It also says where those end.
+    pub fn reuse(
+        claim: &Arc<Claim>,
+        id: LogId,
+        first_offset: Offset,
+        producers: &Producers,
+    ) -> Result<Option<(Self, u64)>> {
+        let Some(file) = NewFile::reuse(claim, first_offset)? else { return Ok(None) };
+        let new = Self::in_file(file, id, first_offset, producers);
+        let size = new.file.file.size()?;
+        new.file.file.write(0, &vec![0; padded(new.segment.bytes).min(size) as usize])?;
+        Ok(Some((new, size)))
+    }
+
+    fn in_file(file: NewFile, id: LogId, first_offset: Offset, producers: &Producers) -> Self {
         let (segment, buffer) = Segment::with_header(id, file.generation, first_offset, producers);
-        Ok(Self { file, segment, index: Index::new(&segment), id, buffer, gap: None })
+        Self { file, segment, index: Index::new(&segment), id, buffer, gap: None }
     }
 
     pub fn next_offset(&self) -> Offset {

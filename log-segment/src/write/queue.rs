@@ -9,7 +9,10 @@ use std::sync::{Arc, MutexGuard};
 use log_core::{Batch, BatchHeader, EncodedBatch, Epoch, Offset, Position};
 
 use super::Writer;
-use super::flush::{Flusher, Waiter};
+use super::flush::Flusher;
+use super::loose::Loose;
+use super::waiters::Waiters;
+use crate::dir::SPARE;
 use crate::format::{Layout, Point, Producers, Role, Segment};
 use crate::options::millis;
 use crate::read::OpenSegment;
@@ -19,7 +22,7 @@ use crate::{Damage, Error, ErrorKind, Result, SyncMode};
 /// The active segment grows by steps that double within these bounds.
 const ALLOCATION: Range<u64> = 64 << 10..32 << 20;
 /// When appends do not wait for a sync, this much is gathered for each write.
-const WRITE_BYTES: usize = 256 << 10;
+const WRITE_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Queue {
@@ -35,13 +38,16 @@ pub(crate) struct Queue {
     /// The end of `tip`, and its index points, that no flusher has taken yet.
     pub(super) buffer: Vec<u8>,
     pub(super) points: Vec<Point>,
+    pub(super) loose: Loose,
     pub(super) allocated: u64,
     allocation_step: u64,
     /// Whoever takes this out writes the file, and nobody else does.
     pub(super) flusher: Option<Flusher>,
-    pub(super) waiters: Vec<Waiter>,
-    /// The sync thread is to make batches durable up to this number.
+    pub(super) waiters: Waiters,
+    /// Someone wants the batches up to this number durable.
     pub(super) demand: u64,
+    /// The flusher is waiting for the batch with this number, if it is not 0.
+    pub(super) gathering: u64,
     pub(super) is_syncer_idle: bool,
     /// How many wait for the running flush to end, and how many of them will then flush themselves.
     pub(super) blocked: usize,
@@ -69,11 +75,13 @@ impl Queue {
             has_stale_index: false,
             buffer: Vec::new(),
             points: Vec::new(),
+            loose: Loose::default(),
             allocated: tip.bytes,
             allocation_step: ALLOCATION.start,
-            flusher: Some(Flusher::new(&tip)),
-            waiters: Vec::new(),
+            flusher: Some(Flusher::new(&tip, 0)),
+            waiters: Waiters::default(),
             demand: 0,
+            gathering: 0,
             is_syncer_idle: false,
             blocked: 0,
             reshapers: 0,
@@ -83,13 +91,27 @@ impl Queue {
     pub fn position(&self) -> Position {
         Position::new(self.epoch, self.tip.next_offset)
     }
+
+    /// Accounts for the batch that was just added to the buffer.
+    #[inline]
+    pub(super) fn note(&mut self, header: &BatchHeader) {
+        self.tip.add(header);
+        self.producers.add(header);
+        let end = Point::end_of(&self.tip);
+        if end.is_due(header.length) {
+            self.points.push(end);
+        }
+    }
 }
 
 impl Store {
     pub fn submit(&self, batch: &Batch) -> Result<Queued> {
         let writer = self.writable()?;
         batch.check(&self.options.limits)?;
-        let (prepared, now) = (batch.prepare(), self.dir.disk.now());
+        let may_gather = self.options.sync_mode != SyncMode::Always && Loose::takes(batch);
+        // The checksums are taken before the lock, unless they would be of no use.
+        let (prepared, now) = ((!may_gather).then(|| batch.prepare()), self.dir.disk.now());
+        let bytes = prepared.map_or(BatchHeader::MAX_BYTES + batch.bytes(), |it| it.bytes());
         let mut queue = loop {
             let queue = writer.queue.lock();
             self.writable()?;
@@ -97,7 +119,6 @@ impl Store {
                 let number = writer.submitted.load(Ordering::Relaxed);
                 return Ok(Queued { offsets, number, is_duplicate: !batch.is_empty() });
             }
-            let bytes = prepared.bytes();
             if queue.role == Role::Backup {
                 self.exclusive_from(writer, queue)
                     .and_then(|mut log| log.leave_origin())
@@ -106,13 +127,21 @@ impl Store {
                 break queue;
             }
         };
-        let (start, position) = (queue.buffer.len(), queue.position());
-        let header = prepared.encode(self.id, position, now, &mut queue.buffer);
-        let offsets = header.first_offset..header.next_offset();
-        if queue.role == Role::Replica {
-            writer.recent.lock().push(offsets.clone(), &queue.buffer[start..]);
+        let offsets = queue.tip.next_offset..queue.tip.next_offset + batch.len() as u64;
+        // A replica's batches are sent on at once.
+        if may_gather && queue.role == Role::Local {
+            queue.add_loose(batch, self.id, now);
+        } else {
+            queue.seal_loose(self.id);
+            let (start, position) = (queue.buffer.len(), queue.position());
+            let prepared = prepared.unwrap_or_else(|| batch.prepare());
+            let header = prepared.encode(self.id, position, now, &mut queue.buffer);
+            queue.note(&header);
+            if queue.role == Role::Replica {
+                writer.recent.lock().push(offsets.clone(), &queue.buffer[start..]);
+            }
         }
-        let number = self.enqueued(writer, queue, &header);
+        let number = self.enqueued(writer, queue);
         Ok(Queued { offsets, number, is_duplicate: false })
     }
 
@@ -165,29 +194,38 @@ impl Store {
             }
         };
         writer.recent.lock().clear();
+        queue.seal_loose(self.id);
         queue.buffer.extend_from_slice(batch.as_bytes());
-        self.enqueued(writer, queue, header);
+        queue.note(header);
+        self.enqueued(writer, queue);
         Ok(())
     }
 
-    /// Accounts for the batch that was just added to the buffer, and returns its number.
+    /// Numbers the batch that was just queued.
     #[inline]
-    fn enqueued(&self, writer: &Writer, mut queue: MutexGuard<Queue>, header: &BatchHeader) -> u64 {
-        queue.tip.add(header);
-        queue.producers.add(header);
-        let end = Point::end_of(&queue.tip);
-        if end.is_due(header.length) {
-            queue.points.push(end);
-        }
+    fn enqueued(&self, writer: &Writer, mut queue: MutexGuard<Queue>) -> u64 {
         let number = writer.submitted.load(Ordering::Relaxed) + 1;
         // In this order, whoever sees the offset and then asks for a sync gets this batch synced.
         writer.submitted.store(number, Ordering::Release);
-        self.next_offset.set(header.next_offset());
-        let is_lazy = self.options.sync_mode != SyncMode::Always;
-        if is_lazy && queue.buffer.len() >= WRITE_BYTES && queue.may_flush() {
-            self.flush(writer, queue, false);
+        self.next_offset.set(queue.tip.next_offset);
+        if number == queue.gathering {
+            writer.gathered.notify_all();
+        }
+        if self.is_write_due(&queue) {
+            match self.options.background {
+                true => writer.demand(&mut queue, 0),
+                false => self.flush(writer, queue, false),
+            }
         }
         number
+    }
+
+    /// Whether enough is queued to write it, though nobody has asked for a sync.
+    #[inline]
+    pub(super) fn is_write_due(&self, queue: &Queue) -> bool {
+        self.options.sync_mode != SyncMode::Always
+            && queue.buffer.len() >= WRITE_BYTES
+            && queue.may_flush()
     }
 
     /// Gives the queue back once it can take `bytes` more. With `None` the lock was let go to roll
@@ -207,7 +245,8 @@ impl Store {
             }
             return Ok(None);
         }
-        if !queue.buffer.is_empty() && queue.buffer.len() + bytes > self.options.queue_bytes {
+        let queued = queue.buffer.len() + queue.loose.bytes();
+        if queued > 0 && queued + bytes > self.options.queue_bytes {
             self.write_or_wait(writer, queue);
             return Ok(None);
         }
@@ -232,13 +271,14 @@ impl Store {
         let file =
             queue.open.as_ref().and_then(|open| open.file.clone()).ok_or_else(Error::closed)?;
         let ahead = (end + queue.allocation_step).min(self.options.seal_bytes()).max(end);
-        let reserved = self.dir.keep_reserve();
+        let reserved = self.dir.giving_up(SPARE, || self.dir.keep_reserve(queue.producers.room()));
         let grown = reserved.clone().and_then(|()| file.allocate(queue.allocated..ahead));
         queue.allocated = match grown {
             Ok(()) => ahead,
             Err(error) if error.kind() != ErrorKind::Full => return Err(error),
             Err(_) => {
-                let just_enough = || file.allocate(queue.allocated..end);
+                let just_enough =
+                    || self.dir.giving_up(SPARE, || file.allocate(queue.allocated..end));
                 match self.options.use_reserve {
                     true => self.dir.with_reserve(just_enough)?,
                     false => reserved.and_then(|()| just_enough())?,

@@ -9,7 +9,7 @@ use std::sync::MutexGuard;
 use log_core::{BatchHeader, Epoch, Offset, Position};
 
 use super::flush::Flusher;
-use super::{NewSegment, Queue, Writer};
+use super::{Dropping, NewSegment, Queue, Writer};
 use crate::format::{Edit, Producers, Role, Saved, Segment, Splice};
 use crate::read::{OpenSegment, Step};
 use crate::store::{Reach, Store, View};
@@ -114,6 +114,7 @@ impl Exclusive<'_> {
         })?;
         if let Some(open) = open.filter(|_| !sealed.is_empty()) {
             self.store.put_away(&open, &sealed, None);
+            self.writer.background.note_roll();
         }
         Ok(())
     }
@@ -127,14 +128,22 @@ impl Exclusive<'_> {
         build: impl FnOnce(&View, &mut Edit) -> Result<()>,
     ) -> Result<()> {
         let (store, claim) = (self.store, &self.writer.claim);
+        let is_roll = first_offset == self.tip.next_offset && carried.is_none();
         let written = store.dir.with_reserve(|| {
-            let mut new = NewSegment::create(claim, store.id, first_offset, &producers)?;
+            let reused = match is_roll && store.keeps_spare(self.role) {
+                true => NewSegment::reuse(claim, store.id, first_offset, &producers)?,
+                false => None,
+            };
+            let (mut new, stale) = match reused {
+                Some(reused) => reused,
+                None => (NewSegment::create(claim, store.id, first_offset, &producers)?, 0),
+            };
             if let Some((header, batch)) = &carried {
                 new.push(header, batch)?;
             }
-            new.finish().map(|()| new)
+            new.finish().map(|()| (new, stale))
         });
-        let NewSegment { file, segment, index, .. } = match written {
+        let (NewSegment { file, segment, index, .. }, stale) = match written {
             Err(error) if error.kind() == ErrorKind::Io => return Err(claim.fail(&error)),
             written => written?,
         };
@@ -146,7 +155,7 @@ impl Exclusive<'_> {
             edit.head.high_watermark = edit.head.high_watermark.min(segment.next_offset);
             Ok(())
         };
-        store.commit_and(with_new_segment, |view| {
+        store.commit_and(Dropping::ForGood, with_new_segment, |view| {
             (view.written, view.active) = (segment, Some(open.clone()));
             view.group_mark = view.group_mark.min(segment.next_offset);
             store.next_offset.set(segment.next_offset);
@@ -155,8 +164,8 @@ impl Exclusive<'_> {
         if segment.next_offset != self.tip.next_offset {
             self.writer.recent.lock().clear();
         }
-        (self.tip, self.allocated, self.producers) = (segment, segment.bytes, producers);
-        (self.open, self.flusher) = (Some(open), Some(Flusher::new(&segment)));
+        (self.tip, self.allocated, self.producers) = (segment, segment.bytes.max(stale), producers);
+        (self.open, self.flusher) = (Some(open), Some(Flusher::new(&segment, stale)));
         self.follow_manifest();
         Ok(())
     }
@@ -171,7 +180,7 @@ impl Exclusive<'_> {
         let raise = |view: &mut View| {
             view.group_mark = view.group_mark.max(view.layout.head.high_watermark)
         };
-        self.store.commit_and(build, raise)?;
+        self.store.commit_and(Dropping::ForGood, build, raise)?;
         self.follow_manifest();
         Ok(())
     }

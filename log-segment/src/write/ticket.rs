@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use log_core::Offset;
 
-use super::flush::{Sleeper, Waiter};
 use super::{Queued, Writer};
 use crate::store::Store;
 use crate::{Error, Result, SyncMode};
@@ -79,7 +78,7 @@ impl Ticket {
             if writer.outcome(number).is_none() {
                 writer.demand(&mut queue, number);
                 if !self.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
-                    queue.waiters.push(Waiter { number, sleeper: Sleeper::Task(waker.clone()) });
+                    queue.waiters.add_task(number, waker.clone());
                     drop(queue);
                     self.waker = Some(waker.clone());
                 }

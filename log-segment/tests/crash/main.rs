@@ -59,6 +59,7 @@ sweeps! {
     a_crash_during_salvage_keeps_the_original_bytes: repair_with_loss,
     a_crash_while_a_damaged_checkpoint_is_given_up_keeps_its_bytes: repair_of_a_checkpoint,
     a_crash_during_a_trim_leaves_one_contiguous_log: trim,
+    a_crash_while_a_file_is_written_over_brings_no_old_entry_back: reuse,
     a_crash_during_a_truncation_leaves_no_old_suffix_behind_new_entries: truncate,
     a_crash_during_compaction_brings_no_deleted_key_back: compaction,
     a_crash_during_recovery_loses_nothing: recovery,

@@ -143,6 +143,19 @@ impl Sweeper {
         self.sweep(&[Append(14, 300)], &[Trim(30), Retain(2500), Trim(100)]);
     }
 
+    pub fn reuse(&mut self) {
+        // With a compaction due, the spare would go again at once.
+        let base = self.world(&[Append(40, 300), Compact, Append(4, 300)]);
+        let ops = [Maintain, Append(6, 400)];
+        let mut trial = base.fork();
+        let spares = ops.map(|op| {
+            trial.run(op).unwrap();
+            trial.disk.files().iter().filter(|(path, _)| path.ends_with("segment.spare")).count()
+        });
+        assert_eq!(spares, [1, 0]);
+        self.sweep_from(&base, true, &ops);
+    }
+
     pub fn checkpoint(&mut self) {
         self.sweep(&[Append(3, 50), Checkpoint(20, 5)], &[Checkpoint(50, 0), Checkpoint(100, 900)]);
     }

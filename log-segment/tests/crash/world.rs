@@ -66,6 +66,7 @@ pub fn options(disk: &SimDisk) -> Options {
         .background(false)
         .segment_bytes(2000)
         .compaction(compaction)
+        .retention(Retention::new().max_bytes(5000))
 }
 
 impl World {
@@ -182,6 +183,12 @@ impl World {
         self.run(Op::Append(1, 10)).unwrap();
     }
 
+    fn expect_retention(&mut self) {
+        let holds = Cursors::NAMES
+            .map(|name| self.cursors.values(name).iter().map(|at| at.unwrap_or(u64::MAX)).max());
+        self.may_start_at = holds.into_iter().flatten().fold(self.checkpoint_or_end(), u64::min);
+    }
+
     fn at(&self, hundredths: u64) -> u64 {
         self.state.first + (self.state.next - self.state.first) * hundredths / 100
     }
@@ -222,11 +229,7 @@ impl World {
                 self.attempt(after, || log.trim_before(offset))
             }
             Op::Retain(bytes) => {
-                let holds = Cursors::NAMES.map(|name| {
-                    self.cursors.values(name).iter().map(|at| at.unwrap_or(u64::MAX)).max()
-                });
-                self.may_start_at =
-                    holds.into_iter().flatten().fold(self.checkpoint_or_end(), u64::min);
+                self.expect_retention();
                 log.retain(&Retention::new().max_bytes(bytes))?;
                 self.check(&log)
             }
@@ -248,6 +251,9 @@ impl World {
             Op::Compact | Op::Maintain => {
                 (self.may_be_compacted, self.compacted_to) =
                     (true, self.compacted_to.max(after.next));
+                if matches!(op, Op::Maintain) {
+                    self.expect_retention();
+                }
                 if matches!(op, Op::Compact) { log.compact() } else { log.maintain() }?;
                 self.check(&log)
             }

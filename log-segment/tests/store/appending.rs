@@ -226,3 +226,44 @@ fn other_files_and_odd_paths_are_left_alone() {
     assert!(others.iter().all(|name| std::fs::read(dir.join(name)).unwrap() == name.as_bytes()));
     assert!(dir.join("lost+found").is_dir());
 }
+
+#[test]
+fn small_appends_that_nobody_waits_for_share_a_batch_and_keep_their_times() {
+    let (disk, options) = simulated();
+    let log = options.segment_bytes(1 << 20).sync_mode(SyncMode::Manual).open(DIR).unwrap();
+    fill(&log, 100);
+    disk.set_time(NOW + 1);
+    fill(&log, 100);
+    log.sync().unwrap();
+    assert_eq!(log.stats().unwrap().bytes, HEADER_BYTES + 2 * 52 + 200 * (BATCH_BYTES - 52));
+    assert_holds(&log, 0..200);
+    assert_eq!(log.offset_at(NOW + 1).unwrap(), Offset(100));
+}
+
+#[test]
+fn gathered_appends_survive_a_power_cut_as_a_prefix_of_whole_appends() {
+    for seed in 0..200 {
+        let (disk, mut rng) = (SimDisk::new(seed), fastrand::Rng::with_seed(seed));
+        let options = on(&disk).segment_bytes(40_000).queue_bytes(rng.usize(100..30_000));
+        let log = options.sync_mode(SyncMode::Manual).open(DIR).unwrap();
+        let (mut ends, mut synced) = (vec![0], 0);
+        for id in 0..rng.u64(1..150) {
+            let start = log.next_offset().0;
+            let mut batch = batch_of(start..start + rng.u64(1..25));
+            match rng.u8(..40) {
+                0 => synced = log.sync().map(|()| start).unwrap(),
+                1 => batch.set_producer(Producer { id, sequence: 0 }),
+                2 => disk.set_time(NOW + id as i64),
+                3 => batch.set_if_next_offset(Offset(start)),
+                _ => {}
+            }
+            ends.push(log.append_batch(&batch).unwrap().end.0);
+        }
+        disk.power_cut();
+        let log = on(&disk).open(DIR).unwrap();
+        let end = log.next_offset().0;
+        assert!(end >= synced && ends.contains(&end), "seed {seed}");
+        assert_holds(&log, 0..end);
+        assert!(end == 0 || log.get(end / 2).unwrap().unwrap().value().unwrap() == value(end / 2));
+    }
+}

@@ -231,3 +231,63 @@ fn a_log_on_a_read_only_mount_can_be_read_and_verified() {
     let verified = log.verify().unwrap();
     assert_eq!((verified.entries, verified.damage, log.cursors().unwrap().len()), (30, vec![], 1));
 }
+
+#[test]
+fn a_cursor_cannot_pass_a_truncation_that_the_writer_left_half_done() {
+    for call in 0.. {
+        let (disk, options) = simulated();
+        let log = filled(&options, DIR, 8);
+        let cursor = options.clone().read_only(true).open(DIR).unwrap().cursor("mailer").unwrap();
+        disk.crash_at_call(call);
+        if log.truncate_from(4).is_ok() {
+            return;
+        }
+        disk.kill();
+        let is_committed = cursor.commit(8).is_ok();
+        let end = options.open(DIR).unwrap().next_offset();
+        assert_eq!(is_committed, end == Offset(8), "after {call} calls");
+    }
+}
+
+#[test]
+fn a_full_disk_can_be_trimmed_however_many_producers_a_new_segment_would_list() {
+    let (disk, options) = simulated();
+    let log = filled(&options, DIR, 30);
+    drop(log);
+    let log = options.segment_bytes(1 << 30).sync_mode(SyncMode::Manual).open(DIR).unwrap();
+    for (id, sequence) in (0..1200).flat_map(|id| (0..16).map(move |sequence| (id, sequence))) {
+        let mut batch = batch_of(0..1);
+        batch.set_producer(Producer { id, sequence });
+        log.append_batch(&batch).unwrap();
+    }
+    log.sync().unwrap();
+    disk.delete("/log/reserve");
+    disk.set_capacity(Some(used_bytes(&disk) + 4096));
+    log.trim_before(log.next_offset()).unwrap();
+    assert_eq!((segments(&log).len(), log.first_offset()), (1, log.next_offset()));
+}
+
+#[test]
+fn closing_after_a_failed_sync_leaves_nothing_unsynced_for_a_reader_to_find() {
+    let (disk, options) = simulated();
+    let log = filled(&options, DIR, 3);
+    let (path, segment) = segments(&log).remove(0);
+    disk.fail_next_sync();
+    assert_eq!(kind(log.append(b"in doubt")), ErrorKind::OutcomeUnknown);
+    drop(log);
+    assert!(disk.files().contains(&(path, segment.bytes)));
+}
+
+#[test]
+fn a_batch_of_a_newer_version_past_the_marks_is_refused_and_not_cut_off() {
+    let (disk, file, end, mut tail) = log_and_tail();
+    let id = on(&disk).read_only(true).open(DIR).unwrap().id().0;
+    tail[4] = 2;
+    let salt = (id ^ (id >> 32) ^ (id >> 64) ^ (id >> 96)) as u32;
+    let mut checksum = crc32fast::Hasher::new_with_initial(salt);
+    checksum.update(&tail[4..52]);
+    tail[..4].copy_from_slice(&checksum.finalize().to_le_bytes());
+    file.write_at(end, &tail).unwrap();
+    assert_eq!(kind(on(&disk).open(DIR)), ErrorKind::Unsupported);
+    assert_eq!(file.size().unwrap(), end + tail.len() as u64);
+}

@@ -9,4 +9,5 @@ mod faults;
 mod fixture;
 mod frozen;
 mod reading;
+mod reuse;
 mod threads;

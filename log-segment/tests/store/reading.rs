@@ -55,9 +55,11 @@ fn every_range_reads_alike_in_both_modes() {
 fn reading_in_place_gives_the_same_entries_and_leaves_clones_alone() {
     let log = filled(&simulated().1, DIR, 3);
     (0..4).for_each(|n| _ = log.append_batch(&batch_of(3 + n * 9..12 + n * 9)).unwrap());
-    let (mut reader, mut held, mut clones) = (log.read(..).unwrap(), None, Vec::new());
-    while reader.next_into(&mut held).transpose().unwrap().is_some() {
-        clones.extend(held.clone());
+    let (mut reader, mut held) = (log.read(..).unwrap(), log.get(0).unwrap().unwrap());
+    let mut clones = Vec::new();
+    while let Some(entry) = reader.next_ref() {
+        held.clone_from(entry.unwrap());
+        clones.push(held.clone());
     }
     assert!(
         clones

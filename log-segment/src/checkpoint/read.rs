@@ -1,0 +1,133 @@
+//! Finds the checkpoint to start from, and reads it.
+
+use std::io;
+
+use bytes::Bytes;
+use log_core::{LogId, Offset};
+
+use super::{BLOCK_BYTES, FRAME_BYTES, block_position, decode_block};
+use crate::dir::File;
+use crate::disk::Access;
+use crate::format::{FileKind, Flaw, PREAMBLE_BYTES, Saved};
+use crate::store::Store;
+use crate::{ErrorKind, Result};
+
+/// An installed checkpoint. It stays readable after newer ones have replaced it.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    file: File,
+    saved: Saved,
+}
+
+impl Checkpoint {
+    /// The offset to replay from: the state is that after every entry below it.
+    pub fn offset(&self) -> Offset {
+        self.saved.offset
+    }
+
+    /// The size of the state in bytes.
+    pub fn len(&self) -> u64 {
+        self.saved.length
+    }
+
+    /// Whether the state has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Up to `max_bytes` of the state, from `position` on, checked.
+    pub fn read_at(&self, position: u64, max_bytes: usize) -> Result<Bytes> {
+        let end = position.saturating_add(max_bytes as u64).min(self.len());
+        let mut out = Vec::new();
+        if position >= end {
+            return Ok(Bytes::new());
+        }
+        for block in position / BLOCK_BYTES..end.div_ceil(BLOCK_BYTES) {
+            let frame = self.file.read(block_position(block), FRAME_BYTES as usize)?;
+            let state = decode_block(&frame, &self.saved, block);
+            out.extend_from_slice(state.ok_or_else(|| Flaw::CHECKSUM.in_file(&self.file.path))?);
+        }
+        let start = (position % BLOCK_BYTES) as usize;
+        Ok(Bytes::from(out).slice(start..start + (end - position) as usize))
+    }
+
+    /// The whole state.
+    pub fn read(&self) -> Result<Bytes> {
+        self.read_at(0, usize::MAX)
+    }
+
+    /// The state as a stream.
+    pub fn reader(&self) -> impl io::Read + Send + use<> {
+        Stream { checkpoint: self.clone(), position: 0, block: Bytes::new() }
+    }
+
+    pub(crate) fn verify(&self, id: LogId) -> Result<()> {
+        let preamble = self.file.read(0, PREAMBLE_BYTES)?;
+        let owner = FileKind::Checkpoint.open(&preamble).map(|(owner, _)| owner);
+        let ours = owner.and_then(|owner| if owner == id { Ok(()) } else { Err(Flaw::FOREIGN) });
+        ours.map_err(|flaw| flaw.in_file(&self.file.path))?;
+        io::copy(&mut self.reader(), &mut io::sink())?;
+        Ok(())
+    }
+}
+
+struct Stream {
+    checkpoint: Checkpoint,
+    position: u64,
+    block: Bytes,
+}
+
+impl io::Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.block.is_empty() {
+            self.block = self.checkpoint.read_at(self.position, BLOCK_BYTES as usize)?;
+            self.position += self.block.len() as u64;
+        }
+        let taken = self.block.split_to(buffer.len().min(self.block.len()));
+        buffer[..taken.len()].copy_from_slice(&taken);
+        Ok(taken.len())
+    }
+}
+
+impl Store {
+    /// Opens a checkpoint without reading it. `None` if it has just been replaced.
+    pub fn open_checkpoint(&self, saved: Saved) -> Result<Option<Checkpoint>> {
+        if let Some(file) = self.dir.open(&saved.name(), Access::Read)? {
+            return Ok(Some(Checkpoint { file, saved }));
+        }
+        self.follow(true)?;
+        match self.view().layout.head.checkpoints.contains(&saved) {
+            true => Err(Flaw::MISSING.in_file(&self.dir.join(&saved.name()))),
+            false => Ok(None),
+        }
+    }
+
+    /// As [`Self::open_checkpoint`], after checking all of it.
+    pub fn checked_checkpoint(&self, saved: Saved) -> Result<Option<Checkpoint>> {
+        let checkpoint = self.open_checkpoint(saved)?;
+        checkpoint.iter().try_for_each(|checkpoint| checkpoint.verify(self.id))?;
+        Ok(checkpoint)
+    }
+
+    /// The newest checkpoint that is whole, as long as a replay from it gives the right state.
+    pub fn latest_checkpoint(&self) -> Result<Option<Checkpoint>> {
+        'anew: loop {
+            let head = self.current()?.layout.head.clone();
+            let mut damage = None;
+            for saved in head.checkpoints.into_iter().rev() {
+                if damage.is_some() && saved.offset < head.first_offset.max(head.purged) {
+                    break;
+                }
+                match self.checked_checkpoint(saved) {
+                    Ok(None) => continue 'anew,
+                    Err(error) if error.kind() == ErrorKind::Damaged => {
+                        tracing::error!("{error}");
+                        damage.get_or_insert(error);
+                    }
+                    found => return found,
+                }
+            }
+            return damage.map_or(Ok(None), Err);
+        }
+    }
+}

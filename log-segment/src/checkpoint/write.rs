@@ -1,0 +1,134 @@
+//! Writes a checkpoint and installs it. The newest two are kept.
+
+use std::io;
+
+use log_core::{Offset, Position};
+
+use super::{BLOCK_BYTES, block_position};
+use crate::dir::Kind;
+use crate::format::{FileKind, Put, Saved, put_frame};
+use crate::store::Reach;
+use crate::write::NewFile;
+use crate::{Error, Log, Result};
+
+const KEPT: usize = 2;
+
+/// Takes a checkpoint's bytes. Nothing is installed until [`Self::commit`].
+#[derive(Debug)]
+pub struct CheckpointWriter {
+    log: Log,
+    file: NewFile,
+    offset: Offset,
+    /// What the log was at `offset`. `None` if the state comes from another copy.
+    position: Option<Position>,
+    /// How far tombstones had been dropped when it was begun.
+    purged: Offset,
+    block: Vec<u8>,
+    blocks: u64,
+}
+
+impl CheckpointWriter {
+    pub(crate) fn new(log: &Log, offset: Offset, is_incoming: bool) -> Result<Self> {
+        let (store, writer) = (&log.store, log.store.writable()?);
+        let (view, end) = (store.view(), store.next_offset.get());
+        let position = (!is_incoming).then(|| view.layout.history.position_at(offset));
+        if offset > if is_incoming { Offset::MAX } else { end } {
+            let message = format!("no checkpoint can be taken at {offset}: the log ends at {end}");
+            return Err(Error::invalid(message));
+        }
+        if !is_incoming {
+            view.check_not_gone(offset)?;
+        }
+        let purged = view.layout.head.purged;
+        drop(view);
+        let file = NewFile::create(&writer.claim, Kind::Checkpoint, offset)?;
+        file.file.write(0, &FileKind::Checkpoint.preamble(store.id))?;
+        Ok(Self { log: log.clone(), file, offset, position, purged, block: Vec::new(), blocks: 0 })
+    }
+
+    /// The offset: the state is that after every entry below it.
+    pub fn offset(&self) -> Offset {
+        self.offset
+    }
+
+    fn write_block(&mut self) -> Result<()> {
+        self.log.store.check()?;
+        let mut frame = Vec::with_capacity(self.block.len() + 24);
+        put_frame(&mut frame, |out| {
+            out.put(&[self.file.generation, self.blocks]);
+            out.extend_from_slice(&self.block);
+        });
+        self.file.file.write(block_position(self.blocks), &frame)?;
+        if self.blocks % 16 == 15 {
+            let written = block_position(self.blocks - 15)..block_position(self.blocks + 1);
+            self.file.file.raw.start_writeback(written);
+        }
+        self.blocks += 1;
+        self.block.clear();
+        Ok(())
+    }
+
+    /// Makes the file durable.
+    pub(crate) fn finish(mut self) -> Result<(Saved, NewFile)> {
+        let length = self.blocks * BLOCK_BYTES + self.block.len() as u64;
+        if !self.block.is_empty() {
+            self.write_block()?;
+        }
+        self.file.make_durable()?;
+        Ok((Saved { offset: self.offset, generation: self.file.generation, length }, self.file))
+    }
+
+    /// Installs the checkpoint, atomically and durably. Its offset must be committed, and no lower
+    /// than that of the newest checkpoint.
+    pub fn commit(self) -> Result<()> {
+        let (log, Self { position, offset, purged, .. }) = (self.log.clone(), &self);
+        let (position, offset, purged) = (*position, *offset, *purged);
+        if offset > log.store.high_watermark.get() {
+            log.store.sync()?;
+        }
+        let (saved, file) = self.finish()?;
+        log.store.commit(|view, edit| {
+            view.check_not_gone(offset)?;
+            let stands = |position| {
+                offset <= view.end(Reach::Committed)
+                    && view.layout.history.position_at(offset) == position
+            };
+            if !position.is_none_or(stands) {
+                let message =
+                    format!("the entries below {offset} are not committed, or were truncated");
+                return Err(Error::conflict(message));
+            }
+            if view.layout.head.purged > purged.max(offset) {
+                let message = format!(
+                    "compaction has dropped tombstones after {offset}: take a later checkpoint"
+                );
+                return Err(Error::conflict(message));
+            }
+            if let Some(newest) = view.layout.newest_checkpoint().filter(|&newest| newest > offset)
+            {
+                return Err(Error::conflict(format!("there is a later checkpoint, at {newest}")));
+            }
+            let kept = &mut edit.head.checkpoints;
+            kept.push(saved);
+            kept.drain(..kept.len().saturating_sub(KEPT));
+            Ok(())
+        })?;
+        file.keep();
+        Ok(())
+    }
+}
+
+impl io::Write for CheckpointWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.block.len() == BLOCK_BYTES as usize {
+            self.write_block()?;
+        }
+        let taken = bytes.len().min(BLOCK_BYTES as usize - self.block.len());
+        self.block.extend_from_slice(&bytes[..taken]);
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

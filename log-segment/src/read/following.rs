@@ -1,0 +1,86 @@
+//! What follows a position in the log, for another replica: batches, and a marker for each epoch.
+
+use bytes::Bytes;
+use log_core::{BatchHeader, Position};
+
+use super::Want;
+use crate::store::{Reach, Store};
+use crate::{Error, Result};
+
+impl Store {
+    pub fn read_encoded(&self, after: Position, max_bytes: usize) -> Result<Bytes> {
+        loop {
+            let mut reached = after;
+            let batches = self.read_following(&mut reached, max_bytes)?;
+            // After a cut meanwhile, they may be from another history.
+            let (view, end) = (self.view(), self.next_offset.get());
+            if [after, reached].iter().all(|&position| view.layout.history.contains(position, end))
+            {
+                return Ok(batches);
+            }
+        }
+    }
+
+    /// Moves `after` past what it returns.
+    fn read_following(&self, after: &mut Position, max_bytes: usize) -> Result<Bytes> {
+        let mut out = Vec::new();
+        while out.len() < max_bytes.max(1) {
+            let (view, end) = (self.current()?, self.next_offset.get());
+            let checked = view.check_not_gone(after.offset).and_then(|()| {
+                let message = || format!("this log has not passed through {after}");
+                view.layout
+                    .history
+                    .contains(*after, end)
+                    .then_some(())
+                    .ok_or_else(|| Error::conflict(message()))
+            });
+            let next_epoch = view.layout.history.after(after.epoch);
+            drop(view);
+            let offsets = after.offset..next_epoch.map_or(end, |start| start.offset);
+            match (checked, next_epoch) {
+                (Err(error), _) if out.is_empty() => return Err(error),
+                (Ok(()), Some(start)) if offsets.is_empty() => {
+                    BatchHeader::marker(start).encode(self.id, &mut out);
+                    *after = start;
+                    continue;
+                }
+                (Ok(()), _) if !offsets.is_empty() => {}
+                _ => break,
+            }
+            // Memory may still hold a value that compaction has dropped, and whose tombstone is gone.
+            let is_uncompacted = offsets.start >= self.view().layout.head.cut_floor;
+            let recent = self.writer.as_ref().filter(|_| is_uncompacted).and_then(|writer| {
+                writer.recent.lock().get(offsets.clone(), max_bytes.saturating_sub(out.len()))
+            });
+            after.offset = match recent {
+                Some((mut batches, end)) if out.is_empty() && batches.len() == 1 => {
+                    if next_epoch.is_none() || end < offsets.end {
+                        after.offset = end;
+                        return Ok(batches.remove(0));
+                    }
+                    out.extend_from_slice(&batches[0]);
+                    end
+                }
+                Some((batches, end)) => {
+                    let bytes = batches.iter().map(Bytes::len).sum::<usize>();
+                    if !out.is_empty() && out.len() + bytes > max_bytes {
+                        break;
+                    }
+                    out.reserve(bytes);
+                    batches.iter().for_each(|batch| out.extend_from_slice(batch));
+                    end
+                }
+                None => {
+                    if self.view().end(Reach::Written) <= offsets.start {
+                        self.write_out()?;
+                    }
+                    self.copy_batches(offsets.clone(), Want::Replicating, max_bytes, &mut out)?
+                }
+            };
+            if after.offset < offsets.end {
+                break;
+            }
+        }
+        Ok(out.into())
+    }
+}

@@ -1,0 +1,111 @@
+//! Goes through the entries of one batch, checking each, or all of them at once.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use log_core::{
+    BatchHeader, DenseTable, EncodedBatch, EntryRef, Epoch, FormatError, Offset, Table,
+};
+
+use super::Entry;
+use super::prefetch::prefetch;
+
+/// The offsets that cannot be read, and why.
+type Flawed = (Range<Offset>, FormatError);
+
+#[derive(Debug)]
+pub(super) struct Rows {
+    /// The one that it has last moved to. Before that, only its window and append time hold.
+    pub entry: Entry,
+    /// Where the batch starts in the window.
+    start: usize,
+    table: Table,
+    pub epoch: Epoch,
+    /// All that the batch covers.
+    span: Range<Offset>,
+    indexes: Range<u32>,
+    /// Whether the entries have passed their joint checksum, and so need not pass their own.
+    is_intact: bool,
+    /// Below this index, the next entry is intact and follows on from `entry`.
+    run_end: u32,
+    dense: DenseTable,
+    /// The offset after the last one that these rows cover.
+    pub end: Offset,
+}
+
+impl Rows {
+    /// The entries of `batch`, which is at `start` in `window`, that are within `offsets`.
+    #[inline]
+    pub fn new(
+        batch: &EncodedBatch<'_>,
+        window: Arc<Bytes>,
+        start: usize,
+        offsets: Range<Offset>,
+    ) -> Self {
+        let header = batch.header();
+        let indexes = batch.index_of(offsets.start)..batch.index_of(offsets.end);
+        let is_intact = indexes.len() > header.count as usize / 4 && batch.is_intact();
+        let end = offsets.end.min(header.next_offset());
+        let (table, span) = (batch.table(), header.first_offset..header.next_offset());
+        let BatchHeader { append_time, epoch, .. } = *header;
+        let entry = Entry { window, bytes: 0..0, offset: offsets.start, append_time };
+        let (run_end, dense) = Default::default();
+        Self { entry, start, table, epoch, span, indexes, is_intact, run_end, dense, end }
+    }
+
+    /// Moves to the next entry, if that follows on from the last. This is the path of a replay, so
+    /// it leaves every other case to [`Self::step`].
+    #[inline(always)]
+    pub fn run_on(&mut self) -> Option<()> {
+        if self.indexes.start >= self.run_end {
+            return None;
+        }
+        let Entry { window, bytes, offset, .. } = &mut self.entry;
+        let next = bytes.end..self.dense.end(window, self.indexes.start)?;
+        EntryRef::parse(window.get(next.clone())?).ok()?;
+        // The next batch then comes from memory while this one is handed out, and not while its
+        // checksum waits.
+        prefetch(window, next.start + self.dense.stride());
+        (*bytes, offset.0) = (next, offset.0 + 1);
+        self.indexes.start += 1;
+        Some(())
+    }
+
+    /// Moves to the next entry, or past it if it is damaged.
+    #[inline]
+    pub fn step(&mut self) -> Option<Result<(), Flawed>> {
+        if self.run_on().is_some() {
+            return Some(Ok(()));
+        }
+        self.run_end = 0;
+        let index = self.indexes.next()?;
+        Some(self.move_to(index))
+    }
+
+    #[inline]
+    fn move_to(&mut self, index: u32) -> Result<(), Flawed> {
+        let batch = &self.entry.window[self.start..];
+        let slot = self.table.slot(batch, index).map_err(|flaw| (self.span.clone(), flaw))?;
+        let checked = match batch.get(slot.bytes.clone()).filter(|_| self.is_intact) {
+            Some(bytes) => EntryRef::parse(bytes),
+            None => slot.entry(batch),
+        };
+        checked.map_err(|flaw| (slot.offset..slot.offset + 1, flaw))?;
+        self.entry.bytes = self.start + slot.bytes.start..self.start + slot.bytes.end;
+        self.entry.offset = slot.offset;
+        if let Some(dense) = self.table.dense(self.start).filter(|_| self.is_intact) {
+            (self.dense, self.run_end) = (dense, self.indexes.end);
+        }
+        Ok(())
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<Entry, Flawed>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.step()?.map(|()| self.entry.clone()))
+    }
+}
