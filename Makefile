@@ -11,7 +11,7 @@ SEEDS ?= 100000
 FUZZ ?= batch index manifest checkpoint wire
 FUZZ_SECONDS ?= 600
 
-.PHONY: test lint build test-rust test-python tools features package bench bench-rust bench-python sim fuzz chaos
+.PHONY: test lint lint-benches build test-rust test-python tools features package bench bench-rust bench-python sim fuzz chaos
 .NOTPARALLEL:
 
 test: lint test-rust test-python
@@ -26,9 +26,11 @@ lint: tools
 	for dir in . benches fuzz; do (cd $$dir && cargo fmt --all --check) || exit; done
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	cargo clippy --locked -p log-core -p log-replica --no-default-features -- -D warnings
-	for dir in benches fuzz; do \
-	    (cd $$dir && cargo clippy --locked --all-features --target-dir ../target -- -D warnings) || exit; \
-	done
+	cd fuzz && cargo clippy --locked --all-features --target-dir ../target -- -D warnings
+
+# Apart from `make test`, since it compiles the peers.
+lint-benches: tools
+	cd benches && cargo clippy --locked --all-features --target-dir ../target -- -D warnings
 
 # The bindings' tests use what this builds, so that everything is compiled once.
 build: tools
@@ -62,10 +64,11 @@ features: tools
 package:
 	cargo package --locked -p log-core -p log-segment -p log-replica -p tidelog-testkit
 
-# Name workloads with BENCH, such as `make bench BENCH=W1`. RocksDB takes part if it is installed.
+# Name workloads with BENCH, such as `make bench BENCH=W1`. G1 to G3 need nats-server on PATH.
+# RocksDB takes part if it is installed.
 bench: bench-rust bench-python
 
-bench-rust:
+bench-rust: tools
 	cd benches && cargo run --locked --release \
 	    $$(pkg-config --exists rocksdb && echo --features rocksdb) -- $(BENCH)
 

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 use std::{env, fs};
 
-use log_segment::{Batch, Log};
+use log_segment::{Batch, Entry, Log};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -27,22 +27,35 @@ fn workload(dir: &str, entries: u64) -> Result<()> {
     let appending = start.elapsed().as_secs_f64();
     drop(log);
 
-    let (log, start, mut sum) = (Log::open(dir)?, Instant::now(), 0);
-    for entry in log.read(..)? {
-        let entry = entry?;
-        let value = entry.value().ok_or("a tombstone")?;
+    let mut sum = 0;
+    let mut touch = |entry: &Entry| {
+        let value = entry.value().unwrap();
         sum += entry.offset().0 + value.len() as u64 + u64::from(value[0]);
+    };
+    let (log, start) = (Log::open(dir)?, Instant::now());
+    for entry in log.read(..)? {
+        touch(&entry?);
     }
-    println!("{appending} {} {sum}", start.elapsed().as_secs_f64());
+    let one_by_one = start.elapsed().as_secs_f64();
+    drop(log);
+
+    let (log, start) = (Log::open(dir)?, Instant::now());
+    let mut reader = log.read(..)?;
+    while let Some(entry) = reader.next_ref() {
+        touch(entry?);
+    }
+    println!("{appending} {one_by_one} {} {sum}", start.elapsed().as_secs_f64());
     Ok(())
 }
 
 /// The seconds spent appending and replaying, and the checksum of what was read.
-fn run(program: &Path, dir: &Path, entries: &str) -> Result<([f64; 2], String)> {
+fn run(program: &Path, dir: &Path, entries: &str) -> Result<([f64; 3], String)> {
     let output = Command::new(program).arg(dir).arg(entries).stderr(Stdio::inherit()).output()?;
     fs::remove_dir_all(dir)?;
     match String::from_utf8(output.stdout)?.split_whitespace().collect::<Vec<_>>()[..] {
-        [append, replay, sum] => Ok(([append.parse()?, replay.parse()?], sum.to_owned())),
+        [append, slow, fast, sum] => {
+            Ok(([append.parse()?, slow.parse()?, fast.parse()?], sum.to_owned()))
+        }
         _ => Err(format!("{program:?} ended with {}", output.status).into()),
     }
 }
@@ -65,7 +78,12 @@ fn compare(c: &str, scratch: &str, entries: &str, rounds: usize) -> Result<()> {
     println!(
         "| median of {rounds} | Rust, entries/s | C, entries/s | C / Rust |\n|---|---|---|---|"
     );
-    for (job, name) in ["durable batch appends", "replay"].into_iter().enumerate() {
+    let jobs = [
+        "durable batch appends",
+        "replay: the iterator, and tidelog_reader_next",
+        "replay at its fastest: next_ref, and tidelog_reader_next_values",
+    ];
+    for (job, name) in jobs.into_iter().enumerate() {
         let [rust, c] = seconds.each_mut().map(|times| {
             times.sort_by(|a, b| a[job].total_cmp(&b[job]));
             count / times[times.len() / 2][job]

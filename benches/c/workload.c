@@ -51,7 +51,20 @@ int main(int argc, char **argv) {
   check(tidelog_read(log, 0, TIDELOG_NO_OFFSET, &reader));
   while (check(tidelog_reader_next(reader, &entry)))
     sum += entry->offset + entry->value.length + *(const unsigned char *)entry->value.data;
-  printf("%.9f %.9f %" PRIu64 "\n", appending, now() - start, sum);
+  double one_by_one = now() - start;
+  tidelog_reader_free(reader);
+  tidelog_free(log);
+
+  tidelog_bytes values[64];
+  size_t count;
+  uint64_t first;
+  check(tidelog_open(argv[1], NULL, &log));
+  start = now();
+  check(tidelog_read(log, 0, TIDELOG_NO_OFFSET, &reader));
+  while (check(tidelog_reader_next_values(reader, values, 64, &count, &first)))
+    for (size_t i = 0; i < count; i++)
+      sum += first + i + values[i].length + *(const unsigned char *)values[i].data;
+  printf("%.9f %.9f %.9f %" PRIu64 "\n", appending, one_by_one, now() - start, sum);
   tidelog_reader_free(reader);
   tidelog_free(log);
   return 0;

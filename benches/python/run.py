@@ -42,6 +42,15 @@ class Tidelog:
         return (entry.value or b"" for entry in self.log)
 
     def replay(self) -> int:
+        total, reader = 0, self.log.read()
+        while values := reader.next_values():
+            for value in values:
+                total += len(value)  # type: ignore[arg-type]
+        return total
+
+
+class TidelogByEntry(Tidelog):
+    def replay(self) -> int:
         total = 0
         for entry in self.log:
             total += len(entry.value)  # type: ignore[arg-type]
@@ -168,14 +177,17 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help="P1, P2, P3 or P [default: all]")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--millis", type=int, default=1000)
-    arguments, _ = parser.parse_known_args()
+    for only_for_rust in ("--only", "--dir", "--chart", "--sustained-seconds"):
+        parser.add_argument(only_for_rust, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
     for name, (about, measure, length, size) in WORKLOADS.items():
         if arguments.workloads and not {name, "P"} & {it.upper() for it in arguments.workloads}:
             continue
         pool = batches(length, size)
-        samples: dict[str, list[float]] = {contender: [] for contender in STORES}
+        stores = STORES | ({"by Entry": TidelogByEntry} if measure is replay else {})
+        samples: dict[str, list[float]] = {contender: [] for contender in stores}
         for _round in range(arguments.rounds):
-            for contender, make in STORES.items():
+            for contender, make in stores.items():
                 os.sync()
                 with tempfile.TemporaryDirectory() as path:
                     store = make(path)

@@ -4,13 +4,15 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 /// While set, every sync takes 1 ms longer, as on an ordinary disk.
 pub static SLOW_SYNCS: AtomicBool = AtomicBool::new(false);
+static SYNCS: AtomicU64 = AtomicU64::new(0);
 
 fn sync_with(call: libc::c_long, fd: libc::c_int) -> libc::c_int {
+    SYNCS.fetch_add(1, Relaxed);
     if SLOW_SYNCS.load(Relaxed) {
         std::thread::sleep(Duration::from_millis(1));
     }
@@ -63,6 +65,30 @@ pub fn with_open_files<T>(files: u64, work: impl FnOnce() -> T) -> T {
 static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 static LIVE: AtomicIsize = AtomicIsize::new(0);
 static PEAK: AtomicIsize = AtomicIsize::new(0);
+static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
+
+/// What all threads did during `work`.
+pub fn counted<T>(work: impl FnOnce() -> T) -> (T, [(&'static str, u64); 4]) {
+    let totals = || {
+        // SAFETY: `rusage` is plain integers.
+        let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+        // SAFETY: the pointer is to one `rusage`.
+        assert_eq!(unsafe { libc::getrusage(libc::RUSAGE_SELF, &raw mut usage) }, 0);
+        let io = std::fs::read_to_string("/proc/self/io").unwrap();
+        let writes = io.lines().find_map(|line| line.strip_prefix("syscw: ")).unwrap();
+        [
+            ("syncs", SYNCS.load(Relaxed)),
+            ("write calls", writes.parse().unwrap()),
+            ("allocations", ALLOCATIONS.load(Relaxed)),
+            ("context switches", (usage.ru_nvcsw + usage.ru_nivcsw) as u64),
+        ]
+    };
+    let before = totals();
+    let (outcome, _) = peak_heap(work);
+    let mut counts = totals();
+    counts.iter_mut().zip(before).for_each(|((_, count), (_, before))| *count -= before);
+    (outcome, counts)
+}
 
 /// The most that Rust's heap grew by during `work`, in MiB.
 pub fn peak_heap<T>(work: impl FnOnce() -> T) -> (T, f64) {
@@ -82,6 +108,7 @@ static ALLOCATOR: Counting = Counting;
 #[inline]
 fn count(bytes: isize) {
     if IS_COUNTING.load(Relaxed) {
+        ALLOCATIONS.fetch_add((bytes > 0).into(), Relaxed);
         PEAK.fetch_max(LIVE.fetch_add(bytes, Relaxed) + bytes, Relaxed);
     }
 }

@@ -1,7 +1,10 @@
 //! tidelog beside its peers and the bare disk. `docs/performance.md` has the method.
 
 mod bars;
+mod costs;
 mod data;
+#[cfg(feature = "groups")]
+mod groups;
 mod hooks;
 mod reads;
 mod report;
@@ -24,6 +27,9 @@ pub struct Run {
     /// How long each contender writes in each round, in milliseconds
     #[arg(long, default_value_t = 1000)]
     millis: u64,
+    /// How long G5 lasts
+    #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..))]
+    sustained_seconds: u64,
     /// Only these contenders, by the start of their names
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
@@ -36,6 +42,9 @@ pub struct Run {
     /// Append to this log until killed. The benchmark runs itself so.
     #[arg(long, hide = true)]
     victim: Option<PathBuf>,
+    /// Be a node of a group, with this directory and these settings. As above.
+    #[arg(long, hide = true, num_args = 1..)]
+    node: Vec<String>,
 }
 
 impl Run {
@@ -67,9 +76,16 @@ fn main() {
     if let Some(dir) = &run.victim {
         return bars::victim(dir);
     }
+    #[cfg(feature = "groups")]
+    if !run.node.is_empty() {
+        return groups::serve(&run.node);
+    }
     let mut report = report::Report::default();
     writes::run(&run, &mut report);
     reads::run(&run, &mut report);
+    #[cfg(feature = "groups")]
+    groups::run(&run, &mut report);
     bars::run(&run, &mut report);
+    costs::run(&run, &mut report);
     report.finish(run.chart.as_deref());
 }

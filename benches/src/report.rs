@@ -86,7 +86,9 @@ impl Report {
         );
         let mut bars = Vec::new();
         for table in &self.0 {
-            let Some((peer, ratio)) = table.closest(false) else { continue };
+            let Some((peer, ratio)) = table.closest(false).or(table.closest(true)) else {
+                continue;
+            };
             let samples = |who: &str| &table.rows.iter().find(|(name, _)| name == who).unwrap().1;
             let (ours, theirs) = (median(samples("tidelog")), median(samples(peer)));
             let spread = samples("tidelog")

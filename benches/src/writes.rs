@@ -11,12 +11,12 @@ use crate::{Run, hooks};
 
 #[derive(Clone, Copy)]
 pub struct Workload {
-    name: &'static str,
+    pub name: &'static str,
     about: &'static str,
     pub threads: u64,
     pub batch: u64,
     pub size: usize,
-    setup: Setup,
+    pub setup: Setup,
     has_slow_syncs: bool,
 }
 
@@ -41,7 +41,7 @@ pub const W4: Workload = Workload {
 const W5: Workload =
     Workload { name: "W5", about: "durable batches of 1,000 x 1 KB", batch: 1000, ..W1 };
 
-const WORKLOADS: [Workload; 8] = [
+pub const WORKLOADS: [Workload; 8] = [
     W1,
     W2,
     Workload { name: "W3", about: "W2 with 1 ms added to each sync", has_slow_syncs: true, ..W2 },
@@ -67,14 +67,17 @@ pub fn run(run: &Run, report: &mut Report) {
             for contender in &contenders {
                 table.add(contender.name, workload.measure(run, contender));
             }
-            if workload.setup != Setup::Unsynced && run.includes("disk") {
+            if run.includes("disk") && workload.setup == Setup::Unsynced {
+                let bytes = stores::bare::streamed_per_second(run.scratch().path(), run.time());
+                table.add("disk, new blocks", bytes / workload.size as f64);
+            } else if run.includes("disk") {
                 let entries = workload.threads * workload.batch;
                 // A growing log has only new blocks, unless it pays for writing them first.
                 let is_small = entries as usize * workload.size < 16 << 10;
                 let may_reuse = workload.setup == Setup::Retained || is_small;
                 for disk in stores::bare::SETTINGS.iter().filter(|disk| disk.reuses == may_reuse) {
                     let (dir, bytes) = (run.scratch(), entries as usize * workload.size);
-                    let file = disk.open(dir.path());
+                    let file = disk.open(dir.path(), bytes);
                     let writes =
                         workload.slowed(|| disk.writes_per_second(&file, bytes, run.time() / 2));
                     table.add(disk.name, writes * entries as f64);
@@ -117,7 +120,7 @@ impl Workload {
     }
 
     /// The entries that each thread wrote, and how long it all took with the last sync.
-    fn timed(&self, store: &dyn Store, from: u64, time: Duration) -> (Vec<u64>, Duration) {
+    pub fn timed(&self, store: &dyn Store, from: u64, time: Duration) -> (Vec<u64>, Duration) {
         let barrier = Barrier::new(self.threads as usize);
         let ends: Vec<_> = std::thread::scope(|scope| {
             let work = |thread| {

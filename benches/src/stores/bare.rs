@@ -25,13 +25,14 @@ pub const SETTINGS: [Bare; 4] = [
 ];
 
 impl Bare {
-    pub fn open(&self, dir: &Path) -> File {
+    pub fn open(&self, dir: &Path, bytes: usize) -> File {
         let path = dir.join("bare");
         let file = File::create(&path).unwrap();
         if self.reuses {
-            (0..REUSED_BYTES)
-                .step_by(PAGE)
-                .for_each(|at| file.write_all_at(&[0; PAGE], at as u64).unwrap());
+            // The cache then holds pages of the size that suits the writes.
+            let zeros = vec![0; bytes.next_multiple_of(PAGE)];
+            let positions = (0..REUSED_BYTES).step_by(zeros.len());
+            positions.for_each(|at| file.write_all_at(&zeros, at as u64).unwrap());
         } else {
             // SAFETY: the descriptor is open.
             assert_eq!(unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, NEW_BYTES as i64) }, 0);
@@ -63,4 +64,22 @@ impl Bare {
         }
         count as f64 / start.elapsed().as_secs_f64()
     }
+}
+
+/// The bytes a second of large writes that start for the device at once, with one sync at the end.
+pub fn streamed_per_second(dir: &Path, time: Duration) -> f64 {
+    let mut chunk = vec![0; 1 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut chunk);
+    let file = SETTINGS[0].open(dir, chunk.len());
+    let (start, mut position, length) = (Instant::now(), 0, chunk.len() as i64);
+    while start.elapsed() < time {
+        file.write_all_at(&chunk, position as u64).unwrap();
+        // SAFETY: the descriptor is open.
+        unsafe {
+            libc::sync_file_range(file.as_raw_fd(), position, length, libc::SYNC_FILE_RANGE_WRITE)
+        };
+        position += length;
+    }
+    file.sync_data().unwrap();
+    position as f64 / start.elapsed().as_secs_f64()
 }

@@ -45,7 +45,7 @@ pub struct Contender {
 }
 
 const ALL: &[Setup] = &[Setup::Durable, Setup::Retained, Setup::Unsynced];
-const TIDELOG: Contender = Contender {
+pub const TIDELOG: Contender = Contender {
     name: "tidelog",
     open: tidelog::open,
     setups: ALL,

@@ -33,7 +33,8 @@ impl Store for Log {
     fn replay(&self, visit: &mut dyn FnMut(&[u8])) {
         // Retention must not overtake the reader.
         self.maintain().unwrap();
-        for entry in self.read(..).unwrap() {
+        let mut reader = self.read(..).unwrap();
+        while let Some(entry) = reader.next_ref() {
             visit(entry.unwrap().value().unwrap());
         }
     }

@@ -1,0 +1,107 @@
+//! Three processes of any of the systems, and what the workloads ask of each system's client.
+
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+use tidelog_testkit::{PATIENCE, Process, Signal, free_address};
+use tokio::time::{sleep, timeout};
+
+use crate::Run;
+
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Where one node listens.
+pub struct Ports {
+    pub clients: String,
+    pub peers: String,
+}
+
+pub trait System: Sized {
+    const NAME: &str;
+
+    /// The command that runs node number `node` of these.
+    fn command(dir: &Path, node: usize, all: &[Ports]) -> Command;
+    /// A client that first talks to node number `node`.
+    async fn connect(node: usize, all: &[Ports]) -> Result<Self>;
+    /// The number of the node that leads, once all three take part.
+    async fn leader(&self) -> Result<usize>;
+    async fn append(&self, index: u64, value: &'static [u8]) -> Result<()>;
+    async fn replay(&self, visit: &mut dyn FnMut(&[u8])) -> Result<()>;
+
+    /// Tries afresh every 25 ms, so that a request lost with the old leader does not count against
+    /// the system. An earlier attempt may still be the one that succeeds.
+    async fn append_through_failover(&self, index: u64, value: &'static [u8]) {
+        let attempt = async |number| {
+            sleep(Duration::from_millis(25) * number).await;
+            self.append(index, value).await
+        };
+        let attempts = (0..2000).map(|number| Box::pin(attempt(number)));
+        futures_util::future::select_ok(attempts).await.map(drop).unwrap();
+    }
+}
+
+pub struct Cluster<S> {
+    processes: [Option<Process>; 3],
+    ports: [Ports; 3],
+    flags: &'static [&'static str],
+    root: TempDir,
+    system: PhantomData<S>,
+}
+
+/// Repeats `attempt` while a cluster is starting.
+async fn patiently<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
+    let start = Instant::now();
+    loop {
+        match timeout(Duration::from_secs(2), attempt()).await.unwrap_or_else(|it| Err(it.into())) {
+            Ok(outcome) => return outcome,
+            Err(error) => assert!(start.elapsed() < PATIENCE, "no cluster has formed: {error}"),
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+impl<S: System> Cluster<S> {
+    pub fn start(run: &Run, flags: &'static [&'static str]) -> Self {
+        let ports = [(); 3].map(|()| Ports { clients: free_address(), peers: free_address() });
+        let (processes, root) = ([None, None, None], run.scratch());
+        let mut cluster = Self { processes, ports, flags, root, system: PhantomData };
+        (0..3).for_each(|node| cluster.spawn(node));
+        cluster
+    }
+
+    pub fn spawn(&mut self, node: usize) {
+        let mut command = S::command(&self.dir(node), node, &self.ports);
+        command.args(self.flags).stdout(Stdio::null()).stderr(Stdio::null());
+        self.processes[node] = Some(Process::spawn(&mut command));
+    }
+
+    pub fn dir(&self, node: usize) -> PathBuf {
+        self.root.path().join(node.to_string())
+    }
+
+    pub fn process_id(&self, node: usize) -> u32 {
+        self.processes[node].as_ref().unwrap().0.id()
+    }
+
+    pub fn signal(&mut self, node: usize, signal: Signal) {
+        self.processes[node].as_mut().unwrap().signal(signal);
+    }
+
+    /// Kills a node and removes its files.
+    pub fn wipe(&mut self, node: usize) {
+        self.processes[node] = None;
+        std::fs::remove_dir_all(self.dir(node)).unwrap();
+    }
+
+    pub async fn connect(&self, node: usize) -> S {
+        patiently(async || S::connect(node, &self.ports).await).await
+    }
+
+    pub async fn leader(&self) -> usize {
+        let client = self.connect(0).await;
+        patiently(async || client.leader().await).await
+    }
+}
