@@ -31,7 +31,7 @@ test-c: build
 	log-ffi/tests/run "$(TARGET)/debug"
 
 # C_BENCH is the number of entries and of rounds. `make bench` runs it unless BENCH names others.
-C_BENCH ?= 5000000 15
+C_BENCH ?= 500000 101
 bench-c:
 	cargo build --locked --profile $(PROFILE) -p log-cli -p log-ffi --lib --example c-beside-rust
 	ln -sf libtidelog.so "$(BUILT)/libtidelog.so.0"

@@ -1,7 +1,8 @@
 //! C beside Rust: durable batches of 1,000 entries of 100 bytes, and their replay.
 //!
 //! Usage: `c-beside-rust C_WORKLOAD SCRATCH_DIR ENTRIES ROUNDS`. Each run is a fresh process, and
-//! the two languages take turns at going first.
+//! the two languages take turns at going first. A disk's speed drifts by more than they differ, so
+//! the rounds are short and many, and the ratio is taken within each.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -60,6 +61,12 @@ fn run(program: &Path, dir: &Path, entries: &str) -> Result<([f64; 3], String)> 
     }
 }
 
+fn quartiles(samples: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut sorted: Vec<_> = samples.collect();
+    sorted.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| sorted[sorted.len() * quarter / 4])
+}
+
 fn compare(c: &str, scratch: &str, entries: &str, rounds: usize) -> Result<()> {
     let programs = [env::current_exe()?, c.into()];
     let dir = Path::new(scratch).join(std::process::id().to_string());
@@ -76,7 +83,7 @@ fn compare(c: &str, scratch: &str, entries: &str, rounds: usize) -> Result<()> {
     }
     let count: f64 = entries.parse()?;
     println!(
-        "| median of {rounds} | Rust, entries/s | C, entries/s | C / Rust |\n|---|---|---|---|"
+        "| median of {rounds} | Rust, entries/s | C, entries/s | C / Rust | middle half |\n|---|---|---|---|---|"
     );
     let jobs = [
         "durable batch appends",
@@ -84,11 +91,11 @@ fn compare(c: &str, scratch: &str, entries: &str, rounds: usize) -> Result<()> {
         "replay at its fastest: next_ref, and tidelog_reader_next_values",
     ];
     for (job, name) in jobs.into_iter().enumerate() {
-        let [rust, c] = seconds.each_mut().map(|times| {
-            times.sort_by(|a, b| a[job].total_cmp(&b[job]));
-            count / times[times.len() / 2][job]
-        });
-        println!("| {name} | {rust:.0} | {c:.0} | {:.1}% |", 100.0 * c / rust);
+        let [rust, c] =
+            seconds.each_ref().map(|all| quartiles(all.iter().map(|it| count / it[job]))[1]);
+        let pairs = seconds[0].iter().zip(&seconds[1]);
+        let [low, ratio, high] = quartiles(pairs.map(|(rust, c)| 100.0 * rust[job] / c[job]));
+        println!("| {name} | {rust:.0} | {c:.0} | {ratio:.1}% | {low:.0} to {high:.0}% |");
     }
     Ok(())
 }
