@@ -1,5 +1,5 @@
-//! The writer's threads: one writes and syncs for those who do not wait, one keeps time, and one cleans. They are apart so
-//! that neither cleaning nor the sync of the marks ever holds up an append.
+//! The writer's threads: one writes and syncs for those who do not wait, one keeps time, and one
+//! cleans. They are apart so that neither cleaning nor the sync of the marks holds up an append.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
