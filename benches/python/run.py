@@ -1,6 +1,7 @@
 """tidelog from Python, beside sqlite3, lmdb and rocksdict. `docs/performance.md` has the method."""
 
 import argparse
+import mmap
 import os
 import random
 import sqlite3
@@ -16,6 +17,7 @@ import rocksdict
 import tidelog
 
 REPLAYED = 1_000_000
+PAGE = 4096
 
 
 class Store(Protocol):
@@ -156,6 +158,32 @@ def write(store: Store, pool: list[list[bytes]], seconds: float) -> float:
     return rate
 
 
+def bare(path: str, pool: list[list[bytes]], seconds: float, flags: int) -> float:
+    """Write and fdatasync of the values alone: one over written blocks, a batch on new ones."""
+    length, size = len(pool[0]), sum(map(len, pool[0]))
+    room = 32 << 20 if length == 1 else 4 << 30
+    with open(f"{path}/bare", "wb", buffering=0) as file:
+        os.posix_fallocate(file.fileno(), 0, room)
+        for _ in range(room // PAGE if length == 1 else 0):
+            file.write(bytes(PAGE))
+        os.fsync(file.fileno())
+        if flags:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    aligned = mmap.mmap(-1, size + 2 * PAGE)
+    aligned.write(random.Random(1).randbytes(len(aligned)))
+    data, unit = memoryview(aligned), PAGE if flags else 1
+    descriptor, count, start = os.open(f"{path}/bare", os.O_WRONLY | flags), 0, time.perf_counter()
+    while time.perf_counter() - start < seconds:
+        position = count * size % (room - size - PAGE)
+        first, end = position // unit * unit, -(-(position + size) // unit) * unit
+        os.pwrite(descriptor, data[: end - first], first)
+        os.fdatasync(descriptor)
+        count += 1
+    rate = count * length / (time.perf_counter() - start)
+    os.close(descriptor)
+    return rate
+
+
 def replay(store: Store, pool: list[list[bytes]], seconds: float) -> float:
     for index in range(REPLAYED // len(pool[0])):
         store.append(index * len(pool[0]), pool[index % len(pool)])
@@ -164,6 +192,8 @@ def replay(store: Store, pool: list[list[bytes]], seconds: float) -> float:
     assert store.replay() == REPLAYED * len(pool[0][0])
     return REPLAYED / (time.perf_counter() - start)
 
+
+DISKS = {"disk": 0, "disk, O_DIRECT": os.O_DIRECT}
 
 WORKLOADS = {
     "P1": ("1 KB, each durable", write, 1, 1000),
@@ -186,19 +216,24 @@ def main() -> None:
         pool = batches(length, size)
         stores = STORES | ({"by Entry": TidelogByEntry} if measure is replay else {})
         samples: dict[str, list[float]] = {contender: [] for contender in stores}
+        seconds = arguments.millis / 1000
         for _round in range(arguments.rounds):
             for contender, make in stores.items():
                 os.sync()
                 with tempfile.TemporaryDirectory() as path:
                     store = make(path)
-                    samples[contender].append(measure(store, pool, arguments.millis / 1000))
+                    samples[contender].append(measure(store, pool, seconds))
                     store.close()
+            for contender, flags in DISKS.items() if measure is write else ():
+                os.sync()
+                with tempfile.TemporaryDirectory() as path:
+                    samples.setdefault(contender, []).append(bare(path, pool, seconds, flags))
         print(f"\n{name}: {about} (entries/s)")
         for contender, rates in samples.items():
             median = statistics.median(rates)
             ratio = statistics.median(samples["tidelog"]) / median
             spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
-            print(f"  {contender:10} {median:12,.0f}  {spread:>26}  tidelog {ratio:.2f}x")
+            print(f"  {contender:14} {median:12,.0f}  {spread:>26}  tidelog {ratio:.2f}x")
 
 
 if __name__ == "__main__":
