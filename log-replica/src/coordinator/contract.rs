@@ -103,3 +103,17 @@ async fn etcd_keeps_the_contract() {
     }
     check(handles).await;
 }
+
+#[cfg(feature = "etcd")]
+#[tokio::test]
+async fn once_an_etcd_member_has_answered_the_dead_ones_get_no_calls() {
+    let server = tidelog_testkit::Etcd::start();
+    let [before, after] = [(); 2].map(|()| tidelog_testkit::free_address());
+    let urls = format!("http://{before},{},http://{after}", server.url());
+    let etcd = super::etcd::Etcd::new(&urls, &crate::Security::default()).await.unwrap();
+    let mut failed = Vec::new();
+    for call in 0..50 {
+        failed.extend(etcd.read("x").await.err().map(|_| call));
+    }
+    assert_eq!(failed, [0]);
+}

@@ -1,5 +1,6 @@
 //! etcd as the coordinator. A record is a key, and its version is the key's last revision.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,8 +14,20 @@ use super::{Coordinator, Reply, Swap, Versioned};
 use crate::net::tls::Security;
 
 pub(crate) struct Etcd {
-    client: Client,
+    /// One for each member. A client of several would go on giving a dead one its share of calls.
+    clients: Vec<Client>,
+    /// Counts the times that a member was given up, and so says which is asked now.
+    turn: AtomicUsize,
     urls: String,
+}
+
+/// Moves on to the next member when it is dropped, unless its call has succeeded.
+struct Attempt<'a>(&'a AtomicUsize, usize);
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_max(self.1 + 1, Ordering::Relaxed);
+    }
 }
 
 impl std::fmt::Debug for Etcd {
@@ -66,8 +79,22 @@ impl Etcd {
                 }
             }
         }
-        let client = Client::connect(endpoints, Some(options)).await.map_err(|e| invalid(&e))?;
-        Ok(Self { client, urls: urls.to_owned() })
+        let mut clients = Vec::new();
+        for url in endpoints {
+            let client = Client::connect([url], Some(options.clone())).await;
+            clients.push(client.map_err(|cause| invalid(&cause))?);
+        }
+        Ok(Self { clients, turn: AtomicUsize::new(0), urls: urls.to_owned() })
+    }
+
+    /// Asks one member. After a failure, or if the caller gives up, the next call asks another.
+    async fn call<T, F>(&self, call: impl FnOnce(Client) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, etcd_client::Error>>,
+    {
+        let attempt = Attempt(&self.turn, self.turn.load(Ordering::Relaxed));
+        let answer = call(self.clients[attempt.1 % self.clients.len()].clone()).await;
+        answer.inspect(|_| std::mem::forget(attempt)).map_err(|cause| self.failed(cause))
     }
 
     fn failed(&self, cause: impl std::fmt::Display) -> Error {
@@ -78,8 +105,7 @@ impl Etcd {
 impl Coordinator for Etcd {
     fn read<'a>(&'a self, name: &'a str) -> Reply<'a, Versioned> {
         Box::pin(async move {
-            let found =
-                self.client.kv_client().get(name, None).await.map_err(|e| self.failed(e))?;
+            let found = self.call(|mut etcd| async move { etcd.get(name, None).await }).await?;
             Ok(record(found.kvs().first()))
         })
     }
@@ -87,10 +113,11 @@ impl Coordinator for Etcd {
     fn list<'a>(&'a self, prefix: &'a str) -> Reply<'a, Vec<(String, Versioned)>> {
         Box::pin(async move {
             let options = Some(GetOptions::new().with_prefix());
-            let found = self.client.kv_client().get(prefix, options).await;
+            let found =
+                self.call(|mut etcd| async move { etcd.get(prefix, options).await }).await?;
             let named =
                 |kv: &KeyValue| (String::from_utf8_lossy(kv.key()).into(), record(Some(kv)));
-            Ok(found.map_err(|e| self.failed(e))?.kvs().iter().map(named).collect())
+            Ok(found.kvs().iter().map(named).collect())
         })
     }
 
@@ -104,8 +131,7 @@ impl Coordinator for Etcd {
                 .when([Compare::mod_revision(name, CompareOp::Equal, expected.cast_signed())])
                 .and_then([change, TxnOp::get(name, None)])
                 .or_else([TxnOp::get(name, None)]);
-            let done =
-                self.client.kv_client().txn(transaction).await.map_err(|e| self.failed(e))?;
+            let done = self.call(|mut etcd| async move { etcd.txn(transaction).await }).await?;
             let Some(TxnOpResponse::Get(found)) = done.op_responses().pop() else {
                 return Err(self.failed("its answer lacks the record"));
             };
@@ -117,8 +143,7 @@ impl Coordinator for Etcd {
     fn watch<'a>(&'a self, name: &'a str, seen: u64) -> Reply<'a, Versioned> {
         Box::pin(async move {
             loop {
-                let found = self.client.kv_client().get(name, None).await;
-                let found = found.map_err(|e| self.failed(e))?;
+                let found = self.call(|mut etcd| async move { etcd.get(name, None).await }).await?;
                 let now = record(found.kvs().first());
                 if now.version > seen {
                     return Ok(now);
@@ -126,8 +151,8 @@ impl Coordinator for Etcd {
                 // Watching from the revision just read leaves no gap, and none that is compacted.
                 let after = found.header().map_or(0, |header| header.revision() + 1);
                 let options = Some(WatchOptions::new().with_start_revision(after));
-                let changes = self.client.watch_client().watch(name, options).await;
-                let mut changes = changes.map_err(|e| self.failed(e))?;
+                let mut changes =
+                    self.call(|mut etcd| async move { etcd.watch(name, options).await }).await?;
                 loop {
                     match changes.message().await.map_err(|e| self.failed(e))? {
                         Some(news) if !news.events().is_empty() => break,
