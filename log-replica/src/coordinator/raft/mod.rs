@@ -83,7 +83,6 @@ impl Embedded {
             heartbeat_interval: beat,
             election_timeout_min: 3 * beat,
             election_timeout_max: 5 * beat,
-            install_snapshot_timeout: 30_000,
             snapshot_policy: SnapshotPolicy::LogsSinceLast(1000),
             max_in_snapshot_log_to_keep: 100,
             purge_batch_size: 100,

@@ -106,6 +106,49 @@ async fn a_member_does_not_answer_for_another_identity() {
     assert!(matches!(members[0].answer((2, read())).await, Outcome::Refused(_)));
 }
 
+/// How long the slow peer takes to greet, and to answer.
+const SLOW: Duration = Duration::from_millis(200);
+
+/// A transport with this patience, and the address of a slow peer that takes one connection.
+async fn slow_peer(patience: Duration) -> (Transport, String, Task) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let credentials = || Credentials::load(&Security::default()).unwrap();
+    let peer = Task::spawn(async move {
+        let (socket, _) = listener.accept().await.unwrap();
+        drop(listener);
+        let caller = accept(socket, &credentials()).await.unwrap();
+        tokio::time::sleep(SLOW).await;
+        let handle = |_: Addressed, responder: Responder<Outcome>| {
+            tokio::spawn(async move {
+                tokio::time::sleep(SLOW).await;
+                responder.send(Outcome::List(vec![]));
+            });
+        };
+        let (stream, budget) = (caller.welcome(None).await.unwrap(), Budget::new(1 << 20));
+        let _ = serve(stream, transport::FRAME_BYTES, &budget, handle).await;
+    });
+    let hello = Hello { purpose: Purpose::Coordinator { address: address.clone() }, group: None };
+    (Transport::new(credentials(), hello, patience), address, peer)
+}
+
+#[tokio::test]
+async fn a_dial_outlives_the_callers_who_give_up_on_it() {
+    let (transport, address, _peer) = slow_peer(Duration::from_secs(60)).await;
+    let ask = || transport.ask(&address, 1, Question::Forwarded(Operation::List("".into())));
+    for _ in 0..3 {
+        assert!(tokio::time::timeout(SLOW / 10, ask()).await.is_err());
+    }
+    assert!(matches!(ask().await, Outcome::List(_)));
+}
+
+#[tokio::test]
+async fn a_snapshot_may_take_longer_than_other_questions() {
+    let (transport, address, _peer) = slow_peer(SLOW / 10).await;
+    let snapshot = Question::Snapshot(openraft::Vote::new(1, 1), Default::default());
+    assert!(matches!(transport.ask(&address, 1, snapshot).await, Outcome::List(_)));
+}
+
 #[test]
 fn a_journal_of_a_newer_format_is_refused_and_keeps_its_entries() {
     let dir = TempDir::new().unwrap();

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use log_segment::{Error, ErrorKind, Result};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
@@ -30,6 +32,8 @@ use crate::net::tls::Credentials;
 
 /// Enough for a snapshot with as many cursors as a group may have.
 pub(crate) const FRAME_BYTES: usize = 17 << 20;
+/// openraft leaves it to the transport to limit the time of a snapshot.
+const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Operation {
@@ -67,13 +71,14 @@ pub(crate) enum Outcome {
 pub(crate) type Addressed = (u64, Question);
 
 type PeerLink = Arc<Link<Addressed, Outcome>>;
+type Dial = Shared<BoxFuture<'static, Result<PeerLink>>>;
 
 #[derive(Clone)]
 pub(crate) struct Transport {
     credentials: Arc<Credentials>,
     hello: Hello,
     patience: Duration,
-    links: Arc<Mutex<HashMap<String, PeerLink>>>,
+    links: Arc<Mutex<HashMap<String, Dial>>>,
     /// Newer than raft's own addresses: it keeps dialling the one that a stream began with.
     pub(super) addresses: Arc<Mutex<BTreeMap<u64, String>>>,
 }
@@ -83,16 +88,25 @@ impl Transport {
         Self { credentials, hello, patience, links: Arc::default(), addresses: Arc::default() }
     }
 
-    async fn link(&self, address: &str) -> Result<PeerLink> {
-        if let Some(link) = self.links.lock().get(address).filter(|link| link.is_open()) {
-            return Ok(link.clone());
-        }
-        let (stream, _) =
-            dial(address, &self.credentials, &self.hello).await.map_err(|e| e.error)?;
+    /// The dial goes on if the caller gives up, as openraft does after one heartbeat's time. So a
+    /// slow handshake still ends, and slow lookups of a name do not pile up.
+    fn link(&self, address: &str) -> Dial {
         let mut links = self.links.lock();
-        links.retain(|_, link| link.is_open());
-        let link = links.entry(address.to_owned());
-        Ok(link.or_insert_with(|| Arc::new(Link::new(stream, address, FRAME_BYTES))).clone())
+        let is_open = |link: &Result<PeerLink>| link.as_ref().is_ok_and(|link| link.is_open());
+        links.retain(|_, dial| dial.peek().is_none_or(is_open));
+        let start = |address: &String| {
+            let (address, credentials, hello) =
+                (address.clone(), self.credentials.clone(), self.hello.clone());
+            let link = async move {
+                let (stream, _) =
+                    dial(&address, &credentials, &hello).await.map_err(|e| e.error)?;
+                Ok(Arc::new(Link::new(stream, &address, FRAME_BYTES)))
+            };
+            let link = link.boxed().shared();
+            tokio::spawn(link.clone());
+            link
+        };
+        links.entry(address.to_owned()).or_insert_with_key(start).clone()
     }
 
     pub(super) async fn ask(&self, address: &str, identity: u64, question: Question) -> Outcome {
@@ -102,12 +116,18 @@ impl Transport {
             Ok(link) => link,
             Err(error) => return Outcome::Refused(error.to_string()),
         };
-        match tokio::time::timeout(self.patience, link.call((identity, question))).await {
+        let patience = match question {
+            Question::Snapshot(..) => self.patience.max(SNAPSHOT_PATIENCE),
+            _ => self.patience,
+        };
+        match tokio::time::timeout(patience, link.call((identity, question))).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(error)) => Outcome::Failed(error.to_string()),
             Err(_) => {
                 // Also keeps questions to a frozen peer from piling up in its queue.
-                self.links.lock().retain(|_, known| !Arc::ptr_eq(known, &link));
+                let is_this =
+                    |dial: &Dial| matches!(dial.peek(), Some(Ok(it)) if Arc::ptr_eq(it, &link));
+                self.links.lock().retain(|_, dial| !is_this(dial));
                 Outcome::Failed(format!("{address} does not answer"))
             }
         }
