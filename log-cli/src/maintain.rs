@@ -193,10 +193,8 @@ fn trim(
     }
     let mut rule = Retention::new();
     (rule.max_bytes, rule.max_age) = (max_bytes, max_age);
-    match log {
-        _ if !rule.is_set() => {}
-        Opened::Local(log) => log.retain(&rule)?,
-        Opened::Group(client) => client.retain(max_bytes, max_age)?,
+    if rule.is_set() {
+        either!(log, Opened, log => log.retain(&rule))?;
     }
     let stats = either!(log, Opened, log => log.stats())?;
     say(format!("the log starts at {} and takes {}", stats.first_offset, ByteSize(stats.bytes)));

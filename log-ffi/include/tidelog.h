@@ -13,7 +13,7 @@
 //
 // Errors    A call returns TIDELOG_OK, TIDELOG_NONE where it says so, or a positive status that
 //           tidelog_error_message() explains. A failed append was not stored, unless its status
-//           is TIDELOG_OUTCOME_UNKNOWN.
+//           is TIDELOG_OUTCOME_UNKNOWN, TIDELOG_PRODUCER_EXPIRED or TIDELOG_INTERNAL.
 // Threads   A handle passed as `const` may be in any number of calls at once. A call that takes a
 //           handle without `const` needs it alone. Handles may move between threads.
 // Inputs    Bytes and strings are borrowed for the call only. Strings end in NUL. Paths are any
@@ -550,7 +550,7 @@ tidelog_status tidelog_latest_checkpoint(const struct tidelog_log *log,
 uint64_t tidelog_checkpoint_offset(const struct tidelog_checkpoint *checkpoint);
 
 // The size of the state in bytes. 0 for NULL.
-uint64_t tidelog_checkpoint_length(const struct tidelog_checkpoint *checkpoint);
+uint64_t tidelog_checkpoint_size(const struct tidelog_checkpoint *checkpoint);
 
 // Copies the state from `position` on into `buffer`, and gives the `length` copied. That is less
 // than `capacity` only at the end of the state.

@@ -248,6 +248,16 @@ class Reader {
     if (check(tidelog_reader_next(raw_.get(), &entry))) return EntryView(entry);
     return std::nullopt;
   }
+  // Puts the next values into `values`, and gives the offset of the first. Empty at the end.
+  std::optional<Offset> next_values(std::vector<std::optional<std::string_view>> &values) {
+    tidelog_bytes found[256];
+    std::size_t count = 0;
+    Offset first = 0;
+    values.clear();
+    if (!check(tidelog_reader_next_values(raw_.get(), found, std::size(found), &count, &first))) return std::nullopt;
+    std::transform(found, found + count, std::back_inserter(values), detail::optional_view);
+    return first;
+  }
   // Whether there is more to read. False after `timeout`, or at the end of the range.
   bool wait(std::chrono::milliseconds timeout = std::chrono::milliseconds::max()) {
     auto status = tidelog_reader_wait(raw_.get(), timeout.count() > 0 ? static_cast<std::uint64_t>(timeout.count()) : 0);
@@ -279,10 +289,10 @@ class Checkpoint {
  public:
   explicit Checkpoint(tidelog_checkpoint *owned) noexcept : raw_(owned) {}
   Offset offset() const noexcept { return tidelog_checkpoint_offset(raw_.get()); }
-  std::uint64_t length() const noexcept { return tidelog_checkpoint_length(raw_.get()); }
+  std::uint64_t size() const noexcept { return tidelog_checkpoint_size(raw_.get()); }
   // The state, or up to `max_bytes` of it from `position` on.
   std::string read(std::uint64_t position = 0, std::size_t max_bytes = SIZE_MAX) const {
-    std::string state(std::min<std::uint64_t>(max_bytes, length() - std::min(position, length())), '\0');
+    std::string state(std::min<std::uint64_t>(max_bytes, size() - std::min(position, size())), '\0');
     for (std::size_t at = 0; at < state.size();) {
       auto piece = std::min<std::size_t>(state.size() - at, 1 << 20);
       at += detail::get<std::size_t>(tidelog_checkpoint_read, raw_.get(), position + at, &state[at], piece);

@@ -93,8 +93,8 @@ pub extern "C" fn tidelog_checkpoint_offset(checkpoint: Option<&tidelog_checkpoi
 
 /// The size of the state in bytes. 0 for NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn tidelog_checkpoint_length(checkpoint: Option<&tidelog_checkpoint>) -> u64 {
-    checkpoint.map_or(0, |checkpoint| checkpoint.0.len())
+pub extern "C" fn tidelog_checkpoint_size(checkpoint: Option<&tidelog_checkpoint>) -> u64 {
+    checkpoint.map_or(0, |checkpoint| checkpoint.0.size())
 }
 
 /// Copies the state from `position` on into `buffer`, and gives the `length` copied. That is less

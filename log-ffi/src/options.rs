@@ -115,7 +115,7 @@ impl LocalOptions {
             }
             TIDELOG_OPTION_MAX_BYTES => self.retention.max_bytes = Some(value),
             TIDELOG_OPTION_MAX_AGE_MS => self.retention.max_age = Some(time),
-            TIDELOG_OPTION_DROP_APPLIED => self.retention.applied = on()?,
+            TIDELOG_OPTION_DROP_APPLIED => self.retention.drop_applied = on()?,
             TIDELOG_OPTION_PASS_CURSORS => self.retention.pass_cursors = on()?,
             TIDELOG_OPTION_COMPACT => self.compact = on()?,
             TIDELOG_OPTION_TOMBSTONE_GRACE_MS => self.tombstone_grace = Some(time),

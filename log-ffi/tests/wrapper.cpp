@@ -39,6 +39,10 @@ static void a_range_for_gives_entries_that_can_be_kept() {
     CHECK(!reader.wait(1ms) && log.append("c") == 3 && reader.wait());
     for (auto entry : reader) kept.push_back(entry.clone());
     CHECK(!log.get(4) && log.get(0)->value() == "a" && log.verify() == 4);
+    std::vector<std::optional<std::string_view>> values;
+    auto bulk = log.read(1, 3);
+    CHECK(bulk.next_values(values) == 1u && values == (decltype(values){"b", std::nullopt}));
+    CHECK(!bulk.next_values(values) && values.empty());
   }
   CHECK(kept.size() == 4 && !kept[0].key() && kept[3].value() == "c");
   CHECK(kept[1].key() == "k" && kept[1].timestamp() == 7 && kept[1].headers() == (Headers{{"h", "1"}}));

@@ -87,6 +87,7 @@ pub fn connect(
     url: &str,
     timeout: Duration,
     leader_only: bool,
+    stop_on_error: bool,
     tls: (Option<PathBuf>, Option<PathBuf>, Option<PathBuf>, bool),
 ) -> PyResult<Pending> {
     crate::logging::start();
@@ -94,6 +95,7 @@ pub fn connect(
         let security = Security::from_settings(tls.0, tls.1, tls.2, tls.3)?;
         let ack = if leader_only { Ack::Leader } else { Ack::Committed };
         let options = ClientOptions::new().security(security).timeout(timeout).ack(ack);
+        let options = options.stop_on_error(stop_on_error);
         Ok(blocking::Client::unconnected(url, options)?.as_async().clone())
     })?;
     Ok(Pending::new(async move { client.reach().await.map(|()| Handle(Target::Group(client))) }))
@@ -208,12 +210,8 @@ impl Handle {
         py: Python<'_>,
         rule: (Option<u64>, Option<Duration>, bool, bool),
     ) -> PyResult<Pending> {
-        match &self.0 {
-            Target::Local(log) => {
-                Pending::now(py, || log.retain(&retention(rule)).and_then(nothing))
-            }
-            Target::Group(_) => self.admin(py, |client| client.retain(rule.0, rule.1)),
-        }
+        let rule = retention(rule);
+        either!(py, self, |log| log.retain(&rule), nothing)
     }
 
     fn cursors(&self, py: Python<'_>) -> PyResult<Pending> {
@@ -330,6 +328,6 @@ impl Handle {
 
 pub fn retention(parts: (Option<u64>, Option<Duration>, bool, bool)) -> Retention {
     let mut rule = Retention::new();
-    (rule.max_bytes, rule.max_age, rule.applied, rule.pass_cursors) = parts;
+    (rule.max_bytes, rule.max_age, rule.drop_applied, rule.pass_cursors) = parts;
     rule
 }

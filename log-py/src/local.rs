@@ -134,7 +134,7 @@ impl Checkpoint {
 
     #[getter]
     fn size(&self) -> u64 {
-        self.0.len()
+        self.0.size()
     }
 
     fn read_at<'py>(

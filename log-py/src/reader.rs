@@ -2,13 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, TryLockError};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use log_replica::blocking::wait_timeout;
 use log_segment::Result;
-use pyo3::exceptions::{PyStopAsyncIteration, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyStopAsyncIteration, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -17,11 +18,12 @@ use crate::errors::raise;
 use crate::pending::{Notifier, in_slices};
 
 /// A loop in C, such as `list()`, runs no signal handlers by itself.
-const ENTRIES_BETWEEN_SIGNALS: u32 = 1 << 14;
+const ENTRIES_BETWEEN_SIGNALS: u64 = 1 << 14;
 /// A list of values ends once it has this size, whatever its limit.
 const VALUES_BYTES: usize = 4 << 20;
 
 type Next = Result<Option<log_segment::Entry>>;
+type Value<'py> = Option<Bound<'py, PyBytes>>;
 
 pub enum Source {
     Local(log_segment::Reader),
@@ -30,15 +32,25 @@ pub enum Source {
 
 /// The entries of a range, in order. After it has stopped at the end of the log, iterating again
 /// gives what has been appended since.
-#[pyclass(module = "tidelog")]
+#[pyclass(module = "tidelog", frozen)]
 pub struct Reader {
     source: Mutex<Box<Source>>,
+    /// Apart from the source, so that a signal's handler can read it during a wait.
+    next_offset: AtomicU64,
     follow: bool,
     timeout: Option<Duration>,
-    count: u32,
+    calls: AtomicU64,
 }
 
 impl Source {
+    #[inline]
+    fn next_offset(&self) -> u64 {
+        match self {
+            Self::Local(reader) => reader.next_offset().0,
+            Self::Group(reader) => reader.next_offset().0,
+        }
+    }
+
     /// A local log that has nothing yet wakes nobody, and must be asked again.
     #[inline]
     fn poll(&mut self, follow: bool, context: &mut Context<'_>) -> Poll<Next> {
@@ -72,20 +84,70 @@ impl Source {
     }
 }
 
+/// A list of values in the making.
+struct Values<'py> {
+    py: Python<'py>,
+    list: Vec<Value<'py>>,
+    limit: usize,
+    bytes: usize,
+}
+
+impl<'py> Values<'py> {
+    fn new(py: Python<'py>, limit: usize) -> Self {
+        Self { py, list: Vec::with_capacity(limit.min(1024)), limit, bytes: 0 }
+    }
+
+    #[inline]
+    fn push(&mut self, entry: &log_segment::Entry) {
+        let value = entry.value();
+        self.bytes += value.map_or(0, <[u8]>::len) + size_of::<usize>();
+        self.list.push(value.map(|value| PyBytes::new(self.py, value)));
+    }
+
+    /// Adds what takes no wait. A reader tries a failed offset again, so its next call raises an
+    /// error that is dropped here.
+    fn fill(mut self, source: &mut Source) -> Vec<Value<'py>> {
+        let mut context = Context::from_waker(Waker::noop());
+        while self.list.len() < self.limit && self.bytes < VALUES_BYTES {
+            if let Source::Local(reader) = source
+                && let Some(entry) = reader.next_adjoining()
+            {
+                self.push(entry);
+            } else if let Poll::Ready(Ok(Some(entry))) = source.poll(false, &mut context) {
+                self.push(&entry);
+            } else {
+                break;
+            }
+        }
+        self.list
+    }
+}
+
 impl Reader {
     pub fn new(source: Source, follow: bool, timeout: Option<Duration>) -> Self {
-        Self { source: Mutex::new(source.into()), follow, timeout, count: 0 }
+        let next_offset = source.next_offset().into();
+        Self { source: Mutex::new(source.into()), next_offset, follow, timeout, calls: 0.into() }
     }
 
     #[inline]
-    fn source(&mut self) -> &mut Source {
-        self.source.get_mut().unwrap_or_else(PoisonError::into_inner)
+    fn with_source<T>(&self, work: impl FnOnce(&mut Source) -> PyResult<T>) -> PyResult<T> {
+        let mut source = match self.source.try_lock() {
+            Ok(source) => source,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => {
+                return Err(PyRuntimeError::new_err(
+                    "this reader is in use: open one for each loop",
+                ));
+            }
+        };
+        let outcome = work(&mut source);
+        self.next_offset.store(source.next_offset(), Ordering::Relaxed);
+        outcome
     }
 
     #[inline]
-    fn next_entry(&mut self, py: Python<'_>) -> PyResult<Option<log_segment::Entry>> {
+    fn next_of(&self, py: Python<'_>, source: &mut Source) -> PyResult<Option<log_segment::Entry>> {
         let (follow, timeout) = (self.follow, self.timeout.filter(|_| self.follow));
-        let source = self.source();
         let next = match source.poll(follow, &mut Context::from_waker(Waker::noop())) {
             Poll::Ready(next) => next,
             Poll::Pending => {
@@ -102,71 +164,56 @@ impl Reader {
         this
     }
 
-    fn __next__(&mut self, py: Python<'_>) -> PyResult<Option<Entry>> {
-        self.count = self.count.wrapping_add(1);
-        if self.count.is_multiple_of(ENTRIES_BETWEEN_SIGNALS) {
+    fn __next__(&self, py: Python<'_>) -> PyResult<Option<Entry>> {
+        let calls = self.calls.load(Ordering::Relaxed) + 1;
+        self.calls.store(calls, Ordering::Relaxed);
+        if calls.is_multiple_of(ENTRIES_BETWEEN_SIGNALS) {
             py.check_signals()?;
         }
-        Ok(self.next_entry(py)?.map(Entry))
+        self.with_source(|source| Ok(self.next_of(py, source)?.map(Entry)))
     }
 
     /// The values of the next entries, `limit` at most, without an Entry for each. It waits as
     /// `next()` does for the first, and for no other. At the end the list is empty.
     #[pyo3(signature = (limit = 1000))]
-    fn next_values<'py>(
-        &mut self,
-        py: Python<'py>,
-        limit: usize,
-    ) -> PyResult<Vec<Option<Bound<'py, PyBytes>>>> {
+    fn next_values<'py>(&self, py: Python<'py>, limit: usize) -> PyResult<Vec<Value<'py>>> {
         if limit == 0 {
             return Err(PyValueError::new_err("limit must be at least 1"));
         }
-        let (mut values, mut bytes, mut next) = (Vec::new(), 0, self.next_entry(py)?);
-        while let Some(entry) = next {
-            values.push(entry.value().map(|value| PyBytes::new(py, value)));
-            bytes += entry.value().map_or(0, <[u8]>::len) + size_of::<usize>();
-            if values.len() == limit || bytes >= VALUES_BYTES {
-                break;
-            }
-            // A reader tries a failed offset again, so the next call raises what is dropped here.
-            next = match self.source().poll(false, &mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(Ok(next)) => next,
-                _ => None,
-            };
-        }
-        Ok(values)
+        self.with_source(|source| {
+            let Some(first) = self.next_of(py, source)? else { return Ok(Vec::new()) };
+            let mut values = Values::new(py, limit);
+            values.push(&first);
+            Ok(values.fill(source))
+        })
+    }
+
+    /// As `next_values`, of those that take no wait.
+    fn _ready_values<'py>(&self, py: Python<'py>, limit: usize) -> PyResult<Vec<Value<'py>>> {
+        self.with_source(|source| Ok(Values::new(py, limit).fill(source)))
     }
 
     /// The next entry, or None if that takes a wait.
-    fn _poll(
-        &mut self,
-        py: Python<'_>,
-        notifier: &Notifier,
-        token: u64,
-    ) -> PyResult<Option<Entry>> {
-        let follow = self.follow;
-        match self.source().poll(follow, &mut Context::from_waker(&notifier.waker(token))) {
-            Poll::Pending => Ok(None),
-            Poll::Ready(Ok(Some(entry))) => Ok(Some(Entry(entry))),
-            Poll::Ready(Ok(None)) => Err(PyStopAsyncIteration::new_err(())),
-            Poll::Ready(Err(error)) => Err(raise(py, error)),
-        }
+    fn _poll(&self, py: Python<'_>, notifier: &Notifier, token: u64) -> PyResult<Option<Entry>> {
+        let waker = notifier.waker(token);
+        self.with_source(|source| {
+            match source.poll(self.follow, &mut Context::from_waker(&waker)) {
+                Poll::Pending => Ok(None),
+                Poll::Ready(Ok(Some(entry))) => Ok(Some(Entry(entry))),
+                Poll::Ready(Ok(None)) => Err(PyStopAsyncIteration::new_err(())),
+                Poll::Ready(Err(error)) => Err(raise(py, error)),
+            }
+        })
     }
 
     /// The offset that it reads next: what to commit to a cursor.
     #[getter]
-    fn next_offset(&mut self) -> u64 {
-        match self.source() {
-            Source::Local(reader) => reader.next_offset().0,
-            Source::Group(reader) => reader.next_offset().0,
-        }
+    fn next_offset(&self) -> u64 {
+        self.next_offset.load(Ordering::Relaxed)
     }
 
-    fn __repr__(&mut self) -> String {
-        format!(
-            "<tidelog.Reader at offset {}{}>",
-            self.next_offset(),
-            if self.follow { ", following" } else { "" }
-        )
+    fn __repr__(&self) -> String {
+        let following = if self.follow { ", following" } else { "" };
+        format!("<tidelog.Reader at offset {}{following}>", self.next_offset())
     }
 }

@@ -1,5 +1,4 @@
 import asyncio
-import inspect
 import threading
 
 import pytest
@@ -44,6 +43,17 @@ def test_a_tail_gets_entries_as_they_come_and_stops_at_its_end_or_timeout(run):
     run(test)
 
 
+def test_next_values_waits_for_the_first_value_only(run):
+    async def test(log):
+        reader = log.read(0, 3, follow=True)
+        waiting = asyncio.create_task(reader.next_values(2))
+        await log.append_batch([b"a", b"b", b"c"])
+        assert await waiting == [b"a", b"b"]
+        assert [await reader.next_values(1) for _ in range(2)] == [[b"c"], []]
+
+    run(test)
+
+
 def test_cancelling_leaves_whole_batches_and_a_sound_log(run):
     async def test(log):
         tasks = [asyncio.create_task(log.append_batch([b"%d" % n] * 3)) for n in range(100)]
@@ -65,14 +75,18 @@ def test_the_other_calls_are_awaited_too(run):
         await log.append_batch([b"a", b"b"], producer=1, sequence=0)
         await log.cursor("mailer").commit(2, expected=None)
         await log.trim_before(1)
-        first = log.first_offset
-        assert (await first if inspect.isawaitable(first) else first) == 1
+        await log.retain(max_bytes=1 << 30, pass_cursors=True)
+        assert [await log.first_offset, await log.high_watermark, await log.next_offset] == [
+            1,
+            2,
+            2,
+        ]
         assert (await log.cursor("mailer").offset, await log.last_sequence(1)) == (2, 0)
         assert (await log.get(1)).value == b"b"
         with pytest.raises(tidelog.GoneError):
             await log.get(0)
         if isinstance(log, tidelog.aio.Log):
-            await log.checkpoint(b"state", offset=2)
+            await log.checkpoint(b"state", offset=log.next_offset)
             assert (await log.latest_checkpoint()).read() == b"state"
 
     run(test)

@@ -66,3 +66,12 @@ def test_an_append_without_a_group_is_unavailable_and_was_not_stored(tmp_path):
         url = node.url
     with pytest.raises(tidelog.UnavailableError, match=node.address):
         tidelog.connect(url, timeout=0.1)
+
+
+def test_with_stop_on_error_a_sync_vouches_for_every_submit(node):
+    with tidelog.connect(node.url, stop_on_error=True) as log:
+        log.submit(b"misplaced", if_next_offset=9)
+        with pytest.raises(tidelog.UnavailableError, match="earlier append"):
+            log.submit(b"behind it")
+            log.sync()
+    assert list(node.log) == []

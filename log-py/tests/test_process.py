@@ -79,6 +79,43 @@ def test_a_forked_child_does_not_keep_a_dead_parents_lock(tmp_path):
     assert run_script(script, tmp_path) == "0\n"
 
 
+def test_a_forked_child_does_not_keep_its_parents_port(tmp_path):
+    script = """
+        import os, socket, warnings, tidelog
+        warnings.simplefilter("ignore", DeprecationWarning)
+        node = tidelog.Node("node", listen="127.0.0.1:0")
+        ours, theirs = socket.socketpair()
+        if os.fork() == 0:
+            ours.close()
+            theirs.send(b"here")
+            theirs.recv(1)
+            os._exit(0)
+        ours.recv(4)
+        node.close()
+        with tidelog.Node("node", listen=node.address) as again:
+            print(again.log.append(b""))
+    """
+    assert run_script(script, tmp_path) == "0\n"
+
+
+def test_a_signal_handler_can_save_the_place_of_a_waiting_reader(tmp_path):
+    script = """
+        import signal, sys, tidelog
+        log = tidelog.open("log")
+        log.append_batch([b"a", b"b"])
+        reader = log.read(follow=True)
+        def stop(*_):
+            log.cursor("mailer").commit(reader.next_offset)
+            print(log.cursor("mailer").offset, reader)
+            sys.exit()
+        signal.signal(signal.SIGALRM, stop)
+        next(reader), next(reader)
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        next(reader)
+    """
+    assert run_script(script, tmp_path) == "2 <tidelog.Reader at offset 2, following>\n"
+
+
 @pytest.mark.parametrize(
     "wait",
     [

@@ -1,5 +1,5 @@
 //! What a client asks of a node, and what it is answered. Any change here, or to a type that is sent
-//! from here, needs a new wire version.
+//! from here, needs a new wire version. Only what is sent by name can gain fields without one.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use log_segment::{Error, ErrorKind, Stats};
 use serde::{Deserialize, Serialize};
 
 use crate::net::handshake::GroupId;
-use crate::net::printable;
+use crate::net::{named, printable};
 use crate::protocol::{Ack, NodeId, Status};
 
 /// The longest that a node holds a request that waits for news.
@@ -62,6 +62,8 @@ pub(crate) enum Request {
     Retain {
         max_bytes: Option<u64>,
         max_age: Option<Duration>,
+        drop_applied: bool,
+        pass_cursors: bool,
     },
     AddMember(NodeId, String),
     MoveMember(NodeId, String),
@@ -108,6 +110,7 @@ pub(crate) struct View {
     pub leads: bool,
     pub has_leader: bool,
     pub addresses: Vec<String>,
+    #[serde(with = "named")]
     pub limits: Limits,
     pub mark: Offset,
 }
@@ -130,9 +133,9 @@ pub(crate) enum Response {
     Chunk(Chunk),
     Offset(Offset),
     Number(Option<u64>),
-    Stats(Box<Stats>),
+    Stats(#[serde(with = "named")] Box<Stats>),
     /// With why the coordinator is not as it should be, if it is not.
-    Status(Box<Status>, Option<String>),
+    Status(#[serde(with = "named")] Box<Status>, Option<String>),
     Bytes(Bytes),
     Cursors(Vec<(String, Offset)>),
 }

@@ -1,7 +1,7 @@
 //! One of every message and stored record, held against the bytes that version 1 made of it.
 //!
 //! postcard writes no names, so a field that is added, moved or retyped changes the format. That
-//! includes the fields of public types, and of openraft's.
+//! includes the fields of openraft's types. Reports go by name, and may only gain fields.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -80,7 +80,12 @@ fn requests(samples: &mut Samples) {
         Request::Cursors,
         Request::MoveCursor { name, expected: Some(Some(Offset(3))), to: Some(Offset(4)) },
         Request::Trim(Offset(3)),
-        Request::Retain { max_bytes: Some(3), max_age: Some(Duration::new(4, 5)) },
+        Request::Retain {
+            max_bytes: Some(3),
+            max_age: Some(Duration::new(4, 5)),
+            drop_applied: false,
+            pass_cursors: true,
+        },
         Request::AddMember(NodeId(3), "host:1".into()),
         Request::MoveMember(NodeId(3), "host:1".into()),
         Request::RemoveMember(NodeId(3)),
@@ -132,6 +137,18 @@ fn answers(samples: &mut Samples) {
     let error = Failure::Error { kind: 3, message: "why".into() };
     samples.every("failure", vec![Failure::NotLeader, gone, error]);
     samples.every::<Answer>("answer", vec![Ok(Response::Done), Err(Failure::NotLeader)]);
+}
+
+#[test]
+fn a_report_from_a_later_release_may_have_more_fields() {
+    let status = protocol::samples::status();
+    let mut later = serde_json::to_value(&status).unwrap();
+    later["mood"] = "calm".into();
+    later["counters"]["naps"] = 3.into();
+    let tag = postcard::to_stdvec(&Response::Status(status.clone().into(), None)).unwrap()[0];
+    let sent = postcard::to_stdvec(&(tag, later.to_string(), None::<String>)).unwrap();
+    let Response::Status(read, None) = decode(&sent).unwrap() else { panic!("not a status") };
+    assert_eq!((read.next_offset, read.counters), (status.next_offset, status.counters));
 }
 
 #[test]

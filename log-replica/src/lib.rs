@@ -3,7 +3,9 @@
 
 pub mod protocol;
 
-pub use log_segment::{Batch, Entry, Error, ErrorKind, Offset, Producer, Record, Result};
+pub use log_segment::{
+    Batch, Entry, Error, ErrorKind, Offset, Producer, Record, Result, Retention,
+};
 pub use protocol::{Ack, CommitRule, NodeId, Recovery, ReplicaStatus, Role, Status};
 
 /// Everything but the protocol needs the network.
@@ -40,6 +42,7 @@ with_net! {
     pub use coordinator::Coordinator;
     #[doc(hidden)]
     pub use fuzz::fuzz_wire;
+    #[doc(hidden)]
     pub use net::address::is_url;
     pub use net::tls::Security;
     pub use node::{Leadership, Node, recover};

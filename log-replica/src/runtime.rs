@@ -3,11 +3,10 @@
 //! Work that needs tokio is spawned, and callers hold only a [`Call`]. So every future that this
 //! crate hands out can be polled by any executor, or waited for with none.
 
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::thread;
+use std::time::Duration;
 
 use log_segment::{Error, ErrorKind, ForkGuard, Result};
 use tokio::runtime::Handle;
@@ -193,37 +192,11 @@ fn block_sigpipe() {
     }
 }
 
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
-fn poll_parked<F: Future>(future: F, deadline: Option<Instant>) -> Option<F::Output> {
-    let mut future = pin!(tokio::task::unconstrained(future));
-    if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-        return Some(output);
-    }
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    loop {
-        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            return Some(output);
-        }
-        match deadline {
-            None => thread::park(),
-            Some(deadline) => {
-                thread::park_timeout(deadline.checked_duration_since(Instant::now())?)
-            }
-        }
-    }
-}
-
 pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
-    poll_parked(future, None).expect("a wait without a deadline ends only with its output")
+    block_on_timeout(future, Duration::MAX).expect("an endless wait ends only with its output")
 }
 
 pub(crate) fn block_on_timeout<F: Future>(future: F, timeout: Duration) -> Option<F::Output> {
-    poll_parked(future, Instant::now().checked_add(timeout))
+    // On a thread of tokio's, a task that has used up its budget would never be woken.
+    log_segment::park_for(tokio::task::unconstrained(future), timeout)
 }

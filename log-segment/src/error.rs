@@ -12,8 +12,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 macro_rules! kinds {
     ($($(#[$doc:meta])* $name:ident = $code:literal,)*) => {
-        /// What kind of thing went wrong. Only after [`Self::OutcomeUnknown`] may a failed
-        /// append have been stored.
+        /// What kind of thing went wrong. A failed append may have been stored only after
+        /// [`Self::OutcomeUnknown`], or after [`Self::ProducerExpired`] if the caller numbered it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum ErrorKind { $($(#[$doc])* $name = $code,)* }

@@ -12,6 +12,7 @@ mod log;
 mod mend;
 mod open;
 mod options;
+mod park;
 mod read;
 mod register;
 mod replica;
@@ -34,14 +35,23 @@ pub use format::PRODUCER_WINDOW;
 pub use format::fuzz;
 pub use log::Log;
 pub use log_core::{Batch, Epoch, Headers, Limits, LogId, Offset, Position, Producer, Record};
-pub use mend::{Repair, Repaired, Verified, backup, repair};
+#[doc(hidden)]
+pub use mend::Repair;
+pub use mend::{Repaired, Verified, backup, repair};
 #[doc(hidden)]
 pub use open::log_id;
 pub use options::{Compaction, Options, ReadMode, Retention, SyncMode};
-pub use read::{Entries, Entry, OffsetRange, Reader};
+#[doc(hidden)]
+pub use park::park_for;
+#[doc(hidden)]
+pub use read::Entries;
+pub use read::{Entry, OffsetRange, Reader};
 #[doc(hidden)]
 pub use register::Register;
+#[doc(hidden)]
 pub use replica::Replica;
-pub use source::{Source, Start, Summary};
+#[doc(hidden)]
+pub use source::Start;
+pub use source::{Source, Summary};
 pub use stats::{SegmentStats, Stats};
 pub use write::Ticket;

@@ -56,8 +56,8 @@ pub struct Retention {
     pub max_bytes: Option<u64>,
     /// See [`Self::max_age()`].
     pub max_age: Option<Duration>,
-    /// See [`Self::applied()`].
-    pub applied: bool,
+    /// See [`Self::drop_applied()`].
+    pub drop_applied: bool,
     /// See [`Self::pass_cursors()`].
     pub pass_cursors: bool,
 }
@@ -74,14 +74,14 @@ impl Retention {
         /// Drops segments whose newest entry was appended longer ago than this.
         max_age: Duration,
         /// Drops segments that are below the newest checkpoint and every cursor.
-        applied: bool,
+        drop_applied: bool,
         /// Lets size and age drop entries that a cursor has not reached.
         pass_cursors: bool,
     }
 
     /// Whether any rule is set.
     pub fn is_set(&self) -> bool {
-        self.max_bytes.is_some() || self.max_age.is_some() || self.applied
+        self.max_bytes.is_some() || self.max_age.is_some() || self.drop_applied
     }
 }
 
@@ -248,6 +248,7 @@ impl Options {
 
     /// Opens or makes one copy of the replicated log `id`. A local log with that id becomes one,
     /// with all its entries committed.
+    #[doc(hidden)]
     pub fn open_replica(&self, dir: impl AsRef<Path>, id: LogId) -> Result<Replica> {
         if self.read_only {
             return Err(Error::invalid("a replica writes: use `open` to read its directory"));

@@ -89,6 +89,7 @@ impl Summary {
     }
 
     /// Where the log starts.
+    #[doc(hidden)]
     pub fn start(&self) -> &Start {
         &self.start
     }
@@ -100,6 +101,7 @@ impl Summary {
 
     /// The same with other cursors, for a log that keeps them elsewhere.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_cursors(self, cursors: Vec<(String, Offset)>) -> Self {
         Self { cursors, ..self }
     }
@@ -149,6 +151,7 @@ impl Summary {
 }
 
 impl Store {
+    #[doc(hidden)]
     pub fn start(&self) -> Result<Start> {
         loop {
             let view = self.current()?;

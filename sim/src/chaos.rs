@@ -87,7 +87,7 @@ fn random_setup(run: Run, rng: &mut Rng) -> Setup {
     config.scrub_bytes_per_second = [0, 200_000][rng.usize(..2)];
     config.retention = match rng.u8(..6) {
         0 => Some(Retention::new().max_bytes(3000)),
-        1 => Some(Retention::new().applied(true).max_age(ms(4000))),
+        1 => Some(Retention::new().drop_applied(true).max_age(ms(4000))),
         _ => None,
     };
     config.compaction = (rng.u8(..4) == 0).then(|| Compaction::new().tombstone_grace(ms(300)));

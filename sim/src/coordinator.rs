@@ -1,21 +1,21 @@
 //! The coordinator: one linearizable record, which outlives every node.
 
-use log_replica::protocol::{GroupRecord, Versioned};
+use log_replica::protocol::{GroupRecord, VersionedRecord};
 
 #[derive(Default)]
 pub(crate) struct Coordinator {
-    stored: Option<Versioned>,
+    stored: Option<VersionedRecord>,
 }
 
 impl Coordinator {
-    pub fn read(&self) -> Option<Versioned> {
+    pub fn read(&self) -> Option<VersionedRecord> {
         self.stored.clone()
     }
 
     /// Stores `record` if the version is still `expected`, and returns what is stored afterwards.
-    pub fn swap(&mut self, expected: u64, record: GroupRecord) -> Option<Versioned> {
+    pub fn swap(&mut self, expected: u64, record: GroupRecord) -> Option<VersionedRecord> {
         if self.stored.as_ref().map_or(0, |stored| stored.version) == expected {
-            self.stored = Some(Versioned { version: expected + 1, record });
+            self.stored = Some(VersionedRecord::new(expected + 1, record));
         }
         self.read()
     }

@@ -37,7 +37,7 @@ impl Setup {
     /// A group with the product's default timing, and small segments and messages.
     pub fn new(nodes: u64, rule: CommitRule) -> Self {
         let mut config = Config::new(NodeId(1), BTreeMap::new());
-        config.rule = rule;
+        config.commit = rule;
         config.fetch_bytes = 1024;
         config.scrub_interval = Duration::from_secs(4);
         Self {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use log_core::Position;
 use log_replica::protocol::{
-    Action, Done, GroupRecord, Job, Message, NodeId, Refusal, Reply, Request, RequestId, Versioned,
+    Action, Done, GroupRecord, Job, Message, NodeId, Refusal, Reply, Request, RequestId,
+    VersionedRecord,
 };
 use log_segment::ErrorKind;
 
@@ -33,7 +34,7 @@ pub(crate) enum Input {
     Request(RequestId, Request),
     Run(Job),
     Done(Done),
-    Record(Option<Versioned>),
+    Record(Option<VersionedRecord>),
     Unreachable(u64),
     Timer,
 }
@@ -73,7 +74,7 @@ pub struct World {
     /// Whether a segment has been damaged.
     pub(crate) has_lost_data: bool,
     /// The coordinator's record, kept at hand for the checks.
-    pub(crate) stored: Option<Versioned>,
+    pub(crate) stored: Option<VersionedRecord>,
     leaders: ordered::Leaders,
     /// Latest first, so that the next is popped, and most new ones go near the end.
     events: Vec<(Duration, Box<Event>)>,

@@ -37,7 +37,7 @@ TEST(null_handles_are_refused_and_freeing_them_does_nothing) {
   for (size_t i = 0; i < sizeof statuses / sizeof *statuses; i++) REFUSED(statuses[i]);
   SAYS("must not be NULL");
   CHECK(tidelog_reader_next_offset(NULL) == END && tidelog_checkpoint_offset(NULL) == END);
-  CHECK(!tidelog_checkpoint_length(NULL) && !tidelog_buffer_bytes(NULL).length);
+  CHECK(!tidelog_checkpoint_size(NULL) && !tidelog_buffer_bytes(NULL).length);
   CHECK(!tidelog_node_log(NULL) && !*tidelog_node_address(NULL));
   tidelog_free(NULL), tidelog_entry_free(NULL), tidelog_reader_free(NULL), tidelog_batch_free(NULL);
   tidelog_options_free(NULL), tidelog_checkpoint_abort(NULL), tidelog_checkpoint_free(NULL);

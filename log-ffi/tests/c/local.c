@@ -117,7 +117,7 @@ TEST(only_a_whole_and_committed_checkpoint_is_installed) {
   tidelog_free(log);
   char state[8];
   size_t length;
-  CHECK(tidelog_checkpoint_offset(saved) == 1 && tidelog_checkpoint_length(saved) == 5);
+  CHECK(tidelog_checkpoint_offset(saved) == 1 && tidelog_checkpoint_size(saved) == 5);
   OK(tidelog_checkpoint_read(saved, 1, state, sizeof state, &length));
   CHECK(length == 4 && !memcmp(state, "tate", 4));
   CHECK(!tidelog_checkpoint_read(saved, END, state, sizeof state, &length) && length == 0);

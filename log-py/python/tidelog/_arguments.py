@@ -134,6 +134,13 @@ def one(
     return (Record(value, key=key, headers=headers, timestamp=timestamp),)
 
 
+def retention(
+    max_bytes: int | None, max_age: Duration | None, applied: bool, pass_cursors: bool
+) -> tuple[int | None, timedelta | None, bool, bool]:
+    limits = optional_whole("max_bytes", max_bytes), duration("max_age", max_age)
+    return *limits, bool(applied), bool(pass_cursors)
+
+
 def read_range(start: int | None, stop: int | None) -> tuple[int | None, int | None]:
     return optional_whole("start", start), optional_whole("stop", stop)
 

@@ -6,7 +6,7 @@ import os
 from typing import Literal
 
 from . import _native, _reports
-from ._arguments import Duration, Path, duration, network_environment, optional_whole, whole
+from ._arguments import Duration, Path, duration, network_environment, whole
 from ._target import Target
 
 
@@ -31,14 +31,6 @@ class Client(Target):
         `linearizable` first asks a quorum, and so includes all that any client has been promised.
         """
         return self._read(start, stop, follow, timeout, linearizable).wait()
-
-    def _retain(self, max_bytes: int | None, max_age: Duration | None) -> _native.Pending[None]:
-        limits = optional_whole("max_bytes", max_bytes), duration("max_age", max_age)
-        return self._handle.retain((*limits, False, False))
-
-    def retain(self, *, max_bytes: int | None = None, max_age: Duration | None = None) -> None:
-        """Drops old segments now, on every member."""
-        self._retain(max_bytes, max_age).wait()
 
     def status(self, *, wait_healthy: bool = False) -> _reports.Status:
         """The leader and each member's progress; if asked, once all have caught up."""
@@ -66,6 +58,7 @@ def connecting(
     *,
     timeout: Duration = 30,
     ack: Literal["committed", "leader"] = "committed",
+    stop_on_error: bool = False,
     tls_ca: Path | None = None,
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
@@ -81,7 +74,8 @@ def connecting(
     settings.update((name, it) for name, it in given.items() if it is not None)
     files = settings["tls_ca"], settings["tls_cert"], settings["tls_key"]
     ca, cert, key = (None if it is None else os.fsdecode(it) for it in files)
-    return _native.connect(url, limit, ack == "leader", (ca, cert, key, bool(settings["insecure"])))
+    tls = ca, cert, key, bool(settings["insecure"])
+    return _native.connect(url, limit, ack == "leader", bool(stop_on_error), tls)
 
 
 def connect(
@@ -89,6 +83,7 @@ def connect(
     *,
     timeout: Duration = 30,
     ack: Literal["committed", "leader"] = "committed",
+    stop_on_error: bool = False,
     tls_ca: Path | None = None,
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
@@ -97,8 +92,12 @@ def connect(
     """Connects to `tidelog://HOST:PORT[,HOST:PORT...]`, where one live member is enough.
 
     Each call keeps trying for `timeout`. With `ack="leader"` an append returns once the leader
-    alone has it, and a failover can lose it. Beyond loopback, give the three TLS files or
-    `insecure`. Each defaults to the environment's TIDELOG_TLS_CA and so on.
+    alone has it, and a failover can lose it. With `stop_on_error` nothing is sent after an append
+    has failed, so the log holds a prefix of what was submitted. Beyond loopback, give the three TLS
+    files or `insecure`. Each defaults to the environment's TIDELOG_TLS_CA and so on.
     """
     tls = {"tls_ca": tls_ca, "tls_cert": tls_cert, "tls_key": tls_key}
-    return Client(connecting(url, timeout=timeout, ack=ack, insecure=insecure, **tls).wait(), url)
+    pending = connecting(
+        url, timeout=timeout, ack=ack, stop_on_error=stop_on_error, insecure=insecure, **tls
+    )
+    return Client(pending.wait(), url)

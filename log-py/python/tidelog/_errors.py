@@ -6,8 +6,6 @@ import errno as codes
 class Error(Exception):
     """The base of tidelog's exceptions."""
 
-    __module__ = "tidelog"
-
 
 class GoneError(Error, IndexError):
     """The offset has been trimmed. The log now starts at `first_offset`."""
@@ -54,15 +52,19 @@ class UnsupportedError(Error):
     """The data or the peer is of a newer version."""
 
 
-class InvalidError(Error, ValueError):
-    """An argument makes no sense, or an entry is past its limit."""
+class InvalidInputError(Error, ValueError):
+    """An argument makes no sense."""
+
+
+class TooLargeError(Error, ValueError):
+    """An entry, key or batch is past its limit."""
 
 
 class IoError(Error, OSError):
     """A call to the operating system failed."""
 
 
-class FailedWriteError(OutcomeUnknownError, OSError):
+class _FailedWriteError(OutcomeUnknownError, OSError):
     """A write or sync failed. The log takes no more until it is reopened."""
 
 
@@ -70,8 +72,12 @@ class NotALogError(Error, FileNotFoundError):
     """The directory holds no log."""
 
 
-class NotAllowedError(Error, PermissionError):
-    """The log was opened read-only, or its files may not be touched."""
+class _DeniedError(IoError, PermissionError):
+    """The log's files may not be touched."""
+
+
+class ReadOnlyError(Error, PermissionError):
+    """The handle may not write."""
 
 
 class TimedOutError(Error, TimeoutError):
@@ -85,19 +91,23 @@ _BY_KIND: dict[str, type[Error]] = {
     "Forked": ClosedError,
     "Full": IoError,
     "Gone": GoneError,
-    "InvalidInput": InvalidError,
+    "InvalidInput": InvalidInputError,
     "Io": IoError,
     "Locked": LockedError,
     "NotALog": NotALogError,
     "OutcomeUnknown": OutcomeUnknownError,
     "ProducerExpired": ProducerExpiredError,
-    "ReadOnly": NotAllowedError,
+    "ReadOnly": ReadOnlyError,
     "TimedOut": TimedOutError,
-    "TooLarge": InvalidError,
+    "TooLarge": TooLargeError,
     "Truncated": TruncatedError,
     "Unavailable": UnavailableError,
     "Unsupported": UnsupportedError,
 }
+
+# Tracebacks then show the names that a program can import.
+for _public in (Error, *_BY_KIND.values()):
+    _public.__module__ = "tidelog"
 
 
 def of_kind(
@@ -110,9 +120,9 @@ def of_kind(
     """The exception for an error of the native module."""
     made = _BY_KIND.get(kind, Error)
     if made is OutcomeUnknownError and errno is not None:
-        made = FailedWriteError
+        made = _FailedWriteError
     elif made is IoError and errno in (codes.EACCES, codes.EPERM):
-        made = NotAllowedError
+        made = _DeniedError
     elif made is NotALogError:
         errno = codes.ENOENT
     error = made(errno, message) if errno and issubclass(made, OSError) else made(message)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import io
 import os
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from . import _exit, _native, _reports
-from ._arguments import Buffer, Duration, Path, duration, optional_whole, whole
+from ._arguments import Buffer, Duration, Path, duration, optional_whole, retention, whole
 from ._target import Target, timed_out
-
-if TYPE_CHECKING:
-    from datetime import timedelta
 
 _CHUNK_BYTES = 1 << 20
 
@@ -54,13 +51,6 @@ class Checkpoint:
 
     def __repr__(self) -> str:
         return f"<tidelog.Checkpoint at offset {self.offset}, {self.size} bytes>"
-
-
-def _retention(
-    max_bytes: int | None, max_age: Duration | None, applied: bool, pass_cursors: bool
-) -> tuple[int | None, timedelta | None, bool, bool]:
-    limits = optional_whole("max_bytes", max_bytes), duration("max_age", max_age)
-    return *limits, bool(applied), bool(pass_cursors)
 
 
 class Log(Target):
@@ -118,17 +108,6 @@ class Log(Target):
         """The newest checkpoint that is whole, or None if none was ever taken."""
         saved = self._handle.latest_checkpoint().wait()
         return None if saved is None else Checkpoint(saved)
-
-    def retain(
-        self,
-        *,
-        max_bytes: int | None = None,
-        max_age: Duration | None = None,
-        drop_applied: bool = False,
-        pass_cursors: bool = False,
-    ) -> None:
-        """Drops old segments now, by the rules that `open` describes."""
-        self._handle.retain(_retention(max_bytes, max_age, drop_applied, pass_cursors)).wait()
 
     def compact(self) -> None:
         """Keeps only the newest entry of each key. After Ctrl-C it goes on until `close`."""
@@ -199,7 +178,7 @@ def open(
         "manual_sync": sync_mode == "manual",
         "sync_interval": None if isinstance(sync_mode, str) else duration("sync_mode", sync_mode),
         "segment_age": duration("segment_age", segment_age),
-        "retention": _retention(max_bytes, max_age, drop_applied, pass_cursors),
+        "retention": retention(max_bytes, max_age, drop_applied, pass_cursors),
         "compact": bool(compact),
         "tombstone_grace": duration("tombstone_grace", tombstone_grace),
         "mmap": read_mode == "map",

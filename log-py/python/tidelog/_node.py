@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self
 
 from . import _exit, _native
 from ._arguments import Buffer, Duration, Path, duration, network_environment, whole
@@ -31,12 +32,17 @@ class StateMachine(Protocol):
         """Replaces the whole state with one that was saved, here or on another replica."""
 
 
-class Leadership(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Leadership:
     """Who leads, as far as a node knows."""
 
     leader: int | None
     epoch: int
     is_leader: bool
+
+
+def _leadership(leader: int | None, epoch: int, is_leader: bool) -> Leadership:
+    return Leadership(leader=leader, epoch=epoch, is_leader=is_leader)
 
 
 def _as_text(name: str, value: object) -> str:
@@ -112,11 +118,12 @@ class Node:
     @property
     def leadership(self) -> Leadership:
         """Who leads now."""
-        return Leadership(*self._node.leadership())
+        return _leadership(*self._node.leadership())
 
     def leadership_changed(self, known: Leadership, timeout: Duration | None = None) -> Leadership:
         """Waits until the leadership differs from `known`."""
-        return Leadership(*self._node.leadership_changed(known).wait(duration("timeout", timeout)))
+        changed = self._node.leadership_changed((known.leader, known.epoch, known.is_leader))
+        return _leadership(*changed.wait(duration("timeout", timeout)))
 
     def wait(self) -> None:
         """Blocks until the node has stopped, and raises if a failure stopped it."""

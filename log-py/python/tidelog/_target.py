@@ -168,7 +168,11 @@ class Target:
         return Ticket(*self._handle.submit(batch, None).wait())
 
     def sync(self) -> None:
-        """Waits until all that has been submitted is durable."""
+        """Waits until all that has been submitted is durable.
+
+        On a group it raises only if the last submit has failed. Learn of the others from their
+        tickets, or connect with `stop_on_error`.
+        """
         self._handle.sync().wait()
 
     def _read(
@@ -198,6 +202,18 @@ class Target:
         if entry is None:
             raise IndexError(f"offset {offset} holds no entry")
         return entry
+
+    def retain(
+        self,
+        *,
+        max_bytes: int | None = None,
+        max_age: Duration | None = None,
+        drop_applied: bool = False,
+        pass_cursors: bool = False,
+    ) -> None:
+        """Drops old segments now, by the rules that `open` describes; on a group, everywhere."""
+        rule = _arguments.retention(max_bytes, max_age, drop_applied, pass_cursors)
+        self._handle.retain(rule).wait()
 
     def offset_at(self, time: Moment) -> int:
         """The offset of the first entry with this timestamp or a later one, or else the mark."""

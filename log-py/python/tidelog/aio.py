@@ -1,14 +1,14 @@
 """tidelog for asyncio. Each call means what the blocking one of the same name does.
 
-Appends, reads and all of a group's calls use no thread, and concurrent appends share a sync. A
-local log's other calls go to the loop's pool. A cancelled append may or may not be stored, whole.
+Appends and reads use no thread, and concurrent appends share a sync. Upkeep, and a local log's
+other calls, go to the loop's pool. A cancelled append may or may not be stored, whole.
 """
 
 from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
 
 from . import _arguments, _client, _log, _native, _node, _reports, _target, _wakeups
@@ -70,6 +70,16 @@ class Reader:
         except TimeoutError:
             raise StopAsyncIteration from None
         return entry
+
+    async def next_values(self, limit: int = 1000) -> list[bytes | None]:
+        """The values of the next entries, `limit` at most. It waits only for the first."""
+        if limit < 1:
+            raise ValueError("limit must be at least 1")
+        await asyncio.sleep(0)
+        first = await anext(self, None)
+        if first is None or self._reader is None:
+            return []
+        return [first.value, *self._reader._ready_values(limit - 1)]
 
 
 class Cursor:
@@ -204,6 +214,8 @@ class _Target(Generic[Blocking]):
         """Every cursor's offset, by name."""
         return dict(await self._call(lambda handle: handle.cursors()))
 
+    retain = _in_pool(_target.Target.retain)
+
     async def trim_before(self, offset: int) -> None:
         """Makes `offset` the first."""
         await self._call(lambda handle: handle.trim_before(whole("offset", offset)))
@@ -225,8 +237,15 @@ class _Target(Generic[Blocking]):
         return repr(self.blocking).replace("tidelog.", "tidelog.aio.", 1)
 
 
+class _Mark(int):
+    """An offset that is known at once. It can be awaited, so one program serves both targets."""
+
+    def __await__(self) -> Generator[Any, None, int]:
+        return asyncio.sleep(0, int(self)).__await__()
+
+
 class Log(_Target[_log.Log]):
-    """One log in one directory. Its three marks are plain properties, since they take no wait."""
+    """One log in one directory. Its marks are numbers, and may be awaited as a group's are."""
 
     def read(
         self,
@@ -241,24 +260,23 @@ class Log(_Target[_log.Log]):
         return self._read(start, stop, follow, timeout, uncommitted)
 
     @property
-    def first_offset(self) -> int:
+    def first_offset(self) -> _Mark:
         """The first offset that can be read."""
-        return self.blocking.first_offset
+        return _Mark(self.blocking.first_offset)
 
     @property
-    def high_watermark(self) -> int:
+    def high_watermark(self) -> _Mark:
         """Every entry below this is committed."""
-        return self.blocking.high_watermark
+        return _Mark(self.blocking.high_watermark)
 
     @property
-    def next_offset(self) -> int:
+    def next_offset(self) -> _Mark:
         """The offset that the next entry gets."""
-        return self.blocking.next_offset
+        return _Mark(self.blocking.next_offset)
 
     sync_to = _in_pool(_log.Log.sync_to)
     checkpoint = _in_pool(_log.Log.checkpoint)
     latest_checkpoint = _in_pool(_log.Log.latest_checkpoint)
-    retain = _in_pool(_log.Log.retain)
     compact = _in_pool(_log.Log.compact)
     truncate_from = _in_pool(_log.Log.truncate_from)
     restart_at = _in_pool(_log.Log.restart_at)
@@ -294,12 +312,6 @@ class Client(_Target[_client.Client]):
     def next_offset(self) -> Awaitable[int]:
         """The offset that the next entry gets."""
         return result(self._handle.mark(2))
-
-    async def retain(
-        self, *, max_bytes: int | None = None, max_age: Duration | None = None
-    ) -> None:
-        """Drops old segments now, on every member."""
-        await result(self.blocking._retain(max_bytes, max_age))
 
     async def status(self, *, wait_healthy: bool = False) -> _reports.Status:
         """The leader and each member's progress; if asked, once all have caught up."""

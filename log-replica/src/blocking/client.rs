@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use log_core::{Batch, Limits, LogId, Offset, Record};
-use log_segment::{Entry, OffsetRange, Result, Stats};
+use log_segment::{Entry, OffsetRange, Result, Retention, Stats};
 
 use super::waiting;
 use crate::runtime::{block_on, block_on_timeout};
@@ -101,7 +101,7 @@ impl Client {
         stats() -> Stats;
         cursors() -> Vec<(String, Offset)>;
         trim_before(offset: impl Into<Offset>) -> ();
-        retain(max_bytes: Option<u64>, max_age: Option<Duration>) -> ();
+        retain(rule: &Retention) -> ();
         status() -> GroupStatus;
         wait_healthy() -> GroupStatus;
         add_member(id: u64, address: &str) -> ();

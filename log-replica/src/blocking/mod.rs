@@ -18,6 +18,7 @@ use std::time::Duration;
 ///
 /// Pass a pinned future by `&mut` to go on waiting for it later. A `submit` or a reader's `next`
 /// can also just be dropped and called again.
+#[doc(hidden)]
 pub fn wait_timeout<F: Future>(future: F, timeout: Duration) -> Option<F::Output> {
     crate::runtime::block_on_timeout(future, timeout)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use log_core::{Epoch, Offset};
-use log_segment::{Error, ErrorKind, Result};
+use log_segment::{Error, ErrorKind, Result, Retention};
 use serde::Serialize;
 
 use super::Client;
@@ -131,9 +131,10 @@ impl Client {
         self.command(Request::Trim(offset.into()))
     }
 
-    /// Drops, once and on every replica, the oldest segments beyond a total size or an age.
-    pub fn retain(&self, max_bytes: Option<u64>, max_age: Option<Duration>) -> Call<()> {
-        self.command(Request::Retain { max_bytes, max_age })
+    /// Drops, once and on every replica, the old segments that `rule` lets go.
+    pub fn retain(&self, rule: &Retention) -> Call<()> {
+        let Retention { max_bytes, max_age, drop_applied, pass_cursors, .. } = *rule;
+        self.command(Request::Retain { max_bytes, max_age, drop_applied, pass_cursors })
     }
 
     /// Adds a member. It copies the log as a learner and then becomes a voter by itself.

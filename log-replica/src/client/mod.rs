@@ -280,7 +280,8 @@ impl Client {
         Ticket::new(outcome, 0..0, self.session.clone())
     }
 
-    /// Waits for the append that was submitted last, and fails if that one fails.
+    /// Waits for the append that was submitted last, and fails if that one fails. That vouches for
+    /// the earlier ones only with [`ClientOptions::stop_on_error`]: without it, ask their tickets.
     pub async fn sync(&self) -> Result<()> {
         self.session.check()?;
         match self.session.queue.newest() {

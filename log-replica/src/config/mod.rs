@@ -99,7 +99,7 @@ impl Config {
 
     /// The commit rule of a group that this node forms.
     pub fn commit(mut self, rule: CommitRule) -> Self {
-        self.protocol.rule = rule;
+        self.protocol.commit = rule;
         self
     }
 

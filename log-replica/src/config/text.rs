@@ -114,7 +114,7 @@ impl Config {
             "id" => self.id = Some(number(text)?),
             "listen" => self.listen = Some(text.into()),
             "peers" => protocol.peers = peers(text)?,
-            "commit" => protocol.rule = rule(text)?,
+            "commit" => protocol.commit = rule(text)?,
             "min_in_sync" => protocol.min_in_sync = Some(count(text)?),
             "max_lag" => protocol.max_lag = time(text)?,
             "failure_timeout" => protocol.failure_timeout = time(text)?,
@@ -129,7 +129,9 @@ impl Config {
             "max_producers" => self.store = self.store.clone().max_producers(count(text)?),
             "max_bytes" => protocol.retention.get_or_insert_default().max_bytes = Some(size(text)?),
             "max_age" => protocol.retention.get_or_insert_default().max_age = Some(time(text)?),
-            "drop_applied" => protocol.retention.get_or_insert_default().applied = switch(text)?,
+            "drop_applied" => {
+                protocol.retention.get_or_insert_default().drop_applied = switch(text)?
+            }
             "pass_cursors" => {
                 protocol.retention.get_or_insert_default().pass_cursors = switch(text)?
             }
@@ -185,7 +187,7 @@ mod tests {
         let listed = "id = 2\npeers = ['1=a:1', '2=b:2']\ncommit = 'in_sync'\nmax_bytes = '1 mib'";
         for text in [plain, windows, listed] {
             let protocol = load(text).unwrap().protocol;
-            assert_eq!((protocol.id, protocol.rule), (NodeId(2), CommitRule::InSync));
+            assert_eq!((protocol.id, protocol.commit), (NodeId(2), CommitRule::InSync));
             assert_eq!(protocol.peers.into_values().collect::<Vec<_>>(), ["a:1", "b:2"]);
             assert_eq!(protocol.retention.unwrap().max_bytes, Some(1 << 20));
         }

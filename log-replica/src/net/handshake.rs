@@ -125,11 +125,14 @@ async fn resolve(address: &str, loopback_only: bool) -> Result<Vec<SocketAddr>> 
     Ok(resolved)
 }
 
-pub(crate) async fn listen(address: &str, loopback_only: bool) -> Result<TcpListener> {
+/// A forked child must not keep the port, or the node could not start again while that lives.
+pub(crate) type Listener = log_segment::disk::Uninherited<TcpListener>;
+
+pub(crate) async fn listen(address: &str, loopback_only: bool) -> Result<Listener> {
     let resolved = resolve(address, loopback_only)
         .await
         .map_err(|error| Error::new(ErrorKind::InvalidInput, error.to_string()))?;
-    TcpListener::bind(&resolved[..]).await.map_err(|cause| {
+    TcpListener::bind(&resolved[..]).await.map(Listener::new).map_err(|cause| {
         let advice = match cause.kind() {
             io::ErrorKind::AddrInUse => "; stop what uses the port, or choose another",
             _ => "",

@@ -7,6 +7,7 @@ pub(crate) mod address;
 pub(crate) mod frame;
 pub(crate) mod handshake;
 pub(crate) mod link;
+pub(crate) mod named;
 pub(crate) mod service;
 pub(crate) mod tls;
 

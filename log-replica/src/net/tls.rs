@@ -34,6 +34,7 @@ impl Security {
     }
 
     /// From the four settings that front ends offer, refusing those that make no sense together.
+    #[doc(hidden)]
     pub fn from_settings(
         tls_ca: Option<PathBuf>,
         tls_cert: Option<PathBuf>,

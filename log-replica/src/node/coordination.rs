@@ -73,7 +73,7 @@ fn deliver(shared: &Shared, stored: &Versioned) {
     match GroupRecord::from_bytes(&stored.value) {
         Ok(record) => {
             shared
-                .tell(Event::Record(Some(protocol::Versioned { version: stored.version, record })));
+                .tell(Event::Record(Some(protocol::VersionedRecord::new(stored.version, record))));
         }
         Err(error) => tracing::error!("the coordinator holds an unreadable record: {error}"),
     }

@@ -11,7 +11,6 @@ use std::time::Duration;
 use log_core::{Epoch, Offset};
 use log_segment::disk::OsDisk;
 use log_segment::{Error, ErrorKind, ReadMode, Result};
-use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -24,7 +23,7 @@ use super::{Leadership, listener, metrics};
 use crate::Config;
 use crate::api::View;
 use crate::net::address;
-use crate::net::handshake::listen;
+use crate::net::handshake::{Listener, listen};
 use crate::net::service::Budget;
 use crate::net::tls::{Credentials, Right};
 use crate::protocol::{Request, Store};
@@ -46,8 +45,8 @@ pub(super) struct Opened {
     pub metrics_address: Option<SocketAddr>,
     events: mpsc::UnboundedReceiver<Event>,
     store: Store,
-    listener: TcpListener,
-    metrics: Option<TcpListener>,
+    listener: Listener,
+    metrics: Option<Listener>,
 }
 
 /// The flag that stops the applier's thread, and what is dropped when it has.
@@ -116,7 +115,7 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
         config,
     });
     prepare_journal(&shared, &store).await?;
-    let metrics_address = metrics.as_ref().map(TcpListener::local_addr).transpose()?;
+    let metrics_address = metrics.as_ref().map(|it| it.local_addr()).transpose()?;
     Ok(Opened { shared, address, metrics_address, events, store, listener, metrics })
 }
 

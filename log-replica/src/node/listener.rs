@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -16,11 +16,11 @@ use tokio::time::{sleep, timeout};
 use super::shared::Shared;
 use super::{peers, requests};
 use crate::coordinator::raft::transport::{FRAME_BYTES, Outcome};
-use crate::net::handshake::{Purpose, accept};
+use crate::net::handshake::{Listener, Purpose, accept};
 use crate::net::service::{Budget, Responder, serve};
 use crate::net::{Stream, printable};
 
-pub(super) async fn run(shared: Arc<Shared>, listener: TcpListener) {
+pub(super) async fn run(shared: Arc<Shared>, listener: Listener) {
     let mut connections = JoinSet::new();
     let mut handshakes: VecDeque<oneshot::Sender<()>> = VecDeque::new();
     loop {

@@ -10,11 +10,12 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::shared::Shared;
+use crate::net::handshake::Listener;
 use crate::protocol::{ReplicaStatus, Role, Status};
 
 const OPEN_SCRAPES: usize = 16;
@@ -144,7 +145,7 @@ async fn attend(shared: &Shared, mut socket: TcpStream) -> io::Result<()> {
     socket.write_all(response.as_bytes()).await
 }
 
-pub(super) async fn run(shared: Arc<Shared>, listener: TcpListener) {
+pub(super) async fn run(shared: Arc<Shared>, listener: Listener) {
     let mut scrapes = JoinSet::new();
     let mut order = std::collections::VecDeque::new();
     loop {

@@ -121,9 +121,10 @@ async fn answer(
             Response::Done
         }
         Request::Trim(before) => command(protocol::Request::Trim { before }).await?,
-        Request::Retain { max_bytes, max_age } => {
+        Request::Retain { max_bytes, max_age, drop_applied, pass_cursors } => {
             cursors::report_least(shared).await?;
-            let mut retention = Retention::new();
+            let mut retention =
+                Retention::new().drop_applied(drop_applied).pass_cursors(pass_cursors);
             (retention.max_bytes, retention.max_age) = (max_bytes, max_age);
             command(protocol::Request::Retain(retention)).await?
         }

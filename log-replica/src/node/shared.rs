@@ -24,7 +24,7 @@ pub(super) enum Event {
     Message(Message, Option<OwnedSemaphorePermit>),
     Request(protocol::Request, Asker),
     Done(Done),
-    Record(Option<protocol::Versioned>),
+    Record(Option<protocol::VersionedRecord>),
     Unreachable(NodeId),
     LeastCursor(Option<Offset>),
     Status(oneshot::Sender<Status>),

@@ -16,7 +16,7 @@ pub struct Config {
     /// The members as others reach them, this one too. They only form or find the group.
     pub peers: BTreeMap<NodeId, String>,
     /// The commit rule of a group that this node forms.
-    pub rule: CommitRule,
+    pub commit: CommitRule,
     /// The least in-sync set of a group that this node forms. Default: a majority.
     pub min_in_sync: Option<usize>,
     /// A follower that has not caught up for this long is out of sync. Default: 10 s.
@@ -56,7 +56,7 @@ impl Config {
         Self {
             id,
             peers,
-            rule: CommitRule::Majority,
+            commit: CommitRule::Majority,
             min_in_sync: None,
             max_lag: Duration::from_secs(10),
             failure_timeout: Duration::from_millis(750),
@@ -93,7 +93,7 @@ impl Config {
             }
         }
         match self.min_in_sync {
-            Some(_) if self.rule != CommitRule::InSync => {
+            Some(_) if self.commit != CommitRule::InSync => {
                 return invalid("min_in_sync needs the commit rule in-sync".into());
             }
             Some(least) if least == 0 || least > self.peers.len() => {

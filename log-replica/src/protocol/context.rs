@@ -15,7 +15,7 @@ use super::action::{Action, Refusal, Reply, RequestId};
 use super::config::Config;
 use super::job::{Job, Work, Write};
 use super::message::{Body, Condition, Message, Sender};
-use super::record::{GroupRecord, Identity, NodeId, Owner, Versioned};
+use super::record::{GroupRecord, Identity, NodeId, Owner, VersionedRecord};
 use super::status::Counters;
 use super::storage::Storage;
 
@@ -40,9 +40,9 @@ pub(super) struct Context {
     pub actions: VecDeque<Action>,
     pub counters: Counters,
     /// The newest record seen.
-    pub group: Arc<Versioned>,
+    pub group: Arc<VersionedRecord>,
     /// The record on this node's disk. Its epoch is the fence.
-    pub saved: Arc<Versioned>,
+    pub saved: Arc<VersionedRecord>,
     pub proposal: Option<Proposal>,
     /// The offset below which everything is known to be committed.
     pub mark: Offset,
@@ -72,7 +72,7 @@ impl Context {
         identity: Identity,
         run: u64,
         log: Box<dyn Storage>,
-        saved: Arc<Versioned>,
+        saved: Arc<VersionedRecord>,
     ) -> Self {
         let mut cx = Self {
             config,
@@ -142,7 +142,7 @@ impl Context {
     }
 
     /// Makes a later record the current one, which settles any proposal.
-    pub fn adopt(&mut self, group: Arc<Versioned>) {
+    pub fn adopt(&mut self, group: Arc<VersionedRecord>) {
         let members = group.record.members.iter();
         self.addresses =
             members.map(|(&id, member)| (id, member.address.as_str().into())).collect();
@@ -189,7 +189,7 @@ impl Context {
     }
 
     pub fn send_record(&mut self, to: NodeId) {
-        self.send(to, Body::Record(Box::new(Versioned::clone(&self.group))));
+        self.send(to, Body::Record(Box::new(VersionedRecord::clone(&self.group))));
     }
 
     pub fn reply(&mut self, id: RequestId, result: Result<Reply, Refusal>) {

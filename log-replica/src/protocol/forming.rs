@@ -18,7 +18,7 @@ use super::job::{Job, Work, Write};
 use super::message::{Body, Greeting, Held, Message, Sender};
 use super::node_file::Former;
 use super::record::{
-    ClusterId, CommitRule, GroupRecord, Identity, Member, NodeId, Standing, Versioned,
+    ClusterId, CommitRule, GroupRecord, Identity, Member, NodeId, Standing, VersionedRecord,
 };
 
 /// A recovered group skips this many epochs, which the lost members may have used unseen.
@@ -124,7 +124,7 @@ impl Newcomer {
         }
     }
 
-    pub fn on_record(&mut self, stored: Option<Versioned>) {
+    pub fn on_record(&mut self, stored: Option<VersionedRecord>) {
         let former = self.former.map(|former| former.cluster);
         match stored {
             _ if self.joining => {}
@@ -136,7 +136,7 @@ impl Newcomer {
         }
     }
 
-    fn join(&mut self, group: Versioned) {
+    fn join(&mut self, group: VersionedRecord) {
         let (id, record) = (self.config.id, &group.record);
         let cluster = record.cluster;
         if let Some(log) = self.held.map(|held| held.log).filter(|&log| log != record.log) {
@@ -172,7 +172,7 @@ impl Newcomer {
         let all_are_free = is_founder && self.free.len() == peers.len() && self.found.is_none();
         if self.coordinator_is_empty && (all_are_free || self.former.is_some()) {
             match self.founding_record() {
-                Ok(record) => self.join(Versioned { version: 0, record }),
+                Ok(record) => self.join(VersionedRecord { version: 0, record }),
                 Err(error) => self.failure = Some(error),
             }
         }
@@ -216,8 +216,8 @@ impl Newcomer {
             epoch: skipped.map_or(adopted.epoch, |e| Epoch(e.saturating_add(RECOVERY_GAP))),
             owner: None,
             members: self.config.peers.iter().map(member).collect(),
-            rule: self.config.rule,
-            in_sync: match self.config.rule {
+            rule: self.config.commit,
+            in_sync: match self.config.commit {
                 CommitRule::InSync => self.free.keys().copied().collect(),
                 CommitRule::Majority => BTreeSet::new(),
             },

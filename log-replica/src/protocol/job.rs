@@ -11,7 +11,7 @@ use super::action::RequestId;
 use super::catch_up::Offer;
 use super::cleaning::{Plan, Survey};
 use super::message::Base;
-use super::record::{NodeId, Versioned};
+use super::record::{NodeId, VersionedRecord};
 use super::repair::Step;
 
 /// Disk work for [`Store::run`](super::Store::run). Jobs may run at once and in any order.
@@ -62,7 +62,7 @@ pub(super) enum Work {
 pub(super) enum Write {
     Sync,
     /// Records the group in the node's file, and opens the log if this is the first time.
-    Save(Arc<Versioned>),
+    Save(Arc<VersionedRecord>),
     Begin(Epoch),
     Append(Bytes),
     Cut(Position),
@@ -88,7 +88,7 @@ pub(super) enum Outcome {
 
 pub(super) enum Written {
     Sync,
-    Save(Arc<Versioned>),
+    Save(Arc<VersionedRecord>),
     Begin(Epoch),
     Append,
     Cut,

@@ -14,7 +14,7 @@ use super::forming::Newcomer;
 use super::job::{Done, Outcome, Written};
 use super::message::Message;
 use super::participant::{Part, Participant};
-use super::record::{NodeId, Versioned};
+use super::record::{NodeId, VersionedRecord};
 use super::status::Status;
 use super::store::Store;
 
@@ -79,7 +79,7 @@ impl Protocol {
         Ok(protocol)
     }
 
-    fn join(&mut self, group: Arc<Versioned>) {
+    fn join(&mut self, group: Arc<VersionedRecord>) {
         let (State::Newcomer(newcomer), Some(log)) = (&mut self.state, self.store.storage()) else {
             return;
         };
@@ -153,7 +153,7 @@ impl Protocol {
     ///
     /// A coordinator that lives in the nodes, and so starts only at [`Action::Joined`], holds
     /// `None` until then.
-    pub fn handle_record(&mut self, now: Duration, stored: Option<Versioned>) {
+    pub fn handle_record(&mut self, now: Duration, stored: Option<VersionedRecord>) {
         match (self.enter(now), stored) {
             (Some(State::Newcomer(newcomer)), stored) => newcomer.on_record(stored),
             (Some(State::Participant(participant)), Some(stored)) => participant.on_stored(stored),
@@ -266,7 +266,7 @@ impl Protocol {
     }
 
     /// The newest record that this node has seen, once it belongs to a group.
-    pub fn record(&self) -> Option<&Versioned> {
+    pub fn record(&self) -> Option<&VersionedRecord> {
         match &self.state {
             State::Newcomer(_) => None,
             State::Participant(participant) => Some(&participant.cx.group),

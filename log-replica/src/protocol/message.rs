@@ -6,7 +6,7 @@ use bytes::Bytes;
 use log_core::{Epoch, LogId, Offset, Position};
 use serde::{Deserialize, Serialize};
 
-use super::record::{ClusterId, Identity, NodeId, Versioned};
+use super::record::{ClusterId, Identity, NodeId, VersionedRecord};
 
 /// A message from one member's protocol to another's.
 ///
@@ -53,7 +53,7 @@ pub(super) enum Body {
         run: u64,
     },
     Greeting(Box<Greeting>),
-    Record(Box<Versioned>),
+    Record(Box<VersionedRecord>),
     /// Have you lost the leader too?
     Probe,
     Stance(Stance),
@@ -90,7 +90,7 @@ pub(super) enum Body {
 pub(super) struct Greeting {
     /// The run that asked, so that an answer to a former self is not taken for news.
     pub run: u64,
-    pub group: Option<Versioned>,
+    pub group: Option<VersionedRecord>,
     pub held: Option<Held>,
 }
 

@@ -47,7 +47,7 @@ pub use job::{Done, Job};
 pub use machine::Protocol;
 pub use message::Message;
 pub use record::{
-    ClusterId, CommitRule, GroupRecord, Identity, Member, NodeId, Standing, Versioned,
+    ClusterId, CommitRule, GroupRecord, Identity, Member, NodeId, Standing, VersionedRecord,
 };
 pub use recovery::{Recovery, recover};
 pub use status::{Counters, ReplicaStatus, Role, Status};

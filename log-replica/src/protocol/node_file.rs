@@ -11,7 +11,7 @@ use log_segment::disk::Disk;
 use log_segment::{Error, ErrorKind, Register};
 use serde::{Deserialize, Serialize};
 
-use super::record::{ClusterId, Identity, NodeId, Versioned};
+use super::record::{ClusterId, Identity, NodeId, VersionedRecord};
 
 pub(super) const NAME: &str = "node";
 /// It stands for the whole directory, and is read before anything else in it is opened.
@@ -23,7 +23,7 @@ const CAPACITY: usize = 6 << 10;
 pub(super) struct NodeState {
     pub id: NodeId,
     pub identity: Identity,
-    pub group: Option<Versioned>,
+    pub group: Option<VersionedRecord>,
     pub former: Option<Former>,
 }
 

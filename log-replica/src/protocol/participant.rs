@@ -18,7 +18,7 @@ use super::forming::Introduction;
 use super::job::{Outcome, Write, Written};
 use super::leader::Leader;
 use super::message::{Body, Greeting, Message, Sender, Stance};
-use super::record::{ClusterId, NodeId, Versioned};
+use super::record::{ClusterId, NodeId, VersionedRecord};
 use super::repair::Repairer;
 use super::transfer::{Cause, Transfer};
 
@@ -84,7 +84,7 @@ impl Participant {
     }
 
     /// Takes a record from the coordinator.
-    pub fn on_stored(&mut self, stored: Versioned) {
+    pub fn on_stored(&mut self, stored: VersionedRecord) {
         let cx = &mut self.cx;
         let (own, other) = (cx.record().cluster, stored.record.cluster);
         if own == other {
@@ -101,7 +101,7 @@ impl Participant {
         }
     }
 
-    fn on_record(&mut self, group: Versioned) {
+    fn on_record(&mut self, group: VersionedRecord) {
         let cx = &mut self.cx;
         if group.version <= cx.group.version || group.record.epoch < cx.epoch() {
             return;
@@ -162,7 +162,7 @@ impl Participant {
         match (body, sender.cluster) {
             (Body::Hello { address, run }, _) => {
                 let greeting =
-                    Greeting { run, group: Some(Versioned::clone(&cx.group)), held: None };
+                    Greeting { run, group: Some(VersionedRecord::clone(&cx.group)), held: None };
                 cx.send_at(sender.id, address.into(), Body::Greeting(greeting.into()));
             }
             (body, _) if is_own_group && sender.id != cx.id() => self.on_peer(sender, body),

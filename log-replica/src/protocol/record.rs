@@ -120,11 +120,19 @@ pub struct GroupRecord {
 
 /// A record with the coordinator's version of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Versioned {
+#[non_exhaustive]
+pub struct VersionedRecord {
     /// Rises with every write. Zero: the coordinator has not stored the record yet.
     pub version: u64,
     /// The record.
     pub record: GroupRecord,
+}
+
+impl VersionedRecord {
+    /// `record`, as the coordinator has it under `version`.
+    pub fn new(version: u64, record: GroupRecord) -> Self {
+        Self { version, record }
+    }
 }
 
 impl GroupRecord {

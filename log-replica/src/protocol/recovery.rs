@@ -10,7 +10,7 @@ use log_segment::disk::Disk;
 use log_segment::{Error, ErrorKind, Options};
 
 use super::node_file::{self, Former, NodeFile, NodeState};
-use super::record::{Identity, NodeId, Versioned};
+use super::record::{Identity, NodeId, VersionedRecord};
 use super::store::lock;
 
 /// What [`recover`] kept, and what may be lost. Its text is meant for the operator.
@@ -44,7 +44,7 @@ pub fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Reco
     let _lock = lock(&*disk, dir)?;
     let file = NodeFile::open(disk.clone(), dir)?;
     let state = file.read()?.ok_or_else(outside)?;
-    let former = state.group.as_ref().map(|Versioned { record, .. }| Former {
+    let former = state.group.as_ref().map(|VersionedRecord { record, .. }| Former {
         cluster: record.cluster,
         epoch: record.epoch,
         tombstones_below: record.tombstones_below,

@@ -16,7 +16,7 @@ fn at(epoch: u64, offset: u64) -> Position {
     Position::new(Epoch(epoch), Offset(offset))
 }
 
-fn stored() -> Versioned {
+fn stored() -> VersionedRecord {
     let record = GroupRecord {
         owner: Some(Owner { id: NodeId(1), run: 4 }),
         min_in_sync: Some(2),
@@ -25,7 +25,7 @@ fn stored() -> Versioned {
         tombstones_below: Offset(8),
         ..group(CommitRule::InSync, &[Standing::Voter, Standing::Replacing, Standing::Learner])
     };
-    Versioned { version: 9, record }
+    VersionedRecord { version: 9, record }
 }
 
 pub(crate) fn status() -> Status {

@@ -16,7 +16,7 @@ use super::history::History;
 use super::job::{Done, Job, Outcome, Work, Write, Written};
 use super::message::Held;
 use super::node_file::{NodeFile, NodeState};
-use super::record::{ClusterId, Identity, NodeId, Versioned};
+use super::record::{ClusterId, Identity, NodeId, VersionedRecord};
 use super::storage::Storage;
 use super::work;
 
@@ -92,7 +92,7 @@ impl Store {
             }
         };
         let (joined, mut held) = (OnceLock::new(), None);
-        if let Some(Versioned { record, .. }) = &found.group {
+        if let Some(VersionedRecord { record, .. }) = &found.group {
             let replica = options.open_replica(&dir, record.log)?;
             joined.get_or_init(|| (record.cluster, replica));
         } else if let Some(log) = log {
@@ -159,7 +159,7 @@ impl Store {
         joined.ok_or_else(|| Error::new(ErrorKind::Unavailable, "the node has no group yet"))
     }
 
-    fn save(&self, group: &Versioned) -> Result<(), Error> {
+    fn save(&self, group: &VersionedRecord) -> Result<(), Error> {
         let file = self.file();
         let Some((file, _)) = &*file else {
             return Err(Error::new(ErrorKind::Closed, "the node's store is closed"));

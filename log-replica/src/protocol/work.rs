@@ -118,7 +118,7 @@ fn make_offer(replica: &Replica, id: u64) -> Result<Arc<Offer>, Error> {
 
 fn read_base(offer: Arc<Offer>, at: u64, max_bytes: usize) -> Result<(Arc<Offer>, Base), Error> {
     let (chunk, length) = match &offer.checkpoint {
-        Some(checkpoint) => (checkpoint.read_at(at, max_bytes)?, checkpoint.len()),
+        Some(checkpoint) => (checkpoint.read_at(at, max_bytes)?, checkpoint.size()),
         None => (Bytes::new(), 0),
     };
     let base = Base {

@@ -1,6 +1,6 @@
 //! Trimming, retention and repair across a group.
 
-use log_replica::{ErrorKind, Offset};
+use log_replica::{ErrorKind, Offset, Retention};
 use tidelog_testkit::{flip_byte, segment_files, wait_until};
 
 use crate::harness::{Group, fill, values};
@@ -36,6 +36,19 @@ fn retention_stops_at_a_cursor_until_it_moves() {
     assert!(first_offsets(&group).iter().all(|first| *first <= 100));
     cursor.delete().unwrap();
     wait_until("all have dropped more", || first_offsets(&group).iter().all(|first| *first > 300));
+}
+
+#[test]
+fn retention_on_request_passes_a_cursor_only_if_told_to() {
+    let group = Group::running(3, &[("segment_bytes", "16KiB")]);
+    let client = group.client();
+    client.cursor("slow").unwrap().commit(0).unwrap();
+    (0..100).for_each(|_| _ = client.append(&[0; 1000]).unwrap());
+    let rule = Retention::new().max_bytes(0);
+    client.retain(&rule).unwrap();
+    assert_eq!(client.first_offset().unwrap(), Offset(0));
+    client.retain(&rule.pass_cursors(true)).unwrap();
+    wait_until("all have passed it", || first_offsets(&group).iter().all(|first| *first > 50));
 }
 
 #[test]

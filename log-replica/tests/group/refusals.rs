@@ -42,7 +42,10 @@ fn play_leader(mut socket: TcpStream, was_asked: &AtomicBool) -> io::Result<()> 
         let request = receive(&mut socket)?;
         let (number, request): (u64, _) = postcard::take_from_bytes(&request).unwrap();
         let answer = match request[0] {
-            0 => vec![0, 1, 0, 1, 1, 1, 0, 127, 127, 127, 0],
+            0 => {
+                let limits = r#"{"entry_bytes":127,"batch_bytes":127,"key_bytes":127}"#;
+                postcard::to_stdvec(&([0u8, 1, 0, 1, 1, 1, 0], limits, 0u8)).unwrap()
+            }
             _ if was_asked.swap(true, Ordering::Relaxed) => {
                 vec![1, 2, ErrorKind::TooLarge.code(), 0]
             }

@@ -40,7 +40,7 @@ fn a_group_replicates_over_tls_and_only_an_admin_may_change_it() {
 
     for refused in [
         client.trim_before(1),
-        client.retain(Some(0), None),
+        client.retain(&log_replica::Retention::new().max_bytes(0)),
         client.add_member(4, &free_address()),
         client.move_member(1, &free_address()),
         client.remove_member(1),

@@ -26,18 +26,13 @@ impl Checkpoint {
     }
 
     /// The size of the state in bytes.
-    pub fn len(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         self.saved.length
-    }
-
-    /// Whether the state has no bytes.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
     }
 
     /// Up to `max_bytes` of the state, from `position` on, checked.
     pub fn read_at(&self, position: u64, max_bytes: usize) -> Result<Bytes> {
-        let end = position.saturating_add(max_bytes as u64).min(self.len());
+        let end = position.saturating_add(max_bytes as u64).min(self.size());
         let mut out = Vec::new();
         if position >= end {
             return Ok(Bytes::new());

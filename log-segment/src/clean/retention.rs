@@ -104,7 +104,7 @@ fn retained_start(
         // Only age takes the active segment too, so that a quiet log still expires.
         let is_sealed = index < layout.sealed().len();
         let is_too_much = rule.max_bytes.is_some_and(|limit| bytes > limit);
-        let is_applied = rule.applied && segment.next_offset <= applied;
+        let is_applied = rule.drop_applied && segment.next_offset <= applied;
         if segment.next_offset > floor
             || !(index < expired || is_sealed && (is_too_much || is_applied))
         {

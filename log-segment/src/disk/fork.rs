@@ -3,7 +3,11 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::os::fd::AsRawFd;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -13,7 +17,7 @@ static WATCHING: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
-    super::lock::close_inherited();
+    close_inherited();
 }
 
 /// Tells whether the process has forked since the guard was made.
@@ -53,5 +57,76 @@ impl ForkGuard {
 impl Default for ForkGuard {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+const FREE: i32 = -1;
+
+/// The descriptors that a child closes, in a list that it can walk without taking a mutex.
+#[derive(Debug)]
+struct Slot {
+    fd: AtomicI32,
+    next: OnceLock<Box<Slot>>,
+}
+
+static HELD: Slot = Slot::new();
+
+impl Slot {
+    const fn new() -> Self {
+        Self { fd: AtomicI32::new(FREE), next: OnceLock::new() }
+    }
+
+    fn claim(fd: i32) -> &'static Self {
+        let mut slot = &HELD;
+        while slot.fd.compare_exchange(FREE, fd, Ordering::SeqCst, Ordering::SeqCst).is_err() {
+            slot = slot.next.get_or_init(|| Box::new(Self::new()));
+        }
+        slot
+    }
+}
+
+/// Runs in a child, right after the fork.
+fn close_inherited() {
+    for slot in std::iter::successors(Some(&HELD), |slot| slot.next.get().map(Box::as_ref)) {
+        let fd = slot.fd.swap(FREE, Ordering::SeqCst);
+        if fd != FREE {
+            // SAFETY: the `Uninherited` that owns `fd` sees the fork and never touches it again.
+            unsafe { libc::close(fd) };
+        }
+    }
+}
+
+/// A descriptor that a forked child closes at once, so that a lock or a port goes with the parent.
+/// In the child it must not be used.
+#[derive(Debug)]
+pub struct Uninherited<T> {
+    owner: ManuallyDrop<T>,
+    slot: &'static Slot,
+    pub(super) process: ForkGuard,
+}
+
+impl<T: AsRawFd> Uninherited<T> {
+    /// `owner` must own its descriptor.
+    pub fn new(owner: T) -> Self {
+        let (process, slot) = (ForkGuard::new(), Slot::claim(owner.as_raw_fd()));
+        Self { owner: ManuallyDrop::new(owner), slot, process }
+    }
+}
+
+impl<T> Deref for Uninherited<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.owner
+    }
+}
+
+impl<T> Drop for Uninherited<T> {
+    fn drop(&mut self) {
+        if !self.process.is_forked() {
+            self.slot.fd.store(FREE, Ordering::SeqCst);
+            // SAFETY: it is dropped once, here, and not used again.
+            unsafe { ManuallyDrop::drop(&mut self.owner) };
+        }
     }
 }

@@ -8,64 +8,19 @@
 
 use std::fs::File;
 use std::io;
-use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, Ordering};
 
-use super::ForkGuard;
-
-const FREE: i32 = -1;
-
-/// The descriptors that hold locks, in a list that a child can walk without taking a mutex.
-#[derive(Debug)]
-struct Slot {
-    fd: AtomicI32,
-    next: OnceLock<Box<Slot>>,
-}
-
-static HELD: Slot = Slot::new();
-
-impl Slot {
-    const fn new() -> Self {
-        Self { fd: AtomicI32::new(FREE), next: OnceLock::new() }
-    }
-
-    fn claim(fd: i32) -> &'static Self {
-        let mut slot = &HELD;
-        while slot.fd.compare_exchange(FREE, fd, Ordering::SeqCst, Ordering::SeqCst).is_err() {
-            slot = slot.next.get_or_init(|| Box::new(Self::new()));
-        }
-        slot
-    }
-}
-
-/// Runs in a child, right after the fork.
-pub(super) fn close_inherited() {
-    for slot in std::iter::successors(Some(&HELD), |slot| slot.next.get().map(Box::as_ref)) {
-        let fd = slot.fd.swap(FREE, Ordering::SeqCst);
-        if fd != FREE {
-            // SAFETY: the `FileLock` that owns `fd` sees the fork and never touches it again.
-            unsafe { libc::close(fd) };
-        }
-    }
-}
+use super::Uninherited;
 
 #[derive(Debug)]
-pub(super) struct FileLock {
-    file: ManuallyDrop<File>,
-    slot: &'static Slot,
-    process: ForkGuard,
-}
+pub(super) struct FileLock(Uninherited<File>);
 
 impl FileLock {
     pub fn try_new(path: &Path) -> io::Result<Option<Self>> {
-        let process = ForkGuard::new();
         let file = File::options().write(true).create(true).truncate(false).open(path)?;
-        let slot = Slot::claim(file.as_raw_fd());
-        let lock = Self { file: ManuallyDrop::new(file), slot, process };
-        match request(&lock.file, libc::F_OFD_SETLK, libc::F_WRLCK) {
+        let lock = Self(Uninherited::new(file));
+        match request(&lock.0, libc::F_OFD_SETLK, libc::F_WRLCK) {
             Ok(_) => Ok(Some(lock)),
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
                 Ok(None)
@@ -81,14 +36,10 @@ impl FileLock {
 
 impl Drop for FileLock {
     fn drop(&mut self) {
-        if self.process.is_forked() {
-            return;
-        }
         // Closing is not enough: a child that is being spawned may briefly share the descriptor.
-        let _ = request(&self.file, libc::F_OFD_SETLK, libc::F_UNLCK);
-        self.slot.fd.store(FREE, Ordering::SeqCst);
-        // SAFETY: the file is dropped once, here, and not used again.
-        unsafe { ManuallyDrop::drop(&mut self.file) };
+        if !self.0.process.is_forked() {
+            let _ = request(&self.0, libc::F_OFD_SETLK, libc::F_UNLCK);
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 #[doc(hidden)]
-pub use fork::ForkGuard;
+pub use fork::{ForkGuard, Uninherited};
 pub use os::OsDisk;
 
 /// What a file is opened for.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use log_core::{BatchHeader, FormatError, LogId, Offset};
+use log_core::{BatchHeader, LogId, Offset};
 
 use crate::dir::{self, Dir, Kind};
 use crate::disk::{Access, Disk};
@@ -152,10 +152,7 @@ pub(crate) fn scan_tail(
     loop {
         let header = match walk.peek()? {
             Ok(header) => header,
-            Err(flaw @ FormatError::Unsupported) => {
-                return Err(Error::new(ErrorKind::Unsupported, format!("{:?}: {flaw}", file.path)));
-            }
-            Err(_) => break,
+            Err(flaw) => break walk.refuse_newer(flaw)?,
         };
         walk.pass(&header);
         match walk.batch(header)? {

@@ -53,13 +53,12 @@ impl Store {
                 writer.recent.lock().get(offsets.clone(), max_bytes.saturating_sub(out.len()))
             });
             after.offset = match recent {
-                Some((mut batches, end)) if out.is_empty() && batches.len() == 1 => {
-                    if next_epoch.is_none() || end < offsets.end {
-                        after.offset = end;
-                        return Ok(batches.remove(0));
-                    }
-                    out.extend_from_slice(&batches[0]);
-                    end
+                // The usual answer to a follower that keeps up is one batch, which needs no copy.
+                Some((mut batches, end))
+                    if out.is_empty() && batches.len() == 1 && next_epoch.is_none() =>
+                {
+                    after.offset = end;
+                    return Ok(batches.remove(0));
                 }
                 Some((batches, end)) => {
                     let bytes = batches.iter().map(Bytes::len).sum::<usize>();

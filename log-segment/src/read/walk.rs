@@ -10,6 +10,7 @@ use bytes::Bytes;
 use log_core::{BatchHeader, EncodedBatch, FormatError, LogId, Offset};
 
 use super::OpenSegment;
+use super::prefetch::prefetch;
 use crate::format::{Flaw, Place, Producers, Segment};
 use crate::{Damage, Error, ErrorKind, ReadMode, Result};
 
@@ -111,14 +112,17 @@ impl Walk {
         }
     }
 
+    /// A batch of a newer version is not damage: nothing may cross it or cut it off.
+    pub fn refuse_newer(&self, flaw: FormatError) -> Result<()> {
+        if flaw != FormatError::Unsupported {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Unsupported, format!("{:?}: {flaw}", self.open.path)))
+    }
+
     #[cold]
     fn cross_hole(&mut self, flaw: FormatError) -> Result<Damage> {
-        if flaw == FormatError::Unsupported {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                format!("{:?}: {flaw}", self.open.path),
-            ));
-        }
+        self.refuse_newer(flaw)?;
         let from = self.at;
         self.at = self.search()?;
         let cause = match (&self.open.file, flaw) {
@@ -157,13 +161,25 @@ impl Walk {
     pub fn advance_to(&mut self, offset: Offset) -> Result<()> {
         while self.at.offset < offset.min(self.segment.next_offset) {
             let before = self.at;
-            self.step()?;
+            let step = self.step()?;
             if self.at.offset > offset {
                 self.at = before;
+                if let Step::Batch(header) = step {
+                    self.prefetch_entry(&header, offset);
+                }
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Asks for where the entry would be if all of the next batch had one size. It then comes from
+    /// memory while the table is checked.
+    fn prefetch_entry(&self, header: &BatchHeader, offset: Offset) {
+        let table = header.bytes() as u64 + 8 * u64::from(header.count);
+        let entries = u64::from(header.length).saturating_sub(table);
+        let guess = entries * (offset - header.first_offset) / u64::from(header.span);
+        prefetch(&self.window, (self.at.position - self.window_start + table + guess) as usize);
     }
 
     /// The batch that the last step passed, with its table checked, and the bytes that it is in.

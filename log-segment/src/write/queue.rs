@@ -277,11 +277,10 @@ impl Store {
             Ok(()) => ahead,
             Err(error) if error.kind() != ErrorKind::Full => return Err(error),
             Err(_) => {
-                let just_enough =
-                    || self.dir.giving_up(SPARE, || file.allocate(queue.allocated..end));
+                let just_enough = || file.allocate(queue.allocated..end);
                 match self.options.use_reserve {
                     true => self.dir.with_reserve(just_enough)?,
-                    false => reserved.and_then(|()| just_enough())?,
+                    false => reserved.and_then(|()| self.dir.giving_up(SPARE, just_enough))?,
                 }
                 end
             }

@@ -3,15 +3,14 @@
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use log_core::Offset;
 
 use super::{Queued, Writer};
 use crate::store::Store;
-use crate::{Error, Result, SyncMode};
+use crate::{Error, Result, SyncMode, park_for};
 
 /// Entries that have their offsets but may not be durable yet. Wait for it or await it, on any
 /// executor; either asks for a sync, whatever the sync mode. Dropping it cancels nothing.
@@ -61,14 +60,7 @@ impl Ticket {
 
     /// As [`Self::wait`], but gives `None` once `timeout` has passed.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Option<Result<Range<Offset>>> {
-        thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
-        let start = Instant::now();
-        loop {
-            if let Poll::Ready(outcome) = WAKER.with(|waker| self.poll_with(waker)) {
-                return Some(outcome);
-            }
-            thread::park_timeout(timeout.checked_sub(start.elapsed())?);
-        }
+        park_for(self, timeout)
     }
 
     fn poll_with(&mut self, waker: &Waker) -> Poll<Result<Range<Offset>>> {
@@ -94,13 +86,5 @@ impl Future for Ticket {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         self.poll_with(context.waker())
-    }
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
     }
 }

@@ -21,7 +21,7 @@ fn a_checkpoint_of_any_size_streams_back() {
         checkpoint(&log, 1, &state);
         let (saved, mut streamed) = (log.latest_checkpoint().unwrap().unwrap(), Vec::new());
         saved.reader().read_to_end(&mut streamed).unwrap();
-        assert_eq!((saved.len(), &streamed), (size as u64, &state));
+        assert_eq!((saved.size(), &streamed), (size as u64, &state));
         assert_eq!(saved.read_at(65_530, 10).unwrap(), state[size.min(65_530)..size.min(65_540)]);
     }
     assert_eq!(checkpoint_files(&disk).len(), 2);

@@ -58,7 +58,7 @@ fn size_retention_stops_at_a_cursor_and_at_the_checkpoint() {
 
 #[test]
 fn applied_retention_drops_what_the_checkpoint_and_every_cursor_have_passed() {
-    let log = filled(&simulated().1.retention(Retention::new().applied(true)), DIR, 40);
+    let log = filled(&simulated().1.retention(Retention::new().drop_applied(true)), DIR, 40);
     let start = || log.maintain().map(|()| log.first_offset().0).unwrap();
     assert_eq!(start(), 0);
     log.cursor("slow").unwrap().commit(10).unwrap();

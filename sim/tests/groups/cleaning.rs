@@ -138,7 +138,7 @@ fn new_member_takes_no_entries_until_its_disk_says_that_it_is_one() {
 
 #[test]
 fn applied_retention_waits_for_a_dead_member_unless_a_size_limit_says_otherwise() {
-    let applied = Retention::new().applied(true);
+    let applied = Retention::new().drop_applied(true);
     for (retention, waits) in [(applied.clone(), true), (applied.max_bytes(5000), false)] {
         let mut setup = Setup { checkpoint_every: Some(10), ..Setup::new(3, Majority) };
         setup.config.retention = Some(retention);
