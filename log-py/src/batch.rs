@@ -1,6 +1,8 @@
 //! Copies Python's values into a batch. The copy is made under the GIL and checksummed afterwards,
 //! so a buffer that changes later cannot change the entry.
 
+use std::cell::Cell;
+
 use log_segment::{Limits, Offset, Producer, Record};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
@@ -11,6 +13,11 @@ use crate::entry::Entry;
 use crate::errors::raise;
 
 type Headers<'py> = Vec<(Bound<'py, PyBytes>, Bound<'py, PyBytes>)>;
+
+/// A batch up to this size leaves its memory to the thread's next one.
+const KEPT_BYTES: usize = 256 << 10;
+
+thread_local!(static KEPT: Cell<log_segment::Batch> = Cell::default());
 
 /// Any buffer, strided or not, as bytes.
 #[inline]
@@ -37,7 +44,14 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(limits: Limits) -> Self {
-        Self { inner: log_segment::Batch::new(), limits }
+        Self { inner: KEPT.try_with(Cell::take).unwrap_or_default(), limits }
+    }
+
+    pub fn recycle(mut self) {
+        if self.inner.bytes() <= KEPT_BYTES {
+            self.inner.clear();
+            let _ = KEPT.try_with(|kept| kept.set(self.inner));
+        }
     }
 
     /// It fails as soon as a limit is passed, so an endless iterable cannot fill the memory.
@@ -94,7 +108,7 @@ impl Batch {
 #[pymethods]
 impl Batch {
     /// Adds bytes and entries itself, and asks `parts` for the arguments to push for anything else.
-    fn extend(
+    pub fn extend(
         &mut self,
         py: Python<'_>,
         items: &Bound<'_, PyAny>,

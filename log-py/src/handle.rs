@@ -116,6 +116,20 @@ impl Handle {
         unblocked(py, || log.append_batch(batch).map(pair))
     }
 
+    /// Makes a batch and appends it, in one call. Local logs only.
+    fn append_items(
+        &self,
+        py: Python<'_>,
+        items: &Bound<'_, PyAny>,
+        parts: &Bound<'_, PyAny>,
+    ) -> PyResult<(u64, u64)> {
+        let mut batch = self.batch();
+        batch.extend(py, items, parts)?;
+        let offsets = self.append(py, &batch);
+        batch.recycle();
+        offsets
+    }
+
     /// Queues a batch. The result is its offsets, if they are known yet, and the wait for them to be
     /// acknowledged.
     fn submit(

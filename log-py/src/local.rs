@@ -88,7 +88,8 @@ pub fn repair(dir: PathBuf, source: Option<&Handle>, accept_loss: bool) -> PyRes
             Some(source) => source.with_source(|source| repair(Some(source))),
             None => repair(None),
         }?;
-        to_json(&(done.damage, done.lost, done.kept_aside))
+        let kept_aside: Vec<_> = done.kept_aside.iter().map(|it| it.to_string_lossy()).collect();
+        to_json(&(done.damage, done.lost, kept_aside))
     })
 }
 

@@ -49,6 +49,8 @@ def test_next_values_waits_for_the_first_value_only(run):
         waiting = asyncio.create_task(reader.next_values(2))
         await log.append_batch([b"a", b"b", b"c"])
         assert await waiting == [b"a", b"b"]
+        with pytest.raises(TypeError):
+            await reader.next_values(1e4)
         assert [await reader.next_values(1) for _ in range(2)] == [[b"c"], []]
 
     run(test)

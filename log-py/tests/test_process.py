@@ -83,7 +83,9 @@ def test_a_forked_child_does_not_keep_its_parents_port(tmp_path):
     script = """
         import os, socket, warnings, tidelog
         warnings.simplefilter("ignore", DeprecationWarning)
-        node = tidelog.Node("node", listen="127.0.0.1:0")
+        # On a host of its own, nobody else takes the port meanwhile.
+        _, high, middle, low = os.getpid().to_bytes(4)
+        node = tidelog.Node("node", listen=f"127.{64 + high}.{middle}.{low}:0")
         ours, theirs = socket.socketpair()
         if os.fork() == 0:
             ours.close()

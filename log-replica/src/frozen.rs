@@ -152,6 +152,16 @@ fn a_report_from_a_later_release_may_have_more_fields() {
 }
 
 #[test]
+fn damage_under_a_path_that_is_not_text_can_be_reported() {
+    let path: std::ffi::OsString = std::os::unix::ffi::OsStringExt::from_vec(b"a\xff".into());
+    let mut stats = stats();
+    stats.damage[0].file = path.into();
+    let sent = postcard::to_stdvec(&Response::Stats(stats.into())).unwrap();
+    let Response::Stats(read) = decode(&sent).unwrap() else { panic!("not statistics") };
+    assert_eq!(read.damage[0].file, Path::new("a\u{fffd}"));
+}
+
+#[test]
 fn every_message_and_record_has_its_frozen_bytes() {
     let mut samples = Samples::default();
     handshakes(&mut samples);

@@ -82,11 +82,18 @@ impl ErrorKind {
 #[non_exhaustive]
 pub struct Damage {
     /// The file that is affected.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "as_text"))]
     pub file: PathBuf,
     /// The entries that cannot be read. It is empty when the damage is to something else.
     pub offsets: Range<Offset>,
     /// What was found.
     pub cause: String,
+}
+
+/// serde refuses a path that is not UTF-8, which would cost the whole report.
+#[cfg(feature = "serde")]
+fn as_text<S: serde::Serializer>(path: &Path, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(&path.to_string_lossy())
 }
 
 impl Damage {

@@ -97,7 +97,7 @@ def _header_pairs(headers: Headers) -> list[tuple[Any, Any]]:
         raise TypeError("headers must be a dict, or pairs of name and value") from cause
 
 
-def _parts(item: Any) -> tuple[Any, Any, list[tuple[Any, Any]], int | None]:
+def parts(item: Any) -> tuple[Any, Any, list[tuple[Any, Any]], int | None]:
     if not isinstance(item, Record):
         return item, None, [], None
     headers = [] if item.headers is None else _header_pairs(item.headers)
@@ -115,7 +115,7 @@ def batch(
     if isinstance(items, str | bytes | bytearray | memoryview):
         raise TypeError("a batch is a list of values: for one value, use append")
     made = handle.batch()
-    made.extend(items, _parts)
+    made.extend(items, parts)
     if producer is not None and sequence is not None:
         limit = 2**64 - 1
         made.set_producer(whole("producer", producer, limit), whole("sequence", sequence, limit))

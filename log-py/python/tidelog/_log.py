@@ -4,10 +4,21 @@ from __future__ import annotations
 
 import io
 import os
+from collections.abc import Iterable
 from typing import Any, Literal, Protocol
 
 from . import _exit, _native, _reports
-from ._arguments import Buffer, Duration, Path, duration, optional_whole, retention, whole
+from ._arguments import (
+    Buffer,
+    Duration,
+    Item,
+    Path,
+    duration,
+    optional_whole,
+    parts,
+    retention,
+    whole,
+)
 from ._target import Target, timed_out
 
 _CHUNK_BYTES = 1 << 20
@@ -60,6 +71,9 @@ class Log(Target):
         super().__init__(handle, path)
         self.path = path
         self._waits_for_syncs = waits_for_syncs
+
+    def _append_plain(self, items: Iterable[Item]) -> range:
+        return range(*self._handle.append_items(items, parts))
 
     def _append(self, batch: _native.Batch, timeout: Duration | None) -> range:
         limit = duration("timeout", timeout)

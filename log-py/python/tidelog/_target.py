@@ -99,6 +99,10 @@ class Target:
         self._where = where
         self._closed = False
 
+    def _append_plain(self, items: Iterable[Item]) -> range:
+        """An append without options, which a local log does in fewer steps."""
+        return self._append(_arguments.batch(self._handle, items, None, None, None), None)
+
     def _append(self, batch: _native.Batch, timeout: Duration | None) -> range:
         _, pending = self._handle.submit(batch, duration("timeout", timeout)).wait()
         return range(*pending.wait())
@@ -122,6 +126,8 @@ class Target:
         `if_next_offset` it raises ConflictError unless the entry would get that offset.
         """
         items = _arguments.one(value, key, headers, timestamp)
+        if producer is sequence is if_next_offset is timeout is None:
+            return self._append_plain(items).start
         batch = _arguments.batch(self._handle, items, producer, sequence, if_next_offset)
         return self._append(batch, timeout).start
 
@@ -135,6 +141,8 @@ class Target:
         timeout: Duration | None = None,
     ) -> range:
         """Appends values, `Record`s or entries, all or none, and returns their offsets."""
+        if producer is sequence is if_next_offset is timeout is None and type(items) is list:
+            return self._append_plain(items)
         batch = _arguments.batch(self._handle, items, producer, sequence, if_next_offset)
         return self._append(batch, timeout)
 

@@ -73,7 +73,7 @@ class Reader:
 
     async def next_values(self, limit: int = 1000) -> list[bytes | None]:
         """The values of the next entries, `limit` at most. It waits only for the first."""
-        if limit < 1:
+        if (limit := whole("limit", limit)) < 1:
             raise ValueError("limit must be at least 1")
         await asyncio.sleep(0)
         first = await anext(self, None)
@@ -214,7 +214,17 @@ class _Target(Generic[Blocking]):
         """Every cursor's offset, by name."""
         return dict(await self._call(lambda handle: handle.cursors()))
 
-    retain = _in_pool(_target.Target.retain)
+    async def retain(
+        self,
+        *,
+        max_bytes: int | None = None,
+        max_age: Duration | None = None,
+        drop_applied: bool = False,
+        pass_cursors: bool = False,
+    ) -> None:
+        """Drops old segments now."""
+        rule = _arguments.retention(max_bytes, max_age, drop_applied, pass_cursors)
+        await self._call(lambda handle: handle.retain(rule))
 
     async def trim_before(self, offset: int) -> None:
         """Makes `offset` the first."""

@@ -92,7 +92,7 @@ impl Canvass {
         if !cx.can_lead() || stances().any(|(_, stance, _)| stance.has_leader) {
             return None;
         }
-        let backers = 1 + match record.rule {
+        let backers = 1 + match record.commit {
             CommitRule::Majority => stances()
                 .filter(|&(_, stance, is_voter)| is_voter && stance.position <= own)
                 .count(),
@@ -160,7 +160,7 @@ impl Candidate {
         let own = cx.log.position();
         let backers = 1 + self.votes(cx).filter(|&position| position <= own).count();
         // Under `in-sync` no commit passes this node by, so its own fence is enough.
-        if cx.record().rule == CommitRule::InSync || backers >= cx.record().majority() {
+        if cx.record().commit == CommitRule::InSync || backers >= cx.record().majority() {
             self.is_beginning = true;
             cx.write(Write::Begin(cx.epoch()));
             return Ok(());

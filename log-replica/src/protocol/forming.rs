@@ -216,7 +216,7 @@ impl Newcomer {
             epoch: skipped.map_or(adopted.epoch, |e| Epoch(e.saturating_add(RECOVERY_GAP))),
             owner: None,
             members: self.config.peers.iter().map(member).collect(),
-            rule: self.config.commit,
+            commit: self.config.commit,
             in_sync: match self.config.commit {
                 CommitRule::InSync => self.free.keys().copied().collect(),
                 CommitRule::Majority => BTreeSet::new(),

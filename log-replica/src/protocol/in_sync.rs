@@ -70,7 +70,7 @@ impl Leader {
     /// The record without the in-sync members that hold commits up, if there are any to drop.
     pub fn shrunk(&self, cx: &Context) -> Option<GroupRecord> {
         let record = cx.record();
-        if record.rule != CommitRule::InSync {
+        if record.commit != CommitRule::InSync {
             return None;
         }
         let is_sound = |id: &NodeId| {

@@ -144,7 +144,7 @@ impl Leader {
             return stored;
         };
         let proposed = proposal.record.agreed(&reached);
-        if cx.config.planted(Bug::ShrinkBeforeStored) && cx.record().rule == CommitRule::InSync {
+        if cx.config.planted(Bug::ShrinkBeforeStored) && cx.record().commit == CommitRule::InSync {
             return proposed;
         }
         stored.min(proposed)

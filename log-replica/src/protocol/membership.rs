@@ -160,7 +160,7 @@ fn proof<T: Ord + Copy + Default>(
     reached: impl Fn(NodeId) -> T,
 ) -> Option<T> {
     let newly_counted = next.seats().filter(|&id| next.counts(id) && !current.counts(id));
-    let is_new_majority = next.rule == CommitRule::Majority && !next.seats().eq(current.seats());
+    let is_new_majority = next.commit == CommitRule::Majority && !next.seats().eq(current.seats());
     let majority = is_new_majority.then(|| next.agreed(&reached));
     newly_counted.map(&reached).chain(majority).min()
 }
@@ -238,7 +238,7 @@ impl Leader {
             None => true,
         };
         let is_large_enough =
-            next.rule != CommitRule::InSync || next.in_sync.len() >= next.quorum();
+            next.commit != CommitRule::InSync || next.in_sync.len() >= next.quorum();
         is_large_enough && proof(cx.record(), next, will_hold).unwrap_or(true)
     }
 
@@ -260,7 +260,7 @@ impl Leader {
             .find_map(|follower| {
                 let mut record = cx.record().clone();
                 record.members.get_mut(&follower.id)?.standing = Standing::Voter;
-                if record.rule == CommitRule::InSync {
+                if record.commit == CommitRule::InSync {
                     record.in_sync.insert(follower.id);
                 }
                 self.can_stage(cx, &record).then_some(record)

@@ -105,7 +105,7 @@ pub struct GroupRecord {
     /// Voters and learners.
     pub members: BTreeMap<NodeId, Member>,
     /// The commit rule, fixed when the group formed.
-    pub rule: CommitRule,
+    pub commit: CommitRule,
     /// Under [`CommitRule::InSync`], the seats that a commit waits for. Otherwise empty.
     pub in_sync: BTreeSet<NodeId>,
     /// The least size of the in-sync set, if it is not a majority.
@@ -183,7 +183,7 @@ impl GroupRecord {
 
     /// The fewest members that can commit an entry.
     pub(super) fn quorum(&self) -> usize {
-        match (self.rule, self.min_in_sync) {
+        match (self.commit, self.min_in_sync) {
             (CommitRule::InSync, Some(least)) => least.min(self.seats().count()).max(1),
             _ => self.majority(),
         }
@@ -191,7 +191,7 @@ impl GroupRecord {
 
     /// Whether the member's word is needed or heard in a commit, and so whether it may lead.
     pub(super) fn counts(&self, id: NodeId) -> bool {
-        self.is_voter(id) && (self.rule == CommitRule::Majority || self.in_sync.contains(&id))
+        self.is_voter(id) && (self.commit == CommitRule::Majority || self.in_sync.contains(&id))
     }
 
     /// The greatest value that a commit quorum has reached.
@@ -200,7 +200,7 @@ impl GroupRecord {
             true => reached(id),
             false => T::default(),
         };
-        if self.rule == CommitRule::InSync {
+        if self.commit == CommitRule::InSync {
             let least = self.in_sync.iter().map(|&id| value(id)).min();
             return least.unwrap_or_default();
         }
@@ -245,7 +245,7 @@ pub(super) mod tests {
             epoch: Epoch(3),
             owner: None,
             members: (1..).zip(standings).map(member).collect(),
-            rule,
+            commit: rule,
             in_sync: BTreeSet::new(),
             min_in_sync: None,
             adopted: Position::default(),

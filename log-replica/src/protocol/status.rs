@@ -229,7 +229,7 @@ impl Participant {
     fn replica(&self, id: NodeId, member: &Member, own_role: Role) -> ReplicaStatus {
         let cx = &self.cx;
         let is_counted = cx.record().counts(id);
-        let is_stored = is_counted && cx.record().rule == CommitRule::InSync;
+        let is_stored = is_counted && cx.record().commit == CommitRule::InSync;
         let leads = self.leader() == Some(id);
         let mut status = ReplicaStatus {
             id,

@@ -43,7 +43,7 @@ pub(crate) fn every_possible_leader_has<'a>(
         })
     };
     for (id, held) in voters().filter(|(_, held)| held.synced >= record.adopted) {
-        let could_lead = match record.rule {
+        let could_lead = match record.commit {
             CommitRule::InSync => record.in_sync.contains(&id),
             CommitRule::Majority => {
                 let backers = voters().filter(|(_, other)| other.synced <= held.synced).count();
