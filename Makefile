@@ -26,7 +26,8 @@ lint: tools
 	for dir in . benches fuzz; do (cd $$dir && cargo fmt --all --check) || exit; done
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	cargo clippy --locked -p log-core -p log-replica --no-default-features -- -D warnings
-	cd fuzz && cargo clippy --locked --all-features --target-dir ../target -- -D warnings
+	cd fuzz && cargo clippy --locked --no-default-features --features wire \
+	    --target-dir ../target -- -D warnings
 
 # Apart from `make test`, since it compiles the peers.
 lint-benches: tools
