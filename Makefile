@@ -61,9 +61,11 @@ features: tools
 	    done || exit; \
 	done
 
-# Packs the libraries and what their tests need, and builds each from its archive.
+# Packs the libraries and what their tests need, and builds each from its archive. Cargo caches
+# an archive by its version and place, so each commit has a directory of its own.
 package:
-	cargo package --locked -p log-core -p log-segment -p log-replica -p tidelog-testkit
+	cargo package --locked --target-dir "$(TARGET)/package-$$(git rev-parse --short HEAD)" \
+	    -p log-core -p log-segment -p log-replica -p tidelog-testkit
 
 # Name workloads with BENCH, such as `make bench BENCH=W1`. G1 to G3 need nats-server on PATH.
 # RocksDB takes part if it is installed.
