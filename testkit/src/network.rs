@@ -1,4 +1,4 @@
-//! Addresses that nobody else takes, and a proxy that can cut links.
+//! Addresses that nobody else takes, and a proxy that can cut and slow links.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A loopback address that stays free while a node on it is down.
 ///
@@ -41,9 +41,38 @@ struct Rules {
     /// Addresses of the nodes whose connections are cut. The empty one cuts all.
     cut: Mutex<BTreeSet<String>>,
     closed: AtomicBool,
+    /// Bytes a second, in each direction.
+    rate: Mutex<Option<u64>>,
+    /// For each direction, when the link has carried all that it has been given.
+    busy_until: [Mutex<Option<Instant>>; 2],
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    ToServer,
+    ToCaller,
 }
 
 impl Rules {
+    /// How much one connection may put on the link at a time: about 5 ms of it.
+    fn slice(&self) -> usize {
+        let rate = self.rate.lock().unwrap().unwrap_or(u64::MAX);
+        (rate / 200).clamp(1, 64 << 10) as usize
+    }
+
+    /// Waits until the link has carried `bytes`, behind those of other connections.
+    fn pace(&self, direction: Direction, bytes: usize) {
+        let Some(rate) = *self.rate.lock().unwrap() else { return };
+        let now = Instant::now();
+        let mut busy_until = self.busy_until[direction as usize].lock().unwrap();
+        // A thread that overslept may make up for it, or the link would be slower than its rate.
+        let earliest = now - Duration::from_millis(20);
+        let start = busy_until.map_or(now, |until| until.max(earliest));
+        let end = *busy_until.insert(start + Duration::from_secs_f64(bytes as f64 / rate as f64));
+        drop(busy_until);
+        thread::sleep(end.saturating_duration_since(now));
+    }
+
     /// A node's greeting holds its address, followed by the byte that says if a group is named.
     fn cuts(&self, greeting: &[u8]) -> bool {
         let holds = |name: &String| {
@@ -94,6 +123,11 @@ impl Proxy {
         self.cut_from("");
     }
 
+    /// Limits the bytes a second in each direction, which all connections share. `None` lifts that.
+    pub fn set_rate(&self, bytes_per_second: Option<u64>) {
+        *self.rules.rate.lock().unwrap() = bytes_per_second;
+    }
+
     /// Mends every cut.
     pub fn heal(&self) {
         self.rules.cut.lock().unwrap().clear();
@@ -104,6 +138,7 @@ impl Drop for Proxy {
     fn drop(&mut self) {
         self.rules.closed.store(true, Ordering::Relaxed);
         self.heal();
+        self.set_rate(None);
         let _ = TcpStream::connect(&self.address);
     }
 }
@@ -116,16 +151,23 @@ fn connect(caller: TcpStream, server: &str, rules: Arc<Rules>) -> std::io::Resul
     caller.set_nodelay(true)?;
     server.set_nodelay(true)?;
     thread::scope(|scope| {
-        scope.spawn(|| forward(&server, &caller, &rules, &greeting));
-        forward(&caller, &server, &rules, &greeting);
+        scope.spawn(|| forward(&server, &caller, Direction::ToCaller, &rules, &greeting));
+        forward(&caller, &server, Direction::ToServer, &rules, &greeting);
     });
     Ok(())
 }
 
-fn forward(mut from: &TcpStream, mut to: &TcpStream, rules: &Rules, greeting: &[u8]) {
+fn forward(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    direction: Direction,
+    rules: &Rules,
+    greeting: &[u8],
+) {
     let mut buffer = vec![0; 64 << 10];
     loop {
-        let length = from.read(&mut buffer).unwrap_or(0);
+        let length = from.read(&mut buffer[..rules.slice()]).unwrap_or(0);
+        rules.pace(direction, length);
         while rules.cuts(greeting) {
             thread::sleep(Duration::from_millis(20));
         }
