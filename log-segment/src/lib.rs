@@ -19,6 +19,7 @@ mod replica;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod source;
+mod spawn;
 mod stats;
 mod store;
 mod write;
@@ -53,5 +54,7 @@ pub use replica::Replica;
 #[doc(hidden)]
 pub use source::Start;
 pub use source::{Source, Summary};
+#[doc(hidden)]
+pub use spawn::spawn_thread;
 pub use stats::{SegmentStats, Stats};
 pub use write::Ticket;

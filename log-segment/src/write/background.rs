@@ -9,7 +9,7 @@ use super::Writer;
 use crate::format::Role;
 use crate::locks::{Condvar, Mutex};
 use crate::store::Store;
-use crate::{Error, Result, SyncMode};
+use crate::{Error, Result, SyncMode, spawn_thread};
 
 const TICK: Duration = Duration::from_millis(500);
 
@@ -64,7 +64,7 @@ impl Store {
         let spawn = |name: &str, work: fn(&Store, &Writer)| {
             let store = self.clone();
             let run = move || store.writer.iter().for_each(|writer| work(&store, writer));
-            let handle = thread::Builder::new().name(name.to_owned()).spawn(run);
+            let handle = spawn_thread(name, run);
             let handle = handle.map_err(|e| Error::io("start a thread for", &self.dir.path, &e))?;
             writer.background.threads.lock().push(handle);
             Ok(())
@@ -118,6 +118,7 @@ impl Store {
         if self.options.sync_mode != SyncMode::Always {
             self.write_out()?;
         }
+        self.publish(writer)?;
         self.sync_marks(writer)?;
         let now = self.dir.disk.now();
         self.roll_if(|active| self.must_roll(active, 0, now))

@@ -161,3 +161,32 @@ fn a_failure_at_any_moment_ends_every_wait() {
         });
     }
 }
+
+/// The signals that a thread blocks, with bit 0 for signal 1.
+fn blocked_signals(task: &std::path::Path) -> Option<u64> {
+    let status = std::fs::read_to_string(task.join("status")).ok()?;
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:"))?;
+    u64::from_str_radix(mask.trim(), 16).ok()
+}
+
+#[test]
+fn the_threads_of_a_log_take_none_of_the_signals_of_their_host() {
+    let own = || blocked_signals("/proc/thread-self".as_ref()).unwrap();
+    let blocks = |mask: u64, signal: i32| mask >> (signal - 1) & 1 == 1;
+    let (before, (dir, options)) = (own(), real());
+    let _log = options.retention(Retention::new().max_bytes(1 << 20)).open(&dir).unwrap();
+    let mut masks = vec![spawn_thread("probe", own).unwrap().join().unwrap()];
+    assert_eq!(own(), before);
+    eventually(|| {
+        let tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten().map(|it| it.path());
+        let ours = tasks.filter(|task| {
+            std::fs::read_to_string(task.join("comm")).is_ok_and(|it| it.starts_with("tidelog-"))
+        });
+        masks.truncate(1);
+        masks.extend(ours.filter_map(|task| blocked_signals(&task)).filter(|&mask| mask != 0));
+        masks.len() > 3
+    });
+    let asynchronous = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1, libc::SIGRTMAX()];
+    assert!(masks.iter().all(|&mask| asynchronous.iter().all(|&signal| blocks(mask, signal))));
+    assert!(!blocks(masks[0], libc::SIGSEGV) && !blocks(masks[0], libc::SIGBUS));
+}
