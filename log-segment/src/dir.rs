@@ -83,16 +83,21 @@ impl Dir {
         Self { disk: self.disk.clone(), path: self.join(name) }
     }
 
-    /// Makes the directory and its parents, durably. Any that exists may have been made by a
-    /// process that died before it synced, so the whole path is synced.
+    /// Makes the directory and its parents. They are durable once the caller has put a file in it
+    /// and synced it. Any that exists may have been made by a process that died before it synced,
+    /// so the whole path is synced here, unless the caller's sync will see to that.
     pub fn make(&self) -> Result<()> {
-        let Some(parent) = self.path.parent() else { return Ok(()) };
+        let is_covered = || self.disk.sync_covers_ancestors(&self.path);
+        let Some(parent) = self.path.parent().filter(|_| !is_covered()) else { return Ok(()) };
         let parent = Self { disk: self.disk.clone(), path: parent.to_owned() };
         parent.make()?;
         let made = self.disk.create_dir(&self.path);
         let existed = made.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::AlreadyExists);
         if !existed {
             made.map_err(|error| Error::io("make", &self.path, &error))?;
+        }
+        if is_covered() {
+            return Ok(());
         }
         match parent.sync() {
             // Whoever made it there had rights that we lack, and it is not ours to sync.

@@ -119,7 +119,7 @@ impl Log {
     pub fn last_sequence(&self, producer: u64) -> Result<Option<u64>> {
         let end = self.store.current()?.end(Reach::Durable);
         Ok(match &self.store.writer {
-            Some(writer) => writer.queue.lock().producers.last_sequence(producer),
+            Some(writer) => writer.producers.lock().last_sequence(producer),
             None => self.store.producers_at(end)?.last_sequence(producer),
         })
     }

@@ -1,7 +1,7 @@
 //! A log whose history and high-water mark are decided by a group.
 
 use bytes::Bytes;
-use log_core::{Epoch, FormatError, Offset, Position};
+use log_core::{Batch, Epoch, FormatError, Offset, Position};
 
 use crate::format::{Role, Splice};
 use crate::read::received_flaw;
@@ -13,8 +13,15 @@ use crate::{
 
 /// One copy of a replicated log: what a replication protocol needs beyond [`Log`].
 ///
-/// It cleans only when told to, since what may go depends on the other copies. Calls that only
-/// report never wait for a sync.
+/// It cleans only when told to, since what may go depends on the other copies.
+///
+/// # On an event loop
+///
+/// These never call the disk, nor wait for a thread that does: [`Self::try_submit`],
+/// [`Self::try_submit_encoded`], [`Self::read_recent`], [`Self::raise_high_watermark`],
+/// [`Self::position`], [`Self::synced_position`], [`Self::epochs`], [`Self::damage`],
+/// [`Self::compacted`] and [`Self::purged`], and the log's `first_offset`, `high_watermark`,
+/// `next_offset` and `last_sequence`. Any other call may block.
 #[derive(Clone, Debug)]
 pub struct Replica {
     log: Log,
@@ -42,9 +49,28 @@ impl Replica {
         Position::new(view.layout.history.last(), view.end(Reach::Durable))
     }
 
-    /// Makes all that has been submitted durable. Other threads may submit meanwhile.
+    /// Makes all that has been submitted durable, and records the high-water mark. It also
+    /// allocates room for [`Self::try_submit`] if little is left. Other threads may submit
+    /// meanwhile.
     pub fn sync(&self) -> Result<Position> {
-        self.log.store.sync().map(|()| self.synced_position())
+        let store = &self.log.store;
+        store.sync()?;
+        self.record_high_watermark()?;
+        store.allocate_ahead(store.writable()?);
+        Ok(self.synced_position())
+    }
+
+    /// As [`Log::submit_batch`], without waiting for the disk. It gives `None`, and changes nothing,
+    /// where that would roll, allocate, write, read or wait: call that one on another thread then.
+    pub fn try_submit(&self, batch: &Batch) -> Result<Option<Ticket>> {
+        let store = &self.log.store;
+        Ok(store.try_submit(batch)?.map(|queued| Ticket::without_demand(store, queued)))
+    }
+
+    /// As [`Self::submit_encoded`], for as many whole batches from the front as it can take without
+    /// waiting for the disk. It also stops at a marker and at a new epoch. Returns the bytes taken.
+    pub fn try_submit_encoded(&self, batches: &[u8]) -> Result<usize> {
+        self.log.store.try_submit_encoded(batches)
     }
 
     /// A ticket for all that has been submitted so far.
@@ -84,17 +110,36 @@ impl Replica {
         self.log.store.read_encoded(after, max_bytes)
     }
 
+    /// As [`Self::read_encoded`], from memory alone, which holds the last 4 MiB that were appended
+    /// here. `None` if what follows `after` is not there, or if that call would fail.
+    pub fn read_recent(&self, after: Position, max_bytes: usize) -> Option<Bytes> {
+        self.log.store.read_recent(after, max_bytes)
+    }
+
     /// Raises the high-water mark, as far as entries have been submitted. Readers get there as
     /// syncs finish. After a power cut the mark may be a little lower than it was set.
     pub fn set_high_watermark(&self, offset: Offset) -> Result<()> {
-        let (store, writer) = (&self.log.store, self.log.store.writable()?);
-        if offset <= store.view().group_mark {
-            return Ok(());
+        self.raise_high_watermark(offset)?;
+        self.record_high_watermark()
+    }
+
+    /// As [`Self::set_high_watermark`], in memory alone. Other processes, and this log after a
+    /// restart, see the mark once it has been [recorded](Self::record_high_watermark).
+    pub fn raise_high_watermark(&self, offset: Offset) -> Result<()> {
+        let store = &self.log.store;
+        store.writable()?;
+        if offset > store.view().group_mark {
+            store.update(|view| {
+                view.group_mark = view.group_mark.max(offset.min(store.next_offset.get()))
+            });
         }
-        store.update(|view| {
-            view.group_mark = view.group_mark.max(offset.min(store.next_offset.get()))
-        });
-        store.publish(writer)
+        Ok(())
+    }
+
+    /// Writes the high-water mark to the directory, unless it is there already. [`Self::sync`],
+    /// closing, and the log's own timer do so too.
+    pub fn record_high_watermark(&self) -> Result<()> {
+        self.log.store.publish(self.log.store.writable()?)
     }
 
     /// Drops the entries from `to.offset` on and the epochs after `to.epoch`, durably. It refuses

@@ -1,7 +1,8 @@
 //! The state that every handle on an open log shares.
 //!
 //! Writers publish to the [`View`], and readers look only there, so no reader waits for a sync.
-//! Locks are taken in this order: cursors, queue, manifest, marks, view.
+//! Locks are taken in this order: cursors, queue, manifest, marks, view. The view's lock is never
+//! held across a disk call.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, RwLockReadGuard};
@@ -154,15 +155,18 @@ impl Store {
         let mut view = self.view.write();
         let revision = view.layout.head.revision;
         let outcome = change(&mut view);
+        // Closing a file can wait for the disk, so these are dropped after the lock.
+        let mut closing = Vec::new();
         if view.layout.head.revision != revision {
             self.revision.fetch_add(1, Ordering::Release);
-            self.cache.keep_only(&view.layout);
+            closing = self.cache.keep_only(&view.layout);
             self.damage.lock().retain(|(segment, _)| view.layout.index_of(segment).is_some());
         }
         self.high_watermark.set(view.end(Reach::Committed));
         self.first_offset.set(view.first_offset());
         drop(view);
         self.wake_readers();
+        drop(closing);
         outcome
     }
 
@@ -231,8 +235,9 @@ impl Store {
     pub fn found(&self, segment: &Segment, damage: Damage) -> Error {
         let mut known = self.damage.lock();
         if known.len() < MAX_KNOWN_DAMAGE && !known.iter().any(|(_, known)| *known == damage) {
-            tracing::error!("{damage}");
             known.push((*segment, damage.clone()));
+            drop(known);
+            tracing::error!("{damage}");
         }
         Error::damaged(damage)
     }

@@ -135,7 +135,7 @@ impl<'a> Pass<'a> {
         goal: Offset,
         meter: &mut Meter<'_>,
     ) -> Result<Self> {
-        let producers = meter.writer.queue.lock().producers.clone();
+        let producers = meter.writer.producers.lock().clone();
         let view = store.view();
         let (clean, first_offset) = (view.layout.head.clean, view.first_offset());
         let history = view.layout.history.clone();

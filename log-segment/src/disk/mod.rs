@@ -60,6 +60,12 @@ pub trait Disk: Debug + Send + Sync {
     fn now(&self) -> i64;
     /// A number that nobody could predict.
     fn random(&self) -> u64;
+
+    /// Whether `dir` exists, and syncing it after a change to it also makes durable its own name and
+    /// those of the directories above it. If not, the store syncs each of them.
+    fn sync_covers_ancestors(&self, _dir: &Path) -> bool {
+        false
+    }
 }
 
 /// An open file.

@@ -88,6 +88,24 @@ impl Disk for OsDisk {
         // A forked child has its parent's hash keys, so the process id goes in too.
         RandomState::new().hash_one((std::process::id(), SystemTime::now()))
     }
+
+    /// These two commit changes to names in the order in which they were made.
+    fn sync_covers_ancestors(&self, dir: &Path) -> bool {
+        dir.is_dir()
+            && File::open(dir).is_ok_and(|dir| matches!(file_system(&dir), Some(EXT4 | XFS)))
+    }
+}
+
+const EXT4: u32 = 0xEF53;
+const XFS: u32 = 0x5846_5342;
+
+/// The magic number of the file system that `file` is on.
+fn file_system(file: &File) -> Option<u32> {
+    // SAFETY: `statfs` is plain integers.
+    let mut stats: libc::statfs = unsafe { std::mem::zeroed() };
+    // SAFETY: the descriptor is open, and the pointer is to one `statfs`.
+    let is_known = unsafe { libc::fstatfs(file.as_raw_fd(), &raw mut stats) } == 0;
+    is_known.then_some(stats.f_type as u32)
 }
 
 #[derive(Debug)]
@@ -119,13 +137,7 @@ impl OsFile {
     /// Whether a lease is known to take maps into account here. On overlayfs, for one, a map holds
     /// the file below, and the lease does not see it.
     fn counts_maps(&self) -> bool {
-        const EXT4: u32 = 0xEF53;
-        const XFS: u32 = 0x5846_5342;
-        // SAFETY: `statfs` is plain integers.
-        let mut stats: libc::statfs = unsafe { std::mem::zeroed() };
-        // SAFETY: the descriptor is open, and the pointer is to one `statfs`.
-        let is_known = unsafe { libc::fstatfs(self.file.as_raw_fd(), &raw mut stats) } == 0;
-        is_known && matches!(stats.f_type as u32, EXT4 | XFS)
+        matches!(file_system(&self.file), Some(EXT4 | XFS))
     }
 
     /// Whether the file has this many names, and no other handle. The kernel grants a write lease

@@ -13,7 +13,8 @@ pub(super) fn create(claim: &Arc<Claim>, role: Role, id: Option<LogId>) -> Resul
     let random = || u128::from(claim.dir.disk.random());
     let id = id.unwrap_or_else(|| LogId(random() << 64 | random()));
     let mut first = NewSegment::create(claim, id, Offset(0), &Producers::new(0, Offset(0)))?;
-    first.finish()?;
+    // Its name is synced with those of the marks and the manifest.
+    first.sync_contents()?;
     let head =
         Head { revision: 1, next_generation: claim.next_generation(), role, ..Head::default() };
     let layout = Layout {

@@ -36,12 +36,13 @@ pub(crate) fn open_writer(
         _ => {}
     }
     let claim = Claim::take(&dir, options.lock_timeout)?;
-    if is_new()? {
+    let is_new = is_new()?;
+    if is_new {
         create(&claim, role, id)?;
     }
     let found = Found::read(&dir)?;
     check_role(&dir, &found.layout, role, id)?;
-    let store = Arc::new(recover(options, claim, found)?);
+    let store = Arc::new(recover(options, claim, found, is_new)?);
     store.take_over(role)?;
     Ok(store)
 }
@@ -60,12 +61,13 @@ fn check_role(dir: &Dir, layout: &Layout, role: Role, id: Option<LogId>) -> Resu
     Err(Error::invalid(format!("{:?} {refusal}", dir.path)))
 }
 
-fn recover(options: &Options, claim: Arc<Claim>, found: Found) -> Result<Store> {
+/// A log that `is_new` has just had its files synced by this process, and has no tail to settle.
+fn recover(options: &Options, claim: Arc<Claim>, found: Found, is_new: bool) -> Result<Store> {
     let (Found { mut layout, marks, last_edit: (edit_range, edit) }, dir) = (found, &claim.dir);
     let existing =
         |name| dir.open(name, Access::Write)?.ok_or_else(|| Flaw::MISSING.in_file(&dir.join(name)));
     let manifest = ManifestFile { file: existing(dir::MANIFEST)?, size: edit_range.end as u64 };
-    if marks.revision < layout.head.revision {
+    if marks.revision < layout.head.revision && !is_new {
         manifest.file.write(edit_range.start as u64, &edit)?;
         manifest.file.sync()?;
     }
@@ -73,7 +75,7 @@ fn recover(options: &Options, claim: Arc<Claim>, found: Found) -> Result<Store> 
     claim.skip_generations_below(layout.head.next_generation);
 
     let open = OpenSegment::open(dir, layout.active(), Access::Write)?;
-    let torn_bytes = settle_tail(&open, &mut layout)?;
+    let torn_bytes = if is_new { 0 } else { settle_tail(&open, &mut layout)? };
     // The marks are written again too, in case their last sync failed.
     let last = crate::format::Marks { revision: 0, ..marks };
     let marks = MarksFile { file: existing(dir::MARKS)?, last, is_dirty: false };
@@ -125,7 +127,8 @@ impl Store {
         let header = walk.producers(self.options.max_producers)?;
         let (index, producers, was_behind) = self.resume(&mut walk)?;
         open.index.write().index = Some(index);
-        (log.producers, log.has_stale_index) = (producers, was_behind);
+        *log.producers.lock() = producers;
+        log.has_stale_index = was_behind;
         if let (Err(damage), Some(_)) = (&header, &open.file) {
             self.found(&log.tip, damage.clone());
         }

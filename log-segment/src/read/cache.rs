@@ -81,9 +81,11 @@ impl Cache {
         segments.push((*segment, open));
     }
 
-    /// Lets go of dropped segments, so that their space is freed.
-    pub fn keep_only(&self, layout: &Layout) {
-        self.0.lock().segments.retain(|(segment, _)| layout.index_of(segment).is_some());
+    /// Takes out the dropped segments, whose space is freed once they are closed.
+    pub fn keep_only(&self, layout: &Layout) -> Vec<Arc<OpenSegment>> {
+        let segments = &mut self.0.lock().segments;
+        let dropped = segments.extract_if(.., |(segment, _)| layout.index_of(segment).is_none());
+        dropped.map(|(_, open)| open).collect()
     }
 
     pub fn close(&self) {

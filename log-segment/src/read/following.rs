@@ -9,9 +9,23 @@ use crate::{Error, Result};
 
 impl Store {
     pub fn read_encoded(&self, after: Position, max_bytes: usize) -> Result<Bytes> {
+        self.read_after(after, max_bytes, true).map(Option::unwrap_or_default)
+    }
+
+    /// As [`Self::read_encoded`], as far as memory has the batches. `None` if it lacks the first.
+    pub fn read_recent(&self, after: Position, max_bytes: usize) -> Option<Bytes> {
+        self.read_after(after, max_bytes, false).ok().flatten()
+    }
+
+    fn read_after(
+        &self,
+        after: Position,
+        max_bytes: usize,
+        use_disk: bool,
+    ) -> Result<Option<Bytes>> {
         loop {
             let mut reached = after;
-            let batches = self.read_following(&mut reached, max_bytes)?;
+            let batches = self.read_following(&mut reached, max_bytes, use_disk)?;
             // After a cut meanwhile, they may be from another history.
             let (view, end) = (self.view(), self.next_offset.get());
             if [after, reached].iter().all(|&position| view.layout.history.contains(position, end))
@@ -22,7 +36,12 @@ impl Store {
     }
 
     /// Moves `after` past what it returns.
-    fn read_following(&self, after: &mut Position, max_bytes: usize) -> Result<Bytes> {
+    fn read_following(
+        &self,
+        after: &mut Position,
+        max_bytes: usize,
+        use_disk: bool,
+    ) -> Result<Option<Bytes>> {
         let mut out = Vec::new();
         while out.len() < max_bytes.max(1) {
             let (view, end) = (self.current()?, self.next_offset.get());
@@ -58,7 +77,7 @@ impl Store {
                     if out.is_empty() && batches.len() == 1 && next_epoch.is_none() =>
                 {
                     after.offset = end;
-                    return Ok(batches.remove(0));
+                    return Ok(Some(batches.remove(0)));
                 }
                 Some((batches, end)) => {
                     let bytes = batches.iter().map(Bytes::len).sum::<usize>();
@@ -69,6 +88,7 @@ impl Store {
                     batches.iter().for_each(|batch| out.extend_from_slice(batch));
                     end
                 }
+                None if !use_disk => return Ok((!out.is_empty()).then(|| out.into())),
                 None => {
                     if self.view().end(Reach::Written) <= offsets.start {
                         self.write_out()?;
@@ -80,6 +100,6 @@ impl Store {
                 break;
             }
         }
-        Ok(out.into())
+        Ok(Some(out.into()))
     }
 }

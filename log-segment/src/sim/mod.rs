@@ -96,6 +96,11 @@ impl SimDisk {
         self.0.lock().calls
     }
 
+    /// How many of the [calls](Self::calls) were syncs, of a file or of a directory.
+    pub fn syncs(&self) -> u64 {
+        self.0.lock().sync_sites.values().sum()
+    }
+
     /// Lets `after` calls pass, and fails the next one.
     pub fn fail_call(&self, after: u64) {
         let mut state = self.0.lock();

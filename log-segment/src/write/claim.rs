@@ -123,7 +123,15 @@ impl NewFile {
 
     /// Makes it durable, name and all. This must come before the manifest lists it.
     pub fn make_durable(&self) -> Result<()> {
-        self.file.sync()?;
+        self.sync_contents()?;
+        self.sync_name()
+    }
+
+    pub fn sync_contents(&self) -> Result<()> {
+        self.file.sync()
+    }
+
+    pub fn sync_name(&self) -> Result<()> {
         self.claim.dir.sync()
     }
 

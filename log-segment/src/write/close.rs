@@ -27,10 +27,10 @@ impl Store {
         let Some(open) = log.open.take() else { return Ok(()) };
         *writer.manifest.lock() = None;
         if writer.claim.failure().is_none() {
-            outcome = self.sync_marks(writer);
+            outcome = self.publish(writer).and_then(|()| self.sync_marks(writer));
             if writer.last_number() > 0 || log.has_stale_index {
                 let mut producers = Vec::new();
-                log.producers.encode(&mut producers);
+                log.producers.lock().encode(&mut producers);
                 self.put_away(&open, &log.tip, Some(&producers));
             }
         } else {

@@ -75,7 +75,7 @@ impl Queue {
         std::mem::swap(&mut self.points, &mut flusher.points);
         let producers = (sync && self.tip.bytes - flusher.indexed >= INDEX_EVERY).then(|| {
             let mut bytes = Vec::new();
-            self.producers.encode(&mut bytes);
+            self.producers.lock().encode(&mut bytes);
             bytes
         });
         let number = writer.submitted.load(Ordering::Relaxed);
@@ -160,6 +160,13 @@ impl Writer {
         queue.blocked -= 1;
         queue
     }
+}
+
+/// Runs `work` for whoever holds the flusher. If a caller's own `Disk` panicked past here, everyone
+/// would wait for the flusher for ever.
+pub(super) fn catch_disk_panic(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let panicked = |_| Err(Error::new(ErrorKind::Io, "the disk panicked during a write"));
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked)
 }
 
 impl Store {
@@ -256,11 +263,8 @@ impl Store {
     }
 
     fn run(&self, writer: &Writer, flusher: &mut Flusher, job: Job) {
-        // If a caller's own `Disk` panicked past here, everyone would wait for this flush for ever.
-        let write = AssertUnwindSafe(|| self.write_job(writer, flusher, &job));
-        let panicked = |_| Err(Error::new(ErrorKind::Io, "the disk panicked during a write"));
         if writer.claim.failure().is_none()
-            && let Err(error) = catch_unwind(write).unwrap_or_else(panicked)
+            && let Err(error) = catch_disk_panic(|| self.write_job(writer, flusher, &job))
         {
             writer.claim.fail(&error);
         }

@@ -4,6 +4,7 @@
 //! becomes the flusher, and writes and syncs the whole queue with no lock held. Changes of shape
 //! (roll, cut, trim, swap) are made durable by one edit of the manifest.
 
+mod allocate;
 mod background;
 mod claim;
 mod close;
@@ -11,6 +12,7 @@ mod commit;
 mod flush;
 mod loose;
 mod new_segment;
+mod nonblocking;
 mod queue;
 mod recent;
 mod reshape;
@@ -19,7 +21,7 @@ mod ticket;
 mod waiters;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub(crate) use background::Background;
 pub(crate) use claim::{Claim, NewFile};
@@ -30,16 +32,21 @@ pub(crate) use reshape::Exclusive;
 pub(crate) use spare::{Dropping, Removed};
 pub use ticket::Ticket;
 
+use crate::format::Producers;
 use crate::locks::{Condvar, Mutex};
 
 #[derive(Debug)]
 pub(crate) struct Writer {
     pub claim: Arc<Claim>,
     pub queue: Mutex<Queue>,
+    /// The queue's table of producers, for those who must not wait for the queue.
+    pub producers: Arc<Mutex<Producers>>,
     pub recent: Mutex<recent::Recent>,
     pub background: Background,
     /// How many times appended entries have been synced.
     pub syncs: AtomicU64,
+    /// Whether the holder of the queue's lock may be in a disk call.
+    is_queue_on_disk: AtomicBool,
     /// Signals, under the queue's lock, that a flush has ended.
     flushed: Condvar,
     /// Signals, under the queue's lock, that the sync thread has work.
@@ -58,7 +65,9 @@ impl Writer {
     pub fn new(claim: Arc<Claim>, queue: Queue, manifest: ManifestFile, marks: MarksFile) -> Self {
         Self {
             claim,
+            producers: queue.producers.clone(),
             queue: Mutex::new(queue),
+            is_queue_on_disk: AtomicBool::new(false),
             recent: Mutex::default(),
             background: Background::default(),
             syncs: AtomicU64::new(0),

@@ -121,8 +121,14 @@ impl NewSegment {
 
     /// Makes it durable, and ready to be listed in the manifest.
     pub fn finish(&mut self) -> Result<()> {
+        self.sync_contents()?;
+        self.file.sync_name()
+    }
+
+    /// As [`Self::finish`], for a caller that will sync the directory itself.
+    pub fn sync_contents(&mut self) -> Result<()> {
         self.end_gap();
         self.write()?;
-        self.file.make_durable()
+        self.file.sync_contents()
     }
 }

@@ -1,26 +1,23 @@
 //! Gives batches their offsets, in call order, and queues their bytes.
-//!
-//! A batch gets offsets only once its room on disk is allocated, so a full disk refuses it cleanly.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, MutexGuard};
 
-use log_core::{Batch, BatchHeader, EncodedBatch, Epoch, Offset, Position};
+use bytes::Bytes;
+use log_core::{Batch, BatchHeader, EncodedBatch, Epoch, Offset, Position, Prepared};
 
 use super::Writer;
 use super::flush::Flusher;
 use super::loose::Loose;
 use super::waiters::Waiters;
-use crate::dir::SPARE;
 use crate::format::{Layout, Point, Producers, Role, Segment};
+use crate::locks::Mutex;
 use crate::options::millis;
 use crate::read::OpenSegment;
 use crate::store::Store;
 use crate::{Damage, Error, ErrorKind, Result, SyncMode};
 
-/// The active segment grows by steps that double within these bounds.
-const ALLOCATION: Range<u64> = 64 << 10..32 << 20;
 /// When appends do not wait for a sync, this much is gathered for each write.
 const WRITE_BYTES: usize = 1 << 20;
 
@@ -30,7 +27,8 @@ pub(crate) struct Queue {
     pub tip: Segment,
     pub epoch: Epoch,
     pub role: Role,
-    pub producers: Producers,
+    /// Changed only under the queue's lock. Its own is never held across a disk call.
+    pub producers: Arc<Mutex<Producers>>,
     /// The active segment's file. `None` once the log is closed.
     pub open: Option<Arc<OpenSegment>>,
     /// Whether opening had to read past the end of the saved index.
@@ -40,7 +38,7 @@ pub(crate) struct Queue {
     pub(super) points: Vec<Point>,
     pub(super) loose: Loose,
     pub(super) allocated: u64,
-    allocation_step: u64,
+    pub(super) allocation_step: u64,
     /// Whoever takes this out writes the file, and nobody else does.
     pub(super) flusher: Option<Flusher>,
     pub(super) waiters: Waiters,
@@ -70,14 +68,14 @@ impl Queue {
             tip,
             epoch: layout.history.last(),
             role: layout.head.role,
-            producers,
+            producers: Arc::new(Mutex::new(producers)),
             open: Some(open),
             has_stale_index: false,
             buffer: Vec::new(),
             points: Vec::new(),
             loose: Loose::default(),
             allocated: tip.bytes,
-            allocation_step: ALLOCATION.start,
+            allocation_step: super::allocate::STEP.start,
             flusher: Some(Flusher::new(&tip, 0)),
             waiters: Waiters::default(),
             demand: 0,
@@ -96,7 +94,9 @@ impl Queue {
     #[inline]
     pub(super) fn note(&mut self, header: &BatchHeader) {
         self.tip.add(header);
-        self.producers.add(header);
+        if header.producer.is_some() || header.forgets_producers {
+            self.producers.lock().add(header);
+        }
         let end = Point::end_of(&self.tip);
         if end.is_due(header.length) {
             self.points.push(end);
@@ -115,9 +115,8 @@ impl Store {
         let mut queue = loop {
             let queue = writer.queue.lock();
             self.writable()?;
-            if let Some(offsets) = self.admit(&queue, batch)? {
-                let number = writer.submitted.load(Ordering::Relaxed);
-                return Ok(Queued { offsets, number, is_duplicate: !batch.is_empty() });
+            if let Some(known) = self.admit(writer, &queue, batch)? {
+                return Ok(known);
             }
             if queue.role == Role::Backup {
                 self.exclusive_from(writer, queue)
@@ -127,40 +126,74 @@ impl Store {
                 break queue;
             }
         };
-        let offsets = queue.tip.next_offset..queue.tip.next_offset + batch.len() as u64;
         // A replica's batches are sent on at once.
-        if may_gather && queue.role == Role::Local {
+        let offsets = if may_gather && queue.role == Role::Local {
+            let start = queue.tip.next_offset;
             queue.add_loose(batch, self.id, now);
+            start..queue.tip.next_offset
         } else {
-            queue.seal_loose(self.id);
-            let (start, position) = (queue.buffer.len(), queue.position());
-            let prepared = prepared.unwrap_or_else(|| batch.prepare());
-            let header = prepared.encode(self.id, position, now, &mut queue.buffer);
-            queue.note(&header);
-            if queue.role == Role::Replica {
-                writer.recent.lock().push(offsets.clone(), &queue.buffer[start..]);
-            }
-        }
+            self.push(writer, &mut queue, prepared.unwrap_or_else(|| batch.prepare()), now)
+        };
         let number = self.enqueued(writer, queue);
         Ok(Queued { offsets, number, is_duplicate: false })
     }
 
-    /// Whether `batch` may be stored. If there is no need to, it gives the offsets to answer with.
+    /// Encodes a batch for which there is room at the end of the queue.
     #[inline]
-    fn admit(&self, queue: &Queue, batch: &Batch) -> Result<Option<Range<Offset>>> {
+    pub(super) fn push(
+        &self,
+        writer: &Writer,
+        queue: &mut Queue,
+        batch: Prepared<'_>,
+        now: i64,
+    ) -> Range<Offset> {
+        queue.seal_loose(self.id);
+        let (start, position) = (queue.buffer.len(), queue.position());
+        let header = batch.encode(self.id, position, now, &mut queue.buffer);
+        queue.note(&header);
+        let offsets = position.offset..header.next_offset();
+        if queue.role == Role::Replica {
+            let copy = Bytes::copy_from_slice(&queue.buffer[start..]);
+            writer.recent.lock().push(offsets.clone(), copy);
+        }
+        offsets
+    }
+
+    /// As [`Self::push`], for a batch from another copy of the log.
+    pub(super) fn push_encoded(&self, writer: &Writer, queue: &mut Queue, batch: &EncodedBatch) {
+        writer.recent.lock().clear();
+        queue.seal_loose(self.id);
+        queue.buffer.extend_from_slice(batch.as_bytes());
+        queue.note(batch.header());
+    }
+
+    /// Whether `batch` may be stored. If there is no need to, it gives the answer.
+    #[inline]
+    pub(super) fn admit(
+        &self,
+        writer: &Writer,
+        queue: &Queue,
+        batch: &Batch,
+    ) -> Result<Option<Queued>> {
         let next = queue.tip.next_offset;
+        let known = |offsets, is_duplicate| Queued {
+            offsets,
+            number: writer.submitted.load(Ordering::Relaxed),
+            is_duplicate,
+        };
         if let Some(producer) = batch.producer() {
             if batch.is_empty() {
                 return Err(Error::invalid("a batch with a producer needs at least one entry"));
             }
-            if let Some(offsets) = queue.producers.find(producer) {
-                return Ok(Some(offsets));
+            let producers = queue.producers.lock();
+            if let Some(offsets) = producers.find(producer) {
+                return Ok(Some(known(offsets, true)));
             }
-            if let Some(from) = queue.producers.unknown_from {
+            if let Some(from) = producers.unknown_from {
                 let cause = "a retry cannot be told from a new batch while these are unreadable";
                 return Err(Error::damaged(Damage::new(&self.dir.path, from..from + 1, cause)));
             }
-            queue.producers.admit(producer, batch.seen())?;
+            producers.admit(producer, batch.seen())?;
         }
         if let Some(expected) = batch.if_next_offset().filter(|&expected| expected != next) {
             return Err(Error::conflict(format!("the next offset is {next}, not {expected}")));
@@ -168,7 +201,7 @@ impl Store {
         if next + batch.len() as u64 > Offset::MAX {
             return Err(Error::invalid(format!("the log has run out of offsets at {next}")));
         }
-        Ok(batch.is_empty().then_some(next..next))
+        Ok(batch.is_empty().then(|| known(next..next, false)))
     }
 
     /// Queues a batch from another copy of the log, which must continue this one.
@@ -178,12 +211,7 @@ impl Store {
             let queue = writer.queue.lock();
             self.writable()?;
             let end = queue.position();
-            if header.first_offset != end.offset || header.epoch < end.epoch {
-                let start = Position::new(header.epoch, header.first_offset);
-                let message =
-                    format!("a batch at {start} does not follow {end}, where the log ends");
-                return Err(Error::conflict(message));
-            }
+            check_follows(header, end)?;
             let (bytes, time) = (header.length as usize, header.append_time);
             if header.epoch > end.epoch {
                 self.exclusive_from(writer, queue)?.begin_epoch(header.epoch)?;
@@ -193,17 +221,14 @@ impl Store {
                 break queue;
             }
         };
-        writer.recent.lock().clear();
-        queue.seal_loose(self.id);
-        queue.buffer.extend_from_slice(batch.as_bytes());
-        queue.note(header);
+        self.push_encoded(writer, &mut queue, batch);
         self.enqueued(writer, queue);
         Ok(())
     }
 
-    /// Numbers the batch that was just queued.
+    /// Numbers the batch that was just queued, and has the sync thread write it if that is due.
     #[inline]
-    fn enqueued(&self, writer: &Writer, mut queue: MutexGuard<Queue>) -> u64 {
+    pub(super) fn number(&self, writer: &Writer, queue: &mut Queue) -> u64 {
         let number = writer.submitted.load(Ordering::Relaxed) + 1;
         // In this order, whoever sees the offset and then asks for a sync gets this batch synced.
         writer.submitted.store(number, Ordering::Release);
@@ -211,11 +236,18 @@ impl Store {
         if number == queue.gathering {
             writer.gathered.notify_all();
         }
-        if self.is_write_due(&queue) {
-            match self.options.background {
-                true => writer.demand(&mut queue, 0),
-                false => self.flush(writer, queue, false),
-            }
+        if self.options.background && self.is_write_due(queue) {
+            writer.demand(queue, 0);
+        }
+        number
+    }
+
+    /// As [`Self::number`]. Where there is no sync thread, it does the write itself.
+    #[inline]
+    fn enqueued(&self, writer: &Writer, mut queue: MutexGuard<Queue>) -> u64 {
+        let number = self.number(writer, &mut queue);
+        if !self.options.background && self.is_write_due(&queue) {
+            self.flush(writer, queue, false);
         }
         number
     }
@@ -245,16 +277,22 @@ impl Store {
             }
             return Ok(None);
         }
-        let queued = queue.buffer.len() + queue.loose.bytes();
-        if queued > 0 && queued + bytes > self.options.queue_bytes {
+        if self.would_overflow(&queue, bytes) {
             self.write_or_wait(writer, queue);
             return Ok(None);
         }
         let end = queue.tip.bytes + bytes as u64;
         if end > queue.allocated {
-            self.allocate(&mut queue, end)?;
+            self.allocate(writer, &mut queue, end)?;
         }
         Ok(Some(queue))
+    }
+
+    /// Whether the queue must be written before it takes `bytes` more.
+    #[inline]
+    pub(super) fn would_overflow(&self, queue: &Queue, bytes: usize) -> bool {
+        let queued = queue.buffer.len() + queue.loose.bytes();
+        queued > 0 && queued + bytes > self.options.queue_bytes
     }
 
     /// A clock that has jumped either way also seals the segment, so that one wrong time does not
@@ -265,29 +303,15 @@ impl Store {
             && (tip.bytes + more_bytes > self.options.seal_bytes().max(2 * tip.header_bytes)
                 || now.abs_diff(tip.first_time) >= millis(self.options.seal_age()).max(1) as u64)
     }
+}
 
-    #[cold]
-    fn allocate(&self, queue: &mut Queue, end: u64) -> Result<()> {
-        let file =
-            queue.open.as_ref().and_then(|open| open.file.clone()).ok_or_else(Error::closed)?;
-        let ahead = (end + queue.allocation_step).min(self.options.seal_bytes()).max(end);
-        let reserved = self.dir.giving_up(SPARE, || self.dir.keep_reserve(queue.producers.room()));
-        let grown = reserved.clone().and_then(|()| file.allocate(queue.allocated..ahead));
-        queue.allocated = match grown {
-            Ok(()) => ahead,
-            Err(error) if error.kind() != ErrorKind::Full => return Err(error),
-            Err(_) => {
-                let just_enough = || file.allocate(queue.allocated..end);
-                match self.options.use_reserve {
-                    true => self.dir.with_reserve(just_enough)?,
-                    false => reserved.and_then(|()| self.dir.giving_up(SPARE, just_enough))?,
-                }
-                end
-            }
-        };
-        queue.allocation_step = (queue.allocation_step * 2).min(ALLOCATION.end);
-        Ok(())
+/// Checks that a batch from another copy continues a log that ends at `end`.
+pub(super) fn check_follows(header: &BatchHeader, end: Position) -> Result<()> {
+    if header.first_offset == end.offset && header.epoch >= end.epoch {
+        return Ok(());
     }
+    let start = Position::new(header.epoch, header.first_offset);
+    Err(Error::conflict(format!("a batch at {start} does not follow {end}, where the log ends")))
 }
 
 /// Whatever became of a roll, the batch that waited for it was not stored.

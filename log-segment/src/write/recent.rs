@@ -16,9 +16,9 @@ pub(crate) struct Recent {
 }
 
 impl Recent {
-    pub fn push(&mut self, offsets: Range<Offset>, batch: &[u8]) {
-        self.batches.push_back((offsets, Bytes::copy_from_slice(batch)));
+    pub fn push(&mut self, offsets: Range<Offset>, batch: Bytes) {
         self.bytes += batch.len();
+        self.batches.push_back((offsets, batch));
         while self.bytes > MAX_BYTES && self.batches.len() > 1 {
             self.bytes -= self.batches.pop_front().map_or(0, |(_, batch)| batch.len());
         }

@@ -9,6 +9,7 @@ use std::sync::MutexGuard;
 use log_core::{BatchHeader, Epoch, Offset, Position};
 
 use super::flush::Flusher;
+use super::nonblocking::OnDisk;
 use super::{Dropping, NewSegment, Queue, Writer};
 use crate::format::{Edit, Producers, Role, Saved, Segment, Splice};
 use crate::read::{OpenSegment, Step};
@@ -24,6 +25,7 @@ pub(crate) struct Exclusive<'a> {
     writer: &'a Writer,
     /// `None` only while it is dropped.
     queue: Option<MutexGuard<'a, Queue>>,
+    on_disk: Option<OnDisk<'a>>,
 }
 
 impl Deref for Exclusive<'_> {
@@ -42,6 +44,7 @@ impl DerefMut for Exclusive<'_> {
 
 impl Drop for Exclusive<'_> {
     fn drop(&mut self) {
+        self.on_disk = None;
         if let Some(queue) = self.queue.take() {
             self.writer.release(queue);
         }
@@ -76,8 +79,9 @@ impl Store {
             queue = writer.await_flush(queue);
         }
         queue.reshapers -= 1;
+        let on_disk = Some(writer.mark_queue_on_disk());
         let drained = self.drain(writer, &mut queue);
-        (Exclusive { store: self, writer, queue: Some(queue) }, drained)
+        (Exclusive { store: self, writer, queue: Some(queue), on_disk }, drained)
     }
 
     /// Seals the active segment if it has entries and `is_due`.
@@ -94,9 +98,10 @@ impl Store {
 
     /// Rebuilds the producer table if damage had left it incomplete.
     pub fn recall_producers(&self) -> Result<()> {
-        if self.writable()?.queue.lock().producers.unknown_from.is_some() {
-            let mut log = self.exclusive()?;
-            log.producers = self.producers_at(log.tip.next_offset)?;
+        if self.writable()?.producers.lock().unknown_from.is_some() {
+            let log = self.exclusive()?;
+            let producers = self.producers_at(log.tip.next_offset)?;
+            *log.producers.lock() = producers;
         }
         Ok(())
     }
@@ -106,7 +111,8 @@ impl Exclusive<'_> {
     /// Seals the active segment, or replaces it if it is empty.
     pub fn roll(&mut self) -> Result<()> {
         let (sealed, open) = (self.tip, self.open.clone());
-        self.start_segment(sealed.next_offset, self.producers.clone(), None, |view, edit| {
+        let producers = self.producers.lock().clone();
+        self.start_segment(sealed.next_offset, producers, None, |view, edit| {
             let last = view.layout.sealed().len();
             let kept = if sealed.is_empty() { vec![] } else { vec![sealed] };
             edit.segments = Splice::new(last..last + 1, kept);
@@ -164,7 +170,8 @@ impl Exclusive<'_> {
         if segment.next_offset != self.tip.next_offset {
             self.writer.recent.lock().clear();
         }
-        (self.tip, self.allocated, self.producers) = (segment, segment.bytes.max(stale), producers);
+        (self.tip, self.allocated) = (segment, segment.bytes.max(stale));
+        *self.producers.lock() = producers;
         (self.open, self.flusher) = (Some(open), Some(Flusher::new(&segment, stale)));
         self.follow_manifest();
         Ok(())

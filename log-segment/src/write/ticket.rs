@@ -30,6 +30,11 @@ impl Ticket {
         {
             writer.demand(&mut writer.queue.lock(), queued.number);
         }
+        Self::without_demand(store, queued)
+    }
+
+    /// For a caller that has already asked for whatever sync the mode calls for.
+    pub(crate) fn without_demand(store: &Arc<Store>, queued: Queued) -> Self {
         Self { store: store.clone(), queued, waker: None }
     }
 
