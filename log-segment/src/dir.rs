@@ -17,6 +17,9 @@ pub(crate) const LOCK: &str = "lock";
 pub(crate) const SPARE: &str = "segment.spare";
 const RESERVE: &str = "reserve";
 
+/// The unit in which the system reads, writes and frees a file.
+pub(crate) const PAGE: u64 = 4096;
+
 /// Room that is given up when the disk is full, so that the log can still be rolled and trimmed.
 const RESERVE_BYTES: u64 = 256 << 10;
 
@@ -210,6 +213,30 @@ impl File {
         let read = self.explain("read", self.raw.read_at(position, &mut bytes))?;
         bytes.truncate(read);
         Ok(bytes)
+    }
+
+    /// As [`Self::read`], with zeros in place of the pages that the device cannot read. It also
+    /// gives the position of the first of those.
+    pub fn read_past_errors(&self, position: u64, length: usize) -> Result<(Vec<u8>, Option<u64>)> {
+        match self.read(position, length) {
+            Err(error) if error.is_media_error() => {}
+            read => return read.map(|bytes| (bytes, None)),
+        }
+        // If even the size cannot be read, the whole disk has failed, and no repair would help.
+        let end = self.size()?.min(position + length as u64);
+        let (mut bytes, mut unreadable, mut next) = (Vec::new(), None, position);
+        while next < end {
+            let page_end = (next + 1).next_multiple_of(PAGE).min(end);
+            match self.read(next, (page_end - next) as usize) {
+                Ok(page) => bytes.extend(page),
+                Err(error) if error.is_media_error() => _ = unreadable.get_or_insert(next),
+                Err(error) => return Err(error),
+            }
+            bytes.resize((page_end - position) as usize, 0);
+            next = page_end;
+        }
+        // The same goes for a disk that failed as a whole during the loop.
+        self.size().map(|_| (bytes, unreadable))
     }
 
     /// The whole file, or its first `limit` bytes.

@@ -188,6 +188,11 @@ impl Error {
         })
     }
 
+    /// Whether the device, or the file system's own checksum, has refused the bytes of a read.
+    pub(crate) fn is_media_error(&self) -> bool {
+        matches!(self.os_error(), Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN | libc::ENODATA))
+    }
+
     fn with(mut self, change: impl FnOnce(&mut Details)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self

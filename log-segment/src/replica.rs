@@ -179,6 +179,16 @@ impl Replica {
         CheckpointWriter::new(&self.log, offset, true)
     }
 
+    /// Reads the newest checkpoint from end to end, and gives its offset if it is damaged or missing.
+    /// An [incoming one](Self::incoming_checkpoint) then takes its place: at the same offset, or
+    /// at a lower one that the log still reaches.
+    pub fn check_checkpoint(&self) -> Result<Option<Offset>> {
+        let store = &self.log.store;
+        let newest = store.current()?.layout.head.checkpoints.last().copied();
+        let Some(saved) = newest else { return Ok(None) };
+        Ok(store.is_checkpoint_damaged(saved)?.then_some(saved.offset))
+    }
+
     /// Drops everything and goes on empty from `start`, with `checkpoint`, atomically and durably.
     pub fn install(&self, start: &Start, checkpoint: Option<CheckpointWriter>) -> Result<()> {
         self.log.store.install(start, checkpoint, Role::Replica)
@@ -204,6 +214,16 @@ impl Replica {
     /// where the group's last cursor stands.
     pub fn retain(&self, rule: &Retention, applied: Offset, cursor: Option<Offset>) -> Result<()> {
         self.log.store.retain(rule, applied, cursor)
+    }
+
+    /// Where the log would start after [`Self::retain`] with the same arguments. It changes nothing.
+    pub fn retained_start(
+        &self,
+        rule: &Retention,
+        applied: Offset,
+        cursor: Option<Offset>,
+    ) -> Result<Offset> {
+        self.log.store.retained_start(rule, applied, cursor)
     }
 
     /// Compacts the sealed segments at the rule's rate. Tombstones at or

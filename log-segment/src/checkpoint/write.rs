@@ -78,6 +78,18 @@ impl CheckpointWriter {
         Ok((Saved { offset: self.offset, generation: self.file.generation, length }, self.file))
     }
 
+    /// The damaged checkpoints at this offset or later, which one from another copy replaces.
+    fn damaged_in_the_way(&self) -> Result<Vec<Saved>> {
+        let (store, mut damaged) = (&self.log.store, Vec::new());
+        let listed = store.view().layout.head.checkpoints.clone();
+        for saved in listed.into_iter().filter(|saved| saved.offset >= self.offset) {
+            if self.position.is_none() && store.is_checkpoint_damaged(saved)? {
+                damaged.push(saved);
+            }
+        }
+        Ok(damaged)
+    }
+
     /// Installs the checkpoint, atomically and durably. Its offset must be committed, and no lower
     /// than that of the newest checkpoint.
     pub fn commit(self) -> Result<()> {
@@ -86,6 +98,7 @@ impl CheckpointWriter {
         if offset > log.store.high_watermark.get() {
             log.store.sync()?;
         }
+        let replaced = self.damaged_in_the_way()?;
         let (saved, file) = self.finish()?;
         log.store.commit(|view, edit| {
             view.check_not_gone(offset)?;
@@ -98,17 +111,20 @@ impl CheckpointWriter {
                     format!("the entries below {offset} are not committed, or were truncated");
                 return Err(Error::conflict(message));
             }
-            if view.layout.head.purged > purged.max(offset) {
+            // Compaction has relied on a restart from the newest checkpoint, and not from below it.
+            let goes_back = view.layout.newest_checkpoint() > Some(offset);
+            if view.layout.head.purged > if goes_back { offset } else { purged.max(offset) } {
                 let message = format!(
                     "compaction has dropped tombstones after {offset}: take a later checkpoint"
                 );
                 return Err(Error::conflict(message));
             }
-            if let Some(newest) = view.layout.newest_checkpoint().filter(|&newest| newest > offset)
+            let kept = &mut edit.head.checkpoints;
+            kept.retain(|saved| !replaced.contains(saved));
+            if let Some(newest) = kept.last().map(|it| it.offset).filter(|&newest| newest > offset)
             {
                 return Err(Error::conflict(format!("there is a later checkpoint, at {newest}")));
             }
-            let kept = &mut edit.head.checkpoints;
             kept.push(saved);
             kept.drain(..kept.len().saturating_sub(KEPT));
             Ok(())

@@ -40,24 +40,27 @@ impl Store {
 
     /// Applies `rule`, given how far the log has been applied and where the last cursor stands.
     pub fn retain(&self, rule: &Retention, applied: Offset, cursor: Option<Offset>) -> Result<()> {
+        self.trim_before(self.retained_start(rule, applied, cursor)?)
+    }
+
+    /// Where the log would start after [`Self::retain`].
+    pub fn retained_start(
+        &self,
+        rule: &Retention,
+        applied: Offset,
+        cursor: Option<Offset>,
+    ) -> Result<Offset> {
         self.writable()?;
-        let start = retained_start(&self.view(), rule, applied, cursor, self.dir.disk.now());
-        self.trim_before(start)
+        Ok(after_whole_segments(&self.view(), rule, applied, cursor, self.dir.disk.now()))
     }
 
     /// Applies `rule` by this log's own checkpoints and cursors.
     pub fn retain_local(&self, rule: &Retention, dropping: Dropping) -> Result<()> {
         self.writable()?;
         let start = || -> Result<Offset> {
-            let (cursor, view) = (self.least_cursor()?, self.view());
-            let applied = cursor.into_iter().chain(view.layout.newest_checkpoint()).min();
-            Ok(retained_start(
-                &view,
-                rule,
-                applied.unwrap_or_default(),
-                cursor,
-                self.dir.disk.now(),
-            ))
+            let cursor = self.least_cursor()?;
+            let applied = cursor.into_iter().chain(self.view().layout.newest_checkpoint()).min();
+            self.retained_start(rule, applied.unwrap_or_default(), cursor)
         };
         if start()? <= self.first_offset.get() {
             return Ok(());
@@ -85,8 +88,8 @@ fn check_trim(view: &View, offset: Offset) -> Result<()> {
     }
 }
 
-/// Where the log starts once `rule` has dropped all that it may.
-fn retained_start(
+/// Where the log starts once `rule` has dropped all the segments that it may.
+fn after_whole_segments(
     view: &View,
     rule: &Retention,
     applied: Offset,

@@ -32,6 +32,7 @@ pub(crate) enum Flaw {
 impl Flaw {
     pub const CHECKSUM: Self = Self::Damaged("it is cut short or fails its checksum");
     pub const FOREIGN: Self = Self::Damaged("it belongs to another log");
+    pub const UNREADABLE: Self = Self::Damaged("part of it cannot be read from the disk");
     pub const MISSING: Self = Self::Damaged("the file is missing");
 
     pub fn in_file(self, path: &Path) -> Error {

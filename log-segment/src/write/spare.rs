@@ -5,7 +5,7 @@
 //! their offsets are too low. A batch forged inside an old entry would need the log's id, which
 //! every client of a group knows, so replicas keep no spare.
 
-use crate::dir::{File, Kind, SPARE};
+use crate::dir::{File, Kind, PAGE, SPARE};
 use crate::disk::Access;
 use crate::format::{Role, Segment};
 use crate::store::Store;
@@ -14,7 +14,6 @@ use crate::store::Store;
 const LARGE_FILE: u64 = 4 << 20;
 /// Each takes a descriptor until its turn. Any more are freed at once.
 const MAX_REMOVED: usize = 16;
-const PAGE: u64 = 4096;
 
 /// Whether a segment that an edit drops may stay as the spare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

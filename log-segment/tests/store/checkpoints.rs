@@ -1,6 +1,7 @@
 use std::io::{Read, Write};
 
 use crate::fixture::*;
+use crate::hooked::with_bad_range;
 
 fn latest(log: &Log) -> Result<Option<(u64, Vec<u8>)>> {
     Ok(log.latest_checkpoint()?.map(|it| (it.offset().0, it.read().unwrap().to_vec())))
@@ -108,4 +109,67 @@ fn any_text_names_a_cursor_and_stays_inside_the_directory() {
         [kind(log.cursor("")), kind(log.cursor(&"x".repeat(81)))],
         [ErrorKind::InvalidInput; 2]
     );
+}
+
+fn receive(replica: &Replica, offset: u64, state: &[u8]) -> Result<()> {
+    let mut writer = replica.incoming_checkpoint(Offset(offset))?;
+    writer.write_all(state)?;
+    writer.commit()
+}
+
+#[test]
+fn a_damaged_checkpoint_is_replaced_by_one_at_its_offset_or_an_older_one() {
+    for (offset, harm) in
+        [20, 15].into_iter().flat_map(|at| ["flip", "delete", "EIO"].map(|it| (at, it)))
+    {
+        let (disk, mut options) = simulated();
+        let replica = replica_of(&options, DIR, 30);
+        assert_eq!(replica.check_checkpoint().unwrap(), None);
+        checkpoint(replica.log(), 10, b"old");
+        checkpoint(replica.log(), 20, b"new");
+        assert_eq!(replica.check_checkpoint().unwrap(), None);
+        assert_eq!(kind(receive(&replica, 15, b"fetched")), ErrorKind::Conflict);
+        drop(replica);
+        match (harm, checkpoint_file(&disk, 20)) {
+            ("flip", file) => disk.flip_bit(file, 57 * 8),
+            ("delete", file) => disk.delete(file),
+            (_, file) => options = with_bad_range(&disk, file, 0..512),
+        }
+        let replica = replica_of(&options, DIR, 0);
+        assert_eq!(replica.check_checkpoint().unwrap(), Some(Offset(20)));
+        assert_eq!(kind(receive(&replica, 5, b"fetched")), ErrorKind::Conflict);
+
+        receive(&replica, offset, b"fetched").unwrap();
+        assert_eq!(replica.check_checkpoint().unwrap(), None);
+        assert_eq!(latest(replica.log()).unwrap(), Some((offset, "fetched".into())));
+        assert_eq!(replica.log().verify().unwrap().damage, []);
+        disk.delete(checkpoint_file(&disk, offset));
+        assert_eq!(latest(replica.log()).unwrap(), Some((10, "old".into())));
+    }
+}
+
+#[test]
+fn a_checkpoint_that_the_log_no_longer_reaches_replaces_no_damaged_one() {
+    let (disk, options) = simulated();
+    let replica = replica_of(&options, DIR, 30);
+    checkpoint(replica.log(), 20, b"new");
+    replica.log().trim_before(18).unwrap();
+    disk.delete(checkpoint_file(&disk, 20));
+    assert_eq!(kind(receive(&replica, 15, b"fetched")), ErrorKind::Gone);
+    assert_eq!(replica.check_checkpoint().unwrap(), Some(Offset(20)));
+}
+
+#[test]
+fn a_checkpoint_from_before_a_dropped_tombstone_replaces_no_damaged_one() {
+    let (disk, options) = simulated();
+    let replica = replica_of(&options, DIR, 12);
+    put(replica.log(), "key", None);
+    fill(replica.log(), 20);
+    replica.set_high_watermark(Offset(33)).unwrap();
+    checkpoint(replica.log(), 30, b"new");
+    let rule = Compaction::new().tombstone_grace(std::time::Duration::ZERO);
+    replica.compact(&rule, Offset::MAX).unwrap();
+    disk.delete(checkpoint_file(&disk, 30));
+    assert_eq!(kind(receive(&replica, 12, b"fetched")), ErrorKind::Conflict);
+    receive(&replica, 13, b"fetched").unwrap();
 }

@@ -215,3 +215,26 @@ fn damage_to_trimmed_entries_does_not_hold_compaction_up() {
     log.compact().unwrap();
     assert_eq!(offsets(&log, ..), [4, 6]);
 }
+
+#[test]
+fn a_replica_says_where_retention_would_start_it_and_changes_nothing() {
+    let (disk, options) = simulated();
+    let replica = replica_of(&options, DIR, 40);
+    let (by_size, by_age) = (
+        Retention::new().max_bytes(1000),
+        Retention::new().max_age(std::time::Duration::from_secs(60)),
+    );
+    disk.set_time(NOW + HOUR);
+    for (rule, cursor, start) in [
+        (&Retention::new(), None, 0),
+        (&by_size, Some(Offset(20)), 18),
+        (&by_size, None, 36),
+        (&by_age, None, 40),
+    ] {
+        let before = (disk.files(), replica.log().first_offset());
+        assert_eq!(replica.retained_start(rule, Offset(0), cursor).unwrap(), Offset(start));
+        assert_eq!((disk.files(), replica.log().first_offset()), before);
+        replica.retain(rule, Offset(0), cursor).unwrap();
+        assert_eq!(replica.log().first_offset(), Offset(start));
+    }
+}

@@ -127,3 +127,19 @@ pub fn eventually(mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(2));
     }
 }
+
+/// A replica with `count` more entries, all of them committed.
+pub fn replica_of(options: &Options, dir: &str, count: u64) -> Replica {
+    let replica = options.open_replica(dir, LogId(7)).unwrap();
+    fill(replica.log(), count);
+    replica.set_high_watermark(replica.sync().unwrap().offset).unwrap();
+    replica
+}
+
+pub fn checkpoint_file(disk: &SimDisk, offset: u64) -> PathBuf {
+    let is_it = |path: &Path| {
+        let name = path.to_str().unwrap();
+        name.starts_with(&format!("{DIR}/{offset:020}")) && name.ends_with(".checkpoint")
+    };
+    disk.files().into_iter().map(|(path, _)| path).rfind(|path| is_it(path)).unwrap()
+}

@@ -173,3 +173,13 @@ impl Gate {
         });
     }
 }
+
+/// Options for a disk on which these bytes of one file can never be read.
+pub fn with_bad_range(disk: &SimDisk, file: PathBuf, bad: Range<u64>) -> Options {
+    hooked(disk, move |call, path| match call {
+        Call::Read(range) if path == file && range.start < bad.end && bad.start < range.end => {
+            Err(io::Error::from_raw_os_error(libc::EIO))
+        }
+        _ => Ok(()),
+    })
+}
