@@ -5,7 +5,7 @@ use log_core::Batch;
 use crate::api::{Answer, Request};
 use crate::coordinator::raft::transport::{Addressed, Outcome};
 use crate::net::frame::{Frames, decode};
-use crate::net::handshake::{Hello, Welcome, read_greeting};
+use crate::net::handshake::{Hello, Welcome, read_hello, read_welcome};
 use crate::protocol::{GroupRecord, Message};
 
 /// Reads `bytes` as a whole stream, and as the body of each kind of frame. It must not panic.
@@ -15,7 +15,7 @@ pub fn fuzz_wire(bytes: &[u8]) {
     let timers = tokio::runtime::Builder::new_current_thread().enable_time().build();
     timers.expect("a runtime without I/O starts").block_on(async {
         let mut rest = bytes;
-        let _ = read_greeting::<Hello>(&mut rest).await;
+        let _ = (read_hello(&mut rest).await, read_welcome(&mut { bytes }).await);
         for stream in [bytes, rest] {
             let mut frames = Frames::new(stream, 1 << 20);
             while let Ok(Some(_)) = frames.next::<(u64, Request)>().await {}

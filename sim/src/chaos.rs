@@ -3,30 +3,34 @@
 //! The faults stay within what a group is promised to survive. Any number of machines may crash,
 //! pause, fill up or be cut off, but only one of them, the *fragile* one, ever loses data that it
 //! had synced. Each seed leaves out some kinds of fault, so that the others get further.
+//!
+//! In some histories nothing fails, and disks and links are only slow. There the leader must stay.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use fastrand::Rng;
-use log_core::Offset;
+use log_core::{Epoch, Offset};
 use log_replica::protocol::{Ack, Bug, CommitRule, NodeId, Reply, Request, Standing};
 use log_segment::sim::SimDisk;
 use log_segment::{Compaction, Retention};
 
+use crate::check::isolated;
 use crate::ledger::Item;
-use crate::setup::{Setup, address};
+use crate::setup::Setup;
 use crate::tally::Tally;
 use crate::world::World;
 
 /// The bugs that can be planted, by name.
-pub const BUGS: [(&str, Bug); 6] = [
+pub const BUGS: [(&str, Bug); 7] = [
     ("truncate-to-mark", Bug::TruncateToMark),
     ("count-unsynced", Bug::CountUnsynced),
     ("mark-before-marker", Bug::MarkBeforeMarker),
     ("shrink-before-stored", Bug::ShrinkBeforeStored),
     ("trust-wiped", Bug::TrustWiped),
     ("forget-producers", Bug::ForgetProducers),
+    ("beat-behind-entries", Bug::BeatBehindEntries),
 ];
 
 /// Which history to play, and how.
@@ -125,9 +129,18 @@ faults! {
     RemoveMember,
     Transfer,
     Trim,
+    Retain,
+    SlowDisk,
+    SlowLinks,
+    /// Restarts one member, or all, at new addresses.
+    Readdress,
+    DamageCheckpoint,
     /// Cuts off each new leader just as it starts, so that epochs pile up uncommitted.
     HuntLeaders,
 }
+
+/// The faults that give no cause for an election.
+const SLOWNESS: &[Fault] = &[Fault::SlowDisk, Fault::SlowLinks, Fault::Trim, Fault::Retain];
 
 struct Chaos {
     world: World,
@@ -138,29 +151,53 @@ struct Chaos {
     /// The one member that may be removed, which keeps the group large enough.
     removable: u64,
     backup: Option<SimDisk>,
+    has_damaged_checkpoint: bool,
+    /// The epoch that must last, in a history of slowness alone.
+    lasting_epoch: Option<Epoch>,
 }
 
 fn play(run: Run) -> Tally {
     let mut rng = Rng::with_seed(run.seed);
-    let setup = random_setup(run, &mut rng);
+    let (mut setup, is_only_slow) = (random_setup(run, &mut rng), rng.u8(..10) == 0);
+    if is_only_slow {
+        setup.config.disk_timeout = Duration::from_secs(60);
+    }
     let nodes = setup.nodes;
     let can_lose_a_disk = nodes >= 3 && setup.config.min_in_sync.is_none_or(|least| least >= 2);
     let mut world = World::new(setup);
     world.trace(format_args!("{:?}", world.setup));
-    world.network.unruliness = [0, 0, 10, 60][rng.usize(..4)];
+    world.network.unruliness = if is_only_slow { 0 } else { [0, 0, 10, 60][rng.usize(..4)] };
     world.network.micros = 50..[500, 5000, 30_000][rng.usize(..3)];
     if rng.u8(..8) == 0 {
         let batches: Vec<_> = (0..rng.usize(..8)).map(|_| world.random_items()).collect();
         world.write_local_log(rng.u64(1..=nodes), &batches);
     }
     (1..=nodes).for_each(|node| world.start(node));
+    let lasting_epoch = is_only_slow.then(|| {
+        world.settle();
+        world.record().epoch
+    });
     world.start_producers(2, ms(rng.u64(200..900)));
 
-    let faults: Vec<_> = FAULTS.iter().copied().filter(|_| rng.u8(..5) < 2).collect();
+    let faults = match is_only_slow {
+        true => SLOWNESS.to_vec(),
+        false => FAULTS.iter().copied().filter(|_| rng.u8(..5) < 2).collect(),
+    };
     let fragile = can_lose_a_disk.then(|| rng.u64(1..=nodes));
     let removable = rng.u64(1..=nodes);
-    let mut chaos = Chaos { world, rng, in_use: nodes, fragile, removable, backup: None };
-    while chaos.world.now < ms(4500) {
+    let (end, backup, has_damaged_checkpoint) = (world.now + ms(4500), None, false);
+    let in_use = nodes;
+    let mut chaos = Chaos {
+        world,
+        rng,
+        in_use,
+        fragile,
+        removable,
+        backup,
+        has_damaged_checkpoint,
+        lasting_epoch,
+    };
+    while chaos.world.now < end {
         let longest = [30, 250, 700][chaos.rng.usize(..3)];
         chaos.world.run_for(ms(chaos.rng.u64(..longest)));
         chaos.ask();
@@ -211,6 +248,7 @@ impl Chaos {
     fn mend(&mut self, node: u64) {
         self.world.fill_disk(node, false);
         self.world.hang_disk(node, false);
+        self.world.slow_syncs(node, Duration::ZERO);
         self.world.resume(node);
         self.world.start(node);
     }
@@ -243,8 +281,8 @@ impl Chaos {
                 self.in_use = (self.in_use + 1).min(world.machines.count());
                 let new = if rng.u8(..4) == 0 { self.removable } else { self.in_use };
                 world.start(self.in_use);
-                world
-                    .request(leader, Request::AddMember { id: NodeId(new), address: address(new) });
+                let address = world.machines[new].address.clone();
+                world.request(leader, Request::AddMember { id: NodeId(new), address });
             }
             Fault::RemoveMember => {
                 let members = world.stored.iter().flat_map(|stored| &stored.record.members);
@@ -260,6 +298,26 @@ impl Chaos {
                 let before = Offset(world.ledger.end().saturating_sub(rng.u64(..10)));
                 world.request(leader, Request::Trim { before });
             }
+            Fault::Retain => {
+                world.request(leader, Request::Retain(Retention::new().max_bytes(rng.u64(..4000))));
+            }
+            Fault::SlowDisk => world.slow_syncs(node, ms(rng.u64(..400))),
+            Fault::SlowLinks => {
+                let (rate, buffer) = (rng.u64(300..4000), ms([0, 100, 2000][rng.usize(..3)]));
+                for to in (1..=self.in_use).filter(|&to| to != leader && rng.u8(..4) > 0) {
+                    world.throttle(leader, to, rate, buffer);
+                }
+            }
+            Fault::Readdress if world.has_formed() => {
+                // A wiped node is let in only at the address that the record has for it.
+                let (all, fragile) = (rng.bool(), self.fragile);
+                let moved =
+                    (1..=self.in_use).filter(|&it| (all || it == node) && Some(it) != fragile);
+                moved.clone().for_each(|node| world.readdress(node));
+                moved.for_each(|node| world.start(node));
+            }
+            Fault::Readdress => {}
+            Fault::DamageCheckpoint => self.damage_checkpoint(),
             Fault::HuntLeaders => self.hunt_leaders(),
         }
     }
@@ -336,12 +394,30 @@ impl Chaos {
         }
     }
 
+    fn damage_checkpoint(&mut self) {
+        let Some(node) = self.fragile else { return };
+        let mut files = self.world.machines[node].disk.files();
+        files.retain(|(file, bytes)| {
+            *bytes > 0 && file.extension().is_some_and(|it| it == "checkpoint")
+        });
+        if let Some((file, bytes)) = self.rng.choice(files) {
+            self.world.trace(format_args!("{node} has {file:?} damaged"));
+            self.world.tally.add("damaged checkpoints", 1);
+            self.world.disk(node).flip_bit(file, self.rng.u64(..bytes * 8));
+            self.has_damaged_checkpoint = true;
+        }
+    }
+
     /// Ends all faults, and checks that the group recovers and takes appends again.
     fn calm(mut self) -> Tally {
         self.world.trace(format_args!("calm"));
         self.world.heal();
         self.world.network.unruliness = 0;
         self.world.clients.are_writing = false;
+        if self.has_damaged_checkpoint {
+            // Another member's checkpoint serves only if the damaged node's log still reaches it.
+            self.world.setup.checkpoint_every = Some(1);
+        }
         for node in 1..=self.in_use {
             // A fault that is still due on a disk goes with the process.
             if self.world.machines[node].was_harmed {
@@ -361,6 +437,10 @@ impl Chaos {
             world.run_until("an append is answered", |world| world.answer(id).is_some());
             if let Some(Ok(Reply::Appended { .. })) = world.answer(id) {
                 world.settle();
+                if let Some(epoch) = self.lasting_epoch {
+                    isolated::healthy_leader_stays(epoch, world.record().epoch);
+                    world.tally.add("histories of slowness alone", 1);
+                }
                 return world.tally();
             }
             world.run_for(ms(500));

@@ -10,7 +10,7 @@ use log_segment::sim::SimDisk;
 
 use crate::check;
 use crate::ledger::Item;
-use crate::network::COORDINATOR;
+use crate::network::{COORDINATOR, Capacity};
 use crate::setup::DIR;
 use crate::world::{Input, World};
 
@@ -23,8 +23,9 @@ impl World {
         self.trace(format_args!("{node} starts"));
         self.set_wall_clock(node);
         let serial = self.rng.u64(..);
+        let config = self.setup.config_of(node, &self.machines);
         let machine = &mut self.machines[node];
-        machine.failure = machine.boot(&self.setup, serial, self.now).err();
+        machine.failure = machine.boot(&self.setup, config, serial, self.now).err();
         if let Some(error) = machine.failure.clone() {
             self.trace(format_args!("{node} cannot start: {error}"));
             self.machines[node].disk.kill();
@@ -35,6 +36,12 @@ impl World {
     /// Starts the node of a machine under another id from now on.
     pub fn rename(&mut self, node: u64, id: u64) {
         self.machine(node).id = id;
+    }
+
+    /// Kills a node and gives its machine a new address. Others are told only when they start.
+    pub fn readdress(&mut self, node: u64) {
+        self.kill(node);
+        self.machine(node).address += "+";
     }
 
     fn end_process(&mut self, node: u64) -> bool {
@@ -49,7 +56,9 @@ impl World {
         self.machines[node].disk.kill();
         if self.end_process(node) {
             for peer in (1..=self.machines.count()).filter(|&peer| peer != node) {
-                self.deliver(node, peer, Input::Unreachable(node));
+                for is_bulk in [false, true] {
+                    self.carry(self.now, (node, peer), is_bulk, Input::Unreachable(node));
+                }
             }
         }
     }
@@ -95,6 +104,13 @@ impl World {
     /// Adds to the time of every job on a disk.
     pub fn slow_disk(&mut self, node: u64, by: Duration) {
         self.machine(node).slowness = by;
+    }
+
+    /// Makes each sync of a disk take this long, so that a job which makes many takes longer.
+    pub fn slow_syncs(&mut self, node: u64, each: Duration) {
+        self.trace(format_args!("{node} has syncs of {each:?}"));
+        let machine = self.machine(node);
+        (machine.sync_time, machine.slowness) = (each, each);
     }
 
     /// Leaves a disk no room beyond what its files take now, or lifts that limit.
@@ -197,10 +213,16 @@ impl World {
         self.network.slow.insert((from, to), by);
     }
 
+    /// Gives the link from one node to another a rate, and a buffer that takes so long to drain.
+    pub fn throttle(&mut self, from: u64, to: u64, bytes_per_second: u64, buffer: Duration) {
+        self.trace(format_args!("{from} reaches {to} at {bytes_per_second} bytes a second"));
+        let capacity = Capacity { bytes_per_second, buffer };
+        self.network.limited.entry((from, to)).or_insert((capacity, self.now)).0 = capacity;
+    }
+
     /// Mends every link.
     pub fn heal(&mut self) {
         self.trace(format_args!("the network heals"));
-        self.network.cut.clear();
-        self.network.slow.clear();
+        self.network.heal();
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use log_replica::protocol::{Protocol, Store};
+use log_replica::protocol::{Config, Protocol, Store};
 use log_segment::sim::SimDisk;
 use log_segment::{Error, Log};
 
@@ -39,7 +39,7 @@ pub(crate) struct Process {
 
 pub(crate) struct Machine {
     pub disk: SimDisk,
-    number: u64,
+    pub address: String,
     /// The id that its node is started with.
     pub id: u64,
     pub process: Option<Process>,
@@ -50,6 +50,8 @@ pub(crate) struct Machine {
     pub hangs: bool,
     /// How much longer than usual its disk takes.
     pub slowness: Duration,
+    /// How much longer a job takes for each sync that it makes.
+    pub sync_time: Duration,
     /// Whether its disk has been damaged, filled or made to fail, so that errors are expected.
     pub was_harmed: bool,
     /// Why its node last stopped or would not start.
@@ -60,20 +62,26 @@ impl Machine {
     pub fn new(id: u64, seed: u64) -> Self {
         Self {
             disk: SimDisk::new(seed),
-            number: id,
+            address: format!("node:{id}"),
             id,
             process: None,
             held: None,
             skew: Duration::from_secs(3600),
             hangs: false,
             slowness: Duration::ZERO,
+            sync_time: Duration::ZERO,
             was_harmed: false,
             failure: None,
         }
     }
 
-    pub fn boot(&mut self, setup: &Setup, serial: u64, now: Duration) -> Result<(), Error> {
-        let config = setup.config_of(self.id, self.number);
+    pub fn boot(
+        &mut self,
+        setup: &Setup,
+        config: Config,
+        serial: u64,
+        now: Duration,
+    ) -> Result<(), Error> {
         let disk = Arc::new(self.disk.clone());
         let store = Store::open(disk, Path::new(DIR), setup.options(), config.id)?;
         let mut protocol = Protocol::new(config, &store, serial, now + self.skew)?;

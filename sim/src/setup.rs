@@ -7,12 +7,10 @@ use std::time::Duration;
 use log_replica::protocol::{CommitRule, Config, NodeId};
 use log_segment::Options;
 
+use crate::machine::Machines;
+
 /// The directory of the node on every machine.
 pub(crate) const DIR: &str = "/data";
-
-pub(crate) fn address(id: u64) -> String {
-    format!("node:{id}")
-}
 
 /// The settings of a [`World`](crate::World).
 #[derive(Clone, Debug)]
@@ -51,8 +49,9 @@ impl Setup {
         }
     }
 
-    pub(crate) fn config_of(&self, id: u64, machine: u64) -> Config {
-        let mut config = self.config.clone();
+    pub(crate) fn config_of(&self, machine: u64, machines: &Machines) -> Config {
+        let (mut config, id) = (self.config.clone(), machines[machine].id);
+        let address = |machine: u64| machines[machine].address.clone();
         config.id = NodeId(id);
         config.peers = (1..=self.nodes).map(|id| (NodeId(id), address(id))).collect();
         config.peers.remove(&NodeId(machine));

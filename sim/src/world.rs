@@ -11,7 +11,7 @@ use log_replica::protocol::{
 use log_segment::ErrorKind;
 
 use crate::app::App;
-use crate::check::{atomic, bounded, durable, honest, ordered, stable};
+use crate::check::{atomic, bounded, durable, honest, isolated, ordered, stable};
 use crate::clients::{Asked, Clients};
 use crate::coordinator::Coordinator;
 use crate::ledger::Ledger;
@@ -25,6 +25,9 @@ const SPARES: u64 = 2;
 /// The wall clock when the world begins, in Unix milliseconds.
 const DAWN: i64 = 1_700_000_000_000;
 
+/// How often both ends of a link are told that a message is making its way over it.
+const TRANSFER_NEWS: Duration = Duration::from_millis(80);
+
 /// How a request ended.
 pub type Answer = Result<Reply, Refusal>;
 
@@ -36,6 +39,7 @@ pub(crate) enum Input {
     Done(Done),
     Record(Option<VersionedRecord>),
     Unreachable(u64),
+    Transfer(u64),
     Timer,
 }
 
@@ -125,13 +129,20 @@ impl World {
 
     /// Sends an event over a link of the network.
     pub(crate) fn transmit(&mut self, link: (u64, u64), event: Event) {
-        if let Some(at) = self.network.arrival(&mut self.rng, self.now, link) {
+        if let Some(at) = self.network.arrival(&mut self.rng, self.now, link, false) {
             self.schedule(at, event);
         }
     }
 
     pub(crate) fn deliver(&mut self, from: u64, node: u64, input: Input) {
-        self.transmit((from, node), Event::Input { node, serial: None, input });
+        self.carry(self.now, (from, node), false, input);
+    }
+
+    /// Delivers an input that has left by `sent`, over one of the link's two connections.
+    pub(crate) fn carry(&mut self, sent: Duration, link: (u64, u64), is_bulk: bool, input: Input) {
+        if let Some(at) = self.network.arrival(&mut self.rng, sent, link, is_bulk) {
+            self.schedule(at, Event::Input { node: link.1, serial: None, input });
+        }
     }
 
     pub(crate) fn set_wall_clock(&mut self, node: u64) {
@@ -170,6 +181,8 @@ impl World {
             Event::Input { node, serial, input } => {
                 let from = if let Input::Message(m) = &input { Some(m.from().0) } else { None };
                 match (&self.machines[node].process, from) {
+                    _ if matches!(input, Input::Transfer(peer) if !self.are_linked(node, peer)) => {
+                    }
                     // A link that is cut loses what was on its way.
                     (_, Some(from)) if !self.network.is_open(from, node) => {}
                     (Some(process), _) if serial.is_none_or(|s| s == process.serial) => {
@@ -185,6 +198,12 @@ impl World {
             Event::Answer(id, answer) => self.on_answer(id, answer),
             Event::Clients => self.move_clients(),
         }
+    }
+
+    fn are_linked(&self, a: u64, b: u64) -> bool {
+        let runs =
+            |node| self.machines[node].process.as_ref().is_some_and(|it| it.paused.is_none());
+        self.network.is_open(a, b) && self.network.is_open(b, a) && runs(a) && runs(b)
     }
 
     fn consult(&mut self, node: u64, swap: Option<(u64, GroupRecord)>) {
@@ -216,7 +235,7 @@ impl World {
             return waiting.push(input);
         }
         let (now, serial) = (self.now + machine.skew, Some(process.serial));
-        let protocol = &mut process.protocol;
+        let (protocol, disk_calls) = (&mut process.protocol, machine.disk.calls());
         match input {
             Input::Message(message) => protocol.handle_message(now, message),
             Input::Request(id, request) => {
@@ -228,8 +247,11 @@ impl World {
                 if job.name() == "reset" {
                     process.mark = 0;
                 }
+                let before = (!machine.sync_time.is_zero()).then(|| machine.disk.syncs());
                 let input = Input::Done(process.store.run(job));
-                let at = self.now + Duration::from_micros(self.rng.u64(..200));
+                let syncs = before.map_or(0, |before| machine.disk.syncs() - before) as u32;
+                let took = machine.sync_time * syncs + Duration::from_micros(self.rng.u64(..200));
+                let at = self.now + took;
                 self.schedule(at, Event::Input { node, serial, input });
                 return self.inspect(node);
             }
@@ -239,9 +261,11 @@ impl World {
             }
             Input::Record(stored) => protocol.handle_record(now, stored),
             Input::Unreachable(peer) => protocol.handle_unreachable(now, NodeId(peer)),
+            Input::Transfer(peer) => protocol.handle_transfer(now, NodeId(peer)),
             Input::Timer => protocol.handle_timeout(now),
         }
         let actions: Vec<_> = std::iter::from_fn(|| protocol.poll_action()).collect();
+        isolated::event_loop_calls_no_disk(node, machine.disk.calls() - disk_calls);
         process.wake_at = self.now + protocol.poll_timeout().saturating_sub(now);
         for action in &actions {
             match action {
@@ -304,16 +328,29 @@ impl World {
 
     fn send(&mut self, from: u64, address: &str, mut message: Message) {
         bounded::message_is_small(&self.setup.config, self.largest_batch, &message);
-        let to = address.strip_prefix("node:").and_then(|number| number.parse().ok());
-        let Some(to) = to.filter(|to| (1..=self.machines.count()).contains(to)) else { return };
+        let Some((to, _)) = self.machines.iter().find(|(_, it)| it.address == address) else {
+            return;
+        };
         if self.rng.u8(..) < 4 {
             let bytes = postcard::to_stdvec(&message).expect("a message encodes");
             message = postcard::from_bytes(&bytes).expect("a message decodes");
         }
-        if self.network.misbehaves(&mut self.rng) {
-            self.deliver(from, to, Input::Message(message.clone()));
+        let (link, is_bulk) = ((from, to), message.is_bulk());
+        let sending = self.network.occupy(self.now, link, is_bulk.then(|| message.payload_len()));
+        let mut at = sending.start;
+        while at < sending.end {
+            for (node, peer) in [link, (to, from)] {
+                self.schedule(
+                    at,
+                    Event::Input { node, serial: None, input: Input::Transfer(peer) },
+                );
+            }
+            at += TRANSFER_NEWS;
         }
-        self.deliver(from, to, Input::Message(message));
+        let copy = self.network.misbehaves(&mut self.rng).then(|| message.clone());
+        for input in copy.into_iter().chain([message]).map(Input::Message) {
+            self.carry(sending.end, link, is_bulk, input);
+        }
     }
 
     /// Looks at a node after a step: at its disk, its mark and what its application can read.

@@ -55,6 +55,7 @@ fn as_json(status: &GroupStatus) -> String {
         "high_watermark": status.high_watermark,
         "replicas": status.replicas.iter().map(replica).collect::<Vec<_>>(),
         "problems": status.problems,
+        "warnings": status.warnings,
     });
     format!("{object}\n")
 }
@@ -95,6 +96,9 @@ fn as_table(status: &GroupStatus) -> String {
     }
     for problem in &status.problems {
         text += &format!("problem: {problem}\n");
+    }
+    for warning in &status.warnings {
+        text += &format!("warning: {warning}\n");
     }
     text
 }

@@ -6,9 +6,10 @@ use futures_util::future::join_all;
 use log_core::{Epoch, Offset};
 use log_segment::{Error, ErrorKind, Result, Retention};
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::Client;
-use super::router::Router;
+use super::router::{Endpoint, Router};
 use crate::Call;
 use crate::api::{Request, Response};
 use crate::net::{address, printable};
@@ -29,12 +30,15 @@ pub struct GroupStatus {
     /// Every member.
     pub replicas: Vec<ReplicaStatus>,
     /// What keeps the group from being healthy. Empty if it has a leader that takes appends and
-    /// every member is a voter, reachable, in sync and whole.
+    /// every member is a voter, in sync and whole, and has answered since the status was asked for.
     pub problems: Vec<String>,
+    /// What needs an operator's eye though the cluster works, such as settings that differ.
+    pub warnings: Vec<String>,
 }
 
 impl GroupStatus {
-    fn new(status: Status, coordinator: Option<String>) -> Self {
+    /// `reported` holds what members have said is wrong with themselves.
+    fn new(status: Status, coordinator: Option<String>, reported: Vec<String>) -> Self {
         let leader = Some(status.id).filter(|_| status.role == Role::Leader);
         let mut problems: Vec<String> = status.problem.into_iter().chain(coordinator).collect();
         if leader.is_none() {
@@ -56,24 +60,44 @@ impl GroupStatus {
             };
             problems.push(format!("node {} {problem}", replica.id));
         }
-        let problems = problems.iter().map(|problem| printable(problem)).collect();
+        problems.extend(reported);
+        let [problems, warnings] = [problems, status.warnings]
+            .map(|lines| lines.iter().map(|line| printable(line)).collect());
         let Status { epoch, first_offset, high_watermark, .. } = status;
-        Self { leader, epoch, first_offset, high_watermark, replicas, problems }
+        Self { leader, epoch, first_offset, high_watermark, replicas, problems, warnings }
     }
 }
 
+/// A node's status, and why its coordinator is not as it should be.
+type Report = (Status, Option<String>);
+
+async fn report(router: &Router, from: Endpoint) -> Option<Report> {
+    match timeout(Duration::from_secs(1), router.ask(&from, Request::Status)).await {
+        Ok(Ok(Response::Status(status, coordinator))) => Some((*status, coordinator)),
+        _ => None,
+    }
+}
+
+/// What a member knows to be wrong with itself, which its leader cannot see.
+fn own_problem((status, coordinator): &Report) -> Option<String> {
+    let unready = (!status.ready).then(|| "it is not up to date".into());
+    let problem = status.problem.clone().or(unready).or(coordinator.clone())?;
+    Some(format!("node {}: {problem}", status.id))
+}
+
 async fn gather(router: &Router) -> Result<GroupStatus> {
-    let ask = |address: String| async move {
-        let asked = router.ask(&address, Request::Status);
-        match tokio::time::timeout(Duration::from_secs(1), asked).await {
-            Ok(Ok(Response::Status(status, coordinator))) => Some((*status, coordinator)),
-            _ => None,
-        }
-    };
     loop {
         router.reach().await?;
-        let reports = join_all(router.addresses().into_iter().map(ask)).await;
-        let reports: Vec<_> = reports.into_iter().flatten().collect();
+        let asked = router.addresses().into_iter().map(|at| report(router, Endpoint::direct(at)));
+        let mut reports: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
+        if reports.iter().all(|(status, _)| status.role != Role::Leader)
+            && reports.iter().any(|(status, _)| status.leader.is_some())
+        {
+            // The leader may be out of this client's reach, and within a member's.
+            if let Some(leader) = router.leader_at_hand().await {
+                reports.extend(report(router, leader).await);
+            }
+        }
         let best = reports.iter().max_by_key(|(status, _)| {
             (status.role == Role::Leader, status.epoch, status.high_watermark)
         });
@@ -90,7 +114,12 @@ async fn gather(router: &Router) -> Result<GroupStatus> {
                 (None, _) => replica.reachable = false,
             }
         }
-        return Ok(GroupStatus::new(status, coordinator));
+        let is_follower = |id| id != status.id && status.replicas.iter().any(|it| it.id == id);
+        let followers = reports.iter().filter(|(report, _)| is_follower(report.id));
+        let mut reported: Vec<_> = followers.filter_map(own_problem).collect();
+        reported.sort();
+        reported.dedup();
+        return Ok(GroupStatus::new(status, coordinator, reported));
     }
 }
 

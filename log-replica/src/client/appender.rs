@@ -17,7 +17,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, sleep, timeout_at};
 
 use super::queue::{MERGED_BYTES, Queue, Submission};
 use super::router::{Lane, Leader, NodeLink, OVERDUE, RETRY_PAUSE, Router};
-use crate::api::{Answer, Request, Response, unexpected};
+use crate::api::{Answer, Failure, Request, Response, unexpected};
 use crate::net::link;
 use crate::protocol::Ack;
 
@@ -25,6 +25,8 @@ use crate::protocol::Ack;
 const SMALL_BATCHES: usize = 3;
 /// A connection that answers nothing for this long is made anew.
 const SILENCE: Duration = Duration::from_secs(20);
+/// A silent leader is asked this often whether it is there. It may only be waiting for a quorum.
+const PING: Duration = Duration::from_secs(5);
 
 pub(super) struct Appender {
     router: Arc<Router>,
@@ -35,6 +37,11 @@ pub(super) struct Appender {
     next: Producer,
     /// Whether a batch of this producer was acknowledged by a leader alone, and so may be lost.
     weakly_acknowledged: bool,
+    /// When this connection last moved part of a large message. Timeouts count from then.
+    moved_at: Option<Instant>,
+    /// The same, as of the last acknowledgement. Progress that ends in a failure earns no time, or
+    /// a batch that is always refused would be sent for ever.
+    moved_before_ack: Option<Instant>,
     clock: Interval,
 }
 
@@ -44,6 +51,7 @@ struct Round {
     /// For each flight: its answer, and whether it was in doubt before this attempt.
     answers: VecDeque<(link::Answer<Answer>, bool)>,
     waiting_since: Instant,
+    pinged_at: Instant,
 }
 
 fn new_producer() -> Producer {
@@ -55,13 +63,26 @@ impl Appender {
         let mut clock = tokio::time::interval(Duration::from_millis(25));
         clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (flights, next) = (VecDeque::new(), new_producer());
-        let mut this = Self { router, queue, flights, next, weakly_acknowledged: false, clock };
+        let mut this = Self {
+            router,
+            queue,
+            flights,
+            next,
+            weakly_acknowledged: false,
+            moved_at: None,
+            moved_before_ack: None,
+            clock,
+        };
         loop {
             while this.is_idle() {
                 this.queue.arrived.notified().await;
             }
             match this.connect().await {
-                Some(Ok((leader, link))) => this.deliver(&leader, link).await,
+                Some(Ok((leader, link))) => {
+                    this.deliver(&leader, link).await;
+                    this.moved_at = this.moved_before_ack;
+                    this.expire();
+                }
                 Some(Err(error)) => this.fail_all(&error),
                 None => {}
             }
@@ -87,9 +108,9 @@ impl Appender {
                     router.superseded(leader.epoch).await;
                 };
                 tokio::select! {
-                    link = router.link(&leader.address, Lane::Appends) => match link {
+                    link = router.link(&leader.endpoint, Lane::Appends) => match link {
                         Ok(link) => return Ok((leader.clone(), link)),
-                        Err(error) => router.note(&leader.address, error),
+                        Err(error) => router.note(&leader.endpoint.address, error),
                     },
                     () = replaced => continue,
                 }
@@ -110,7 +131,9 @@ impl Appender {
     /// Sends and settles batches until this leader or this connection fails.
     async fn deliver(&mut self, leader: &Leader, link: NodeLink) {
         let (router, queue) = (self.router.clone(), self.queue.clone());
-        let mut round = Round { link, answers: VecDeque::new(), waiting_since: Instant::now() };
+        let now = Instant::now();
+        let mut round =
+            Round { link, answers: VecDeque::new(), waiting_since: now, pinged_at: now };
         let mut replaced: Option<Pin<Box<dyn Future<Output = ()> + Send + '_>>> = None;
         while round.link.is_open() || !round.answers.is_empty() {
             self.send_more(&mut round);
@@ -120,15 +143,25 @@ impl Appender {
                 biased;
                 Some(answer) = oldest => {
                     (round.waiting_since, replaced) = (Instant::now(), None);
+                    if matches!(answer, Ok(Err(Failure::NotLeader))) {
+                        router.redial(&leader.endpoint, Lane::Appends);
+                    }
                     if let Err(error) = self.settle_oldest(answer, &mut round) {
                         return self.recover(leader, error, round).await;
                     }
+                    self.moved_before_ack = self.moved_at;
                 }
                 _ = self.clock.tick(), if busy => {
                     let waited = round.waiting_since.elapsed();
-                    if self.expire() || waited > SILENCE {
-                        router.hang_up(&leader.address, Lane::Appends);
+                    let silence = waited.min(round.link.silence());
+                    self.moved_at = self.moved_at.max(round.link.moved_at().filter(|at| *at > now));
+                    if self.expire() || silence > SILENCE {
+                        router.hang_up(&leader.endpoint, Lane::Appends);
                         break;
+                    }
+                    if silence.min(round.pinged_at.elapsed()) > PING {
+                        round.pinged_at = Instant::now();
+                        drop(round.link.call(Request::Locate { leading: None }));
                     }
                     if waited > OVERDUE && replaced.is_none() {
                         replaced = Some(Box::pin(router.superseded(leader.epoch)));
@@ -136,7 +169,7 @@ impl Appender {
                 }
                 () = queue.arrived.notified() => {}
                 Some(()) = OptionFuture::from(replaced.as_mut()) => {
-                    return router.hang_up(&leader.address, Lane::Appends);
+                    return router.hang_up(&leader.endpoint, Lane::Appends);
                 }
                 () = round.link.closed(), if !busy => break,
             }
@@ -236,7 +269,7 @@ impl Appender {
                 _ => false,
             };
         if passing || stale_number {
-            self.router.note(&leader.address, error);
+            self.router.note(&leader.endpoint.address, error);
             self.router.forget(leader);
             if stale_number {
                 self.take_back_all()
@@ -298,10 +331,13 @@ impl Appender {
     /// whether all were given up.
     fn expire(&mut self) -> bool {
         let now = Instant::now();
-        for flight in self.flights.iter().filter(|f| f.deadline <= now && !f.outcome.is_settled()) {
+        let is_late = |it: &Submission| {
+            it.deadline <= now && self.moved_at.is_none_or(|at| now - at >= it.timeout)
+        };
+        for flight in self.flights.iter().filter(|f| is_late(f) && !f.outcome.is_settled()) {
             self.queue.fail(flight, self.router.timed_out(flight.timeout, true));
         }
-        for unsent in self.queue.remove(|unsent| unsent.deadline <= now) {
+        for unsent in self.queue.remove(is_late) {
             self.queue.fail(&unsent, self.router.timed_out(unsent.timeout, false));
         }
         let abandoned =

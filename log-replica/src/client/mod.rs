@@ -3,6 +3,7 @@
 mod admin;
 mod appender;
 mod cursor;
+mod deadline;
 mod options;
 mod queue;
 mod reader;
@@ -23,6 +24,7 @@ use tokio::sync::watch;
 pub use self::admin::GroupStatus;
 use self::appender::Appender;
 pub use self::cursor::Cursor;
+use self::deadline::Deadline;
 pub use self::options::ClientOptions;
 use self::queue::{Payload, Queue};
 pub use self::reader::Reader;
@@ -107,7 +109,8 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to `tidelog://HOST:PORT[,HOST:PORT...]`, where one live member is enough.
+    /// Connects to `tidelog://HOST:PORT[,HOST:PORT...]`, where one live member is enough, even if
+    /// no other can be reached from here.
     ///
     /// The client runs on the tokio runtime that this is polled on, or else on a thread of its own.
     pub async fn connect(url: &str, options: ClientOptions) -> Result<Self> {
@@ -207,8 +210,10 @@ impl Client {
     ) -> Call<T> {
         let limit = self.timeout;
         self.spawn(|router| async move {
-            let asked = async { router.call_replica(&mut router.freshest().await, &request).await };
-            read(router.within(limit, asked).await?).ok_or_else(unexpected)
+            let deadline = Deadline::new(limit);
+            let mut affinity = deadline.limit(router.freshest()).await.unwrap_or_default();
+            read(router.call_replica(&mut affinity, &request, &deadline).await?)
+                .ok_or_else(unexpected)
         })
     }
 

@@ -39,7 +39,8 @@ impl ClientOptions {
         Self { security, ..self }
     }
 
-    /// How long one call keeps trying, across failovers. Default 30 s.
+    /// How long one call keeps trying, across failovers. Default 30 s. While entries are moving
+    /// over a slow link, the time counts from when they last did.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }

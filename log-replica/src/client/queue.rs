@@ -15,7 +15,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::Instant;
 
 use super::ticket::Outcome;
-use crate::net::service::Budget;
+use crate::net::budget::Budget;
 use crate::protocol::Ack;
 use crate::runtime::{closed, deadline_in};
 

@@ -10,6 +10,7 @@ use log_core::Offset;
 use log_segment::{Entries, Entry, Error, ErrorKind, Result};
 
 use super::Client;
+use super::deadline::Deadline;
 use super::router::{Affinity, RETRY_PAUSE, Router};
 use crate::Call;
 use crate::api::{CHUNK_BYTES, Chunk, LONG_POLL, Request, Response, unexpected};
@@ -44,8 +45,21 @@ impl Fetch {
         loop {
             // A replica that holds a request to wait for news is not failing to answer.
             let held = if self.at_mark == AtMark::Wait { LONG_POLL } else { Duration::ZERO };
-            let limit = self.timeout.saturating_add(held);
-            let (chunk, settled) = self.router.within(limit, self.once(&mut affinity)).await?;
+            let deadline = Deadline::new(self.timeout.saturating_add(held));
+            let mut fetched = self.once(&mut affinity, &deadline).await;
+            // This replica may have dropped more than the cluster has, as the first release let it.
+            let starts_late = match &fetched {
+                Ok((chunk, _)) => self.from.is_none() && chunk.from > Offset(0) && chunk.has_leader,
+                Err(error) => error.kind() == ErrorKind::Gone,
+            };
+            if starts_late
+                && let Some(mut leader) = self.router.leader_other_than(&affinity).await
+                && let Ok(whole) = self.once(&mut leader, &deadline).await
+                && fetched.as_ref().ok().is_none_or(|(chunk, _)| whole.0.from < chunk.from)
+            {
+                (fetched, affinity) = (Ok(whole), leader);
+            }
+            let (chunk, settled) = fetched?;
             self.from = Some(chunk.from);
             match self.at_mark {
                 _ if settled => return Ok(Fetched { chunk, affinity, checked }),
@@ -65,7 +79,7 @@ impl Fetch {
     }
 
     /// A chunk from a replica that is not behind this client, and whether it ends the fetch.
-    async fn once(&self, affinity: &mut Affinity) -> Result<(Chunk, bool)> {
+    async fn once(&self, affinity: &mut Affinity, deadline: &Deadline) -> Result<(Chunk, bool)> {
         loop {
             let known = self.router.mark();
             let mark = match self.from {
@@ -77,13 +91,15 @@ impl Fetch {
             let narrow = self.from.is_some_and(|from| self.end - from <= 1);
             let max_bytes = if narrow { 1 } else { CHUNK_BYTES };
             let request = Request::Read { from: self.from, max_bytes, mark };
-            let Response::Chunk(chunk) = self.router.call_replica(affinity, &request).await? else {
-                return Err(unexpected());
-            };
+            let response = self.router.call_replica(affinity, &request, deadline).await?;
+            let Response::Chunk(chunk) = response else { return Err(unexpected()) };
             self.router.raise_mark(chunk.mark);
             let settled = !chunk.batches.is_empty() || chunk.from >= self.end;
             if settled || chunk.from >= known {
                 return Ok((chunk, settled));
+            }
+            if deadline.has_passed() {
+                return Err(self.router.timed_out(deadline.timeout(), false));
             }
             affinity.move_on();
             tokio::time::sleep(RETRY_PAUSE).await;

@@ -1,6 +1,7 @@
 //! Finds the node that can answer a request, and tries again when that changes.
 //!
-//! All known nodes are asked at once, so one that is frozen or cut off delays nothing.
+//! All known nodes are asked at once, so one that is frozen or cut off delays nothing. A leader
+//! that cannot be reached is called through a member that can.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -8,25 +9,32 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use log_core::{Epoch, Limits, Offset};
 use log_segment::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout, timeout_at};
 
-use crate::api::{Answer, LONG_POLL, Request, Response, View, unexpected};
-use crate::net::handshake::{GroupId, Hello, Purpose, dial};
+use super::deadline::Deadline;
+use crate::api::{Answer, Failure, LONG_POLL, Request, Response, View, unexpected};
+use crate::net::handshake::{GroupId, Hello, Purpose, Relay, dial, dial_through};
 use crate::net::link::Link;
 use crate::net::tls::Credentials;
-use crate::net::{Stream, address};
+use crate::net::{Stream, address, frame};
 use crate::runtime::deadline_in;
 
-/// No batch that a log can hold is larger.
-const ANSWER_BYTES: usize = 1600 << 20;
+/// How long the leader has to answer for itself before a member is asked to relay.
+const RELAY_DELAY: Duration = Duration::from_millis(400);
+/// How long an address that is no known member has to say which cluster it belongs to.
+const STRANGER_PATIENCE: Duration = Duration::from_secs(1);
 /// How long an answer may be overdue before other nodes are asked whether one of them leads.
 pub(super) const OVERDUE: Duration = Duration::from_millis(200);
 /// How long to wait for a leader when any replica would do.
 const LEADER_PATIENCE: Duration = Duration::from_secs(2);
+/// How often a call that waits looks whether bytes are moving.
+const PROGRESS_CHECK: Duration = Duration::from_millis(50);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) type NodeLink = Arc<Link<Request, Answer>>;
@@ -45,23 +53,37 @@ pub(crate) struct Local {
     pub connect: Box<dyn Fn() -> Stream + Send + Sync>,
 }
 
+/// Where a connection leads.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Endpoint {
+    pub address: String,
+    /// Whether the node at that address passes it on to its leader.
+    is_relayed: bool,
+}
+
+impl Endpoint {
+    pub fn direct(address: String) -> Self {
+        Self { address, is_relayed: false }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Leader {
-    pub address: String,
+    pub endpoint: Endpoint,
     pub epoch: Epoch,
 }
 
 /// The replica that a series of reads stays with while it serves them.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Affinity {
-    current: Option<String>,
+    current: Option<Endpoint>,
     /// The replica that was last left, which is asked last.
     shunned: Option<String>,
 }
 
 impl Affinity {
     pub fn move_on(&mut self) {
-        self.shunned = self.current.take();
+        self.shunned = self.current.take().map(|endpoint| endpoint.address);
     }
 }
 
@@ -71,10 +93,14 @@ struct Known {
     epoch: Epoch,
     group: Option<GroupId>,
     leader: Option<Leader>,
+    /// Whether the last leader was reached through another member.
+    was_relayed: bool,
     limits: Limits,
+    /// Whether `limits` are a leader's, which are the ones that count.
+    has_leaders_limits: bool,
     /// The last thing that went wrong with each address, for the message when time runs out.
     troubles: BTreeMap<String, Error>,
-    links: HashMap<(String, Lane), Arc<tokio::sync::Mutex<Option<NodeLink>>>>,
+    links: HashMap<(Endpoint, Lane), Arc<tokio::sync::Mutex<Option<NodeLink>>>>,
 }
 
 pub(super) struct Router {
@@ -82,6 +108,8 @@ pub(super) struct Router {
     credentials: Arc<Credentials>,
     local: Option<Local>,
     known: Mutex<Known>,
+    /// Whether the given addresses have turned out to be of one cluster.
+    seeds_agree: OnceCell<Result<()>>,
     /// The highest committed offset that this client has heard of. No read stops short of it.
     mark: AtomicU64,
 }
@@ -94,7 +122,14 @@ impl Router {
     pub fn new(seeds: Vec<String>, credentials: Arc<Credentials>, local: Option<Local>) -> Self {
         let limits = local.as_ref().map_or_else(Limits::default, |local| local.limits);
         let known = Mutex::new(Known { limits, ..Known::default() });
-        Self { seeds, credentials, local, known, mark: AtomicU64::new(0) }
+        Self {
+            seeds,
+            credentials,
+            local,
+            known,
+            seeds_agree: OnceCell::new(),
+            mark: AtomicU64::new(0),
+        }
     }
 
     pub fn mark(&self) -> Offset {
@@ -142,26 +177,33 @@ impl Router {
         Error::new(kind, format!("{what} after {waited}: {}", causes.join("; ")))
     }
 
-    pub async fn link(&self, address: &str, lane: Lane) -> Result<NodeLink> {
-        let slot = self.known.lock().links.entry((address.to_owned(), lane)).or_default().clone();
+    pub async fn link(&self, to: &Endpoint, lane: Lane) -> Result<NodeLink> {
+        let slot = self.known.lock().links.entry((to.clone(), lane)).or_default().clone();
         let mut slot = slot.lock().await;
         if let Some(link) = slot.as_ref().filter(|link| link.is_open()) {
             return Ok(link.clone());
         }
         let stream = match &self.local {
-            Some(local) if local.address == address => (local.connect)(),
+            Some(local) if local.address == to.address && !to.is_relayed => (local.connect)(),
             _ => {
                 let hello = Hello { purpose: Purpose::Client, group: self.group() };
-                dial(address, &self.credentials, &hello).await.map_err(|failed| failed.error)?.0
+                let relay = to.is_relayed.then_some(Relay::ToLeader);
+                let dialled = dial_through(&to.address, &self.credentials, &hello, relay).await;
+                dialled.map_err(|failed| failed.error)?.0
             }
         };
-        Ok(slot.insert(Arc::new(Link::new(stream, address, ANSWER_BYTES))).clone())
+        Ok(slot.insert(Arc::new(Link::new(stream, &to.address, frame::MAX_BYTES))).clone())
+    }
+
+    /// Makes the next call dial again. Behind a load balancer or a relay, that may reach another node.
+    pub fn redial(&self, to: &Endpoint, lane: Lane) {
+        self.known.lock().links.remove(&(to.clone(), lane));
     }
 
     /// Gives up on a connection that has gone silent.
-    pub fn hang_up(&self, address: &str, lane: Lane) {
-        self.known.lock().links.remove(&(address.to_owned(), lane));
-        self.note(address, unavailable(address, "does not answer"));
+    pub fn hang_up(&self, to: &Endpoint, lane: Lane) {
+        self.redial(to, lane);
+        self.note(&to.address, unavailable(&to.address, "does not answer"));
     }
 
     pub fn disconnect(&self) {
@@ -169,17 +211,77 @@ impl Router {
     }
 
     /// One attempt, on one node.
-    pub async fn ask(&self, address: &str, request: Request) -> Result<Response> {
-        Ok(self.link(address, Lane::Calls).await?.call(request).await??)
+    pub async fn ask(&self, to: &Endpoint, request: Request) -> Result<Response> {
+        Ok(self.link(to, Lane::Calls).await?.call(request).await??)
     }
 
-    async fn locate(&self, address: &str, leading: Option<Epoch>) -> Result<View> {
-        let asked = timeout(12 * LONG_POLL, self.ask(address, Request::Locate { leading })).await;
-        let Ok(response) = asked else {
-            self.hang_up(address, Lane::Calls);
-            return Err(unavailable(address, "does not answer"));
+    /// One attempt, given up with `None` once no bytes have moved for `patience`.
+    async fn ask_patiently(
+        &self,
+        to: &Endpoint,
+        request: Request,
+        patience: Duration,
+        deadline: Option<&Deadline>,
+    ) -> Option<Result<Response>> {
+        let stall = Deadline::new(patience);
+        let asked = stall.limit(async {
+            let link = self.link(to, Lane::Calls).await?;
+            let mut answer = link.call(request);
+            loop {
+                // Bytes that move for another call also count: this answer waits behind them.
+                let answered = timeout(PROGRESS_CHECK, &mut answer).await;
+                if let Some(at) = link.moved_at() {
+                    deadline.into_iter().chain([&stall]).for_each(|it| it.on_progress(at));
+                }
+                if let Ok(answer) = answered {
+                    return Ok(answer??);
+                }
+            }
+        });
+        let answer = asked.await;
+        if answer.is_none() {
+            self.hang_up(to, Lane::Calls);
+        }
+        answer
+    }
+
+    /// Fails if another of the given addresses is of another cluster than `first`. The client would
+    /// otherwise use whichever happened to answer first.
+    async fn check_seeds(&self, first: &str, ours: GroupId, members: &[String]) -> Result<()> {
+        let hello = Hello { purpose: Purpose::Client, group: None };
+        let check = async |seed: &String| match timeout(
+            STRANGER_PATIENCE,
+            dial(seed, &self.credentials, &hello),
+        )
+        .await
+        {
+            Ok(Ok((_, Some(theirs)))) if theirs != ours => {
+                let message = format!(
+                    "the addresses are of two clusters: {first} belongs to {ours}, and {seed} \
+                         to {theirs}; list the members of one only"
+                );
+                Err(Error::new(ErrorKind::InvalidInput, message))
+            }
+            _ => Ok(()),
         };
+        let mut checks = Vec::new();
+        for seed in &self.seeds {
+            if seed != first && !members.contains(seed) {
+                checks.push(check(seed));
+            }
+        }
+        join_all(checks).await.into_iter().collect()
+    }
+
+    async fn locate(&self, to: &Endpoint, leading: Option<Epoch>) -> Result<View> {
+        let address = &to.address;
+        let asked = self.ask_patiently(to, Request::Locate { leading }, 12 * LONG_POLL, None);
+        let response = asked.await.ok_or_else(|| unavailable(address, "does not answer"))?;
         let Response::View(view) = response? else { return Err(unexpected()) };
+        if let Some(group) = view.group {
+            let check = || self.check_seeds(address, group, &view.addresses);
+            self.seeds_agree.get_or_init(check).await.clone()?;
+        }
         let mut known = self.known.lock();
         if let Some(theirs) = view.group {
             let ours = *known.group.get_or_insert(theirs);
@@ -190,7 +292,11 @@ impl Router {
             self.raise_mark(view.mark);
         }
         if view.epoch >= known.epoch {
-            (known.epoch, known.limits) = (view.epoch, view.limits);
+            known.has_leaders_limits &= view.epoch == known.epoch;
+            if view.leads || !known.has_leaders_limits {
+                (known.limits, known.has_leaders_limits) = (view.limits, view.leads);
+            }
+            known.epoch = view.epoch;
             known.members = view.addresses.clone();
             known.members.retain(|member| address::host(member).is_ok());
         }
@@ -210,8 +316,9 @@ impl Router {
                 sleep(pause).await;
             }
             // The first answer must come at once: it names the other members.
-            let view = self.locate(&address, leading.filter(|_| attempt > 0)).await;
-            (address, attempt, view)
+            let to = Endpoint::direct(address);
+            let view = self.locate(&to, leading.filter(|_| attempt > 0)).await;
+            (to.address, attempt, view)
         };
         let (mut asked, mut refusing) = (HashSet::new(), HashSet::new());
         let mut probes = FuturesUnordered::new();
@@ -244,7 +351,8 @@ impl Router {
                 Err(error) => {
                     if error.kind() == ErrorKind::InvalidInput {
                         refusing.insert(address.clone());
-                        if refusing.len() == asked.len() {
+                        let are_mixed = self.seeds_agree.get().is_some_and(Result::is_err);
+                        if refusing.len() == asked.len() || are_mixed {
                             return Err(error);
                         }
                     }
@@ -262,10 +370,41 @@ impl Router {
 
     async fn find_leader(&self, least: Epoch) -> Result<Leader> {
         let leads = |view: &View| view.leads && view.epoch >= least;
-        let (address, view) = self.search(Some(least), |_, _| Duration::ZERO, leads).await?;
+        let leader = tokio::select! {
+            biased;
+            found = self.search(Some(least), |_, _| Duration::ZERO, leads) => {
+                let (address, view) = found?;
+                Leader { endpoint: Endpoint::direct(address), epoch: view.epoch }
+            }
+            leader = self.find_relay(least) => leader,
+        };
         let mut known = self.known.lock();
-        known.troubles.retain(|with, _| *with == address);
-        Ok(known.leader.insert(Leader { address, epoch: view.epoch }).clone())
+        known.troubles.retain(|with, _| *with == leader.endpoint.address);
+        known.was_relayed = leader.endpoint.is_relayed;
+        Ok(known.leader.insert(leader).clone())
+    }
+
+    /// A member that passes connections on to the leader. It is slow on purpose, so that a leader
+    /// that can be reached is found first.
+    async fn find_relay(&self, least: Epoch) -> Leader {
+        let head_start = if self.known.lock().was_relayed { RETRY_PAUSE } else { RELAY_DELAY };
+        let follows = |view: &View| view.has_leader && !view.leads && view.epoch >= least;
+        loop {
+            sleep(head_start).await;
+            if let Ok((address, _)) = self.search(None, |_, _| Duration::ZERO, follows).await {
+                let endpoint = Endpoint { address, is_relayed: true };
+                match self.locate(&endpoint, None).await {
+                    Ok(view) if view.leads && view.epoch >= least => {
+                        // The leader may have been elected just now, and be about to answer.
+                        sleep(head_start / 2).await;
+                        return Leader { endpoint, epoch: view.epoch };
+                    }
+                    Ok(_) => self.redial(&endpoint, Lane::Calls),
+                    Err(error) => self.note(&endpoint.address, error),
+                }
+            }
+            sleep(OVERDUE).await;
+        }
     }
 
     pub async fn leader(&self) -> Result<Leader> {
@@ -294,9 +433,13 @@ impl Router {
             loop {
                 let leader = self.leader().await?;
                 let attempt = async {
-                    let link = self.link(&leader.address, Lane::Calls).await?;
+                    let link = self.link(&leader.endpoint, Lane::Calls).await?;
                     on_the_wire = true;
-                    let answer = link.call(request.clone()).await?.map_err(Error::from);
+                    let answer = link.call(request.clone()).await?;
+                    if matches!(answer, Err(Failure::NotLeader)) && leader.endpoint.is_relayed {
+                        self.redial(&leader.endpoint, Lane::Calls);
+                    }
+                    let answer = answer.map_err(Error::from);
                     on_the_wire =
                         matches!(&answer, Err(e) if e.kind() == ErrorKind::OutcomeUnknown);
                     answer
@@ -321,7 +464,7 @@ impl Router {
                     }
                     _ => return Err(error),
                 }
-                self.note(&leader.address, error);
+                self.note(&leader.endpoint.address, error);
                 self.forget(&leader);
                 sleep(RETRY_PAUSE).await;
             }
@@ -334,53 +477,71 @@ impl Router {
         }
     }
 
-    /// Puts a request to one replica, and to others if that one fails. The caller limits the time.
+    /// Puts a request to one replica, and to others if that one fails.
     pub async fn call_replica(
         &self,
         affinity: &mut Affinity,
         request: &Request,
+        deadline: &Deadline,
+    ) -> Result<Response> {
+        let attempts = deadline.limit(self.try_replicas(affinity, request, deadline));
+        attempts.await.unwrap_or_else(|| Err(self.timed_out(deadline.timeout(), false)))
+    }
+
+    async fn try_replicas(
+        &self,
+        affinity: &mut Affinity,
+        request: &Request,
+        deadline: &Deadline,
     ) -> Result<Response> {
         let mut damaged = HashSet::new();
         let mut patience = 4 * LONG_POLL;
         loop {
-            let address = match affinity.current.clone() {
-                Some(address) => address,
+            let to = match affinity.current.clone() {
+                Some(to) => to,
                 None => {
                     let delay = |rank: usize, address: &str| {
                         let shunned = affinity.shunned.as_deref() == Some(address);
                         let last = shunned || damaged.contains(address);
                         Duration::from_millis(30 * rank as u64 + if last { 300 } else { 0 })
                     };
-                    self.search(None, delay, |view| view.group.is_some()).await?.0
+                    Endpoint::direct(self.search(None, delay, |view| view.group.is_some()).await?.0)
                 }
             };
-            affinity.current = Some(address.clone());
-            match timeout(patience, self.ask(&address, request.clone())).await {
-                Ok(Err(error)) if error.kind() == ErrorKind::Unavailable => {
-                    self.note(&address, error)
+            affinity.current = Some(to.clone());
+            match self.ask_patiently(&to, request.clone(), patience, Some(deadline)).await {
+                Some(Err(error)) if error.kind() == ErrorKind::Unavailable => {
+                    self.note(&to.address, error)
                 }
-                Ok(Err(error)) if error.kind() == ErrorKind::Damaged => {
+                Some(Err(error)) if error.kind() == ErrorKind::Damaged => {
                     // Coming back to a damaged replica means that no other could be reached.
-                    if !damaged.insert(address) {
+                    if !damaged.insert(to.address) {
                         return Err(error);
                     }
                 }
-                Ok(answer) => return answer,
-                Err(_) => {
-                    // A large batch on a slow network needs longer.
-                    patience = patience.saturating_mul(2);
-                    self.hang_up(&address, Lane::Calls);
-                }
+                Some(answer) => return answer,
+                // Every replica may be busy, and take longer to begin its answer.
+                None => patience = patience.saturating_mul(2),
             }
+            deadline.forget_progress();
             affinity.move_on();
         }
     }
 
+    /// The way to whoever says that it leads now, if one does so soon.
+    pub async fn leader_at_hand(&self) -> Option<Endpoint> {
+        Some(timeout(LEADER_PATIENCE, self.find_leader(Epoch(0))).await.ok()?.ok()?.endpoint)
+    }
+
     /// The leader if there is one at hand, or else any replica.
     pub async fn freshest(&self) -> Affinity {
-        let leader = timeout(LEADER_PATIENCE, self.find_leader(Epoch(0))).await;
-        let current = leader.ok().and_then(Result::ok).map(|leader| leader.address);
-        Affinity { current, shunned: None }
+        Affinity { current: self.leader_at_hand().await, shunned: None }
+    }
+
+    /// The leader, if there is one at hand and it is not the replica that `asked` stays with.
+    pub async fn leader_other_than(&self, asked: &Affinity) -> Option<Affinity> {
+        let leader = self.freshest().await;
+        (leader.current.is_some() && leader.current != asked.current).then_some(leader)
     }
 
     /// Learns the leader's mark, if there is a leader at hand.

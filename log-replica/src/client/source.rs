@@ -7,6 +7,7 @@ use log_core::Offset;
 use log_segment::{Result, Source, Summary};
 
 use super::Client;
+use super::deadline::Deadline;
 use crate::api::{CHUNK_BYTES, Request, Response, unexpected};
 
 fn capped(max_bytes: usize) -> u32 {
@@ -22,7 +23,8 @@ impl Client {
                 Request::Describe => router.freshest().await,
                 _ => source.lock().clone(),
             };
-            let response = router.within(limit, router.call_replica(&mut affinity, &request)).await;
+            let response =
+                router.call_replica(&mut affinity, &request, &Deadline::new(limit)).await;
             *source.lock() = affinity;
             response
         });

@@ -1,26 +1,94 @@
 //! Frames: a little-endian 32-bit length, a CRC-32 of the body, and a body in postcard.
 //!
 //! The length is checked against the limit before anything is allocated. Many small frames share
-//! one system call in either direction.
+//! one system call in either direction. A large one is encoded and decoded on another thread, since
+//! that takes long enough to hold up the heartbeats.
 
 use std::io;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
+use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, timeout_at};
 
 const HEADER_BYTES: usize = 8;
 /// Room for the rest of a message around the largest batch.
 pub(crate) const ENVELOPE_BYTES: usize = 1 << 20;
-/// A buffer that grew beyond this for one large frame is given back.
-const KEEP_BYTES: usize = 4 << 20;
+/// No frame is larger than the largest batch that a log can hold, widened by compaction.
+pub(crate) const MAX_BYTES: usize = 1600 << 20;
+/// Work on more bytes than this is done off the event loop.
+pub(crate) const INLINE_BYTES: usize = 2 << 20;
+/// The most by which a buffer grows ahead of the bytes that have arrived, or else it doubles.
+const GROWTH_BYTES: usize = 4 << 20;
 /// How much is gathered for one write.
 const WRITE_BYTES: usize = 256 << 10;
 /// How long the other side may leave a frame half sent or half read.
 const STALL: Duration = Duration::from_secs(30);
+/// A connection whose memory others wait for must move this much in each [`PERIOD`].
+const LEAST_BYTES: usize = 16 << 10;
+const PERIOD: Duration = Duration::from_secs(1);
+
+/// The owner of a connection, as far as frames that do not pass at once concern it.
+pub(crate) trait Monitor: Sync {
+    /// A buffer that has grown beyond this for one frame is given back.
+    const KEEP_BYTES: usize = 4 << 20;
+
+    /// Part of a frame has arrived, or the socket has taken more of one after it was full.
+    fn on_progress(&self) {}
+
+    /// Whether the connection holds memory that others wait for.
+    fn is_in_the_way(&self) -> bool {
+        false
+    }
+}
+
+impl Monitor for () {}
+
+/// Ends the transfer of a frame that stands still, or that crawls while it is in the way.
+struct Pace {
+    moved_at: Instant,
+    period_end: Instant,
+    period_bytes: usize,
+}
+
+impl Pace {
+    fn new() -> Self {
+        let now = Instant::now();
+        Self { moved_at: now, period_end: now + PERIOD, period_bytes: 0 }
+    }
+
+    /// Waits for one read or write, which gives the number of bytes that it moved.
+    async fn wait(
+        &mut self,
+        monitor: &impl Monitor,
+        step: impl Future<Output = io::Result<usize>>,
+    ) -> io::Result<usize> {
+        let mut step = std::pin::pin!(step);
+        loop {
+            let moved = timeout_at(self.period_end, &mut step).await.ok().transpose()?;
+            let now = Instant::now();
+            if let Some(bytes) = moved {
+                (self.moved_at, self.period_bytes) = (now, self.period_bytes + bytes);
+                monitor.on_progress();
+            }
+            if now >= self.period_end {
+                let crawls = self.period_bytes < LEAST_BYTES && monitor.is_in_the_way();
+                if crawls || now >= self.moved_at + STALL {
+                    return Err(stalled());
+                }
+                (self.period_end, self.period_bytes) = (now + PERIOD, 0);
+            }
+            if let Some(bytes) = moved {
+                return Ok(bytes);
+            }
+        }
+    }
+}
 
 fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, message)
@@ -99,30 +167,40 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     }
 
     /// The message whose length [`Self::next_length`] has just given.
-    pub async fn body<T: DeserializeOwned>(&mut self, length: usize) -> io::Result<T> {
+    pub async fn body<T: DeserializeOwned + Send + 'static, M: Monitor>(
+        &mut self,
+        length: usize,
+        monitor: &M,
+    ) -> io::Result<T> {
         let end = HEADER_BYTES + length;
+        let mut pace = None;
         while self.buffer.len() < end {
             if self.buffer.len() == self.buffer.capacity() {
                 // Memory grows with what has arrived, not with what was announced.
-                let step = self.buffer.len().max(KEEP_BYTES);
+                let step = self.buffer.len().max(GROWTH_BYTES);
                 self.buffer.reserve(step.min(end - self.buffer.len()));
             }
-            let read = tokio::time::timeout(STALL, self.stream.read_buf(&mut self.buffer));
-            if read.await.map_err(|_| stalled())?? == 0 {
+            let read = self.stream.read_buf(&mut self.buffer);
+            if pace.get_or_insert_with(Pace::new).wait(monitor, read).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
-        let message = open(&self.buffer[..end]);
-        self.buffer.advance(end);
-        if length > KEEP_BYTES {
-            self.buffer = BytesMut::from(&self.buffer[..]);
+        if length <= M::KEEP_BYTES.min(INLINE_BYTES) {
+            let message = open(&self.buffer[..end]);
+            self.buffer.advance(end);
+            return message;
         }
-        message
+        let rest = BytesMut::from(&self.buffer[end..]);
+        let frame = std::mem::replace(&mut self.buffer, rest);
+        match length <= INLINE_BYTES {
+            true => open(&frame[..end]),
+            false => spawn_blocking(move || open(&frame[..end])).await?,
+        }
     }
 
-    pub async fn next<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+    pub async fn next<T: DeserializeOwned + Send + 'static>(&mut self) -> io::Result<Option<T>> {
         match self.next_length().await? {
-            Some(length) => self.body(length).await.map(Some),
+            Some(length) => self.body(length, &()).await.map(Some),
             None => Ok(None),
         }
     }
@@ -159,10 +237,11 @@ pub(crate) async fn read_exactly_one<T: DeserializeOwned>(
 pub(crate) type Outgoing<T, Hold> = (T, Hold);
 
 /// Writes `first`, then what arrives in `queue` until that closes.
-pub(crate) async fn write_all<T: Serialize, Hold>(
+pub(crate) async fn write_all<T: Serialize + Send + 'static, Hold, M: Monitor>(
     mut stream: impl AsyncWrite + Unpin,
     mut first: Option<Outgoing<T, Hold>>,
     queue: &mut mpsc::UnboundedReceiver<Outgoing<T, Hold>>,
+    monitor: &M,
 ) -> io::Result<()> {
     let mut buffer = Vec::new();
     let mut held = Vec::new();
@@ -172,21 +251,40 @@ pub(crate) async fn write_all<T: Serialize, Hold>(
             return Ok(());
         }
         while let Some((message, hold)) = next {
-            encode(&message, &mut buffer)?;
             held.push(hold);
+            let size = postcard::ser_flavors::Size::default();
+            let size = postcard::serialize_with_flavor(&message, size).map_err(io::Error::other)?;
+            buffer.reserve(HEADER_BYTES + size);
+            if size <= INLINE_BYTES {
+                encode(&message, &mut buffer)?;
+            } else {
+                let work = move || encode(&message, &mut buffer).map(|()| buffer);
+                buffer = spawn_blocking(work).await??;
+            }
             next = if buffer.len() < WRITE_BYTES { queue.try_recv().ok() } else { None };
         }
-        let mut rest = &buffer[..];
+        let (mut rest, mut pace) = (&buffer[..], None);
         while !rest.is_empty() {
-            match tokio::time::timeout(STALL, stream.write(rest)).await.map_err(|_| stalled())?? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                written => rest = &rest[written..],
+            let written = match stream.write(rest).now_or_never() {
+                Some(written) => written?,
+                None => {
+                    pace.get_or_insert_with(Pace::new).wait(monitor, stream.write(rest)).await?
+                }
+            };
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
             }
+            rest = &rest[written..];
         }
-        tokio::time::timeout(STALL, stream.flush()).await.map_err(|_| stalled())??;
+        match stream.flush().now_or_never() {
+            Some(flushed) => flushed?,
+            None => _ = Pace::new().wait(monitor, stream.flush().map(|it| it.map(|()| 0))).await?,
+        }
         held.clear();
         buffer.clear();
-        buffer.shrink_to(KEEP_BYTES);
+        if buffer.capacity() > M::KEEP_BYTES {
+            buffer = Vec::new();
+        }
     }
 }
 

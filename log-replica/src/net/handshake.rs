@@ -1,8 +1,11 @@
 //! Opening a connection: TCP, TLS, then a greeting each way.
 //!
 //! A greeting is eight magic bytes, the wire version, and one frame. The magic and the version
-//! keep their form for ever. A node answers in the caller's version if it speaks that, and
-//! otherwise refuses in the newest that it does, which a newer caller can then dial again with.
+//! keep their form for ever. A node welcomes a caller in the caller's version, and refuses in
+//! version 1, which every release reads.
+//!
+//! Version 2 differs from 1 only in that the caller's greeting ends with a [`Relay`]. It is spoken
+//! only where that is needed.
 
 use std::io;
 use std::net::SocketAddr;
@@ -11,7 +14,6 @@ use std::time::Duration;
 use log_core::LogId;
 use log_segment::{Error, ErrorKind, Result};
 use rustls::pki_types::ServerName;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -22,6 +24,7 @@ use super::{Stream, address, frame, printable};
 
 const MAGIC: [u8; 8] = *b"tidelog\0";
 const VERSION: u16 = 1;
+const RELAY_VERSION: u16 = 2;
 const GREETING_BYTES: usize = 4096;
 /// The first byte of a TLS handshake.
 const TLS_RECORD: u8 = 22;
@@ -60,6 +63,15 @@ pub(crate) struct Hello {
     pub group: Option<GroupId>,
 }
 
+/// A client's connection that reaches the leader through another member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Relay {
+    /// From the client to the member: pass this connection on, unless you lead.
+    ToLeader,
+    /// From the member to the leader, for a client that has or lacks an administrator's right.
+    ForClient { is_admin: bool },
+}
+
 /// The node's group if it has one, or why it refuses.
 pub(crate) type Welcome = Result<Option<GroupId>, Refusal>;
 
@@ -85,16 +97,14 @@ impl From<Error> for DialError {
     }
 }
 
-async fn greet(stream: &mut Stream, message: &impl Serialize) -> io::Result<()> {
-    let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+async fn greet(stream: &mut Stream, version: u16, message: &impl Serialize) -> io::Result<()> {
+    let mut bytes = [&MAGIC[..], &version.to_le_bytes()].concat();
     frame::encode(message, &mut bytes)?;
     stream.write_all(&bytes).await?;
     stream.flush().await
 }
 
-pub(crate) async fn read_greeting<T: DeserializeOwned>(
-    stream: &mut (impl AsyncRead + Unpin),
-) -> io::Result<T> {
+async fn read_version(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<u16> {
     let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
     let mut magic = [0; MAGIC.len()];
     stream.read_exact(&mut magic).await?;
@@ -103,12 +113,29 @@ pub(crate) async fn read_greeting<T: DeserializeOwned>(
         return Err(invalid(format!("it does not speak tidelog: it began with \"{start}\"")));
     }
     match stream.read_u16_le().await? {
-        VERSION => frame::read_exactly_one(stream, GREETING_BYTES).await,
+        known @ (VERSION | RELAY_VERSION) => Ok(known),
         other => Err(invalid(format!(
-            "wire version {other} meets a release that speaks version {VERSION}: \
+            "wire version {other} meets a release that speaks up to version {RELAY_VERSION}: \
              upgrade the older side"
         ))),
     }
+}
+
+pub(crate) async fn read_hello(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<(Hello, Option<Relay>)> {
+    match read_version(stream).await? {
+        VERSION => Ok((frame::read_exactly_one(stream, GREETING_BYTES).await?, None)),
+        _ => {
+            let (hello, relay) = frame::read_exactly_one(stream, GREETING_BYTES).await?;
+            Ok((hello, Some(relay)))
+        }
+    }
+}
+
+pub(crate) async fn read_welcome(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Welcome> {
+    read_version(stream).await?;
+    frame::read_exactly_one(stream, GREETING_BYTES).await
 }
 
 async fn resolve(address: &str, loopback_only: bool) -> Result<Vec<SocketAddr>> {
@@ -143,6 +170,10 @@ pub(crate) async fn listen(address: &str, loopback_only: bool) -> Result<Listene
 
 fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
+    // The kernel would otherwise take megabytes at once, and on a slow link a writer would see no
+    // progress for many seconds.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(socket).set_tcp_notsent_lowat(256 << 10)?;
     let every = Duration::from_secs(10);
     let keepalive = socket2::TcpKeepalive::new().with_time(every).with_interval(every);
     socket2::SockRef::from(socket).set_tcp_keepalive(&keepalive)
@@ -153,6 +184,16 @@ pub(crate) async fn dial(
     address: &str,
     credentials: &Credentials,
     hello: &Hello,
+) -> Result<(Stream, Option<GroupId>), DialError> {
+    dial_through(address, credentials, hello, None).await
+}
+
+/// Like [`dial`], for one leg of a relayed connection if `relay` is given.
+pub(crate) async fn dial_through(
+    address: &str,
+    credentials: &Credentials,
+    hello: &Hello,
+    relay: Option<Relay>,
 ) -> Result<(Stream, Option<GroupId>), DialError> {
     let attempt = async {
         let resolved = resolve(address, credentials.loopback_only()).await?;
@@ -197,8 +238,12 @@ pub(crate) async fn dial(
                 Box::new(stream)
             }
         };
-        greet(&mut stream, hello).await.map_err(failed)?;
-        match read_greeting::<Welcome>(&mut stream).await.map_err(failed)? {
+        let greeted = match relay {
+            None => greet(&mut stream, VERSION, hello).await,
+            Some(relay) => greet(&mut stream, RELAY_VERSION, &(hello, relay)).await,
+        };
+        greeted.map_err(failed)?;
+        match read_welcome(&mut stream).await.map_err(failed)? {
             Ok(group) => Ok((stream, group)),
             Err(Refusal { reason, passing }) => {
                 let kind = if passing { ErrorKind::Unavailable } else { ErrorKind::InvalidInput };
@@ -215,6 +260,7 @@ pub(crate) async fn dial(
 pub(crate) struct Caller {
     stream: Stream,
     pub hello: Hello,
+    pub relay: Option<Relay>,
     pub right: Right,
 }
 
@@ -245,8 +291,13 @@ pub(crate) async fn accept(socket: TcpStream, credentials: &Credentials) -> io::
             }
         }
     };
-    match read_greeting(&mut stream).await {
-        Ok(hello) => Ok(Caller { stream, hello, right }),
+    match read_hello(&mut stream).await {
+        // A client that claims to be relayed can only lower its own right.
+        Ok((hello, relay @ Some(Relay::ForClient { is_admin }))) => {
+            let right = right.min(if is_admin { Right::Admin } else { Right::Client });
+            Ok(Caller { stream, hello, relay, right })
+        }
+        Ok((hello, relay)) => Ok(Caller { stream, hello, relay, right }),
         Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
             Err(refuse(stream, format!("the greeting is wrong: {cause}"), false).await)
         }
@@ -255,7 +306,9 @@ pub(crate) async fn accept(socket: TcpStream, credentials: &Credentials) -> io::
 }
 
 async fn refuse(mut stream: Stream, reason: String, passing: bool) -> io::Error {
-    let _ = greet(&mut stream, &Welcome::Err(Refusal { reason: reason.clone(), passing })).await;
+    // Every release reads a refusal in the first version.
+    let refusal = Welcome::Err(Refusal { reason: reason.clone(), passing });
+    let _ = greet(&mut stream, VERSION, &refusal).await;
     close_gently(stream).await;
     io::Error::other(reason)
 }
@@ -282,7 +335,8 @@ impl Caller {
             let reason = format!("it belongs to {ours}, and the caller to {theirs}");
             return Err(refuse(self.stream, reason, false).await);
         }
-        greet(&mut self.stream, &Welcome::Ok(ours)).await?;
+        let version = if self.relay.is_some() { RELAY_VERSION } else { VERSION };
+        greet(&mut self.stream, version, &Welcome::Ok(ours)).await?;
         Ok(self.stream)
     }
 

@@ -7,15 +7,17 @@ use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use log_segment::{Error, ErrorKind};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use super::Stream;
-use super::frame::{self, Frames, Outgoing};
+use super::frame::{self, Frames, Monitor, Outgoing};
 use crate::runtime::Task;
 
 struct Calls<A> {
@@ -23,6 +25,15 @@ struct Calls<A> {
     last: u64,
     /// Why the connection ended.
     ended: Option<Error>,
+    /// When an answer last came, or else when the connection was made.
+    answered_at: Instant,
+    moved_at: Option<Instant>,
+}
+
+impl<A: Send> Monitor for Mutex<Calls<A>> {
+    fn on_progress(&self) {
+        self.lock().moved_at = Some(Instant::now());
+    }
 }
 
 pub(crate) struct Link<Q, A> {
@@ -34,14 +45,19 @@ pub(crate) struct Link<Q, A> {
 impl<Q: Serialize + Send + 'static, A: DeserializeOwned + Send + 'static> Link<Q, A> {
     pub fn new(stream: Stream, address: &str, frame_limit: usize) -> Self {
         let (requests, mut queue) = mpsc::unbounded_channel();
-        let calls = Arc::new(Mutex::new(Calls { open: HashMap::new(), last: 0, ended: None }));
+        let (open, answered_at) = (HashMap::new(), Instant::now());
+        let calls = Calls { open, last: 0, ended: None, answered_at, moved_at: None };
+        let calls = Arc::new(Mutex::new(calls));
         let (address, shared) = (address.to_owned(), calls.clone());
         let pump = Task::spawn(async move {
             let (reader, writer) = tokio::io::split(stream);
             let mut frames = Frames::new(reader, frame_limit);
             let answers = async {
-                while let Some((number, answer)) = frames.next::<(u64, A)>().await? {
-                    if let Some(caller) = shared.lock().open.remove(&number) {
+                while let Some(length) = frames.next_length().await? {
+                    let (number, answer): (u64, A) = frames.body(length, &*shared).await?;
+                    let mut calls = shared.lock();
+                    calls.answered_at = Instant::now();
+                    if let Some(caller) = calls.open.remove(&number) {
                         let _ = caller.send(answer);
                     }
                 }
@@ -49,7 +65,7 @@ impl<Q: Serialize + Send + 'static, A: DeserializeOwned + Send + 'static> Link<Q
             };
             let ended = tokio::select! {
                 ended = answers => ended,
-                ended = frame::write_all(writer, None, &mut queue) => ended,
+                ended = frame::write_all(writer, None, &mut queue, &*shared) => ended,
             };
             let cause = ended.map_or_else(|cause| cause.to_string(), |()| "it was closed".into());
             let message = format!("lost the connection to {address}: {cause}");
@@ -71,6 +87,17 @@ impl<Q: Serialize + Send + 'static, A: DeserializeOwned + Send + 'static> Link<Q
             let _ = self.requests.send(((number, request), ()));
         }
         Answer { answer, number, calls: self.calls.clone() }
+    }
+
+    /// When a message that is too large to pass at once last made progress, in either direction.
+    pub fn moved_at(&self) -> Option<Instant> {
+        self.calls.lock().moved_at
+    }
+
+    /// How long the other side has given no sign of life.
+    pub fn silence(&self) -> Duration {
+        let calls = self.calls.lock();
+        calls.moved_at.map_or(calls.answered_at, |at| at.max(calls.answered_at)).elapsed()
     }
 
     pub fn is_open(&self) -> bool {

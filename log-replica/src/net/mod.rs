@@ -4,6 +4,8 @@
 //! allocation above the frame limit.
 
 pub(crate) mod address;
+pub(crate) mod budget;
+pub(crate) mod descriptors;
 pub(crate) mod frame;
 pub(crate) mod handshake;
 pub(crate) mod link;

@@ -1,72 +1,102 @@
 //! The answering side of a connection that carries numbered requests.
 //!
-//! A request takes its share of the limits before it is read and keeps it until its answer is
-//! written. So a caller that floods, or stops reading, is no longer read from, and holds a
-//! bounded amount of memory.
+//! A caller holds a bounded amount of memory, and cannot keep what others need:
+//!
+//! | while | a message counts against | which the caller can hold |
+//! |---|---|---|
+//! | it arrives | the connection's allowance, or else the buffers for requests | only while it sends |
+//! | it is carried out | the bytes in flight | not at all: the node answers at its own pace |
+//! | its answer leaves | the connection's allowance, or else the buffers for answers | only while it reads |
+//!
+//! A caller that floods is no longer read from. One that stalls is dropped as soon as another waits
+//! for the buffers that it holds.
 
 use std::io;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use log_segment::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::Stream;
-use super::frame::{self, Frames, Outgoing};
+use super::budget::{Budget, Buffers, Share};
+use super::frame::{self, Frames, Monitor, Outgoing};
 
 /// Unanswered requests on one connection.
 const OPEN_REQUESTS: usize = 1024;
-/// Requests up to this size do not wait for the shared budget, so a flood starves no status call.
+/// Requests up to this size do not wait for the bytes in flight, so a flood starves no status call.
 const SMALL_BYTES: usize = 2048;
+/// A message up to this size needs no share of the buffers. A client's merged appends fit.
+const ALLOWANCE_BYTES: usize = 192 << 10;
+/// While the buffers for answers are taken, readers get about this much at a time.
+const SHORT_ANSWER_BYTES: usize = 32 << 10;
 /// Bulky answers that are being prepared or written on one connection.
 const BULKY_ANSWERS: usize = 2;
 
-/// Bytes that may be in flight. One item larger than the whole passes alone.
+/// What all the connections of one service share.
 #[derive(Clone, Debug)]
-pub(crate) struct Budget {
-    free: Arc<Semaphore>,
-    total: u32,
+pub(crate) struct Budgets {
+    /// The largest request.
+    frame_bytes: usize,
+    in_flight: Budget,
+    requests: Buffers,
+    answers: Buffers,
 }
 
-impl Budget {
-    pub fn new(bytes: usize) -> Self {
-        let total = u32::try_from(bytes.clamp(1, Semaphore::MAX_PERMITS)).unwrap_or(u32::MAX);
-        Self { free: Arc::new(Semaphore::new(total as usize)), total }
-    }
-
-    fn share(&self, bytes: usize) -> u32 {
-        u32::try_from(bytes).unwrap_or(u32::MAX).min(self.total)
-    }
-
-    /// Waits in line. `None` once the budget is closed.
-    pub async fn take(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
-        self.free.clone().acquire_many_owned(self.share(bytes)).await.ok()
-    }
-
-    pub fn try_take(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
-        self.free.clone().try_acquire_many_owned(self.share(bytes)).ok()
-    }
-
-    pub fn in_use(&self) -> usize {
-        self.total as usize - self.free.available_permits()
-    }
-
-    pub fn close(&self) {
-        self.free.close();
+impl Budgets {
+    pub fn new(frame_bytes: usize, in_flight: Budget) -> Self {
+        // Two of the largest requests fit, so that one slow upload keeps no other waiting.
+        let requests = Buffers::new(32 << 20, frame_bytes.saturating_mul(2));
+        Self { frame_bytes, in_flight, requests, answers: Buffers::new(32 << 20, 64 << 20) }
     }
 }
 
-type Held = [Option<OwnedSemaphorePermit>; 2];
+/// What the requests of one connection share.
+struct Connection {
+    bulky: Arc<Semaphore>,
+    answers: Buffers,
+    /// Each answer that has a share of the buffers holds a clone.
+    sharers: Arc<()>,
+}
+
+impl Monitor for Connection {
+    const KEEP_BYTES: usize = 2 * SHORT_ANSWER_BYTES;
+
+    fn is_in_the_way(&self) -> bool {
+        Arc::strong_count(&self.sharers) > 1 && self.answers.is_contended()
+    }
+}
+
+/// A request that is arriving, with the buffers that it has a share of.
+struct Arriving<'a>(Option<(Share, &'a Buffers)>);
+
+impl Monitor for Arriving<'_> {
+    const KEEP_BYTES: usize = ALLOWANCE_BYTES;
+
+    fn is_in_the_way(&self) -> bool {
+        self.0.as_ref().is_some_and(|(_, buffers)| buffers.is_contended())
+    }
+}
+
+/// What an answer keeps until it has been written.
+struct Held {
+    _slot: Option<OwnedSemaphorePermit>,
+    bulky: Option<OwnedSemaphorePermit>,
+    share: Option<(Share, Arc<()>)>,
+}
 
 /// The way back for the answer to one request.
 pub(crate) struct Responder<A> {
     number: u64,
     answers: mpsc::UnboundedSender<Outgoing<(u64, A), Held>>,
-    bulky: Arc<Semaphore>,
+    connection: Arc<Connection>,
     held: Held,
     /// Given back with the answer and not after writing it, or a caller that reads nothing could
     /// keep what all callers share.
-    _request_bytes: Option<OwnedSemaphorePermit>,
+    _in_flight: Option<OwnedSemaphorePermit>,
 }
 
 impl<A> Responder<A> {
@@ -76,37 +106,110 @@ impl<A> Responder<A> {
 
     /// Waits until the connection has room for an answer that carries entries.
     pub async fn make_room(&mut self) {
-        if self.held[1].is_none() {
-            self.held[1] = self.bulky.clone().acquire_owned().await.ok();
+        if self.held.bulky.is_none() {
+            self.held.bulky = self.connection.bulky.clone().acquire_owned().await.ok();
+        }
+    }
+
+    /// Gets the bytes for this answer from `read`, within the buffers for answers.
+    ///
+    /// `read` takes the most that is wanted, and may give one batch that is larger. That size shows
+    /// only afterwards, so a batch without room is let go, and read again when its turn has come.
+    pub async fn fill<F: Future<Output = Result<Bytes>>>(
+        &mut self,
+        max_bytes: usize,
+        read: impl Fn(usize) -> F,
+    ) -> Result<Bytes> {
+        let (buffers, short) = (&self.connection.answers, max_bytes.min(SHORT_ANSWER_BYTES));
+        let mut wanted = if buffers.has_room(max_bytes) { max_bytes } else { short };
+        let mut share = None;
+        loop {
+            let bytes = read(wanted).await?;
+            let length = bytes.len();
+            if length <= ALLOWANCE_BYTES {
+                return Ok(bytes);
+            }
+            if let Some(share) = share.take().or_else(|| buffers.try_take(length)) {
+                self.held.share = Some((share, self.connection.sharers.clone()));
+                return Ok(bytes);
+            }
+            drop(bytes);
+            if std::mem::replace(&mut wanted, short) == short {
+                share = Some(buffers.take(length).await);
+            }
         }
     }
 }
 
-/// Hands each request to `handle`, in order, until the connection ends.
-pub(crate) async fn serve<Q: DeserializeOwned, A: Serialize>(
+/// Hands each request to `handle`, in order, until the connection ends. Work that `handle` returns
+/// ends before the next request is read.
+pub(crate) async fn serve<Q: DeserializeOwned + Send + 'static, A: Serialize + Send + 'static>(
     stream: Stream,
-    frame_limit: usize,
-    budget: &Budget,
-    mut handle: impl FnMut(Q, Responder<A>),
+    budgets: &Budgets,
+    mut handle: impl FnMut(Q, Responder<A>) -> Option<BoxFuture<'static, ()>>,
 ) -> io::Result<()> {
     let (reader, writer) = tokio::io::split(stream);
     let (answers, mut queue) = mpsc::unbounded_channel();
     let slots = Arc::new(Semaphore::new(OPEN_REQUESTS));
-    let bulky = Arc::new(Semaphore::new(BULKY_ANSWERS));
+    let connection = Arc::new(Connection {
+        bulky: Arc::new(Semaphore::new(BULKY_ANSWERS)),
+        answers: budgets.answers.clone(),
+        sharers: Arc::default(),
+    });
     let requests = async {
-        let mut frames = Frames::new(reader, frame_limit);
+        let mut frames = Frames::new(reader, budgets.frame_bytes);
         while let Some(length) = frames.next_length().await? {
-            let held = [slots.clone().acquire_owned().await.ok(), None];
-            let _request_bytes =
-                if length > SMALL_BYTES { budget.take(length).await } else { None };
-            let (number, request) = frames.body(length).await?;
-            let (answers, bulky) = (answers.clone(), bulky.clone());
-            handle(request, Responder { number, answers, bulky, held, _request_bytes });
+            let _slot = slots.clone().acquire_owned().await.ok();
+            let arriving = Arriving(match length > ALLOWANCE_BYTES {
+                true => Some((budgets.requests.take(length).await, &budgets.requests)),
+                false => None,
+            });
+            let (number, request) = frames.body(length, &arriving).await?;
+            let _in_flight =
+                if length > SMALL_BYTES { budgets.in_flight.take(length).await } else { None };
+            drop(arriving);
+            let (answers, connection) = (answers.clone(), connection.clone());
+            let held = Held { _slot, bulky: None, share: None };
+            let responder = Responder { number, answers, connection, held, _in_flight };
+            if let Some(work) = handle(request, responder) {
+                work.await;
+            }
         }
         Ok(())
     };
     tokio::select! {
         ended = requests => ended,
-        ended = frame::write_all(writer, None, &mut queue) => ended,
+        ended = frame::write_all(writer, None, &mut queue, &*connection) => ended,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn requests_beyond_the_bytes_in_flight_wait_until_one_is_answered() {
+        let (mut caller, stream) = tokio::io::duplex(1 << 20);
+        let mut flood = Vec::new();
+        for number in 0..20u64 {
+            frame::encode(&(number, Bytes::from(vec![0; 10_000])), &mut flood).unwrap();
+        }
+        caller.write_all(&flood).await.unwrap();
+        let budgets = Budgets::new(1 << 20, Budget::new(35_000));
+        let open = parking_lot::Mutex::new(Vec::new());
+        let served = serve(Box::new(stream), &budgets, |_: Bytes, responder: Responder<()>| {
+            open.lock().push(responder);
+            None
+        });
+        // Without tokio's limit on the work of one poll, a poll goes as far as the budget lets it.
+        let mut served = Box::pin(tokio::task::unconstrained(served));
+        for _ in 0..3 {
+            assert!((&mut served).now_or_never().is_none());
+            assert_eq!(open.lock().len(), 3);
+            open.lock().remove(0).send(());
+        }
     }
 }

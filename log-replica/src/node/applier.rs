@@ -149,7 +149,7 @@ impl<S: StateMachine> Applier<S> {
     /// disturbs the reading.
     fn follow(self: &Arc<Self>, log: &Log, unsaved: &mut Unsaved) -> Result<()> {
         let installs = *self.shared.installs.borrow();
-        let from = self.with_state(|state| Self::restore(log, state))?;
+        let from = self.with_state(|state| self.restore(log, state))?;
         self.publish(from);
         let mut reader = log.read(from..)?;
         while !self.stopping.load(Ordering::Relaxed) && *self.shared.installs.borrow() == installs {
@@ -161,7 +161,7 @@ impl<S: StateMachine> Applier<S> {
         Ok(())
     }
 
-    fn restore(log: &Log, state: &mut State<S>) -> Result<Offset> {
+    fn restore(&self, log: &Log, state: &mut State<S>) -> Result<Offset> {
         // Read first: a checkpoint that explains this start is then sure to be seen.
         let first_offset = log.first_offset();
         let fail = |state: &mut State<S>, error: Error| Err(state.failure.insert(error).clone());
@@ -174,7 +174,14 @@ impl<S: StateMachine> Applier<S> {
                     Err(error) => return fail(state, error),
                 }
             }
-            Err(error) if state.applied < first_offset => return fail(state, with_way_out(error)),
+            Err(error) if state.applied < first_offset => {
+                // The protocol fetches another member's checkpoint in place of a damaged one.
+                let has_peers = self.shared.view.borrow().addresses.len() > 1;
+                return match error.kind() == ErrorKind::Damaged && has_peers {
+                    true => Err(error),
+                    false => fail(state, with_way_out(error)),
+                };
+            }
             _ => {}
         }
         if state.applied < first_offset {

@@ -11,10 +11,10 @@ use log_segment::{Error, ErrorKind, Result};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::cursors;
 use super::shared::{Event, Shared, with_way_out};
+use super::{cleaning, cursors};
 use crate::coordinator::raft::transport::Transport;
-use crate::coordinator::raft::{Embedded, Wanted};
+use crate::coordinator::raft::{Embedded, Journal, Wanted};
 use crate::coordinator::{Swap, Versioned};
 use crate::net::handshake::{GroupId, Hello, Purpose};
 use crate::protocol::{self, GroupRecord, NodeId, Standing, Store};
@@ -41,29 +41,48 @@ pub(super) fn journals(shared: &Shared) -> PathBuf {
     shared.config.dir.join("coordinator")
 }
 
-fn journal(shared: &Shared, identity: u64) -> PathBuf {
-    journals(shared).join(format!("{identity:016x}"))
-}
-
-/// Makes the journal before the node joins a group, so that a member without one is known to have
+/// The journal is made before the node joins a group, so that a member without one is known to have
 /// lost it. Such a member has forgotten its votes, and could let one epoch be given out twice.
-pub(super) async fn prepare_journal(shared: &Shared, store: &Store) -> Result<()> {
+pub(super) async fn open_journal(shared: &Shared, store: &Store) -> Result<Option<Journal>> {
     if !shared.records.embedded {
-        return Ok(());
+        return Ok(None);
     }
-    let (dir, is_member) = (journal(shared, store.identity().0), store.cluster().is_some());
-    let prepared = unblock(move || match is_member {
-        false => Embedded::create_journal(&dir),
-        true if log_segment::log_id(Arc::new(OsDisk), &dir)?.is_some() => Ok(()),
-        true => {
+    let (dir, is_member) =
+        (journals(shared).join(store.identity().to_string()), store.cluster().is_some());
+    let opened = unblock(move || {
+        if is_member && log_segment::log_id(Arc::new(OsDisk), &dir)?.is_none() {
             let message = format!(
                 "the coordinator's journal {dir:?} is missing, which is right only for a group \
                  that uses --etcd or a coordinator of its own"
             );
-            Err(Error::new(ErrorKind::Damaged, message))
+            return Err(Error::new(ErrorKind::Damaged, message));
         }
+        Journal::open(&dir)
     });
-    prepared.await.map_err(with_way_out)
+    opened.await.map(Some).map_err(with_way_out)
+}
+
+/// Compares what the coordinator holds with the version that was `known` before it was asked.
+///
+/// No swap can succeed against a record that has gone back, so without a word on it the next
+/// election would simply never end.
+fn check_version(shared: &Shared, known: u64, stored: &Versioned) {
+    let fault = (stored.version < known).then(|| {
+        let name = shared.records.group_name();
+        let holds = match stored.version {
+            0 => "no record".into(),
+            version => format!("version {version}"),
+        };
+        format!(
+            "the coordinator has gone back: it holds {holds} under {name:?}, where this node has \
+             seen version {known}, so no leader can be elected. Check --etcd and --etcd-prefix; if \
+             etcd was restored or emptied, stop the writers and use `tidelog recover`"
+        )
+    });
+    let before = std::mem::replace(&mut *shared.coordinator_fault.lock(), fault.clone());
+    if let (None, Some(fault)) = (before, fault) {
+        tracing::error!("{fault}");
+    }
 }
 
 fn deliver(shared: &Shared, stored: &Versioned) {
@@ -81,9 +100,12 @@ fn deliver(shared: &Shared, stored: &Versioned) {
 
 impl Coordination {
     /// Also returns the work that goes on in the background. That ends only if it fails.
-    pub fn new(shared: Arc<Shared>) -> (Self, impl Future<Output = Error>) {
+    pub fn new(
+        shared: Arc<Shared>,
+        journal: Option<Journal>,
+    ) -> (Self, impl Future<Output = Error>) {
         let (joining, joined) = oneshot::channel();
-        let work = run(shared.clone(), joined);
+        let work = run(shared.clone(), journal, joined);
         (
             Self {
                 shared,
@@ -104,7 +126,8 @@ impl Coordination {
         }
     }
 
-    pub fn read(&mut self) {
+    /// `known` is the newest version of the record that this node has seen.
+    pub fn read(&mut self, known: u64) {
         if self.shared.records.embedded && self.joining.is_some() {
             return self.shared.tell(Event::Record(None));
         }
@@ -113,7 +136,10 @@ impl Coordination {
         self.reading.get_or_insert_with(|| {
             Task::spawn(async move {
                 match shared.records.read(&shared.records.group_name()).await {
-                    Ok(stored) => deliver(&shared, &stored),
+                    Ok(stored) => {
+                        check_version(&shared, known, &stored);
+                        deliver(&shared, &stored);
+                    }
                     Err(error) => tracing::warn!("cannot read the group's record: {error}"),
                 }
             })
@@ -163,14 +189,16 @@ impl Coordination {
     }
 }
 
-async fn run(shared: Arc<Shared>, joined: oneshot::Receiver<Joined>) -> Error {
+async fn run(
+    shared: Arc<Shared>,
+    journal: Option<Journal>,
+    joined: oneshot::Receiver<Joined>,
+) -> Error {
     let member = async {
         let Ok(joined) = joined.await else { return std::future::pending().await };
         let raft = async {
-            if !shared.records.embedded {
-                return std::future::pending().await;
-            }
-            match start_raft(&shared, &joined).await {
+            let Some(journal) = journal else { return std::future::pending().await };
+            match start_raft(&shared, journal, &joined).await {
                 Ok(raft) => tokio::select! {
                     error = raft.failure() => error,
                     never = follow_members(&shared, &raft) => never,
@@ -179,9 +207,13 @@ async fn run(shared: Arc<Shared>, joined: oneshot::Receiver<Joined>) -> Error {
                 Err(error) => error,
             }
         };
+        let cleaning = async {
+            cursors::bring_along(&shared, &joined).await;
+            cleaning::run(&shared).await
+        };
         tokio::select! {
             error = raft => error,
-            never = cursors::run(&shared, &joined) => never,
+            never = cleaning => never,
         }
     };
     tokio::select! {
@@ -190,15 +222,15 @@ async fn run(shared: Arc<Shared>, joined: oneshot::Receiver<Joined>) -> Error {
     }
 }
 
-async fn start_raft(shared: &Shared, joined: &Joined) -> Result<Arc<Embedded>> {
+async fn start_raft(shared: &Shared, journal: Journal, joined: &Joined) -> Result<Arc<Embedded>> {
     let purpose = Purpose::Coordinator { address: shared.address().into() };
     let hello = Hello { purpose, group: Some(joined.group) };
-    let failure_timeout = shared.config.protocol.failure_timeout;
-    let patience = (4 * failure_timeout).max(Duration::from_secs(3));
+    let protocol::Config { failure_timeout, disk_timeout, .. } = shared.config.protocol;
+    let patience = (4 * failure_timeout).max(disk_timeout).max(Duration::from_secs(3));
     let transport = Transport::new(shared.credentials.clone(), hello, patience);
-    let dir = journal(shared, joined.identity);
+    let (identity, founders) = (joined.identity, joined.founders.clone());
     let started =
-        Embedded::start(dir, joined.identity, joined.founders.clone(), transport, failure_timeout);
+        Embedded::start(journal, identity, founders, transport, failure_timeout, disk_timeout);
     let raft = Arc::new(started.await.map_err(with_way_out)?);
     shared.records.use_raft(raft.clone());
     Ok(raft)

@@ -1,11 +1,15 @@
 //! A group's cursors: one record each in the coordinator, holding the offset in decimal.
+//!
+//! Once a move is acknowledged, no retention passes that cursor. Only the leader moves cursors and
+//! decides on retention, and a lock keeps the two apart there. A later leader reads the cursors
+//! only after its election, so a move counts once its leader has been confirmed after the swap.
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use log_core::Offset;
+use log_core::{Epoch, Offset};
 use log_segment::{Error, ErrorKind, Result};
 use tokio::time::sleep;
 
@@ -79,6 +83,7 @@ pub(super) async fn change(
         let message = format!("a group has at most {MAX_CURSORS} cursors: delete some");
         return Err(Error::new(ErrorKind::TooLarge, message).into());
     }
+    let _no_trim_begins = shared.cursor_moves.read().await;
     loop {
         if let Some(expected) = expected {
             let now = (record.version != 0).then(|| decode(name, &record)).transpose()?;
@@ -91,40 +96,40 @@ pub(super) async fn change(
         }
         // A client that has moved on to a new leader may have made later commits. A version that
         // was read while this node still led is older than those, so the swap cannot undo them.
-        shared.ask(Request::ConfirmMark).await?;
+        let epoch = shared.leadership.borrow().epoch;
+        let first_offset = shared.ask_offset(Request::ConfirmStart).await?;
+        if let Some(asked) = to.filter(|to| *to < first_offset) {
+            return Err(Failure::Gone { asked, first_offset });
+        }
+        let holds_more = to.is_some_and(|to| !decode(name, &record).is_ok_and(|was| was <= to));
         match shared.records.swap(&key, record.version, to.map(encode)).await? {
+            Swap::Done(_) if holds_more => return confirm_still_leading(shared, epoch).await,
             Swap::Done(_) => return Ok(()),
             Swap::Stale(now) => record = now,
         }
     }
 }
 
-/// Tells the protocol how far cleaning may go.
-pub(super) async fn report_least(shared: &Shared) -> Result<()> {
-    let least = list(shared).await?.into_iter().map(|(_, offset)| offset).min();
-    shared.tell(Event::LeastCursor(least));
-    Ok(())
+async fn confirm_still_leading(shared: &Shared, epoch: Epoch) -> Result<(), Failure> {
+    let confirmed = shared.send(|asker| Event::RequestIn(epoch, Request::ConfirmMark, asker));
+    confirmed.await.map(drop).map_err(|_| {
+        let message = "the leader changed while the cursor moved, and may not have seen it";
+        Error::new(ErrorKind::OutcomeUnknown, message).into()
+    })
 }
 
-/// Never returns.
-pub(super) async fn run(shared: &Shared, joined: &Joined) -> Error {
+pub(super) async fn least(shared: &Shared) -> Result<Option<Offset>> {
+    Ok(list(shared).await?.into_iter().map(|(_, offset)| offset).min())
+}
+
+/// Returns once the cursors that this directory brought along are in the coordinator.
+pub(super) async fn bring_along(shared: &Shared, joined: &Joined) {
     let end = shared.log.get().map_or(Offset::MAX, |log| log.next_offset());
     while let Err(error) = adopt(shared, joined, end).await {
         tracing::warn!("cannot move this directory's cursors to the coordinator yet: {error}");
         sleep(Duration::from_millis(200)).await;
     }
     shared.records.cursors_ready.send_replace(true);
-    let config = &shared.config.protocol;
-    let cleans = config.retention.is_some() || config.compaction.is_some();
-    loop {
-        let reported = report_least(shared).await.is_ok();
-        if !reported && cleans {
-            // A cursor may have been set meanwhile, anywhere.
-            shared.tell(Event::LeastCursor(Some(Offset(0))));
-        }
-        sleep(if cleans || !reported { config.clean_interval } else { Duration::from_secs(60) })
-            .await;
-    }
 }
 
 /// A founder brings its cursors into the new group: those of a local log, and after a forced

@@ -20,7 +20,7 @@ use super::peers::Peers;
 use super::shared::{Asker, Event, Shared};
 use crate::api::{Response, unexpected};
 use crate::net::handshake::GroupId;
-use crate::protocol::{Action, Job, Protocol, Reply, RequestId, Store};
+use crate::protocol::{Action, Job, Protocol, Refusal, Reply, Request, RequestId, Store};
 use crate::runtime::closed;
 
 /// Inputs taken in one turn, so that a flood does not hold back the answers.
@@ -35,8 +35,8 @@ pub(super) struct Driver {
     last_request: u64,
     peers: Peers,
     coordination: Coordination,
-    /// Syncs have a thread of their own: they are on every commit's path.
-    syncs: std::sync::mpsc::Sender<Job>,
+    /// Syncs and other writes have a thread of their own: they are on every commit's path.
+    writes: std::sync::mpsc::Sender<Job>,
 }
 
 /// Blocks. The protocol waits for the end of every job, so one that panics must stop the node.
@@ -59,15 +59,19 @@ impl Driver {
         coordination: Coordination,
         syncing: oneshot::Sender<()>,
     ) -> Result<Self> {
-        let config = shared.config.protocol.clone();
+        // These are the cluster's to decide, and this node's settings are only its say in that.
+        let mut config = shared.config.protocol.clone();
+        (config.retention, config.compaction) = (None, None);
         let protocol = Protocol::new(config, &store, OsDisk.random(), Default::default())?;
-        let (syncs, queue) = std::sync::mpsc::channel();
+        let (writes, queue) = std::sync::mpsc::channel::<Job>();
         let (on_store, on_shared) = (store.clone(), shared.clone());
-        std::thread::Builder::new().name("tidelog-sync".into()).spawn(move || {
+        log_segment::spawn_thread("tidelog-sync", move || {
             for job in queue {
-                let began = std::time::Instant::now();
+                let (began, is_sync) = (std::time::Instant::now(), job.is_sync());
                 let ended = run(&on_store, job);
-                on_shared.measures.sync_seconds.observe(began.elapsed().as_secs_f64());
+                if is_sync {
+                    on_shared.measures.sync_seconds.observe(began.elapsed().as_secs_f64());
+                }
                 on_shared.tell(ended);
             }
             drop((on_store, on_shared, syncing));
@@ -81,7 +85,7 @@ impl Driver {
             askers: HashMap::new(),
             last_request: 0,
             coordination,
-            syncs,
+            writes,
         })
     }
 
@@ -119,15 +123,20 @@ impl Driver {
     fn feed(&mut self, now: std::time::Duration, event: Event) -> Result<()> {
         match event {
             Event::Message(message, _share) => self.protocol.handle_message(now, message),
-            Event::Request(request, asker) => {
-                self.last_request += 1;
-                let id = RequestId(self.last_request);
-                self.askers.insert(id, asker);
-                self.protocol.handle_request(now, id, request);
+            Event::Request(request, asker) => self.ask(now, request, asker),
+            Event::RequestIn(epoch, request, asker) => {
+                match self.protocol.record().is_some_and(|it| it.record.epoch == epoch) {
+                    true => self.ask(now, request, asker),
+                    false => self.answer(asker, Err(Refusal::NotLeader { leader: None })),
+                }
             }
             Event::Done(done) => self.protocol.handle_done(now, done),
             Event::Record(record) => self.protocol.handle_record(now, record),
-            Event::Unreachable(peer) => self.protocol.handle_unreachable(now, peer),
+            // A greeting to an address that the peer has left says nothing about the peer.
+            Event::Unreachable(peer, Some(at)) if self.protocol.address_of(peer) != Some(&at) => {}
+            Event::Unreachable(peer, _) => self.protocol.handle_unreachable(now, peer),
+            Event::Transfer(peer) => self.protocol.handle_transfer(now, peer),
+            Event::Compaction(rule) => self.protocol.handle_compaction(now, rule),
             Event::LeastCursor(least) => self.protocol.handle_cursors(now, least),
             Event::Status(asker) => drop(asker.send(self.protocol.status())),
             Event::Failed(error) => return Err(error),
@@ -135,27 +144,43 @@ impl Driver {
         Ok(())
     }
 
+    fn ask(&mut self, now: std::time::Duration, request: Request, asker: Asker) {
+        self.last_request += 1;
+        let id = RequestId(self.last_request);
+        self.askers.insert(id, asker);
+        self.protocol.handle_request(now, id, request);
+    }
+
+    fn answer(&self, asker: Asker, result: Result<Reply, Refusal>) {
+        match asker {
+            Asker::Append(responder, since) => responder.send(match result {
+                Ok(Reply::Appended { offsets, .. }) => {
+                    self.shared.measures.commit_seconds.observe(since.elapsed().as_secs_f64());
+                    Ok(Response::Appended(offsets))
+                }
+                Ok(_) => Err(unexpected().into()),
+                Err(refusal) => Err(refusal.into()),
+            }),
+            Asker::Task(asker) => drop(asker.send(result)),
+        }
+    }
+
     fn act(&mut self, action: Action) -> Result<()> {
         match action {
             Action::Send { to, address, message } => self.peers.send(to, address, message),
-            Action::Run(job) if job.is_sync() => self.syncs.send(job).map_err(|_| closed())?,
+            Action::Run(job) if job.is_write() => self.writes.send(job).map_err(|_| closed())?,
             Action::Run(job) => {
                 let (store, shared) = (self.store.clone(), self.shared.clone());
                 tokio::task::spawn_blocking(move || shared.tell(run(&store, job)));
             }
-            Action::Reply { id, result } => match self.askers.remove(&id) {
-                Some(Asker::Append(responder, since)) => responder.send(match result {
-                    Ok(Reply::Appended { offsets, .. }) => {
-                        self.shared.measures.commit_seconds.observe(since.elapsed().as_secs_f64());
-                        Ok(Response::Appended(offsets))
-                    }
-                    Ok(_) => Err(unexpected().into()),
-                    Err(refusal) => Err(refusal.into()),
-                }),
-                Some(Asker::Task(asker)) => drop(asker.send(result)),
-                None => {}
-            },
-            Action::ReadRecord => self.coordination.read(),
+            Action::Reply { id, result } => {
+                if let Some(asker) = self.askers.remove(&id) {
+                    self.answer(asker, result);
+                }
+            }
+            Action::ReadRecord => {
+                self.coordination.read(self.protocol.record().map_or(0, |known| known.version));
+            }
             Action::SwapRecord { expected, record } => self.coordination.swap(expected, record),
             Action::Joined { cluster, log, founders } => {
                 let group = GroupId { cluster: cluster.0, log };
@@ -196,7 +221,10 @@ impl Driver {
     }
 
     fn publish_view(&self) {
-        let record = self.protocol.record().map(|stored| stored.record.clone());
+        let mut record = self.protocol.record().map(|stored| stored.record.clone());
+        for (&id, member) in record.iter_mut().flat_map(|record| &mut record.members) {
+            member.address = self.protocol.address_of(id).unwrap_or(&member.address).to_owned();
+        }
         let (leader, is_leader) = (self.protocol.leader(), self.protocol.is_leader());
         let now = Leadership { leader, epoch: self.protocol.status().epoch, is_leader };
         self.shared.view.send_modify(|view| {

@@ -15,22 +15,28 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::coordination::{Coordination, prepare_journal};
+use super::coordination::{Coordination, open_journal};
 use super::driver::Driver;
 use super::records::Records;
-use super::shared::{Event, Shared, with_way_out};
+use super::settings::Comparison;
+use super::shared::{Event, Shared, request_bytes, with_way_out};
 use super::{Leadership, listener, metrics};
 use crate::Config;
 use crate::api::View;
+use crate::coordinator::raft::Journal;
 use crate::net::address;
+use crate::net::budget::Budget;
 use crate::net::handshake::{Listener, listen};
-use crate::net::service::Budget;
+use crate::net::service::Budgets;
 use crate::net::tls::{Credentials, Right};
 use crate::protocol::{Request, Store};
 use crate::runtime::unblock;
 
 /// How long a stopping node waits for a thread that is in a sync or in the application's code.
 const THREAD_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How many disk calls may run for clients at once.
+const DISK_CALLS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Stop {
@@ -45,6 +51,7 @@ pub(super) struct Opened {
     pub metrics_address: Option<SocketAddr>,
     events: mpsc::UnboundedReceiver<Event>,
     store: Store,
+    journal: Option<Journal>,
     listener: Listener,
     metrics: Option<Listener>,
 }
@@ -93,6 +100,7 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
         limits: config.limits,
         mark: Offset(0),
     };
+    let in_flight = Budget::new(config.in_flight_bytes);
     let shared = Arc::new(Shared {
         credentials,
         events: sender,
@@ -110,13 +118,18 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
         is_on_trial: true.into(),
         applied: watch::Sender::new(Ok(Offset(0))),
         records,
-        in_flight: Budget::new(config.in_flight_bytes),
+        coordinator_fault: Default::default(),
+        settings: Comparison::new(store.identity()),
+        cursor_moves: Default::default(),
+        budgets: Budgets::new(request_bytes(&config), in_flight.clone()),
+        in_flight,
+        disk_calls: Budget::new(DISK_CALLS),
         measures: metrics::Measures::default(),
         config,
     });
-    prepare_journal(&shared, &store).await?;
+    let journal = open_journal(&shared, &store).await?;
     let metrics_address = metrics.as_ref().map(|it| it.local_addr()).transpose()?;
-    Ok(Opened { shared, address, metrics_address, events, store, listener, metrics })
+    Ok(Opened { shared, address, metrics_address, events, store, journal, listener, metrics })
 }
 
 impl Opened {
@@ -126,14 +139,14 @@ impl Opened {
         mut stop: watch::Receiver<Option<Stop>>,
         applying: Option<Applying>,
     ) -> Result<()> {
-        let Self { shared, events, store, listener, metrics, address, .. } = self;
+        let Self { shared, events, store, journal, listener, metrics, address, .. } = self;
         tracing::info!("node {} listens on {address}", shared.config.protocol.id);
         let mut services = JoinSet::new();
         services.spawn(listener::run(shared.clone(), listener));
         if let Some(listener) = metrics {
             services.spawn(metrics::run(shared.clone(), listener));
         }
-        let (coordination, background) = Coordination::new(shared.clone());
+        let (coordination, background) = Coordination::new(shared.clone(), journal);
         let (syncing, synced) = oneshot::channel();
         let mut vitals = JoinSet::new();
         vitals.spawn(background);

@@ -1,7 +1,8 @@
 //! The node's one port: lets callers in, within the limits, and hands each to its service.
 //!
-//! Clients cannot crowd out peers. Only clients count towards the limit on connections, and when
-//! too many handshakes are open it is the oldest that gives way.
+//! Clients cannot crowd out peers or the store. Only clients count towards the limit on connections,
+//! none may keep one of the last file descriptors, and when too many handshakes are open it is the
+//! oldest that gives way.
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,11 +14,14 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::relay::Upstream;
 use super::shared::Shared;
 use super::{peers, requests};
 use crate::coordinator::raft::transport::{FRAME_BYTES, Outcome};
-use crate::net::handshake::{Listener, Purpose, accept};
-use crate::net::service::{Budget, Responder, serve};
+use crate::net::budget::Budget;
+use crate::net::descriptors::reserved_below;
+use crate::net::handshake::{Listener, Purpose, Relay, accept};
+use crate::net::service::{Budgets, Responder, serve};
 use crate::net::{Stream, printable};
 
 pub(super) async fn run(shared: Arc<Shared>, listener: Listener) {
@@ -35,7 +39,10 @@ pub(super) async fn run(shared: Arc<Shared>, listener: Listener) {
         };
         while connections.try_join_next().is_some() {}
         handshakes.retain(|handshake| !handshake.is_closed());
-        if handshakes.len() >= shared.config.max_handshakes {
+        // A caller on a reserved descriptor may be a peer, so a few of them are heard out.
+        let in_reserve =
+            reserved_below(&socket).map_or(usize::MAX, |limit| limit as usize / 32 + 1);
+        if handshakes.len() >= shared.config.max_handshakes.min(in_reserve) {
             handshakes.pop_front();
         }
         let (handshake, evicted) = oneshot::channel();
@@ -71,7 +78,7 @@ async fn attend(
     socket: TcpStream,
     evicted: oneshot::Receiver<()>,
 ) -> io::Result<()> {
-    let limit = shared.config.max_connections;
+    let (limit, descriptor_limit) = (shared.config.max_connections, reserved_below(&socket));
     let handshake = async {
         let caller = accept(socket, &shared.credentials).await?;
         let (purpose, right) = (caller.hello.purpose.clone(), caller.right);
@@ -83,20 +90,34 @@ async fn attend(
                 format!("it has its limit of {limit} client connections (max_connections)");
             return Err(caller.turn_away(reason).await);
         }
+        if let Some(limit) = descriptor_limit.filter(|_| seat.is_some()) {
+            drop(seat);
+            let reason = format!("it is near its limit of {limit} open files (ulimit -n)");
+            return Err(caller.turn_away(reason).await);
+        }
+        let upstream = match caller.relay {
+            Some(Relay::ToLeader) => Upstream::dial(shared, right).await,
+            _ => Ok(None),
+        };
+        let upstream = match upstream {
+            Ok(upstream) => upstream,
+            Err(reason) => return Err(caller.turn_away(reason).await),
+        };
         let group = shared.view.borrow().group;
-        Ok((caller.welcome(group).await?, purpose, right, seat))
+        Ok((caller.welcome(group).await?, purpose, right, upstream, seat))
     };
-    let (stream, purpose, right, _seat) = tokio::select! {
+    let (stream, purpose, right, upstream, _seat) = tokio::select! {
         biased;
         done = timeout(shared.config.handshake_timeout, handshake) => {
             done.map_err(|_| io::Error::other("it did not finish its handshake in time"))??
         }
         _ = evicted => return Err(io::Error::other("too many handshakes are open")),
     };
-    match purpose {
-        Purpose::Client => requests::serve(shared, stream, right).await,
-        Purpose::Peer { .. } => peers::receive(shared, stream).await,
-        Purpose::Coordinator { .. } => coordinate(shared, stream).await,
+    match (purpose, upstream) {
+        (_, Some(upstream)) => upstream.serve(shared, stream).await,
+        (Purpose::Client, _) => requests::serve(shared, stream, right).await,
+        (Purpose::Peer { address }, _) => peers::receive(shared, stream, &address).await,
+        (Purpose::Coordinator { .. }, _) => coordinate(shared, stream).await,
     }
 }
 
@@ -104,10 +125,13 @@ async fn coordinate(shared: &Shared, stream: Stream) -> io::Result<()> {
     let mut answers = JoinSet::new();
     let handle = |question, responder: Responder<Outcome>| {
         while answers.try_join_next().is_some() {}
-        let Some(raft) = shared.records.raft().cloned() else {
-            return responder.send(Outcome::Refused("this node runs no coordinator yet".into()));
-        };
-        answers.spawn(async move { responder.send(raft.answer(question).await) });
+        match shared.records.raft().cloned() {
+            Some(raft) => {
+                _ = answers.spawn(async move { responder.send(raft.answer(question).await) })
+            }
+            None => responder.send(Outcome::Refused("this node runs no coordinator yet".into())),
+        }
+        None
     };
-    serve(stream, FRAME_BYTES, &Budget::new(FRAME_BYTES), handle).await
+    serve(stream, &Budgets::new(FRAME_BYTES, Budget::new(FRAME_BYTES)), handle).await
 }

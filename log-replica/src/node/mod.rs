@@ -1,6 +1,7 @@
 //! A running member of a group: the protocol, driven by tokio on a thread of its own.
 
 mod applier;
+mod cleaning;
 mod coordination;
 mod cursors;
 mod driver;
@@ -10,7 +11,9 @@ mod metrics;
 mod outputs;
 mod peers;
 mod records;
+mod relay;
 mod requests;
+mod settings;
 mod shared;
 
 use std::net::SocketAddr;

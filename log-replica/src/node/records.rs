@@ -65,6 +65,10 @@ impl Records {
         format!("{}/cursors/{log}/", self.prefix)
     }
 
+    pub fn settings_prefix(&self, log: LogId) -> String {
+        format!("{}/settings/{log}/", self.prefix)
+    }
+
     pub fn raft(&self) -> Option<&Arc<Embedded>> {
         self.raft.get()
     }

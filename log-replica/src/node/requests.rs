@@ -6,48 +6,61 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use log_core::{Batch, Epoch, Offset};
+use futures_util::FutureExt;
+use log_core::{Batch, Epoch, Limits, Offset};
+use log_segment::disk::{Disk, OsDisk};
 use log_segment::{Error, ErrorKind, Log, Result, Retention, Source};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use super::shared::{Asker, Event, Shared};
-use super::{coordination, cursors};
+use super::{cleaning, coordination, cursors};
 use crate::api::{
     Answer, CHUNK_BYTES, Chunk, Failure, LONG_POLL, Request, Response, View, unexpected,
 };
+use crate::net::frame::INLINE_BYTES;
 use crate::net::service::{self, Responder};
 use crate::net::tls::Right;
 use crate::net::{Stream, address};
-use crate::protocol::{self, Reply};
+use crate::protocol;
 use crate::runtime::unblock;
+
+/// How long a leader's status waits for the members' settings. A client gives it a second in all.
+const SETTINGS_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(super) async fn serve(shared: &Arc<Shared>, stream: Stream, right: Right) -> io::Result<()> {
     let mut calls = JoinSet::new();
     let handle = |request: Request, mut responder: Responder<Answer>| {
-        if let Request::Append { batch, ack, pipelined } = request {
-            return match unpack(shared, &batch) {
-                Ok(batch) => {
-                    let request = protocol::Request::Append { batch, ack, pipelined };
-                    shared.tell(Event::Request(request, Asker::Append(responder, Instant::now())));
-                }
-                Err(error) => responder.send(Err(error.into())),
-            };
-        }
-        while calls.try_join_next().is_some() {}
         let shared = shared.clone();
-        calls.spawn(async move {
-            let answer = answer(&shared, request, right, &mut responder).await;
-            responder.send(answer);
-        });
+        let Request::Append { batch, ack, pipelined } = request else {
+            while calls.try_join_next().is_some() {}
+            calls.spawn(async move {
+                let answer = answer(&shared, request, right, &mut responder).await;
+                responder.send(answer);
+            });
+            return None;
+        };
+        let limits = shared.config.limits;
+        let submit = move |unpacked: Result<Batch>| match unpacked {
+            Ok(batch) => {
+                let request = protocol::Request::Append { batch, ack, pipelined };
+                shared.tell(Event::Request(request, Asker::Append(responder, Instant::now())));
+            }
+            Err(error) => responder.send(Err(error.into())),
+        };
+        if batch.len() > INLINE_BYTES {
+            return Some(unblock(move || unpack(&limits, &batch)).map(submit).boxed());
+        }
+        submit(unpack(&limits, &batch));
+        None
     };
-    service::serve(stream, shared.request_bytes(), &shared.in_flight, handle).await
+    service::serve(stream, &shared.budgets, handle).await
 }
 
-fn unpack(shared: &Shared, bytes: &[u8]) -> Result<Batch> {
+fn unpack(limits: &Limits, bytes: &[u8]) -> Result<Batch> {
     let batch = Batch::from_wire(bytes)
         .map_err(|cause| Error::new(ErrorKind::InvalidInput, format!("cannot append: {cause}")))?;
-    batch.check(&shared.config.limits)?;
+    batch.check(limits)?;
     Ok(batch)
 }
 
@@ -56,7 +69,9 @@ async fn on_log<T: Send + 'static>(
     work: impl FnOnce(&Log) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let log = shared.served_log()?;
-    unblock(move || work(&log)).await
+    // The call keeps its turn until it has ended, also if the client leaves meanwhile.
+    let turn = shared.disk_calls.take(1).await;
+    unblock(move || (work(&log), turn).0).await
 }
 
 async fn answer(
@@ -80,16 +95,16 @@ async fn answer(
     Ok(match request {
         Request::Append { .. } => return Err(unexpected().into()),
         Request::Locate { leading } => Response::View(locate(shared, leading).await),
-        Request::Read { from, max_bytes, .. } => read(shared, from, capped(max_bytes)).await?,
+        Request::Read { from, max_bytes, .. } => {
+            read(shared, responder, from, capped(max_bytes)).await?
+        }
         Request::ConfirmMark => Response::Offset(confirm_mark(shared).await?),
         Request::OffsetAt(time) => {
             Response::Offset(on_log(shared, move |log| log.offset_at(time)).await?)
         }
         Request::LastSequence(producer) => Response::Number(last_sequence(shared, producer).await?),
         Request::Stats => Response::Stats(Box::new(on_log(shared, |log| log.stats()).await?)),
-        Request::Status => {
-            Response::Status(Box::new(shared.status().await?), coordination::problem(shared))
-        }
+        Request::Status => status(shared).await?,
         Request::Describe => {
             // Cursors first: none may be past the mark that is described.
             let cursors = cursors::list(shared).await?;
@@ -97,13 +112,13 @@ async fn answer(
             Response::Bytes(summary.with_cursors(cursors).to_bytes().into())
         }
         Request::ReadForRepair { from, max_bytes } => {
-            let max_bytes = capped(max_bytes);
-            Response::Bytes(on_log(shared, move |log| log.read_for_repair(from, max_bytes)).await?)
+            let read = |most| on_log(shared, move |log| log.read_for_repair(from, most));
+            Response::Bytes(responder.fill(capped(max_bytes), read).await?)
         }
         Request::ReadCheckpoint { offset, position, max_bytes } => {
-            let max_bytes = capped(max_bytes);
-            let read = move |log: &Log| log.read_checkpoint(offset, position, max_bytes);
-            Response::Bytes(on_log(shared, read).await?)
+            let read =
+                |most| on_log(shared, move |log| log.read_checkpoint(offset, position, most));
+            Response::Bytes(responder.fill(capped(max_bytes), read).await?)
         }
         Request::Cursor(name) => {
             Response::Number(cursors::read(shared, &name).await?.map(u64::from))
@@ -122,11 +137,11 @@ async fn answer(
         }
         Request::Trim(before) => command(protocol::Request::Trim { before }).await?,
         Request::Retain { max_bytes, max_age, drop_applied, pass_cursors } => {
-            cursors::report_least(shared).await?;
             let mut retention =
                 Retention::new().drop_applied(drop_applied).pass_cursors(pass_cursors);
             (retention.max_bytes, retention.max_age) = (max_bytes, max_age);
-            command(protocol::Request::Retain(retention)).await?
+            cleaning::retain(shared, vec![retention]).await?;
+            Response::Done
         }
         Request::AddMember(id, address) => {
             address::host(&address)?;
@@ -156,7 +171,25 @@ async fn locate(shared: &Shared, leading: Option<Epoch>) -> View {
     View { mark: *shared.mark.borrow(), ..shared.view.borrow().clone() }
 }
 
-async fn read(shared: &Shared, from: Option<Offset>, max_bytes: usize) -> Answer {
+/// A leader speaks for the cluster, so it first confirms what it knows of the other members.
+async fn status(shared: &Shared) -> Answer {
+    if shared.leadership.borrow().is_leader {
+        let settings = timeout(SETTINGS_PATIENCE, shared.settings.exchange(shared));
+        tokio::join!(shared.ask(protocol::Request::RollCall), settings).0?;
+    }
+    let mut status = shared.status().await?;
+    status.clock = Some(OsDisk.now());
+    let settings = || shared.settings.problem().filter(|_| status.ready);
+    let problem = coordination::problem(shared).or_else(settings);
+    Ok(Response::Status(Box::new(status), problem))
+}
+
+async fn read(
+    shared: &Shared,
+    responder: &mut Responder<Answer>,
+    from: Option<Offset>,
+    max_bytes: usize,
+) -> Answer {
     let (log, has_leader) = (shared.served_log()?, shared.view.borrow().has_leader);
     let mut asked = from;
     loop {
@@ -165,7 +198,10 @@ async fn read(shared: &Shared, from: Option<Offset>, max_bytes: usize) -> Answer
         let batches = match start {
             _ if start < first_offset => Err(Error::gone(start, first_offset)),
             _ if start >= mark => Ok(Bytes::new()),
-            _ => on_log(shared, move |log| log.read_batches(start, max_bytes)).await,
+            _ => {
+                let read = |most| on_log(shared, move |log| log.read_batches(start, most));
+                responder.fill(max_bytes, read).await
+            }
         };
         match batches.map_err(|error| (error.first_offset(), error)) {
             Ok(batches) => {
@@ -188,10 +224,7 @@ async fn read(shared: &Shared, from: Option<Offset>, max_bytes: usize) -> Answer
 }
 
 async fn confirm_mark(shared: &Shared) -> Result<Offset, Failure> {
-    match shared.ask(protocol::Request::ConfirmMark).await? {
-        Reply::Mark(mark) => Ok(mark),
-        _ => Err(unexpected().into()),
-    }
+    shared.ask_offset(protocol::Request::ConfirmMark).await
 }
 
 /// The table of producers also holds batches that could still be lost, so the answer waits until

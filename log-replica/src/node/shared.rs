@@ -3,18 +3,21 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use log_core::Offset;
-use log_segment::{Error, ErrorKind, Log, Result};
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
+use log_core::{Epoch, Offset};
+use log_segment::{Compaction, Error, ErrorKind, Log, Result};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, RwLock, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use super::Leadership;
 use super::metrics::Measures;
 use super::records::Records;
+use super::settings::Comparison;
 use crate::Config;
-use crate::api::{Answer, Failure, View};
+use crate::api::{Answer, Failure, View, unexpected};
+use crate::net::budget::Budget;
 use crate::net::frame::ENVELOPE_BYTES;
-use crate::net::service::{Budget, Responder};
+use crate::net::service::{Budgets, Responder};
 use crate::net::tls::Credentials;
 use crate::protocol::{self, Done, GroupRecord, Message, NodeId, Refusal, Reply, Status};
 use crate::runtime::closed;
@@ -23,10 +26,15 @@ use crate::runtime::closed;
 pub(super) enum Event {
     Message(Message, Option<OwnedSemaphorePermit>),
     Request(protocol::Request, Asker),
+    /// A request that rests on what this node learned while it led this epoch.
+    RequestIn(Epoch, protocol::Request, Asker),
     Done(Done),
     Record(Option<protocol::VersionedRecord>),
-    Unreachable(NodeId),
+    /// A connection has failed: the one from this peer, or the one to it at this address.
+    Unreachable(NodeId, Option<Arc<str>>),
+    Transfer(NodeId),
     LeastCursor(Option<Offset>),
+    Compaction(Option<Compaction>),
     Status(oneshot::Sender<Status>),
     /// A thread that the protocol waits for has crashed.
     Failed(Error),
@@ -47,6 +55,7 @@ pub(super) struct Shared {
     pub view: watch::Sender<View>,
     pub mark: watch::Sender<Offset>,
     pub leadership: watch::Sender<Leadership>,
+    /// With the addresses that members have been found at.
     pub record: watch::Sender<Option<GroupRecord>>,
     /// How often the log was replaced by another node's checkpoint.
     pub installs: watch::Sender<u64>,
@@ -57,8 +66,16 @@ pub(super) struct Shared {
     /// How far the state machine has come, or why it has stopped.
     pub applied: watch::Sender<Result<Offset>>,
     pub records: Records,
+    /// How the coordinator was last found to have lost what it had stored, if it was.
+    pub coordinator_fault: Mutex<Option<String>>,
+    pub settings: Comparison,
+    /// Shared by the moves of cursors. Retention takes it alone to read them and ask for its trim.
+    pub cursor_moves: RwLock<()>,
     /// The bytes of clients' requests that are not answered yet.
     pub in_flight: Budget,
+    pub budgets: Budgets,
+    /// Counts the disk calls made for clients, so that they leave threads for the protocol's jobs.
+    pub disk_calls: Budget,
     pub measures: Measures,
 }
 
@@ -91,17 +108,34 @@ impl Shared {
         let _ = self.events.send(event);
     }
 
-    pub async fn ask(&self, request: protocol::Request) -> Result<Reply, Failure> {
+    /// Gives the protocol a request now, ahead of any later one. The future is its answer.
+    pub fn send(
+        &self,
+        event: impl FnOnce(Asker) -> Event,
+    ) -> impl Future<Output = Result<Reply, Failure>> {
         let (asker, reply) = oneshot::channel();
-        self.tell(Event::Request(request, Asker::Task(asker)));
+        self.tell(event(Asker::Task(asker)));
         let stopped = |_| Error::new(ErrorKind::OutcomeUnknown, "the node stopped meanwhile");
-        Ok(reply.await.map_err(stopped)??)
+        async move { Ok(reply.await.map_err(stopped)??) }
+    }
+
+    pub async fn ask(&self, request: protocol::Request) -> Result<Reply, Failure> {
+        self.send(|asker| Event::Request(request, asker)).await
+    }
+
+    pub async fn ask_offset(&self, request: protocol::Request) -> Result<Offset, Failure> {
+        match self.ask(request).await? {
+            Reply::Mark(offset) => Ok(offset),
+            _ => Err(unexpected().into()),
+        }
     }
 
     pub async fn status(&self) -> Result<Status> {
         let (asker, status) = oneshot::channel();
         self.tell(Event::Status(asker));
         let mut status = status.await.map_err(|_| closed())?;
+        status.warnings = self.settings.warnings();
+        status.problem = self.coordinator_fault.lock().clone().or(status.problem);
         if let Err(error) = &*self.applied.borrow() {
             (status.ready, status.problem) = (false, Some(error.to_string()));
         }
@@ -128,16 +162,10 @@ impl Shared {
     pub fn address(&self) -> &str {
         &self.config.protocol.peers[&self.config.protocol.id]
     }
+}
 
-    /// The largest message that a client may send.
-    pub fn request_bytes(&self) -> usize {
-        let limits = &self.config.limits;
-        limits.batch_bytes.max(limits.entry_bytes).min(1 << 30) + ENVELOPE_BYTES
-    }
-
-    /// The largest message that a peer may send. Compaction can widen a batch by half, and a peer
-    /// may have the largest fetch size. Lowering a limit must not strand batches stored before.
-    pub fn message_bytes(&self) -> usize {
-        self.request_bytes().max(65 << 20) / 2 * 3 + (64 << 20)
-    }
+/// The largest message that a client may send.
+pub(super) fn request_bytes(config: &Config) -> usize {
+    let limits = &config.limits;
+    limits.batch_bytes.max(limits.entry_bytes).min(1 << 30) + ENVELOPE_BYTES
 }

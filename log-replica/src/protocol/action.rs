@@ -61,7 +61,8 @@ pub enum Action {
         /// coordinator that lives in the nodes starts with these.
         founders: Option<BTreeMap<Identity, String>>,
     },
-    /// [`Protocol::record`](super::Protocol::record) has changed.
+    /// [`Protocol::record`](super::Protocol::record) or
+    /// [`Protocol::address_of`](super::Protocol::address_of) has changed.
     RecordChanged,
     /// [`Protocol::leader`](super::Protocol::leader) has changed.
     #[non_exhaustive]
@@ -115,13 +116,21 @@ pub enum Request {
     },
     /// Get a mark that covers every append committed before this request.
     ConfirmMark,
+    /// Get an offset that the log's start is not past, and that no trim asked for so far will
+    /// take it past. Like [`Self::ConfirmMark`], it is answered only by a confirmed leader.
+    ConfirmStart,
+    /// Have every follower show that it is there, so that a [`status`](super::Protocol::status)
+    /// after the reply is newer than this request. Any member takes this.
+    RollCall,
     /// Drop the entries below an offset on every member. The reply is the new first offset.
     Trim {
         /// The first offset to keep.
         before: Offset,
     },
-    /// Apply these limits to the leader's log once, then trim the others to match.
+    /// Trim every member as far as these limits would trim the leader's log.
     Retain(Retention),
+    /// Get the offset that [`Self::Retain`] would trim to, and drop nothing.
+    PlanRetention(Retention),
     /// Add a learner. It becomes a voter by itself when it has caught up.
     AddMember {
         /// Its id.

@@ -2,6 +2,9 @@
 //!
 //! An append is refused as *unavailable* only before anything is stored. Once it is in the log,
 //! the only answers are its offsets or *outcome unknown*.
+//!
+//! Most batches go into the log's write queue at once. One that needs the disk for that, to roll a
+//! segment say, is put there by a job, and those behind it wait their turn.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -13,11 +16,22 @@ use log_segment::{Error, ErrorKind};
 use super::action::{Ack, Refusal, Reply, RequestId};
 use super::bugs::Bug;
 use super::context::Context;
-use super::leader::Leader;
+use super::job::Write;
+use super::leader::{Claim, Leader};
 use super::record::NodeId;
+use super::storage::Placed;
 
 /// The most appends that may wait, whatever their size.
 const MAX_WAITING: usize = 1 << 18;
+
+/// An append that has been accepted and is not in the log yet.
+#[derive(Clone, Copy)]
+struct Accepted {
+    id: RequestId,
+    ack: Ack,
+    pipelined: bool,
+    bytes: usize,
+}
 
 struct Waiting {
     id: RequestId,
@@ -56,6 +70,13 @@ impl Tail {
 }
 
 pub(super) struct Appends {
+    queue: VecDeque<(Accepted, Batch)>,
+    /// The append whose batch a job is putting into the log.
+    submitting: Option<Accepted>,
+    /// The bytes of all that is queued or being submitted.
+    accepted_bytes: usize,
+    /// Whether a job has just ended. The next one lets a sync go first, or none might ever run.
+    yields_to_sync: bool,
     /// Each ordered by the offset that it waits for.
     for_commit: VecDeque<Waiting>,
     for_sync: VecDeque<Waiting>,
@@ -70,6 +91,10 @@ impl Appends {
     pub fn new(cx: &Context) -> Self {
         let end = cx.log.position().offset;
         Self {
+            queue: VecDeque::new(),
+            submitting: None,
+            accepted_bytes: 0,
+            yields_to_sync: false,
             for_commit: VecDeque::new(),
             for_sync: VecDeque::new(),
             uncommitted: Tail::new(end),
@@ -79,7 +104,12 @@ impl Appends {
         }
     }
 
-    /// Whether the batches from `offset` on are so new that reading them cannot block.
+    /// Whether every append that has been accepted is in the log.
+    pub fn are_all_stored(&self) -> bool {
+        self.queue.is_empty() && self.submitting.is_none()
+    }
+
+    /// Whether the batches from `offset` on are so new that sending them is no catching up.
     pub fn is_recent(&self, offset: Offset) -> bool {
         offset >= self.recent.start
     }
@@ -91,33 +121,40 @@ impl Appends {
         self.appended_at.is_some_and(is_recent) && !self.for_commit.front().is_some_and(is_stuck)
     }
 
-    fn store(
-        &mut self,
-        cx: &mut Context,
-        id: RequestId,
-        batch: &Batch,
-        ack: Ack,
-    ) -> Result<(), Error> {
-        let result = cx.log.submit(batch);
-        if !matches!(result, Ok((_, true))) {
-            cx.note_write(&result);
-        }
-        let (offsets, duplicate) = match result {
-            Ok(stored) => stored,
-            Err(error) if cx.failure.is_some() => {
-                let message = format!("the append may or may not have been stored: {error}");
-                return Err(Error::new(ErrorKind::OutcomeUnknown, message));
+    /// Moves the first queued batch towards the log. Returns it once it is in, or is refused.
+    fn submit_next(&mut self, cx: &mut Context) -> Option<(Accepted, Result<Placed, Error>)> {
+        let (append, batch) = self.queue.front().filter(|_| !cx.is_rewriting())?;
+        let result = match batch.producer().filter(|_| append.pipelined) {
+            Some(it) if cx.log.last_sequence(it.id) < Some(it.sequence.saturating_sub(1)) => {
+                let message = "the producer's previous batch is not stored yet";
+                Some(Err(Error::new(ErrorKind::Unavailable, message)))
             }
-            Err(error) => return Err(error),
+            _ => cx.log.try_submit(batch).transpose(),
         };
+        let is_sync_due = self.yields_to_sync && cx.log.synced() < cx.log.position();
+        if result.is_none() && (is_sync_due || !cx.can_write()) {
+            self.yields_to_sync = false;
+            return None;
+        }
+        let (append, batch) = self.queue.pop_front()?;
+        if result.is_none() {
+            self.submitting = Some(append);
+            cx.write(Write::Submit(batch));
+        }
+        Some((append, result?))
+    }
+
+    /// Makes an append wait for its answer, now that its batch is in the log.
+    fn on_placed(&mut self, cx: &mut Context, append: Accepted, placed: Placed) {
+        let (Accepted { id, ack, bytes, .. }, Placed { offsets, duplicate }) = (append, placed);
         if duplicate {
             cx.counters.duplicates += 1;
         } else {
             cx.counters.appends += 1;
-            self.uncommitted.push(offsets.end, batch.bytes());
-            self.recent.push(offsets.end, batch.bytes());
+            self.uncommitted.push(offsets.end, bytes);
+            self.recent.push(offsets.end, bytes);
             self.recent.shorten(|_, bytes| bytes > 2 * cx.config.fetch_bytes);
-            self.total_bytes += batch.bytes() as u64;
+            self.total_bytes += bytes as u64;
             self.appended_at = Some(cx.now);
         }
         let queue = match ack {
@@ -125,27 +162,30 @@ impl Appends {
             Ack::Leader => &mut self.for_sync,
         };
         let place = queue.partition_point(|waiting| waiting.offsets.end <= offsets.end);
-        let waiting = Waiting { id, offsets, duplicate, since: cx.now };
-        queue.insert(place, waiting);
-        Ok(())
+        queue.insert(place, Waiting { id, offsets, duplicate, since: cx.now });
     }
 
-    pub fn answer(&mut self, cx: &mut Context, is_established: bool) {
+    /// Answers the appends that are synced here, and those below `committed` that waited for more.
+    pub fn answer(&mut self, cx: &mut Context, committed: Option<Offset>) {
         answer_up_to(cx, &mut self.for_sync, cx.log.synced().offset);
-        if is_established {
-            answer_up_to(cx, &mut self.for_commit, cx.mark);
+        if let Some(committed) = committed {
+            answer_up_to(cx, &mut self.for_commit, committed);
         }
-        self.uncommitted.shorten(|end, _| end <= cx.mark);
+        self.uncommitted.shorten(|end, _| Some(end) <= committed);
     }
 
-    pub fn abandon(&mut self, cx: &mut Context) {
-        for waiting in self.for_commit.drain(..).chain(self.for_sync.drain(..)) {
+    pub fn abandon(self, cx: &mut Context) {
+        let stored = self.for_commit.iter().chain(&self.for_sync).map(|waiting| waiting.id);
+        for id in stored.chain(self.submitting.map(|append| append.id)) {
             cx.refuse(
-                waiting.id,
+                id,
                 ErrorKind::OutcomeUnknown,
                 "the leader stepped down before the append was committed: it may or may not \
                  have been stored",
             );
+        }
+        for (append, _) in self.queue {
+            cx.reply(append.id, Err(Refusal::NotLeader { leader: None }));
         }
     }
 }
@@ -173,20 +213,60 @@ impl Leader {
             producer.id ^= cx.epoch().0 << 32;
             batch.set_producer(producer);
         }
-        let checked = self.check_append(cx, &batch, pipelined);
-        let Err(error) = checked.and_then(|()| self.appends.store(cx, id, &batch, ack)) else {
-            return;
+        if let Err(error) = self.check_append(cx) {
+            return cx.reply(id, Err(Refusal::Error(error)));
+        }
+        let append = Accepted { id, ack, pipelined, bytes: batch.bytes() };
+        self.appends.accepted_bytes += append.bytes;
+        self.appends.queue.push_back((append, batch));
+        if self.appends.queue.len() == 1 {
+            self.submit_queued(cx);
+        }
+    }
+
+    /// Puts the queued batches into the log, in order, until one has to wait for the disk.
+    pub fn submit_queued(&mut self, cx: &mut Context) {
+        while cx.failure.is_none()
+            && let Some((append, result)) = self.appends.submit_next(cx)
+        {
+            self.on_outcome(cx, append, result);
+        }
+    }
+
+    /// Takes the result of the job that had a batch.
+    pub fn on_submitted(&mut self, cx: &mut Context, result: Result<Placed, Error>) {
+        if let Some(append) = self.appends.submitting.take() {
+            self.appends.yields_to_sync = true;
+            self.on_outcome(cx, append, result);
+        }
+    }
+
+    fn on_outcome(&mut self, cx: &mut Context, append: Accepted, result: Result<Placed, Error>) {
+        self.appends.accepted_bytes -= append.bytes;
+        if !matches!(result, Ok(Placed { duplicate: true, .. })) {
+            cx.note_write(&result);
+        }
+        let (id, error) = match result {
+            Ok(placed) => return self.appends.on_placed(cx, append, placed),
+            Err(error) => (append.id, error),
         };
         match error.kind() {
+            _ if cx.failure.is_some() => {
+                let message = format!("the append may or may not have been stored: {error}");
+                cx.refuse(id, ErrorKind::OutcomeUnknown, message);
+            }
             // These are final, and judge by a log that is stale if this node has been deposed.
-            ErrorKind::Conflict | ErrorKind::ProducerExpired => self.confirm(cx, id, Some(error)),
+            ErrorKind::Conflict | ErrorKind::ProducerExpired => {
+                let end = cx.log.position().offset;
+                self.confirm(cx, id, Claim::Refusal(error, end));
+            }
             // The producer table has a hole until the repair is done.
             ErrorKind::Damaged => cx.refuse(id, ErrorKind::Unavailable, error.to_string()),
             _ => cx.reply(id, Err(Refusal::Error(error))),
         }
     }
 
-    fn check_append(&self, cx: &Context, batch: &Batch, pipelined: bool) -> Result<(), Error> {
+    fn check_append(&self, cx: &Context) -> Result<(), Error> {
         let unavailable = |message: String| Err(Error::new(ErrorKind::Unavailable, message));
         let record = cx.record();
         let follower = |id: NodeId| self.followers.get(&id);
@@ -209,15 +289,11 @@ impl Leader {
             ));
         }
         let appends = &self.appends;
-        if appends.uncommitted.bytes >= cx.config.max_pending_bytes
-            || appends.for_commit.len() + appends.for_sync.len() >= MAX_WAITING
+        if appends.uncommitted.bytes + appends.accepted_bytes >= cx.config.max_pending_bytes
+            || appends.queue.len() + appends.for_commit.len() + appends.for_sync.len()
+                >= MAX_WAITING
         {
             return unavailable("too many appends are waiting to be committed".into());
-        }
-        if let Some(producer) = batch.producer().filter(|_| pipelined)
-            && cx.log.last_sequence(producer.id) < Some(producer.sequence.saturating_sub(1))
-        {
-            return unavailable("the producer's previous batch is not stored yet".into());
         }
         Ok(())
     }

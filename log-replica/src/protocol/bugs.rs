@@ -19,6 +19,8 @@ pub enum Bug {
     TrustWiped,
     /// A new leader does not recognise the producers of earlier epochs.
     ForgetProducers,
+    /// Only a whole message of the stream of entries is a sign of life, however long it takes.
+    BeatBehindEntries,
 }
 
 impl Config {

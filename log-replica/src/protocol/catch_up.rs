@@ -17,6 +17,7 @@ use super::job::{Work, Write};
 use super::leader::Leader;
 use super::message::{Base, Body, Fetch};
 use super::record::NodeId;
+use super::trash::Guarded;
 
 /// Lets a follower read as fast as the log grows, plus the configured rate.
 pub(super) struct Throttle {
@@ -56,7 +57,7 @@ pub(super) struct Offer {
     pub id: u64,
     pub position: Position,
     pub start: Bytes,
-    pub checkpoint: Option<Checkpoint>,
+    pub checkpoint: Option<Guarded<Checkpoint>>,
 }
 
 /// The leader's side of sending a base.
@@ -67,11 +68,13 @@ pub(super) struct Upload {
     offer: Option<Arc<Offer>>,
     /// The byte from which the follower wants a chunk.
     requested: Option<u64>,
+    /// The session and the byte of the last request, and when its chunk last made progress.
+    serving: Option<((u64, u64), Duration)>,
 }
 
 impl Upload {
     pub fn require(&mut self, gone: Position) {
-        *self = Self { gone: Some(gone), offer: None, requested: Some(0) };
+        *self = Self { gone: Some(gone), requested: Some(0), ..Self::default() };
     }
 
     /// Whether the follower's log ends before the leader's starts.
@@ -79,11 +82,23 @@ impl Upload {
         self.gone.is_some_and(|gone| fetch.received <= gone)
     }
 
-    pub fn request(&mut self, fetch: &Fetch) {
-        self.offer.take_if(|offer| offer.position <= fetch.received && fetch.download.is_none());
+    /// Every fetch repeats the request until the chunk has arrived. Answering each would fill a slow
+    /// link with copies, so a chunk goes again only once it seems lost.
+    pub fn request(&mut self, cx: &Context, fetch: &Fetch) {
         let offer = self.offer.as_ref().map(|offer| offer.id);
         let resumed = fetch.download.filter(|&(id, _)| Some(id) == offer);
-        self.requested = Some(resumed.map_or(0, |(_, at)| at));
+        let wanted = (fetch.session, resumed.map_or(0, |(_, at)| at));
+        let is_on_its_way =
+            |(served, at)| served == wanted && cx.since(at) < cx.config.failure_timeout;
+        if !self.serving.is_some_and(is_on_its_way) {
+            self.offer
+                .take_if(|offer| offer.position <= fetch.received && fetch.download.is_none());
+            (self.requested, self.serving) = (Some(wanted.1), Some((wanted, cx.now)));
+        }
+    }
+
+    pub fn on_transfer(&mut self, now: Duration) {
+        self.serving = self.serving.map(|(served, _)| (served, now));
     }
 
     pub fn is_requested(&self) -> bool {
@@ -118,6 +133,7 @@ impl Leader {
         match result {
             Ok((offer, base)) => {
                 follower.upload.offer = Some(offer);
+                follower.upload.on_transfer(cx.now);
                 follower.throttle.spend(base.chunk.len());
                 cx.send(peer, Body::Base(base));
             }
@@ -137,22 +153,30 @@ pub(super) struct Download {
     progress: Option<(u64, u64)>,
     /// A chunk that waits for the disk.
     next: Option<Base>,
-    writer: Option<Box<CheckpointWriter>>,
+    writer: Option<Guarded<CheckpointWriter>>,
     is_complete: bool,
 }
 
 /// Whether a base is of use to this node.
 ///
 /// Replacing the log is safe only if that makes it greater, for else entries would go that the
-/// leader has counted. A stranded node takes the checkpoint alone.
+/// leader has counted. A node that is stranded, or whose own checkpoint is damaged, takes the
+/// checkpoint alone.
 fn is_useful(cx: &Context, base: &Base) -> bool {
-    base.position > cx.log.position()
-        || cx.is_stranded() && base.checkpoint.is_some_and(|offset| offset >= cx.lost_below)
+    let helps = |offset| match cx.is_stranded() {
+        true => offset >= cx.lost_below,
+        false => {
+            let reach = cx.log.first_offset()..=cx.log.high_watermark();
+            cx.damaged_checkpoint.is_some() && reach.contains(&offset)
+        }
+    };
+    base.position > cx.log.position() || base.checkpoint.is_some_and(helps)
 }
 
 impl Download {
+    /// What to ask the leader for. While a chunk waits for the disk there is no room for the next.
     pub fn progress(&self) -> Option<(u64, u64)> {
-        self.progress
+        self.next.as_ref().map(|waiting| (waiting.offer, waiting.at)).or(self.progress)
     }
 
     pub fn on_base(&mut self, cx: &Context, base: Base) {
@@ -187,7 +211,7 @@ impl Download {
         !self.is_complete
     }
 
-    pub fn on_written(&mut self, offer: u64, writer: Option<Box<CheckpointWriter>>) {
+    pub fn on_written(&mut self, offer: u64, writer: Option<Guarded<CheckpointWriter>>) {
         if self.progress.is_some_and(|(current, _)| current == offer) {
             self.writer = writer;
         }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use log_core::Offset;
 use log_segment::{Error, Retention};
 
+use super::action::RequestId;
 use super::context::Context;
 use super::job::Work;
 
@@ -18,6 +19,14 @@ pub(super) struct Plan {
     pub applied: Offset,
     pub least_cursor: Option<Offset>,
     pub state_machine: bool,
+}
+
+/// A request that waits to learn how far a rule of retention would go.
+#[derive(Clone, Copy)]
+pub(super) struct RetentionRequest {
+    pub id: RequestId,
+    /// Whether to trim that far, rather than only say.
+    pub trims: bool,
 }
 
 /// What a round found.
@@ -94,6 +103,7 @@ impl Cleaner {
             let held = if cx.config.state_machine { Offset(0) } else { cx.log.high_watermark() };
             cx.applied = survey.checkpoint.unwrap_or(held);
             cx.compacted = survey.compacted;
+            cx.damaged_checkpoint.take_if(|damaged| survey.checkpoint > Some(*damaged));
         }
         note(&mut self.clean_error, result.err());
     }

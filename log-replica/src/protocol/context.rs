@@ -4,7 +4,7 @@
 //! a proposal stays pending until a later version of the record is seen, since a swap that timed
 //! out can still happen.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use log_core::{Epoch, Offset};
 use log_segment::{Damage, Error, ErrorKind};
 
 use super::action::{Action, Refusal, Reply, RequestId};
+use super::addresses::Addresses;
 use super::config::Config;
 use super::job::{Job, Work, Write};
 use super::message::{Body, Condition, Message, Sender};
@@ -55,11 +56,13 @@ pub(super) struct Context {
     pub group_applied: Offset,
     /// Damage below this offset cannot be repaired, because the peers have trimmed it away.
     pub lost_below: Offset,
+    /// The offset of the newest checkpoint, if that is damaged.
+    pub damaged_checkpoint: Option<Offset>,
     /// The version of a former group's record, which the founding record is to replace.
     pub superseded: u64,
     pub retiring: bool,
     pub failure: Option<Error>,
-    addresses: BTreeMap<NodeId, Arc<str>>,
+    pub addresses: Addresses,
     /// When the running write began, and whether it moves the log's end.
     writing: Option<(Duration, bool)>,
     full_at: Option<Duration>,
@@ -75,6 +78,7 @@ impl Context {
         saved: Arc<VersionedRecord>,
     ) -> Self {
         let mut cx = Self {
+            addresses: Addresses::new(config.failure_timeout),
             config,
             identity,
             run,
@@ -91,10 +95,10 @@ impl Context {
             compacted: Offset(0),
             group_applied: Offset(0),
             lost_below: Offset(0),
+            damaged_checkpoint: None,
             superseded: 0,
             retiring: false,
             failure: None,
-            addresses: BTreeMap::new(),
             writing: None,
             full_at: None,
             serial: run,
@@ -143,9 +147,7 @@ impl Context {
 
     /// Makes a later record the current one, which settles any proposal.
     pub fn adopt(&mut self, group: Arc<VersionedRecord>) {
-        let members = group.record.members.iter();
-        self.addresses =
-            members.map(|(&id, member)| (id, member.address.as_str().into())).collect();
+        self.addresses.on_record(self.now, &group.record);
         self.group = group;
         self.proposal = None;
     }
@@ -172,7 +174,7 @@ impl Context {
     }
 
     pub fn send(&mut self, to: NodeId, body: Body) {
-        if let Some(address) = self.addresses.get(&to).cloned() {
+        if let Some(address) = self.addresses.get(to).cloned() {
             self.send_at(to, address, body);
         }
     }
@@ -186,6 +188,15 @@ impl Context {
             epoch: self.epoch(),
         };
         self.actions.push_back(Action::Send { to, address, message: Message { sender, body } });
+    }
+
+    /// Asks whoever is at `address` for its group. The answer carries `nonce` back.
+    pub fn greet(&mut self, id: NodeId, address: Arc<str>, nonce: u64) {
+        self.send_at(
+            id,
+            address,
+            Body::Hello { address: self.config.address().into(), run: nonce },
+        );
     }
 
     pub fn send_record(&mut self, to: NodeId) {
@@ -245,9 +256,8 @@ impl Context {
 
     pub fn raise_mark(&mut self, mark: Offset) {
         if mark > self.mark {
-            // Readers may have the mark even if recording it fails.
             self.mark = mark;
-            if let Err(error) = self.log.set_high_watermark(mark) {
+            if let Err(error) = self.log.raise_high_watermark(mark) {
                 self.fail(error);
             }
         }
@@ -269,6 +279,11 @@ impl Context {
     /// Whether only a newer checkpoint can carry this node past damage that no peer can repair.
     pub fn is_stranded(&self) -> bool {
         self.applied < self.lost_below && self.log.first_offset() < self.lost_below
+    }
+
+    /// Whether this node wants its leader's checkpoint, though its log is long enough.
+    pub fn wants_checkpoint(&self) -> bool {
+        self.is_stranded() || self.damaged_checkpoint.is_some()
     }
 
     /// Whether this node may stand for election. A full disk is no bar: a trim needs a leader.

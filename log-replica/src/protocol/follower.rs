@@ -109,6 +109,11 @@ impl Follower {
         }
     }
 
+    /// Takes the news that a large message is on its way from the leader, or to it.
+    pub fn on_transfer(&mut self, cx: &Context) {
+        self.heard_at = self.heard_at.map(|_| cx.now);
+    }
+
     fn on_round(&mut self, round: u64) {
         if round > self.round {
             self.round = round;
@@ -182,7 +187,7 @@ impl Follower {
 
     fn take_entries(&mut self, cx: &mut Context) {
         while !cx.is_rewriting() && self.cut.is_none() && !cx.condition().hung {
-            let Some(entries) = self.inbox.pop_front() else {
+            let Some(mut entries) = self.inbox.pop_front() else {
                 return;
             };
             let end = cx.log.position();
@@ -196,20 +201,22 @@ impl Follower {
             if entries.batches.is_empty() {
                 continue;
             }
-            if !cx.is_stranded() {
+            if !cx.wants_checkpoint() {
                 self.download = Download::default();
             }
-            if !entries.has_marker {
-                let result = cx.log.submit_encoded(&entries.batches);
-                cx.note_write(&result);
-                if let Err(error) = result {
-                    self.pause(cx, &error);
-                }
-            } else if cx.can_write() {
-                cx.write(Write::Append(entries.batches));
-            } else {
-                return self.inbox.push_front(entries);
+            let taken = cx.log.try_submit_encoded(&entries.batches);
+            if !matches!(taken, Ok(0)) {
+                cx.note_write(&taken);
             }
+            entries.batches = match taken {
+                Ok(taken) if taken == entries.batches.len() => continue,
+                Ok(taken) => entries.batches.slice(taken..),
+                Err(error) => return self.pause(cx, &error),
+            };
+            if cx.can_write() {
+                return cx.write(Write::Append(entries.batches));
+            }
+            return self.inbox.push_front(Entries { after: cx.log.position(), ..entries });
         }
     }
 
@@ -228,7 +235,7 @@ impl Follower {
             synced,
             mark: cx.mark,
             download: self.download.progress(),
-            is_stranded: cx.is_stranded(),
+            is_stranded: cx.wants_checkpoint(),
             condition: cx.condition(),
         };
         cx.send(leader, Body::Fetch(fetch));

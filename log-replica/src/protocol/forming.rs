@@ -264,9 +264,8 @@ impl Introduction {
         }
         self.greeted_at = Some(cx.now);
         for (id, address) in cx.config.peers.clone() {
-            let hello = Body::Hello { address: cx.config.address().into(), run: cx.run };
             if id != cx.id() {
-                cx.send_at(id, address.into(), hello);
+                cx.greet(id, address.into(), cx.run);
             }
         }
         true

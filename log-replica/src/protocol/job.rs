@@ -4,15 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use log_core::{Epoch, Offset, Position};
+use log_core::{Batch, Epoch, Offset, Position};
 use log_segment::{CheckpointWriter, Compaction, Damage, Error, Repair};
 
-use super::action::RequestId;
 use super::catch_up::Offer;
-use super::cleaning::{Plan, Survey};
+use super::cleaning::{Plan, RetentionRequest, Survey};
 use super::message::Base;
 use super::record::{NodeId, VersionedRecord};
 use super::repair::Step;
+use super::storage::Placed;
+use super::trash::{Discarded, Guarded};
 
 /// Disk work for [`Store::run`](super::Store::run). Jobs may run at once and in any order.
 pub struct Job(pub(super) Work);
@@ -22,6 +23,8 @@ pub struct Done(pub(super) Outcome);
 
 pub(super) enum Work {
     Write(Write),
+    /// Writes the mark, which has been raised to this, to the directory.
+    RecordMark(Offset),
     Read {
         epoch: Epoch,
         peer: NodeId,
@@ -43,15 +46,18 @@ pub(super) enum Work {
     },
     Mend {
         damage: Damage,
-        repair: Option<Box<Repair>>,
+        repair: Option<Guarded<Repair>>,
         batches: Bytes,
     },
     Scrub {
         from: Offset,
         max_bytes: usize,
     },
+    CheckCheckpoint,
+    Discard(Discarded),
     Clean(Plan),
-    Retain(RequestId, Plan),
+    /// Works out where the plan's retention would have the log start.
+    PlanRetention(RetentionRequest, Plan),
     Compact {
         compaction: Compaction,
         tombstones_below: Offset,
@@ -64,26 +70,46 @@ pub(super) enum Write {
     /// Records the group in the node's file, and opens the log if this is the first time.
     Save(Arc<VersionedRecord>),
     Begin(Epoch),
+    /// Queues a client's batch that needs the disk to get in, or is large.
+    Submit(Batch),
     Append(Bytes),
     Cut(Position),
     Reset,
     Base {
         base: Box<Base>,
-        writer: Option<Box<CheckpointWriter>>,
+        writer: Option<Guarded<CheckpointWriter>>,
         keeps_log: bool,
     },
 }
 
 pub(super) enum Outcome {
     Written(Written, Result<(), Error>),
-    Read { epoch: Epoch, peer: NodeId, after: Position, result: Result<(Bytes, Position), Error> },
-    ReadBase { epoch: Epoch, peer: NodeId, result: Result<(Arc<Offer>, Base), Error> },
-    ReadForRepair { peer: NodeId, from: Offset, batches: Bytes },
+    Submitted(Result<Placed, Error>),
+    MarkRecorded(Result<Offset, Error>),
+    Read {
+        epoch: Epoch,
+        peer: NodeId,
+        after: Position,
+        result: Result<(Bytes, Position), Error>,
+    },
+    ReadBase {
+        epoch: Epoch,
+        peer: NodeId,
+        result: Result<(Arc<Offer>, Base), Error>,
+    },
+    ReadForRepair {
+        peer: NodeId,
+        from: Offset,
+        batches: Bytes,
+    },
     Mended(Result<Step, Error>),
     Scrubbed(Result<Option<Offset>, Error>),
+    /// With the offset of the newest checkpoint, if that is damaged.
+    CheckpointChecked(Result<Option<Offset>, Error>),
     Cleaned(Result<Survey, Error>),
-    Retained(RequestId, Result<Survey, Error>),
+    RetentionPlanned(RetentionRequest, Result<Offset, Error>),
     Compacted(Result<(), Error>),
+    Discarded,
 }
 
 pub(super) enum Written {
@@ -95,7 +121,7 @@ pub(super) enum Written {
     Reset,
     Chunk {
         offer: u64,
-        writer: Option<Box<CheckpointWriter>>,
+        writer: Option<Guarded<CheckpointWriter>>,
     },
     /// With the offset of the checkpoint that came.
     Install(Option<Offset>),
@@ -107,20 +133,27 @@ impl Job {
         matches!(self.0, Work::Write(Write::Sync))
     }
 
+    /// Whether it changes the log's end or the fence, as a sync does. At most one such job is
+    /// outstanding, and commits wait for it, so it should not queue behind the others.
+    pub fn is_write(&self) -> bool {
+        matches!(self.0, Work::Write(_))
+    }
+
     /// A word for what the job does, for logs and traces.
     pub fn name(&self) -> &'static str {
         match self.0 {
             Work::Write(Write::Sync) => "sync",
             Work::Write(Write::Save(_)) => "fence",
             Work::Write(Write::Begin(_)) => "begin",
-            Work::Write(Write::Append(_)) => "append",
+            Work::Write(Write::Submit(_) | Write::Append(_)) => "append",
             Work::Write(Write::Cut(_)) => "cut",
             Work::Write(Write::Reset) => "reset",
             Work::Write(Write::Base { .. }) => "install",
+            Work::RecordMark(_) => "mark",
             Work::Read { .. } | Work::ReadBase { .. } | Work::ReadForRepair { .. } => "read",
             Work::Mend { .. } => "repair",
-            Work::Scrub { .. } => "scrub",
-            Work::Clean(_) | Work::Retain(..) => "clean",
+            Work::Scrub { .. } | Work::CheckCheckpoint => "scrub",
+            Work::Clean(_) | Work::PlanRetention(..) | Work::Discard(_) => "clean",
             Work::Compact { .. } => "compact",
         }
     }

@@ -17,10 +17,12 @@ use super::bugs::Bug;
 use super::context::Context;
 use super::history::{History, Relation};
 use super::job::Work;
+use super::mark::MarkRecorder;
 use super::membership::Changes;
 use super::message::{Body, Fetch, Sender};
 use super::progress::{Progress, Stream};
 use super::record::{CommitRule, NodeId};
+use super::roll_call::RollCalls;
 
 /// The most answers that may wait to be confirmed.
 const MAX_CONFIRMATIONS: usize = 1 << 16;
@@ -29,14 +31,23 @@ const MAX_CONFIRMATIONS: usize = 1 << 16;
 struct Confirmation {
     id: RequestId,
     round: u64,
-    /// A refusal, and the end of the log that it rests on. Without one, the answer is the mark.
-    verdict: Option<(Error, Offset)>,
+    claim: Claim,
+}
+
+/// What a leader says only once it has confirmed that it leads.
+pub(super) enum Claim {
+    Mark,
+    /// Where the log starts, or will start once the trims that have been asked for are done.
+    Start,
+    /// With the end of the log that it rests on.
+    Refusal(Error, Offset),
 }
 
 pub(super) struct Leader {
     pub followers: BTreeMap<NodeId, Progress>,
     pub appends: Appends,
     pub changes: Changes,
+    pub roll_calls: RollCalls,
     /// Whether a commit quorum has synced the marker.
     pub is_established: bool,
     /// Whether something has happened that may call for a change of the record.
@@ -55,6 +66,7 @@ impl Leader {
             followers: BTreeMap::new(),
             appends: Appends::new(cx),
             changes: Changes::default(),
+            roll_calls: RollCalls::default(),
             is_established: false,
             needs_review: true,
             history: cx.log.history(),
@@ -97,13 +109,13 @@ impl Leader {
                 let of = fetch.received;
                 return cx.send(sender.id, Body::Diverged { of, at });
             }
-            Relation::Forgotten => return follower.upload.request(&fetch),
+            Relation::Forgotten => return follower.upload.request(cx, &fetch),
         }
         if follower.upload.is_needed_by(&fetch) {
-            return follower.upload.request(&fetch);
+            return follower.upload.request(cx, &fetch);
         }
         match fetch.is_stranded {
-            true => follower.upload.request(&fetch),
+            true => follower.upload.request(cx, &fetch),
             false => follower.upload = Default::default(),
         }
         let stream = follower.stream.get_or_insert_with(|| Stream::new(&fetch));
@@ -161,13 +173,18 @@ impl Leader {
         }
     }
 
-    /// Answers with the mark, or with `refusal`, once a quorum has echoed a round begun after now.
-    pub fn confirm(&mut self, cx: &mut Context, id: RequestId, refusal: Option<Error>) {
+    /// Answers with `claim` once a quorum has echoed a round begun after now.
+    pub fn confirm(&mut self, cx: &mut Context, id: RequestId, claim: Claim) {
         if self.confirmations.len() >= MAX_CONFIRMATIONS {
             return cx.refuse(id, ErrorKind::Unavailable, "too many requests are waiting");
         }
-        let verdict = refusal.map(|error| (error, cx.log.position().offset));
-        self.confirmations.push_back(Confirmation { id, round: self.round + 1, verdict });
+        self.confirmations.push_back(Confirmation { id, round: self.round + 1, claim });
+    }
+
+    /// Starts a round, and answers once the followers have echoed it or had time to.
+    pub fn call_roll(&mut self, cx: &Context, id: RequestId) {
+        self.round += 1;
+        self.roll_calls.add(cx.now, id, self.round);
     }
 
     fn answer_confirmations(&mut self, cx: &mut Context) {
@@ -178,27 +195,33 @@ impl Leader {
         let echoed = |id| self.followers.get(&id).map_or(self.round, |f| f.round);
         let confirmed = self.agreed(cx, echoed);
         let is_ready = |waiting: &&Confirmation| {
-            let is_committed = waiting.verdict.as_ref().is_none_or(|&(_, end)| end <= cx.mark);
+            let is_committed = !matches!(waiting.claim, Claim::Refusal(_, end) if end > cx.mark);
             self.is_established && waiting.round <= confirmed && is_committed
         };
         let ready = self.confirmations.iter().take_while(is_ready).count();
-        for Confirmation { id, verdict, .. } in self.confirmations.drain(..ready) {
-            let refusal = verdict.map(|(error, _)| Refusal::Error(error));
-            cx.reply(id, refusal.map_or(Ok(Reply::Mark(cx.mark)), Err));
+        for Confirmation { id, claim, .. } in self.confirmations.drain(..ready) {
+            let answer = match claim {
+                Claim::Mark => Ok(Reply::Mark(cx.mark)),
+                Claim::Start => Ok(Reply::Mark(self.changes.coming_start(cx))),
+                Claim::Refusal(error, _) => Err(Refusal::Error(error)),
+            };
+            cx.reply(id, answer);
         }
     }
 
-    pub fn advance(&mut self, cx: &mut Context) {
+    pub fn advance(&mut self, cx: &mut Context, recorder: &MarkRecorder) {
+        self.submit_queued(cx);
         self.commit(cx);
         if cx.failure.is_some() {
             return;
         }
-        self.appends.answer(cx, self.is_established);
+        self.appends.answer(cx, self.is_established.then(|| recorder.acknowledgeable(cx)));
         if std::mem::take(&mut self.needs_review) || self.changes.is_staging() {
             self.review(cx);
         }
         self.changes.answer_trims(cx);
         self.answer_confirmations(cx);
+        self.roll_calls.answer(cx, &mut self.followers);
         let end = cx.log.position();
         for follower in self.followers.values_mut() {
             if follower.is_polling(cx) {
@@ -240,7 +263,12 @@ impl Leader {
         let record = cx.record();
         let is_heard = |id: &NodeId| {
             let follower = self.followers.get(id);
-            follower.is_none_or(|follower| follower.heard_within(cx, timeout))
+            follower.is_none_or(|follower| {
+                // A follower says nothing in a new epoch until its disk has taken the fence.
+                let may_be_fencing = !self.is_established && !follower.has_fetched();
+                let for_disk = if may_be_fencing { cx.config.disk_timeout } else { Duration::ZERO };
+                follower.heard_within(cx, timeout.max(for_disk))
+            })
         };
         if record.seats().filter(is_heard).count() < record.quorum() {
             return Err("too few members are fetching");
@@ -271,6 +299,7 @@ impl Leader {
     pub fn close(mut self, cx: &mut Context) {
         self.appends.abandon(cx);
         self.changes.abandon(cx);
+        self.roll_calls.abandon(cx);
         for Confirmation { id, .. } in self.confirmations {
             cx.reply(id, Err(Refusal::NotLeader { leader: None }));
         }
@@ -290,10 +319,10 @@ fn feed(cx: &mut Context, follower: &mut Progress, appends: &Appends, round: u64
         if after >= end || !stream.has_room(cx) {
             return;
         }
-        if after.epoch == end.epoch && appends.is_recent(after.offset) {
-            let result = cx.log.read_recent(after, max_bytes);
-            deliver(cx, follower, round, after, result);
-        } else if after.offset >= cx.mark || follower.throttle.allows(cx, appends) {
+        let is_recent = after.epoch == end.epoch && appends.is_recent(after.offset);
+        if is_recent && let Some(read) = cx.log.read_recent(after, max_bytes) {
+            deliver(cx, follower, round, after, Ok(read));
+        } else if is_recent || after.offset >= cx.mark || follower.throttle.allows(cx, appends) {
             follower.is_reading = true;
             cx.start(Work::Read { epoch: end.epoch, peer: follower.id, after, max_bytes });
         } else {

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use log_core::Offset;
-use log_segment::{Error, ErrorKind};
+use log_segment::{Compaction, Error, ErrorKind};
 
 use super::action::{Action, Refusal, Request, RequestId};
+use super::bugs::Bug;
 use super::clock::Clock;
 use super::config::Config;
 use super::context::Context;
 use super::forming::Newcomer;
-use super::job::{Done, Outcome, Written};
+use super::job::{Done, Outcome, Work, Written};
 use super::message::Message;
 use super::participant::{Part, Participant};
 use super::record::{NodeId, VersionedRecord};
@@ -124,10 +125,7 @@ impl Protocol {
         if let Some(State::Participant(participant)) = self.enter(now) {
             return participant.on_request(id, request);
         }
-        let result = match request {
-            Request::HandOver => Ok(super::Reply::Done),
-            _ => Err(Refusal::NotLeader { leader: None }),
-        };
+        let result = request.without_leading().ok_or(Refusal::NotLeader { leader: None });
         self.actions().push_back(Action::Reply { id, result });
     }
 
@@ -141,9 +139,9 @@ impl Protocol {
                     Err(error) => newcomer.failure = Some(error),
                 }
             }
-            (_, Outcome::Retained(id, _)) => {
+            (_, Outcome::RetentionPlanned(request, _)) => {
                 let result = Err(Refusal::NotLeader { leader: None });
-                self.actions().push_back(Action::Reply { id, result });
+                self.actions().push_back(Action::Reply { id: request.id, result });
             }
             _ => {}
         }
@@ -167,13 +165,34 @@ impl Protocol {
     /// nobody.
     pub fn handle_unreachable(&mut self, now: Duration, peer: NodeId) {
         if let Some(State::Participant(participant)) = self.enter(now)
-            && participant.cx.record().members.contains_key(&peer)
+            && participant.cx.peers().contains(&peer)
             && participant.cx.unreachable.insert(peer)
         {
             match &mut participant.part {
                 Part::Leader(leader) => leader.needs_review = true,
                 _ => participant.canvass.iter_mut().for_each(|canvass| canvass.forget(peer)),
             }
+        }
+    }
+
+    /// Takes the hint that part of a large message has just crossed the link to or from a peer.
+    ///
+    /// It counts as a sign of life, since heartbeats may be late on a link that is full. Once or
+    /// twice in an eighth of the failure timeout is often enough.
+    pub fn handle_transfer(&mut self, now: Duration, peer: NodeId) {
+        if let Some(State::Participant(participant)) = self.enter(now)
+            && !participant.cx.config.planted(Bug::BeatBehindEntries)
+        {
+            participant.on_transfer(peer);
+        }
+    }
+
+    /// Takes the rule of compaction to use in place of the configured one.
+    pub fn handle_compaction(&mut self, now: Duration, rule: Option<Compaction>) {
+        match self.enter(now) {
+            Some(State::Newcomer(newcomer)) => newcomer.config.compaction = rule,
+            Some(State::Participant(participant)) => participant.cx.config.compaction = rule,
+            None => {}
         }
     }
 
@@ -225,6 +244,10 @@ impl Protocol {
                     participant.tick();
                 }
                 participant.advance();
+                let discarded = self.store.trash().take();
+                if !discarded.is_empty() {
+                    participant.cx.start(Work::Discard(discarded));
+                }
                 is_hurried = participant.is_hurried();
             }
             _ => {}
@@ -270,6 +293,14 @@ impl Protocol {
         match &self.state {
             State::Newcomer(_) => None,
             State::Participant(participant) => Some(&participant.cx.group),
+        }
+    }
+
+    /// Where a member is reached: as in the record, unless it has been found at another address.
+    pub fn address_of(&self, id: NodeId) -> Option<&str> {
+        match &self.state {
+            State::Newcomer(_) => None,
+            State::Participant(participant) => participant.cx.addresses.get(id).map(|at| &**at),
         }
     }
 

@@ -104,6 +104,18 @@ impl Changes {
         self.staged.is_some()
     }
 
+    /// Where the log will start if every trim that has been asked for is made.
+    pub fn coming_start(&self, cx: &Context) -> Offset {
+        let asked = self.wishes.iter().filter_map(|waiting| match waiting.wish {
+            Wish::Trim(before) => Some(before),
+            _ => None,
+        });
+        let proposed = cx.proposal.iter().map(|proposal| &proposal.record);
+        let records = proposed.chain(self.staged.iter().map(|(record, _)| record));
+        let starts = records.chain([cx.record()]).map(|record| record.first_offset);
+        starts.chain(asked).fold(cx.log.first_offset(), Offset::max)
+    }
+
     pub fn answer_trims(&mut self, cx: &mut Context) {
         self.trims.retain(|&(id, before, since)| {
             let first_offset = cx.log.first_offset();
@@ -213,7 +225,8 @@ impl Leader {
             return cx.propose(record);
         }
         if self.changes.staged.is_none() {
-            let next = self.promotion(cx);
+            let next = cx.addresses.corrected(cx.record());
+            let next = next.or_else(|| self.promotion(cx));
             let next = next.or_else(|| self.wished(cx));
             let next = next.or_else(|| self.tombstone_limit(cx));
             self.changes.staged = next.map(|record| (record, cx.now));

@@ -23,6 +23,12 @@ impl Message {
         self.sender.id
     }
 
+    /// Whether it belongs to a stream of entries or of a checkpoint. Such messages go fastest in
+    /// order. The others are small and urgent, and should have a connection of their own.
+    pub fn is_bulk(&self) -> bool {
+        matches!(self.body, Body::Entries(_) | Body::Base(_) | Body::Mend { .. })
+    }
+
     /// How many bytes of entries or checkpoint it carries.
     pub fn payload_len(&self) -> usize {
         match &self.body {
@@ -50,6 +56,7 @@ pub(super) enum Body {
     /// Which group do you belong to? The only message that crosses groups, with its answer.
     Hello {
         address: String,
+        /// Comes back in the answer.
         run: u64,
     },
     Greeting(Box<Greeting>),
@@ -60,7 +67,7 @@ pub(super) enum Body {
     /// Asks for entries, reports progress and, sent to a candidate, is a vote.
     Fetch(Fetch),
     Entries(Entries),
-    /// The owner of the epoch is alive, and has no entries for this follower yet.
+    /// The owner of the epoch is alive.
     Beat {
         round: u64,
     },
@@ -150,7 +157,7 @@ pub(super) struct Entries {
     /// The position that the batches continue, which is on the leader's history.
     pub after: Position,
     pub batches: Bytes,
-    /// Whether there is an epoch marker among them, whose write blocks.
+    /// Whether there is an epoch marker among them.
     pub has_marker: bool,
     pub mark: Offset,
     /// What every member has applied.

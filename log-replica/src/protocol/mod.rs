@@ -6,6 +6,7 @@
 //! drivers; write your own to bring another transport.
 
 mod action;
+mod addresses;
 mod appends;
 mod bugs;
 mod catch_up;
@@ -21,6 +22,7 @@ mod in_sync;
 mod job;
 mod leader;
 mod machine;
+mod mark;
 mod membership;
 mod message;
 mod node_file;
@@ -30,12 +32,14 @@ mod record;
 mod recovery;
 mod repair;
 mod requests;
+mod roll_call;
 #[cfg(all(test, feature = "net"))]
 pub(crate) mod samples;
 mod status;
 mod storage;
 mod store;
 mod transfer;
+mod trash;
 mod work;
 
 pub use action::{Ack, Action, Refusal, Reply, Request, RequestId};

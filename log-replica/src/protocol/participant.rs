@@ -17,9 +17,10 @@ use super::follower::Follower;
 use super::forming::Introduction;
 use super::job::{Outcome, Write, Written};
 use super::leader::Leader;
+use super::mark::MarkRecorder;
 use super::message::{Body, Greeting, Message, Sender, Stance};
 use super::record::{ClusterId, NodeId, VersionedRecord};
-use super::repair::Repairer;
+use super::repair::{self, Repairer};
 use super::transfer::{Cause, Transfer};
 
 pub(super) enum Part {
@@ -37,6 +38,7 @@ pub(super) struct Participant {
     pub introduction: Introduction,
     pub cleaner: Cleaner,
     repairer: Repairer,
+    recorder: MarkRecorder,
     /// The group that this directory left in a forced recovery.
     former: Option<ClusterId>,
     announced: Option<NodeId>,
@@ -60,6 +62,11 @@ impl Participant {
         if is_founder {
             cx.propose(cx.record().clone());
         }
+        // If this node has moved and comes to lead, nobody else can store its new address.
+        if cx.is_admitted() {
+            let nonce = cx.unique();
+            cx.addresses.on_announced(cx.now, cx.config.id, cx.config.address(), nonce);
+        }
         Self {
             part: Part::Follower(Follower::new(&mut cx, false).into()),
             cx,
@@ -68,6 +75,7 @@ impl Participant {
             introduction: Introduction::default(),
             cleaner: Cleaner::default(),
             repairer: Repairer::default(),
+            recorder: MarkRecorder::default(),
             former,
             announced: None,
             handed_over_at: None,
@@ -103,7 +111,9 @@ impl Participant {
 
     fn on_record(&mut self, group: VersionedRecord) {
         let cx = &mut self.cx;
-        if group.version <= cx.group.version || group.record.epoch < cx.epoch() {
+        // A coordinator that was restored to an older state can give an epoch out a second time.
+        let is_rival = group.record.epoch == cx.epoch() && group.record.owner != cx.record().owner;
+        if group.version <= cx.group.version || group.record.epoch < cx.epoch() || is_rival {
             return;
         }
         let old = cx.group.clone();
@@ -159,6 +169,16 @@ impl Participant {
     pub fn on_message(&mut self, Message { sender, body }: Message) {
         let cx = &mut self.cx;
         let is_own_group = sender.cluster == Some(cx.record().cluster);
+        if is_own_group && cx.record().admits(sender.id, sender.identity) {
+            match &body {
+                Body::Hello { address, .. } if sender.id != cx.id() => {
+                    let nonce = cx.unique();
+                    cx.addresses.on_announced(cx.now, sender.id, address, nonce);
+                }
+                Body::Greeting(answer) => cx.addresses.on_answer(cx.now, sender.id, answer.run),
+                _ => {}
+            }
+        }
         match (body, sender.cluster) {
             (Body::Hello { address, run }, _) => {
                 let greeting =
@@ -217,10 +237,31 @@ impl Participant {
         }
     }
 
+    /// Takes the news that a large message is on its way to a peer, or from it.
+    pub fn on_transfer(&mut self, peer: NodeId) {
+        let cx = &self.cx;
+        self.repairer.on_transfer(cx.now, peer);
+        match &mut self.part {
+            Part::Leader(leader) => {
+                leader.followers.get_mut(&peer).into_iter().for_each(|it| it.on_transfer(cx));
+            }
+            Part::Follower(follower) if follower.leader == Some(peer) => follower.on_transfer(cx),
+            _ => {}
+        }
+    }
+
     pub fn on_done(&mut self, outcome: Outcome) {
         let cx = &mut self.cx;
         match (outcome, &mut self.part) {
             (Outcome::Written(written, result), _) => self.on_written(written, result),
+            (Outcome::Submitted(result), part) => {
+                cx.finish_write();
+                match part {
+                    Part::Leader(leader) => leader.on_submitted(cx, result),
+                    _ => cx.note_write(&result),
+                }
+            }
+            (Outcome::MarkRecorded(result), _) => self.recorder.on_recorded(cx, result),
             (Outcome::Read { epoch, peer, after, result }, Part::Leader(leader))
                 if epoch == cx.epoch() =>
             {
@@ -231,7 +272,7 @@ impl Participant {
             {
                 leader.on_base_read(cx, peer, result);
             }
-            (Outcome::Read { .. } | Outcome::ReadBase { .. }, _) => {}
+            (Outcome::Read { .. } | Outcome::ReadBase { .. } | Outcome::Discarded, _) => {}
             (Outcome::ReadForRepair { peer, from, batches }, _) => {
                 self.repairer.on_read(cx, peer, from, batches);
             }
@@ -239,7 +280,10 @@ impl Participant {
             (Outcome::Scrubbed(result), _) => self.repairer.on_scrubbed(cx, result),
             (Outcome::Cleaned(result), _) => self.cleaner.on_cleaned(cx, result),
             (Outcome::Compacted(result), _) => self.cleaner.on_compacted(cx, result),
-            (Outcome::Retained(id, result), _) => self.on_retained(id, result.map(drop)),
+            (Outcome::CheckpointChecked(result), _) => repair::on_checkpoint_checked(cx, result),
+            (Outcome::RetentionPlanned(request, start), _) => {
+                self.on_retention_planned(request, start);
+            }
         }
     }
 
@@ -289,7 +333,7 @@ impl Participant {
                 cx.counters.resets += 1;
                 (cx.mark, cx.applied, cx.lost_below) = Default::default();
             }
-            cx.compacted = Default::default();
+            (cx.compacted, cx.damaged_checkpoint) = Default::default();
             self.cleaner.start_over();
         }
         if let Part::Follower(follower) = &mut self.part {
@@ -319,6 +363,12 @@ impl Participant {
     pub fn tick(&mut self) {
         let cx = &mut self.cx;
         self.repairer.tick(cx);
+        if cx.addresses.conclude(cx.now) {
+            cx.actions.push_back(Action::RecordChanged);
+        }
+        for (id, address, nonce) in cx.addresses.greetings() {
+            cx.greet(id, address, nonce);
+        }
         // A swap that was given up can still land, and a watch can miss it.
         let is_due = cx.since(self.read_at) > cx.config.failure_timeout * 16;
         if self.introduction.tick(cx, self.canvass.is_some()) || is_due {
@@ -366,6 +416,7 @@ impl Participant {
         if cx.can_write() && cx.log.synced() < cx.log.position() {
             cx.write(Write::Sync);
         }
+        self.recorder.advance(cx);
         self.cleaner.advance(cx);
         self.transfer.take_if(|transfer| transfer.settle(cx, leader));
         if std::mem::replace(&mut self.announced, leader) != leader {
@@ -390,16 +441,19 @@ impl Participant {
 
     fn lead(&mut self) {
         let (cx, Part::Leader(leader)) = (&mut self.cx, &mut self.part) else { return };
-        leader.advance(cx);
+        leader.advance(cx, &self.recorder);
         let rest = cx.config.failure_timeout * 4;
-        if cx.condition().full
+        let is_full = cx.condition().full;
+        if (is_full || cx.damaged_checkpoint.is_some())
             && self.transfer.is_none()
             && self.handed_over_at.is_none_or(|at| cx.since(at) > rest)
             && let Some(heir) = leader.heir(cx)
+            && (is_full || !leader.followers[&heir].wants_checkpoint)
         {
-            tracing::warn!(%heir, "the disk is full: passing leadership on");
+            let cause = if is_full { "the disk is full" } else { "the checkpoint is damaged" };
+            tracing::warn!(%heir, "{cause}: passing leadership on");
             self.handed_over_at = Some(cx.now);
-            self.transfer = Some(Transfer::new(cx, heir, Cause::FullDisk));
+            self.transfer = Some(Transfer::new(cx, heir, Cause::Ailing));
         }
         if let Some(transfer) = &mut self.transfer {
             transfer.push(cx, leader);
@@ -409,5 +463,7 @@ impl Participant {
     /// Whether timers are running that a heartbeat is too coarse for.
     pub fn is_hurried(&self) -> bool {
         self.canvass.as_ref().is_some_and(Canvass::is_hurried)
+            || self.recorder.is_behind(&self.cx)
+            || matches!(&self.part, Part::Leader(leader) if leader.roll_calls.are_open())
     }
 }

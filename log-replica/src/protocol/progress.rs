@@ -1,7 +1,8 @@
 //! What a leader knows of one follower, and the stream of batches that it sends there.
 //!
 //! A fetch opens the stream and keeps it open. The leader then sends whatever it appends, without
-//! being asked again, until a window's worth is unsynced at the follower.
+//! being asked again, until a window's worth is unsynced at the follower. Heartbeats are messages
+//! of their own, so that a driver can send them past a stream that is slow.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use log_core::{Offset, Position};
 
+use super::bugs::Bug;
 use super::catch_up::{Throttle, Upload};
 use super::context::Context;
 use super::in_sync::Lag;
@@ -30,6 +32,9 @@ pub(super) struct Progress {
     pub has_forgotten: bool,
     pub received: Position,
     pub round: u64,
+    /// The round of the last roll call. Until it has echoed that, it is reported as unreachable.
+    pub owed_round: u64,
+    pub wants_checkpoint: bool,
     pub condition: Condition,
     pub lag: Lag,
     pub stream: Option<Stream>,
@@ -49,6 +54,7 @@ pub(super) struct Progress {
 pub(super) struct Stream {
     pub session: u64,
     pub sent: Position,
+    sent_at: Option<Duration>,
     in_flight: VecDeque<(Position, usize)>,
     in_flight_bytes: usize,
 }
@@ -58,6 +64,7 @@ impl Stream {
         Self {
             session: fetch.session,
             sent: fetch.received,
+            sent_at: None,
             in_flight: VecDeque::new(),
             in_flight_bytes: 0,
         }
@@ -89,6 +96,8 @@ impl Progress {
             has_forgotten: false,
             received: Position::default(),
             round: 0,
+            owed_round: 0,
+            wants_checkpoint: false,
             condition: Condition::default(),
             lag: Lag::new(cx.now),
             stream: None,
@@ -114,11 +123,29 @@ impl Progress {
             self.lag = Lag::new(cx.now);
         }
         if fetch.round >= self.round {
-            self.condition = fetch.condition;
+            (self.condition, self.wants_checkpoint) = (fetch.condition, fetch.is_stranded);
         }
         self.fetched_at = Some(cx.now);
         self.round = self.round.max(fetch.round);
         self.received = fetch.received;
+    }
+
+    /// Takes the news that a large message is on its way to the follower, or from it. Heartbeats
+    /// may be late on the link that it fills.
+    pub fn on_transfer(&mut self, cx: &Context) {
+        self.upload.on_transfer(cx.now);
+        if self.is_polling(cx) {
+            self.heard_at = Some(cx.now);
+        }
+    }
+
+    pub fn has_fetched(&self) -> bool {
+        self.fetched_at.is_some()
+    }
+
+    /// Whether the follower is alive and fetching, and has missed no roll call.
+    pub fn is_present(&self, cx: &Context) -> bool {
+        self.is_polling(cx) && self.is_alive(cx) && self.round >= self.owed_round
     }
 
     pub fn heard_within(&self, cx: &Context, time: Duration) -> bool {
@@ -154,22 +181,22 @@ impl Progress {
             mark: cx.mark,
             applied: cx.group_applied,
         };
-        stream.sent = end;
-        (self.sent_round, self.sent_mark) = (round, cx.mark);
+        (stream.sent, stream.sent_at, self.sent_mark) = (end, Some(cx.now), cx.mark);
         cx.send(self.id, Body::Entries(entries));
     }
 
-    /// Tells the follower of a new mark or round, unless batches have just carried them.
+    /// Tells the follower of a new round, and of a new mark unless batches have just carried it.
     pub fn send_news(&mut self, cx: &mut Context, round: u64) {
-        match &self.stream {
-            Some(stream) if round > self.sent_round || cx.mark > self.sent_mark => {
+        if let Some(stream) = &self.stream {
+            // A follower learns that a message of the stream was lost only from the next one.
+            let is_quiet = stream.sent_at.is_none_or(|at| cx.since(at) >= cx.config.heartbeat());
+            if is_quiet || cx.mark > self.sent_mark {
                 self.send(cx, round, Bytes::new(), stream.sent);
             }
-            None if round > self.sent_round => {
-                self.sent_round = round;
-                cx.send(self.id, Body::Beat { round });
-            }
-            _ => {}
+        }
+        if round > self.sent_round && !cx.config.planted(Bug::BeatBehindEntries) {
+            self.sent_round = round;
+            cx.send(self.id, Body::Beat { round });
         }
     }
 }

@@ -14,10 +14,14 @@ use super::context::Context;
 use super::job::Work;
 use super::message::Body;
 use super::record::NodeId;
+use super::trash::Guarded;
+
+/// How many failure timeouts a peer may take over its answer while bytes arrive from it.
+const TRANSFER_TIMEOUTS: u32 = 80;
 
 /// How a step of a repair ended.
 pub(super) enum Step {
-    Wants { repair: Box<Repair>, from: Offset },
+    Wants { repair: Guarded<Repair>, from: Offset },
     Finished,
 }
 
@@ -25,11 +29,13 @@ pub(super) enum Step {
 struct Mending {
     damage: Damage,
     /// Absent while a job has it.
-    repair: Option<Box<Repair>>,
+    repair: Option<Guarded<Repair>>,
     from: Offset,
     /// The peers that have not failed to give `from`, the one being asked last.
     sources: Vec<NodeId>,
     asked_at: Duration,
+    /// When a large message from that peer, which may be the answer, last made progress.
+    moved_at: Duration,
     /// The least start of the peers' logs that start after `from`. No leader's checkpoint is older.
     trimmed: Option<Offset>,
 }
@@ -45,6 +51,8 @@ pub(super) struct Repairer {
     is_scrubbing: bool,
     scrub_from: Offset,
     scrub_at: Duration,
+    /// Whether the newest checkpoint has been read since the start, or since the last scrub.
+    has_checked_checkpoint: bool,
 }
 
 impl Repairer {
@@ -62,12 +70,16 @@ impl Repairer {
             let from = self.scrub_from.max(cx.log.first_offset());
             cx.start(Work::Scrub { from, max_bytes: max_bytes.max(1) });
         }
+        if !std::mem::replace(&mut self.has_checked_checkpoint, true) {
+            cx.start(Work::CheckCheckpoint);
+        }
         self.mending.take_if(|m| m.repair.is_some() && !cx.damage.contains(&m.damage));
         let timeout = cx.config.failure_timeout;
-        if self
-            .mending
-            .as_ref()
-            .is_some_and(|m| m.repair.is_some() && cx.since(m.asked_at) > timeout)
+        let is_late = |mending: &Mending| {
+            cx.since(mending.moved_at) > timeout
+                || cx.since(mending.asked_at) > timeout * TRANSFER_TIMEOUTS
+        };
+        if self.mending.as_ref().is_some_and(|mending| mending.repair.is_some() && is_late(mending))
         {
             self.ask_another(cx);
         }
@@ -86,6 +98,7 @@ impl Repairer {
             from: Offset::MAX,
             sources: Vec::new(),
             asked_at: cx.now,
+            moved_at: cx.now,
             trimmed: None,
         });
     }
@@ -125,7 +138,7 @@ impl Repairer {
     fn ask(&mut self, cx: &mut Context) {
         let Some(mending) = &mut self.mending else { return };
         if let Some(&peer) = mending.sources.last() {
-            mending.asked_at = cx.now;
+            (mending.asked_at, mending.moved_at) = (cx.now, cx.now);
             return cx.send(peer, Body::Damaged { from: mending.from });
         }
         // The group has moved on from these entries, so this replica can do without them too.
@@ -166,6 +179,12 @@ impl Repairer {
         cx.start(Work::Mend { damage, repair, batches });
     }
 
+    pub fn on_transfer(&mut self, now: Duration, peer: NodeId) {
+        if let Some(mending) = self.mending.as_mut().filter(|m| m.sources.last() == Some(&peer)) {
+            mending.moved_at = now;
+        }
+    }
+
     pub fn on_damaged(&mut self, cx: &mut Context, peer: NodeId, from: Offset) {
         if cx.record().members.contains_key(&peer) && self.serving.insert(peer) {
             cx.start(Work::ReadForRepair { peer, from, max_bytes: cx.config.fetch_bytes });
@@ -183,6 +202,7 @@ impl Repairer {
             Ok(Some(next)) => self.scrub_from = next,
             Ok(None) => {
                 cx.counters.scrubs += 1;
+                self.has_checked_checkpoint = false;
                 (self.scrub_from, self.scrub_at) = (Offset(0), cx.now + cx.config.scrub_interval);
             }
             Err(error) => {
@@ -190,5 +210,17 @@ impl Repairer {
                 self.scrub_at = cx.now + cx.config.failure_timeout * 8;
             }
         }
+    }
+}
+
+pub(super) fn on_checkpoint_checked(cx: &mut Context, result: Result<Option<Offset>, Error>) {
+    match result {
+        Ok(damaged) => {
+            if let Some(offset) = damaged.filter(|_| damaged != cx.damaged_checkpoint) {
+                tracing::warn!("the checkpoint at {offset} is damaged");
+            }
+            cx.damaged_checkpoint = damaged;
+        }
+        Err(error) => tracing::warn!(%error, "cannot check the checkpoint"),
     }
 }

@@ -4,12 +4,20 @@ use log_core::Offset;
 use log_segment::{Error, ErrorKind};
 
 use super::action::{Refusal, Reply, Request, RequestId};
+use super::cleaning::RetentionRequest;
 use super::context::Context;
 use super::job::Work;
-use super::leader::Leader;
+use super::leader::{Claim, Leader};
 use super::membership::Wish;
 use super::participant::{Part, Participant};
 use super::transfer::{Cause, Transfer, redirect};
+
+impl Request {
+    /// The reply of a node that does not lead, if the request needs no leader.
+    pub(super) fn without_leading(&self) -> Option<Reply> {
+        matches!(self, Self::HandOver | Self::RollCall).then_some(Reply::Done)
+    }
+}
 
 impl Participant {
     pub fn on_request(&mut self, id: RequestId, request: Request) {
@@ -18,10 +26,12 @@ impl Participant {
         let is_handover = matches!(request, Request::HandOver);
         cx.retiring |= is_handover;
         let Part::Leader(leader) = &mut self.part else {
-            let result = if is_handover { Ok(Reply::Done) } else { Err(redirect(cx, known)) };
-            return cx.reply(id, result);
+            return cx.reply(id, request.without_leading().ok_or_else(|| redirect(cx, known)));
         };
-        if self.transfer.is_some() && !matches!(request, Request::ConfirmMark) {
+        let is_question =
+            matches!(request, Request::ConfirmMark | Request::ConfirmStart | Request::RollCall);
+        let trims = matches!(request, Request::Retain(_));
+        if self.transfer.is_some() && !is_question {
             return match is_handover {
                 true => cx.refuse(id, ErrorKind::Unavailable, "leadership is already moving"),
                 false => cx.reply(id, Err(redirect(cx, None))),
@@ -31,14 +41,18 @@ impl Participant {
             Request::Append { batch, ack, pipelined } => {
                 return leader.append(cx, id, batch, ack, pipelined);
             }
-            Request::ConfirmMark => return leader.confirm(cx, id, None),
+            Request::ConfirmMark => return leader.confirm(cx, id, Claim::Mark),
+            Request::ConfirmStart => return leader.confirm(cx, id, Claim::Start),
+            Request::RollCall => return leader.call_roll(cx, id),
             Request::Trim { before } => return trim(cx, leader, id, before),
-            Request::Retain(_) if self.cleaner.least_cursor.is_none() => {
+            Request::Retain(_) | Request::PlanRetention(_)
+                if self.cleaner.least_cursor.is_none() =>
+            {
                 return cx.refuse(id, ErrorKind::Unavailable, "the cursors are not known yet");
             }
-            Request::Retain(retention) => {
+            Request::Retain(retention) | Request::PlanRetention(retention) => {
                 let plan = self.cleaner.plan(cx, Some(retention));
-                return cx.start(Work::Retain(id, plan));
+                return cx.start(Work::PlanRetention(RetentionRequest { id, trims }, plan));
             }
             Request::AddMember { id: member, address } => {
                 return leader.wish(cx, id, Wish::Add(member, address));
@@ -71,11 +85,14 @@ impl Participant {
         }
     }
 
-    /// Makes the others follow a trim that retention has done on this node.
-    pub fn on_retained(&mut self, id: RequestId, result: Result<(), Error>) {
-        match result {
-            Ok(()) => self.on_request(id, Request::Trim { before: self.cx.log.first_offset() }),
-            Err(error) => self.cx.reply(id, Err(Refusal::Error(error))),
+    pub fn on_retention_planned(
+        &mut self,
+        request: RetentionRequest,
+        start: Result<Offset, Error>,
+    ) {
+        match start {
+            Ok(before) if request.trims => self.on_request(request.id, Request::Trim { before }),
+            start => self.cx.reply(request.id, start.map(Reply::Mark).map_err(Refusal::Error)),
         }
     }
 }

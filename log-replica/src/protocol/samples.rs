@@ -52,6 +52,8 @@ pub(crate) fn status() -> Status {
         problem: Some("what".into()),
         replicas: vec![replica],
         counters: Counters { appends: 11, installs: 12, throttled: 13, ..Counters::default() },
+        warnings: Vec::new(),
+        clock: None,
     }
 }
 

@@ -68,6 +68,12 @@ pub struct Status {
     pub replicas: Vec<ReplicaStatus>,
     /// What has happened since it started.
     pub counters: Counters,
+    /// What needs an operator's eye though the node works, such as settings that differ.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// Its wall clock in Unix milliseconds, in a report that it sends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) clock: Option<i64>,
 }
 
 /// How one member is doing.
@@ -160,6 +166,7 @@ impl Leader {
             _ if follower.identity.is_none() => "it has not joined yet".into(),
             _ if !follower.is_polling(cx) => "it is not fetching".into(),
             _ if !follower.is_alive(cx) => "it fetches but does not hear the leader".into(),
+            _ if !follower.is_present(cx) => "it did not answer in time".into(),
             _ if !follower.condition.is_fit() => ailment(&follower.condition)?.into(),
             _ if follower.upload.is_active() => "it is receiving the checkpoint".into(),
             Standing::Learner => format!("it is new and catching up, {lacks} entries behind"),
@@ -204,6 +211,8 @@ impl Participant {
             problem: self.problem(role, leader),
             replicas: members.map(|(&id, member)| self.replica(id, member, role)).collect(),
             counters: cx.counters,
+            warnings: Vec::new(),
+            clock: None,
         }
     }
 
@@ -222,6 +231,9 @@ impl Participant {
         (cx.failure.as_ref().map(ToString::to_string))
             .or_else(|| self.introduction.problem(cx))
             .or_else(|| cx.damage.first().map(ToString::to_string))
+            .or_else(|| {
+                cx.damaged_checkpoint.map(|at| format!("its checkpoint at {at} is damaged"))
+            })
             .or_else(|| ailment(&cx.condition()).or(lack).map(String::from))
             .or_else(|| self.cleaner.problem())
     }
@@ -233,7 +245,7 @@ impl Participant {
         let leads = self.leader() == Some(id);
         let mut status = ReplicaStatus {
             id,
-            address: member.address.clone(),
+            address: cx.addresses.get(id).map_or("", |at| at).to_owned(),
             role: match member.standing {
                 _ if leads => Role::Leader,
                 Standing::Voter => Role::Follower,
@@ -249,7 +261,7 @@ impl Participant {
         if id == cx.id() {
             let condition = cx.condition();
             (status.role, status.reachable) = (own_role, true);
-            status.repairing = condition.damaged;
+            status.repairing = condition.damaged || cx.wants_checkpoint();
             status.next_offset = cx.log.position().offset;
             status.behind = ailment(&condition).map(String::from);
             if let Part::Follower(follower) = &self.part {
@@ -258,8 +270,8 @@ impl Participant {
         } else if let Part::Leader(leader) = &self.part
             && let Some(follower) = leader.followers.get(&id)
         {
-            status.reachable = follower.is_polling(cx) && follower.is_alive(cx);
-            status.repairing = follower.condition.damaged;
+            status.reachable = follower.is_present(cx);
+            status.repairing = follower.condition.damaged || follower.wants_checkpoint;
             status.next_offset = follower.received.offset;
             let is_recent = follower.lag.is_below(cx.now, cx.config.max_lag);
             status.in_sync |= is_counted && is_recent && follower.keeps_up(cx);
@@ -298,6 +310,8 @@ impl Newcomer {
             problem: failure.or_else(|| Some(self.problem())),
             replicas: self.config.peers.iter().map(replica).collect(),
             counters: Counters::default(),
+            warnings: Vec::new(),
+            clock: None,
         }
     }
 }

@@ -3,7 +3,6 @@
 //! The log is opened, made or adopted only once the node has a group to join. Until then a
 //! directory that turns out to be the wrong one has had nothing in it changed.
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -17,7 +16,8 @@ use super::job::{Done, Job, Outcome, Work, Write, Written};
 use super::message::Held;
 use super::node_file::{NodeFile, NodeState};
 use super::record::{ClusterId, Identity, NodeId, VersionedRecord};
-use super::storage::Storage;
+use super::storage::{INLINE_BYTES, Placed, Storage};
+use super::trash::Trash;
 use super::work;
 
 /// The directory of one member. Clones share it.
@@ -32,6 +32,7 @@ struct Inner {
     /// The log that a directory without a group held at opening.
     held: Option<Held>,
     joined: OnceLock<(ClusterId, Replica)>,
+    trash: Trash,
     /// Absent once closed.
     file: Mutex<Option<(NodeFile, Lock)>>,
 }
@@ -104,7 +105,15 @@ impl Store {
             held = Some(Held { log, end });
         }
         let file = Mutex::new(Some((file, lock)));
-        Ok(Self(Arc::new(Inner { dir, options, found, held, joined, file })))
+        Ok(Self(Arc::new(Inner {
+            dir,
+            options,
+            found,
+            held,
+            joined,
+            trash: Trash::default(),
+            file,
+        })))
     }
 
     /// The identity of this directory.
@@ -137,7 +146,7 @@ impl Store {
                 let result = self.save(&group);
                 Outcome::Written(Written::Save(group), result)
             }
-            (job, Ok(replica)) => work::run(replica, job),
+            (job, Ok(replica)) => work::run(replica, &self.0.trash, job),
             (_, Err(error)) => Outcome::Written(Written::Sync, Err(error)),
         })
     }
@@ -145,6 +154,7 @@ impl Store {
     /// Syncs and closes the log, and lets go of the directory.
     pub fn close(&self) -> Result<(), Error> {
         let mut file = self.file();
+        drop(self.0.trash.take());
         let result = self.opened().map_or(Ok(()), |replica| replica.log().close());
         *file = None;
         result
@@ -176,6 +186,10 @@ impl Store {
 
     pub(super) fn found(&self) -> NodeState {
         self.0.found.clone()
+    }
+
+    pub(super) fn trash(&self) -> &Trash {
+        &self.0.trash
     }
 
     pub(super) fn held(&self) -> Option<Held> {
@@ -222,20 +236,27 @@ impl Storage for Replica {
         self.log().last_sequence(producer).ok().flatten()
     }
 
-    fn set_high_watermark(&self, mark: Offset) -> Result<(), Error> {
-        Replica::set_high_watermark(self, mark)
+    fn raise_high_watermark(&self, mark: Offset) -> Result<(), Error> {
+        Replica::raise_high_watermark(self, mark)
     }
 
-    fn submit(&self, batch: &Batch) -> Result<(Range<Offset>, bool), Error> {
-        let ticket = self.log().submit_batch(batch)?;
-        Ok((ticket.offsets(), ticket.is_duplicate()))
+    fn try_submit(&self, batch: &Batch) -> Result<Option<Placed>, Error> {
+        if batch.bytes() > INLINE_BYTES {
+            return Ok(None);
+        }
+        Ok(Replica::try_submit(self, batch)?.map(Placed::from))
     }
 
-    fn submit_encoded(&self, batches: &[u8]) -> Result<(), Error> {
-        Replica::submit_encoded(self, batches).map(drop)
+    fn try_submit_encoded(&self, batches: &[u8]) -> Result<usize, Error> {
+        if batches.len() > INLINE_BYTES {
+            return Ok(0);
+        }
+        Replica::try_submit_encoded(self, batches)
     }
 
-    fn read_recent(&self, after: Position, max_bytes: usize) -> Result<(Bytes, Position), Error> {
-        work::read(self, after, max_bytes)
+    fn read_recent(&self, after: Position, max_bytes: usize) -> Option<(Bytes, Position)> {
+        let batches = Replica::read_recent(self, after, max_bytes)?;
+        let end = work::end_after(after, &batches, self.log()).ok()?;
+        Some((batches, end))
     }
 }

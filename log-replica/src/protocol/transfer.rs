@@ -1,10 +1,11 @@
-//! Passing leadership on: on request, before stopping, or because the disk is full.
+//! Passing leadership on: on request, before stopping, or because the leader needs help.
 //!
 //! The leader takes no more appends, waits until the heir has its whole log, and tells it to
 //! stand. The election is an ordinary one, so a transfer can waste time but lose nothing.
 
 use std::time::Duration;
 
+use log_core::Epoch;
 use log_segment::ErrorKind;
 
 use super::action::{Refusal, Reply, RequestId};
@@ -19,13 +20,15 @@ pub(super) enum Cause {
     Stopping(RequestId),
     /// The leader is to be removed, which only its heir can do.
     Removal(RequestId),
-    FullDisk,
+    /// The leader's disk is full, or it needs another member's checkpoint.
+    Ailing,
 }
 
 pub(super) struct Transfer {
     to: NodeId,
     cause: Cause,
     since: Duration,
+    epoch: Epoch,
     told_at: Option<Duration>,
 }
 
@@ -42,7 +45,7 @@ impl Leader {
     /// The follower that could take over soonest.
     pub fn heir(&self, cx: &Context) -> Option<NodeId> {
         let fit = self.followers.values().filter(|f| self.is_fit_heir(cx, f.id));
-        fit.max_by_key(|follower| follower.synced).map(|f| f.id)
+        fit.max_by_key(|follower| (!follower.wants_checkpoint, follower.synced)).map(|f| f.id)
     }
 
     /// Checks the heir that an operator has named.
@@ -63,13 +66,15 @@ impl Leader {
 
 impl Transfer {
     pub fn new(cx: &Context, to: NodeId, cause: Cause) -> Self {
-        Self { to, cause, since: cx.now, told_at: None }
+        Self { to, cause, since: cx.now, epoch: cx.epoch(), told_at: None }
     }
 
     /// Tells the heir to stand, once no append is left in doubt.
     pub fn push(&mut self, cx: &mut Context, leader: &Leader) {
         let end = cx.log.position();
-        let is_ready = leader.synced(cx, self.to) == end && cx.mark == end.offset;
+        let is_ready = leader.appends.are_all_stored()
+            && leader.synced(cx, self.to) == end
+            && cx.mark == end.offset;
         let pause = cx.config.heartbeat();
         if is_ready && self.told_at.is_none_or(|at| cx.since(at) >= pause) {
             self.told_at = Some(cx.now);
@@ -80,13 +85,16 @@ impl Transfer {
     /// Whether the transfer is over, given who leads now. If so, it has been answered.
     pub fn settle(&self, cx: &mut Context, leader: Option<NodeId>) -> bool {
         let successor = leader.filter(|&id| id != cx.id());
-        let is_late = cx.since(self.since) > cx.config.failure_timeout * 2;
+        // Once the heir has taken its epoch, the rest of the election waits for disks.
+        let for_disks =
+            if cx.epoch() > self.epoch { cx.config.disk_timeout } else { Duration::ZERO };
+        let is_late = cx.since(self.since) > cx.config.failure_timeout * 2 + for_disks;
         if successor.is_none() && !is_late && cx.failure.is_none() {
             return false;
         }
         cx.counters.transfers += u64::from(successor.is_some());
         match (&self.cause, successor) {
-            (Cause::FullDisk, _) => {}
+            (Cause::Ailing, _) => {}
             (&Cause::Stopping(id), Some(_)) => cx.reply(id, Ok(Reply::Done)),
             (&Cause::Asked(id), Some(new)) if new == self.to => cx.reply(id, Ok(Reply::Done)),
             (&Cause::Removal(id), Some(_)) => cx.reply(id, Err(redirect(cx, successor))),
@@ -101,6 +109,6 @@ impl Transfer {
 
 /// Sends a caller on to the leader.
 pub(super) fn redirect(cx: &Context, leader: Option<NodeId>) -> Refusal {
-    let address = |id| Some((id, cx.record().members.get(&id)?.address.clone()));
+    let address = |id| Some((id, cx.addresses.get(id)?.to_string()));
     Refusal::NotLeader { leader: leader.and_then(address) }
 }

@@ -14,18 +14,19 @@ use super::cleaning::{Plan, Survey};
 use super::job::{Outcome, Work, Write, Written};
 use super::message::Base;
 use super::repair::Step;
+use super::trash::{Guarded, Trash};
 
-pub(super) fn run(replica: &Replica, work: Work) -> Outcome {
+pub(super) fn run(replica: &Replica, trash: &Trash, work: Work) -> Outcome {
     match work {
-        Work::Write(write) => {
-            let (written, result) = self::write(replica, write);
-            Outcome::Written(written, result)
+        Work::Write(write) => self::write(replica, trash, write),
+        Work::RecordMark(mark) => {
+            Outcome::MarkRecorded(replica.record_high_watermark().map(|()| mark))
         }
         Work::Read { epoch, peer, after, max_bytes } => {
             Outcome::Read { epoch, peer, after, result: read(replica, after, max_bytes) }
         }
         Work::ReadBase { epoch, peer, offer, at, max_bytes } => {
-            let offer = offer.or_else(|id| make_offer(replica, id));
+            let offer = offer.or_else(|id| make_offer(replica, trash, id));
             let result = offer.and_then(|offer| read_base(offer, at, max_bytes));
             Outcome::ReadBase { epoch, peer, result }
         }
@@ -34,11 +35,18 @@ pub(super) fn run(replica: &Replica, work: Work) -> Outcome {
             Outcome::ReadForRepair { peer, from, batches }
         }
         Work::Mend { damage, repair, batches } => {
-            Outcome::Mended(mend(replica, &damage, repair, &batches))
+            Outcome::Mended(mend(replica, trash, &damage, repair, &batches))
         }
         Work::Scrub { from, max_bytes } => Outcome::Scrubbed(replica.scrub(from, max_bytes)),
+        Work::CheckCheckpoint => Outcome::CheckpointChecked(replica.check_checkpoint()),
+        Work::Discard(discarded) => {
+            drop(discarded);
+            Outcome::Discarded
+        }
         Work::Clean(plan) => Outcome::Cleaned(clean(replica, &plan)),
-        Work::Retain(id, plan) => Outcome::Retained(id, clean(replica, &plan)),
+        Work::PlanRetention(request, plan) => {
+            Outcome::RetentionPlanned(request, retained_start(replica, &plan))
+        }
         Work::Compact { compaction, tombstones_below } => {
             Outcome::Compacted(replica.is_compaction_due().and_then(|is_due| match is_due {
                 true => replica.compact(&compaction, tombstones_below),
@@ -48,20 +56,27 @@ pub(super) fn run(replica: &Replica, work: Work) -> Outcome {
     }
 }
 
-fn write(replica: &Replica, write: Write) -> (Written, Result<(), Error>) {
-    match write {
+fn write(replica: &Replica, trash: &Trash, write: Write) -> Outcome {
+    let (written, result) = match write {
+        Write::Submit(batch) => {
+            return Outcome::Submitted(replica.log().submit_batch(&batch).map(Into::into));
+        }
         Write::Sync => (Written::Sync, replica.sync().map(drop)),
         Write::Save(_) => unreachable!("the store saves its own file"),
-        Write::Begin(epoch) => (Written::Begin(epoch), replica.begin_epoch(epoch)),
+        Write::Begin(epoch) => {
+            // The sync finds nothing to write, and allocates room for the first appends.
+            let begun = replica.begin_epoch(epoch).and_then(|()| replica.sync());
+            (Written::Begin(epoch), begun.map(drop))
+        }
         Write::Append(batches) => (Written::Append, replica.submit_encoded(&batches).map(drop)),
         Write::Cut(position) => (Written::Cut, replica.cut(position)),
         Write::Reset => (Written::Reset, replica.install(&Start::default(), None)),
         Write::Base { base, writer, keeps_log } => {
             let offer = base.offer;
-            match (write_chunk(replica, &base, writer.map(|writer| *writer)), &base.start) {
+            match (write_chunk(replica, &base, writer.map(Guarded::into_inner)), &base.start) {
                 (Err(error), _) => (Written::Chunk { offer, writer: None }, Err(error)),
                 (Ok(writer), None) => {
-                    (Written::Chunk { offer, writer: writer.map(Box::new) }, Ok(()))
+                    (Written::Chunk { offer, writer: writer.map(|it| trash.guard(it)) }, Ok(()))
                 }
                 (Ok(writer), Some(_)) if keeps_log => (
                     Written::Install(base.checkpoint),
@@ -76,7 +91,8 @@ fn write(replica: &Replica, write: Write) -> (Written, Result<(), Error>) {
                 }
             }
         }
-    }
+    };
+    Outcome::Written(written, result)
 }
 
 /// Where a log that was opened for reading ends, in its last epoch with entries.
@@ -90,7 +106,7 @@ pub(super) fn end_of(log: &Log) -> Result<Position, Error> {
     Ok(position)
 }
 
-fn end_after(mut end: Position, batches: &[u8], log: &Log) -> Result<Position, Error> {
+pub(super) fn end_after(mut end: Position, batches: &[u8], log: &Log) -> Result<Position, Error> {
     for batch in log_core::batches(batches, log.id()) {
         end = batch.map_err(|error| Error::new(ErrorKind::Damaged, error))?.header().end();
     }
@@ -98,20 +114,16 @@ fn end_after(mut end: Position, batches: &[u8], log: &Log) -> Result<Position, E
 }
 
 /// The batches after a position, and the position after them.
-pub(super) fn read(
-    replica: &Replica,
-    after: Position,
-    max_bytes: usize,
-) -> Result<(Bytes, Position), Error> {
+fn read(replica: &Replica, after: Position, max_bytes: usize) -> Result<(Bytes, Position), Error> {
     let batches = replica.read_encoded(after, max_bytes)?;
     let end = end_after(after, &batches, replica.log())?;
     Ok((batches, end))
 }
 
-fn make_offer(replica: &Replica, id: u64) -> Result<Arc<Offer>, Error> {
+fn make_offer(replica: &Replica, trash: &Trash, id: u64) -> Result<Arc<Offer>, Error> {
     // In this order, because the log is never trimmed past its newest checkpoint.
     let start = replica.start()?;
-    let checkpoint = replica.log().latest_checkpoint()?;
+    let checkpoint = replica.log().latest_checkpoint()?.map(|it| trash.guard(it));
     let (position, start) = (start.position(), start.to_bytes().into());
     Ok(Arc::new(Offer { id, position, start, checkpoint }))
 }
@@ -145,16 +157,17 @@ fn write_chunk(
 
 fn mend(
     replica: &Replica,
+    trash: &Trash,
     damage: &Damage,
-    repair: Option<Box<Repair>>,
+    repair: Option<Guarded<Repair>>,
     batches: &[u8],
 ) -> Result<Step, Error> {
-    let mut repair = repair.map_or_else(|| replica.repair(damage).map(Box::new), Ok)?;
+    let mut repair = repair.map_or_else(|| replica.repair(damage), |it| Ok(it.into_inner()))?;
     if !batches.is_empty() {
         repair.supply(batches)?;
     }
     match repair.wanted()? {
-        Some(from) => Ok(Step::Wants { repair, from }),
+        Some(from) => Ok(Step::Wants { repair: trash.guard(repair), from }),
         None => repair.finish().map(|()| Step::Finished),
     }
 }
@@ -172,4 +185,12 @@ fn clean(replica: &Replica, plan: &Plan) -> Result<Survey, Error> {
         }
     }
     Ok(Survey { checkpoint, compacted: replica.compacted() })
+}
+
+fn retained_start(replica: &Replica, plan: &Plan) -> Result<Offset, Error> {
+    let may_drop = !plan.state_machine || replica.log().stats()?.checkpoint.is_some();
+    match plan.retention.as_ref().filter(|_| may_drop) {
+        Some(rule) => replica.retained_start(rule, plan.applied, plan.least_cursor),
+        None => Ok(replica.log().first_offset()),
+    }
 }

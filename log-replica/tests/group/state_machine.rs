@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 
 use log_replica::blocking::Node;
 use log_replica::{ApplyError, Config, Entry, ErrorKind, Offset, Snapshot, StateMachine};
-use tidelog_testkit::wait_until;
+use tidelog_testkit::{flip_byte, wait_until};
 
-use crate::harness::{Group, with};
+use crate::harness::{Group, files, with};
 
 type Hook = Arc<dyn Fn() + Send + Sync>;
 
@@ -178,4 +178,27 @@ fn a_state_machine_that_calls_back_into_its_node_does_not_deadlock() {
     group.nodes[&1].propose("1").unwrap();
     assert_eq!(outcomes.get(), Some(&([Some(ErrorKind::InvalidInput); 7], true)));
     assert_eq!(balance(&group.nodes[&1]), 11);
+}
+
+#[test]
+fn a_damaged_checkpoint_is_fetched_again_by_a_follower_and_by_the_leader() {
+    let mut group = bank(3, &[]);
+    (0..10).for_each(|_| _ = group.nodes[&1].propose("1").unwrap());
+    for node in group.nodes.values() {
+        assert_eq!((balance(node), node.checkpoint().unwrap()), (10, Offset(10)));
+    }
+    group.client().trim_before(10).unwrap();
+    let has_trimmed = |node: &Node<Ledger>| node.status().unwrap().first_offset == Offset(10);
+    wait_until("all have trimmed", || group.nodes.values().all(has_trimmed));
+    // Among equal logs the lowest id is elected, so node 1 leads when it finds its damage.
+    for damaged in [3, 1] {
+        group.nodes.clear();
+        let names = files(&group.dir(damaged)).into_keys();
+        let mut names = names.filter(|name| name.to_string_lossy().contains("checkpoint"));
+        let file = group.dir(damaged).join(names.next().unwrap());
+        flip_byte(&file, file.metadata().unwrap().len() - 1).unwrap();
+        group = group.started();
+        assert_eq!(balance(&group.nodes[&damaged]), 10);
+        assert_eq!(group.nodes[&damaged].status().unwrap().counters.installs, 1);
+    }
 }

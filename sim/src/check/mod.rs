@@ -4,6 +4,7 @@ pub(crate) mod atomic;
 pub(crate) mod bounded;
 pub(crate) mod durable;
 pub(crate) mod honest;
+pub(crate) mod isolated;
 pub(crate) mod once;
 pub(crate) mod ordered;
 pub(crate) mod stable;

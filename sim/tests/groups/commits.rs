@@ -77,7 +77,9 @@ fn readers_on_followers_see_a_lone_entry_without_waiting_for_a_heartbeat() {
 
 #[test]
 fn commit_takes_one_round_trip_and_one_sync_however_many_appends_are_in_flight() {
-    let (mut world, leader, followers) = group(InSync);
+    // A roll takes syncs of its own, so the segment has room for all.
+    let (mut world, leader, followers) =
+        three(Setup { segment_bytes: 1 << 20, ..Setup::new(3, InSync) });
     for node in followers {
         world.delay(leader, node, ms(50));
         world.delay(node, leader, ms(50));

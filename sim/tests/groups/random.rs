@@ -26,7 +26,9 @@ fn seed_replays_the_same_history() {
 #[test]
 fn every_planted_bug_is_caught_breaking_a_guarantee() {
     let breaks_a_guarantee = |message: &str| {
-        ["Durable", "Ordered", "Stable", "Once"].iter().any(|name| message.starts_with(name))
+        ["Durable", "Ordered", "Stable", "Once", "Isolated"]
+            .iter()
+            .any(|name| message.starts_with(name))
     };
     for (name, bug) in BUGS {
         let play = |seed| run_seed(Run { seed, bug: Some(bug), trace: false }).err();

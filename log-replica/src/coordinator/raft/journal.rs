@@ -9,6 +9,7 @@ use std::io::{self, Read, Write};
 use std::ops::RangeBounds;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use log_core::Batch;
@@ -67,10 +68,12 @@ impl Image {
 }
 
 #[derive(Clone)]
-pub(super) struct Journal {
+pub(crate) struct Journal {
     /// Locked for the length of a write, so that the image changes in the journal's order.
     log: Arc<Mutex<Log>>,
     image: Arc<Mutex<Image>>,
+    /// When the last write began, and how long it took if it has ended.
+    last_write: Arc<Mutex<Option<(Instant, Option<Duration>)>>>,
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
@@ -113,14 +116,27 @@ impl Journal {
         for entry in log.read(from..)? {
             image.apply(unseal(dir, entry?.value().unwrap_or_default())?);
         }
-        Ok(Self { log: Arc::new(Mutex::new(log)), image: Arc::new(Mutex::new(image)) })
+        let (log, image) = (Arc::new(Mutex::new(log)), Arc::new(Mutex::new(image)));
+        Ok(Self { log, image, last_write: Arc::default() })
     }
 
-    pub async fn record(&self, changes: Vec<Change>) -> io::Result<()> {
+    /// How long the last write took, or has taken so far.
+    pub fn write_time(&self) -> Duration {
+        self.last_write.lock().map_or(Duration::ZERO, |(at, took)| took.unwrap_or(at.elapsed()))
+    }
+
+    /// How long ago the last write ended.
+    pub fn idle_time(&self) -> Duration {
+        self.last_write.lock().map_or(Duration::MAX, |(at, took)| {
+            took.map_or(Duration::ZERO, |took| at.elapsed().saturating_sub(took))
+        })
+    }
+
+    pub(super) async fn record(&self, changes: Vec<Change>) -> io::Result<()> {
         if changes.is_empty() {
             return Ok(());
         }
-        let Self { log, image } = self.clone();
+        let Self { log, image, last_write } = self.clone();
         let written = unblock(move || {
             let mut batch = Batch::new();
             for change in &changes {
@@ -128,7 +144,11 @@ impl Journal {
             }
             let purged = matches!(changes[..], [Change::Purge(_)]);
             let log = log.lock();
-            log.append_batch(&batch)?;
+            let began = Instant::now();
+            *last_write.lock() = Some((began, None));
+            let appended = log.append_batch(&batch);
+            *last_write.lock() = Some((began, Some(began.elapsed())));
+            appended?;
             let mut locked = image.lock();
             changes.into_iter().for_each(|change| locked.apply(change));
             let bytes = purged.then(|| seal(&*locked)).transpose()?;
@@ -142,7 +162,7 @@ impl Journal {
         written.await.map_err(io::Error::other)
     }
 
-    pub fn snapshot(&self) -> Option<SavedSnapshot> {
+    pub(super) fn snapshot(&self) -> Option<SavedSnapshot> {
         self.image.lock().snapshot.clone()
     }
 

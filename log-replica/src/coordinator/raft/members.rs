@@ -4,11 +4,9 @@
 //! leader dead, because the group's own election waits for them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use log_segment::Result;
 use openraft::async_runtime::WatchReceiver;
-use openraft::raft::TransferLeaderRequest;
 use openraft::{BasicNode, ChangeMembers, Membership, ReadPolicy};
 
 use super::{Embedded, failed};
@@ -97,31 +95,13 @@ impl Embedded {
     }
 
     /// Replaces raft's leader now if it is the node with this identity, which seems dead.
-    ///
-    /// A wrong suspicion does no harm: the pre-vote fails unless a majority shares it, and no read
-    /// relies on the lease that is given up here.
     pub async fn suspect(&self, dead: u64) {
-        let mut pause = 20;
-        for _ in 0..5 {
-            if self.leader().is_some_and(|(leader, _)| leader != dead) {
-                return;
-            }
-            // A transfer to the leader itself only ends this node's lease on it.
-            let vote = self.raft.metrics().borrow_watched().vote;
-            let _ = self
-                .raft
-                .handle_transfer_leader(TransferLeaderRequest::new(vote, dead, None))
-                .await;
-            let _ = self.raft.trigger().elect(true).await;
-            let wait = Duration::from_millis(fastrand::u64(pause..2 * pause));
-            let _ = tokio::time::timeout(wait, self.leader_other_than(Some(dead))).await;
-            pause *= 2;
-        }
+        self.elections.campaign(Some(dead)).await;
     }
 
     /// Passes raft's leadership on, if this node has it. The caller limits the time.
     pub async fn hand_over(&self) {
-        self.raft.runtime_config().elect(false);
+        self.elections.retire();
         let metrics = self.raft.metrics().borrow_watched().clone();
         let others = metrics.membership_config.voter_ids().filter(|id| *id != self.identity);
         let successor = others.max_by_key(|id| {

@@ -3,6 +3,7 @@
 //! A node's id in raft is its directory's random identity, so an id is never used twice. Any node
 //! takes calls and forwards them to raft's leader.
 
+mod elections;
 mod journal;
 mod machine;
 mod members;
@@ -13,7 +14,7 @@ mod tests;
 pub(crate) mod transport;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,12 +25,13 @@ use openraft::errors::{InitializeError, RaftError};
 use openraft::{BasicNode, Raft, ReadPolicy, Snapshot, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 
-use self::journal::Journal;
+use self::elections::Elections;
+pub(crate) use self::journal::Journal;
 use self::machine::{Applied, Machine};
 pub(crate) use self::members::Wanted;
 use self::transport::{Addressed, Operation, Outcome, Question, Transport};
 use super::{Coordinator, Reply, Swap, Versioned};
-use crate::runtime::{closed, unblock};
+use crate::runtime::{Task, closed, unblock};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SwapCommand {
@@ -52,6 +54,8 @@ pub(crate) struct Embedded {
     journal: Journal,
     applied: tokio::sync::watch::Receiver<Applied>,
     transport: Transport,
+    elections: Arc<Elections>,
+    _election_timer: Task,
 }
 
 impl std::fmt::Debug for Embedded {
@@ -67,22 +71,22 @@ fn failed(cause: impl std::fmt::Display) -> Error {
 impl Embedded {
     /// `founders` are the identities and addresses that a new group starts with.
     pub async fn start(
-        dir: PathBuf,
+        journal: Journal,
         identity: u64,
         founders: Option<BTreeMap<u64, String>>,
         transport: Transport,
         failure_timeout: Duration,
+        disk_timeout: Duration,
     ) -> Result<Self> {
-        let journal = unblock(move || Journal::open(&dir)).await?;
         let machine = Machine::new(journal.clone()).map_err(failed)?;
         let applied = machine.applied.subscribe();
-        // A follower waits for the longest election timeout and then for its own, which together
-        // come to about one failure timeout. `suspect` cuts that short.
         let beat = (failure_timeout.as_millis() as u64 / 8).max(10);
+        // A vote waits for a sync on each side. `Elections` says when a leader counts as dead.
+        let vote_time = 3 * beat + 2 * disk_timeout.as_millis() as u64;
         let config = openraft::Config {
             heartbeat_interval: beat,
-            election_timeout_min: 3 * beat,
-            election_timeout_max: 5 * beat,
+            election_timeout_min: vote_time,
+            election_timeout_max: vote_time + 2 * beat,
             snapshot_policy: SnapshotPolicy::LogsSinceLast(1000),
             max_in_snapshot_log_to_keep: 100,
             purge_batch_size: 100,
@@ -103,12 +107,12 @@ impl Embedded {
                 Err(cause) => return Err(failed(cause)),
             }
         }
-        Ok(Self { identity, raft, journal, applied, transport })
-    }
-
-    /// Makes an empty journal, unless there is one. Blocks.
-    pub fn create_journal(dir: &Path) -> Result<()> {
-        Journal::open(dir)?.close()
+        let heartbeat = Duration::from_millis(beat);
+        let elections =
+            Arc::new(Elections::new(identity, raft.clone(), journal.clone(), heartbeat));
+        let timer = elections.clone();
+        let _election_timer = Task::spawn(async move { timer.run().await });
+        Ok(Self { identity, raft, journal, applied, transport, elections, _election_timer })
     }
 
     /// The records in a stopped node's journal, with those not known to be committed. Blocks.
@@ -137,6 +141,7 @@ impl Embedded {
     }
 
     pub async fn shutdown(&self) -> Result<()> {
+        self.elections.retire();
         self.raft.shutdown().await.map_err(failed)?;
         let journal = self.journal.clone();
         unblock(move || journal.close()).await
@@ -146,6 +151,9 @@ impl Embedded {
     pub async fn answer(&self, (identity, question): Addressed) -> Outcome {
         if identity != self.identity {
             return Outcome::Refused("the node at this address has another identity".into());
+        }
+        if matches!(question, Question::Append(_) | Question::Snapshot(..) | Question::Vote(_)) {
+            self.elections.on_heard();
         }
         let raft = &self.raft;
         let answered = match question {

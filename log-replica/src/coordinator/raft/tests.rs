@@ -11,10 +11,10 @@ use tokio::task::JoinSet;
 
 use super::*;
 use crate::coordinator::contract::{self, settle};
+use crate::net::budget::Budget;
 use crate::net::handshake::{GroupId, Hello, Purpose, accept};
-use crate::net::service::{Budget, Responder, serve};
+use crate::net::service::{Budgets, Responder, serve};
 use crate::net::tls::{Credentials, Security};
-use crate::runtime::Task;
 
 struct FreshStores;
 
@@ -41,8 +41,9 @@ async fn answer_on(listener: TcpListener, member: Arc<OnceLock<Arc<Embedded>>>) 
             let handle = |question, responder: Responder<Outcome>| {
                 let member = member.clone();
                 tokio::spawn(async move { responder.send(member.answer(question).await) });
+                None
             };
-            serve(stream, transport::FRAME_BYTES, &Budget::new(1 << 20), handle).await
+            serve(stream, &Budgets::new(transport::FRAME_BYTES, Budget::new(1 << 20)), handle).await
         });
     }
 }
@@ -63,8 +64,9 @@ async fn start(dir: &Path, size: u64) -> (Vec<Arc<Embedded>>, Vec<Task>) {
         let hello = Hello { purpose, group: Some(GroupId { cluster: 1, log: LogId(1) }) };
         let credentials = Credentials::load(&Security::default()).unwrap();
         let transport = Transport::new(credentials, hello, Duration::from_secs(10));
-        let (dir, timeout) = (dir.join(identity.to_string()), Duration::from_secs(1));
-        let member = Embedded::start(dir, identity, Some(founders.clone()), transport, timeout);
+        let journal = Journal::open(&dir.join(identity.to_string())).unwrap();
+        let (founders, timeout) = (Some(founders.clone()), Duration::from_secs(1));
+        let member = Embedded::start(journal, identity, founders, transport, timeout, timeout);
         members.push(Arc::new(member.await.unwrap()));
         slot.set(members.last().unwrap().clone()).unwrap();
     }
@@ -124,9 +126,10 @@ async fn slow_peer(patience: Duration) -> (Transport, String, Task) {
                 tokio::time::sleep(SLOW).await;
                 responder.send(Outcome::List(vec![]));
             });
+            None
         };
         let (stream, budget) = (caller.welcome(None).await.unwrap(), Budget::new(1 << 20));
-        let _ = serve(stream, transport::FRAME_BYTES, &budget, handle).await;
+        let _ = serve(stream, &Budgets::new(transport::FRAME_BYTES, budget), handle).await;
     });
     let hello = Hello { purpose: Purpose::Coordinator { address: address.clone() }, group: None };
     (Transport::new(credentials(), hello, patience), address, peer)

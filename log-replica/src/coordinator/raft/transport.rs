@@ -32,8 +32,9 @@ use crate::net::tls::Credentials;
 
 /// Enough for a snapshot with as many cursors as a group may have.
 pub(crate) const FRAME_BYTES: usize = 17 << 20;
-/// openraft leaves it to the transport to limit the time of a snapshot.
-const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(30);
+/// For a snapshot, whose time openraft leaves to the transport to limit, and for a vote, which is
+/// lost if it is given up while a slow disk syncs it.
+const LONG_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Operation {
@@ -117,7 +118,7 @@ impl Transport {
             Err(error) => return Outcome::Refused(error.to_string()),
         };
         let patience = match question {
-            Question::Snapshot(..) => self.patience.max(SNAPSHOT_PATIENCE),
+            Question::Snapshot(..) | Question::Vote(_) => self.patience.max(LONG_PATIENCE),
             _ => self.patience,
         };
         match tokio::time::timeout(patience, link.call((identity, question))).await {
