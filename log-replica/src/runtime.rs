@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::thread;
 use std::time::Duration;
 
-use log_segment::{Error, ErrorKind, ForkGuard, Result};
+use log_segment::{Error, ErrorKind, ForkGuard, Result, spawn_thread};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinError, JoinHandle};
@@ -123,6 +123,9 @@ pub(crate) fn deadline_in(timeout: Duration) -> tokio::time::Instant {
 
 /// A single-threaded tokio runtime on a thread of its own. With one thread, passing a message
 /// from a socket to the protocol and on to another socket wakes nobody.
+///
+/// The thread blocks the host's signals, and so does every thread that it starts, such as those of
+/// the blocking pool. That includes the SIGPIPE of a write to a dead peer, which would end a C host.
 #[derive(Debug)]
 pub(crate) struct EventLoop {
     executor: Executor,
@@ -141,15 +144,12 @@ impl EventLoop {
             .map_err(failed)?;
         let executor = Executor::new(runtime.handle().clone());
         let (stop, stopped) = oneshot::channel();
-        let thread = thread::Builder::new()
-            .name(name.to_owned())
-            .spawn(move || {
-                block_sigpipe();
-                let _ = runtime.block_on(stopped);
-                // A hung disk or name lookup must not keep the process from ending.
-                runtime.shutdown_timeout(Duration::from_secs(5));
-            })
-            .map_err(failed)?;
+        let thread = spawn_thread(name, move || {
+            let _ = runtime.block_on(stopped);
+            // A hung disk or name lookup must not keep the process from ending.
+            runtime.shutdown_timeout(Duration::from_secs(5));
+        });
+        let thread = thread.map_err(failed)?;
         Ok(Self { executor, stop: Some(stop), thread: Some(thread) })
     }
 
@@ -174,21 +174,6 @@ impl Drop for EventLoop {
         {
             let _ = thread.join();
         }
-    }
-}
-
-/// A vectored write to a dead peer raises SIGPIPE on the writing thread, which ends a C host.
-/// Blocking it here leaves the host's own handling of the signal as it was.
-#[allow(unsafe_code)]
-fn block_sigpipe() {
-    #[cfg(unix)]
-    // SAFETY: the set is a local value that `sigemptyset` initialises before it is read, and the
-    // mask that changes is only this thread's.
-    unsafe {
-        let mut set = std::mem::MaybeUninit::<libc::sigset_t>::uninit();
-        libc::sigemptyset(set.as_mut_ptr());
-        libc::sigaddset(set.as_mut_ptr(), libc::SIGPIPE);
-        libc::pthread_sigmask(libc::SIG_BLOCK, set.as_ptr(), std::ptr::null_mut());
     }
 }
 

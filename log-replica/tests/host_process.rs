@@ -1,16 +1,17 @@
-//! What a C or Python host needs of the library: no SIGPIPE, safety after `fork`, and nothing
-//! left behind. These touch the whole process, so they run one after another in a test of their own.
+//! What a C or Python host needs of the library: its signals left alone, safety after `fork`, and
+//! nothing left behind. These touch the whole process, so they run one after another in one test.
 
 #![cfg(all(feature = "net", target_os = "linux"))]
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::io::{IoSlice, Read, Write};
 use std::sync::Arc;
 
 use log_replica::blocking::{Client, Node};
 use log_replica::coordinator::{Coordinator, MemoryCoordinator, Reply, Swap, Versioned};
-use log_replica::{ClientOptions, Config, ErrorKind, Offset};
-use log_segment::Bytes;
+use log_replica::{ApplyError, ClientOptions, Config, ErrorKind, Offset, Snapshot, StateMachine};
+use log_segment::{Bytes, Entry};
 use tidelog_testkit::wait_until;
 
 fn start(dir: &std::path::Path) -> (Node, Client) {
@@ -101,9 +102,57 @@ fn no_thread_or_descriptor_is_left_over() {
     });
 }
 
+struct Idle;
+
+impl StateMachine for Idle {
+    type Output = ();
+
+    fn apply(&mut self, _: &Entry) -> Result<(), ApplyError> {
+        Ok(())
+    }
+
+    fn save(&self) -> Result<Snapshot, ApplyError> {
+        Ok(Vec::new().into())
+    }
+
+    fn restore(&mut self, _: &mut dyn Read) -> Result<(), ApplyError> {
+        Ok(())
+    }
+}
+
+/// The signals that each live thread blocks, by its id and name.
+fn signal_masks() -> BTreeMap<(String, String), u64> {
+    let mask = |task: std::fs::DirEntry| {
+        let status = std::fs::read_to_string(task.path().join("status")).ok()?;
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        // A thread that is just ending shows zeros for all that concerns signals.
+        field("Threads:").filter(|count| *count != "0")?;
+        let thread = (field("Pid:")?.to_owned(), field("Name:")?.to_owned());
+        Some((thread, u64::from_str_radix(field("SigBlk:")?, 16).unwrap()))
+    };
+    std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(mask).collect()
+}
+
+fn every_thread_of_ours_blocks_the_hosts_signals() {
+    let (dir, hosts) = (tempfile::tempdir().unwrap(), signal_masks());
+    let node = Node::start(Config::new(dir.path()).listen("127.0.0.1:0"), Idle).unwrap();
+    let client = Client::connect(&format!("tidelog://{}", node.address()), ClientOptions::new());
+    client.as_ref().unwrap().append("x").unwrap();
+    node.catch_up().unwrap();
+    node.checkpoint().unwrap();
+
+    let mut ours = signal_masks();
+    ours.retain(|thread, _| !hosts.contains_key(thread));
+    assert!(ours.keys().any(|(_, name)| name == "tidelog-apply"), "{ours:?}");
+    for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1, libc::SIGCHLD] {
+        assert!(ours.values().all(|mask| mask >> (signal - 1) & 1 == 1), "{signal}: {ours:x?}");
+    }
+}
+
 #[test]
 fn the_library_is_a_good_guest_in_its_host_process() {
     no_thread_or_descriptor_is_left_over();
+    every_thread_of_ours_blocks_the_hosts_signals();
     a_forked_child_is_refused_and_disturbs_nothing();
     a_dead_peer_raises_no_sigpipe();
 }

@@ -1,6 +1,7 @@
 //! A certificate authority for one test.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
 use tempfile::TempDir;
@@ -35,8 +36,32 @@ impl Default for Authority {
 impl Authority {
     /// Writes files for `name`, valid for the host of `address`, with a URI such as `tidelog:peer`.
     pub fn issue(&self, name: &str, address: &str, right: Option<&str>) -> Files {
+        self.sign(name, address, right, CertificateParams::default())
+    }
+
+    /// As [`Self::issue`], for a certificate that expires at `end`.
+    pub fn issue_until(
+        &self,
+        name: &str,
+        address: &str,
+        right: Option<&str>,
+        end: SystemTime,
+    ) -> Files {
+        let mut params = CertificateParams::default();
+        params.not_after = end.into();
+        self.sign(name, address, right, params)
+    }
+
+    fn sign(
+        &self,
+        name: &str,
+        address: &str,
+        right: Option<&str>,
+        mut params: CertificateParams,
+    ) -> Files {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-        let mut params = CertificateParams::new([host.to_owned()]).unwrap();
+        params.subject_alt_names =
+            CertificateParams::new([host.to_owned()]).unwrap().subject_alt_names;
         params.subject_alt_names.extend(right.map(|uri| SanType::URI(uri.try_into().unwrap())));
         let key = KeyPair::generate().unwrap();
         let certificate = params.signed_by(&key, &self.issuer).unwrap();

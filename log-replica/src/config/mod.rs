@@ -1,6 +1,9 @@
 //! The settings of a node.
 
+mod directory;
+mod etcd;
 mod text;
+mod units;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,6 +13,7 @@ use std::time::Duration;
 use log_core::Limits;
 use log_segment::{Compaction, Error, ErrorKind, Options, Result, Retention};
 
+pub(crate) use self::etcd::{EtcdAccess, Password};
 use crate::net::address;
 use crate::protocol::{self, CommitRule, NodeId};
 use crate::{ClientOptions, Coordinator, Security};
@@ -32,6 +36,7 @@ pub struct Config {
     insecure: bool,
     pub(crate) etcd: Option<String>,
     pub(crate) etcd_prefix: String,
+    pub(crate) etcd_access: EtcdAccess,
     pub(crate) coordinator: Option<Arc<dyn Coordinator>>,
     pub(crate) metrics: Option<String>,
     pub(crate) max_connections: usize,
@@ -62,6 +67,7 @@ impl Config {
             insecure: false,
             etcd: None,
             etcd_prefix: "tidelog".into(),
+            etcd_access: EtcdAccess::default(),
             coordinator: None,
             metrics: None,
             max_connections: 900,
@@ -165,6 +171,7 @@ impl Config {
         if self.etcd.is_some() && self.coordinator.is_some() {
             return Err(invalid("give either etcd or a coordinator of your own, not both"));
         }
+        self.etcd_access.check(self.etcd.as_deref())?;
         if self.checkpoint_entries == 0 || self.checkpoint_bytes == 0 {
             return Err(invalid("checkpoint_entries and checkpoint_bytes must be above zero"));
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use log_segment::Result;
 use toml::Value;
 
-use super::{Config, invalid};
+use super::{Config, Password, invalid};
 use crate::net::printable;
 use crate::protocol::{CommitRule, NodeId};
 
@@ -22,12 +22,11 @@ fn count(text: &str) -> Parsed<usize> {
 }
 
 fn size<T: TryFrom<u64>>(text: &str) -> Parsed<T> {
-    let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.0.try_into().ok());
-    bytes.ok_or("write a size such as 64MiB".into())
+    Config::parse_size(text)?.try_into().map_err(|_| "it is too large for this machine".into())
 }
 
 fn time(text: &str) -> Parsed<Duration> {
-    humantime::parse_duration(text).map_err(|_| "write a time such as 500ms, 10s or 7d".into())
+    Config::parse_duration(text)
 }
 
 fn switch(text: &str) -> Parsed<bool> {
@@ -72,10 +71,34 @@ fn flatten(value: &Value) -> String {
     }
 }
 
+/// The text for the setting `name`. A refusal never shows the value, which may hold a password.
+fn text_of(name: &str, value: &Value) -> Parsed<String> {
+    match value {
+        Value::Table(peers) if name == "peers" => {
+            match peers.keys().find(|key| !key.trim().starts_with(|c: char| c.is_ascii_digit())) {
+                Some(key) => Err(format!("{key} is no node's id: put settings above [peers]")),
+                None => Ok(flatten(value)),
+            }
+        }
+        Value::Table(_) => Err(format!("there is no section [{name}]: put settings at the top")),
+        Value::String(_) => Ok(flatten(value)),
+        // TOML would turn `1.10` into 1.1, and `1_000` into 1000.
+        _ if name == "etcd_password" => Err(format!("{name} is text: put it in quotes")),
+        _ => Ok(flatten(value)),
+    }
+}
+
+fn is_path(name: &str) -> bool {
+    name.starts_with("tls_") || name.starts_with("etcd_tls_") || name == "etcd_password_file"
+}
+
 impl Config {
     /// Changes one setting, named as in the configuration file: `set("max_lag", "5s")`.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        match self.assign(&canonical(name), value.trim()) {
+        let known_as = canonical(name);
+        // Spaces around a password are part of it.
+        let text = if known_as == "etcd_password" { value } else { value.trim() };
+        match self.assign(&known_as, text) {
             Ok(true) => Ok(()),
             Ok(false) => Err(invalid(format!("there is no setting {name:?}"))),
             Err(advice) => Err(invalid(format!("{name} cannot be {value:?}: {advice}"))),
@@ -93,16 +116,20 @@ impl Config {
             let line = 1 + before.iter().filter(|byte| **byte == b'\n').count();
             unusable(&format!("line {line} is not valid TOML: {}", cause.message()))
         })?;
-        let mut seen = BTreeMap::new();
+        // In order of name, however that is spelled: `compact` comes before `tombstone_grace`.
+        let mut settings = BTreeMap::new();
         for (name, value) in &table {
-            if let Some(other) = seen.insert(canonical(name), name) {
+            let setting = canonical(name).replace("password_file", "password");
+            if let Some((other, _)) = settings.insert(setting, (name, value)) {
                 return Err(unusable(&format!("{other} and {name} are the same setting")));
             }
-            let mut value = flatten(value);
-            if canonical(name).starts_with("tls_") {
-                value = file.with_file_name("").join(value).to_string_lossy().into_owned();
+        }
+        for (name, value) in settings.into_values() {
+            let mut text = text_of(&canonical(name), value).map_err(|cause| unusable(&cause))?;
+            if is_path(&canonical(name)) {
+                text = file.with_file_name("").join(text.trim()).to_string_lossy().into_owned();
             }
-            self.set(name, &value).map_err(|error| unusable(&error.to_string()))?;
+            self.set(name, &text).map_err(|error| unusable(&error.to_string()))?;
         }
         Ok(())
     }
@@ -157,6 +184,12 @@ impl Config {
             "insecure" => self.insecure = switch(text)?,
             "etcd" => self.etcd = Some(text.into()),
             "etcd_prefix" => self.etcd_prefix = text.into(),
+            "etcd_tls_ca" => self.etcd_access.tls_ca = Some(text.into()),
+            "etcd_tls_cert" => self.etcd_access.tls_cert = Some(text.into()),
+            "etcd_tls_key" => self.etcd_access.tls_key = Some(text.into()),
+            "etcd_user" => self.etcd_access.user = Some(text.into()),
+            "etcd_password" => self.etcd_access.password = Some(Password::Given(text.into())),
+            "etcd_password_file" => self.etcd_access.password = Some(Password::File(text.into())),
             "metrics" => self.metrics = Some(text.into()),
             "checkpoint_entries" => self.checkpoint_entries = number(text)?,
             "checkpoint_bytes" => self.checkpoint_bytes = size(text)?,
@@ -206,9 +239,33 @@ mod tests {
             ("max-lag = '1s'\nmax_lag = '2s'", "same setting"),
             ("listen = 'nowhere'", "HOST:PORT"),
             ("", "--listen"),
+            ("max_age = '1 30m'", "M is months"),
+            ("etcd_password = 1.10", "in quotes"),
+            ("[peers]\n1 = 'a:1'\nmax_age = '7d'", "above [peers]"),
+            ("listen = 'a:1'\netcd_user = 'u'", "need --etcd URL"),
+            ("listen = 'a:1'\netcd = 'http://a:2'\netcd_user = 'u'", "--etcd-password-file"),
+            ("listen = 'a:1'\netcd = 'http://a:2'\netcd_tls_ca = 'ca'", "https://"),
+            ("listen = 'a:1'\netcd = 'https://a:2'\netcd_tls_cert = 'c'", "--etcd-tls-key"),
+            ("etcd_password = 'a'\netcd_password_file = 'b'", "same setting"),
         ] {
             let error = load(text).unwrap_err().to_string();
             assert!(error.contains(cause), "{text:?} gave {error:?}");
+        }
+    }
+
+    #[test]
+    fn a_password_shows_in_no_error_and_no_debug_output() {
+        let node = "listen = 'a:1'\netcd_user = 'u'\n";
+        for rest in [
+            "etcd = 'http://a:2'\netcd_password = 'hunter2'",
+            "etcd = 'http://u:hunter2@a:2'",
+            "etcd_pasword = 'hunter2'",
+            "etcd_password = hunter2",
+            "[etcd]\npassword = 'hunter2'",
+            "[peers]\n1 = 'a:1'\netcd_password = 'hunter2'",
+        ] {
+            let shown = format!("{:?}", load(&format!("{node}{rest}")));
+            assert!(!shown.contains("hunter2"), "{shown}");
         }
     }
 

@@ -1,33 +1,29 @@
 //! etcd as the coordinator. A record is a key, and its version is the key's last revision.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+mod members;
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use bytes::Bytes;
 use etcd_client::{
-    Certificate, Client, Compare, CompareOp, ConnectOptions, GetOptions, Identity, KeyValue,
-    TlsOptions, Txn, TxnOp, TxnOpResponse, WatchOptions,
+    Client, Compare, CompareOp, GetOptions, KeyValue, Txn, TxnOp, TxnOpResponse, WatchOptions,
 };
 use log_segment::{Error, ErrorKind, Result};
 
+use self::members::Members;
 use super::{Coordinator, Reply, Swap, Versioned};
+use crate::config::EtcdAccess;
 use crate::net::tls::Security;
 
+/// A watch reads its record again this often. Behind a proxy its stream can outlive a restore of
+/// etcd, and would then wait for a revision that is far ahead.
+const REREAD_EVERY: Duration = Duration::from_secs(10);
+
 pub(crate) struct Etcd {
-    /// One for each member. A client of several would go on giving a dead one its share of calls.
-    clients: Vec<Client>,
-    /// Counts the times that a member was given up, and so says which is asked now.
-    turn: AtomicUsize,
+    members: Members,
     urls: String,
-}
-
-/// Moves on to the next member when it is dropped, unless its call has succeeded.
-struct Attempt<'a>(&'a AtomicUsize, usize);
-
-impl Drop for Attempt<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_max(self.1 + 1, Ordering::Relaxed);
-    }
 }
 
 impl std::fmt::Debug for Etcd {
@@ -43,58 +39,43 @@ fn record(found: Option<&KeyValue>) -> Versioned {
 }
 
 impl Etcd {
-    /// Connects lazily to a comma-separated list of URLs. With `https` the node's own TLS files
-    /// are used.
-    pub async fn new(urls: &str, security: &Security) -> Result<Self> {
-        let invalid = |cause: &dyn std::fmt::Display| {
-            Error::new(ErrorKind::InvalidInput, format!("cannot use etcd at {urls:?}: {cause}"))
-        };
-        let endpoints: Vec<_> = urls.split(',').map(str::trim).collect();
-        let mut options = ConnectOptions::new()
-            .with_connect_timeout(Duration::from_secs(2))
-            .with_keep_alive(Duration::from_secs(10), Duration::from_secs(5))
-            .with_require_leader(true);
-        if endpoints.iter().all(|url| url.starts_with("https://")) {
-            let Some([ca, cert, key]) = &security.files else {
-                return Err(invalid(&"https needs --tls-ca, --tls-cert and --tls-key"));
-            };
-            let read = |path| std::fs::read(path).map_err(|cause| invalid(&cause));
-            let tls = TlsOptions::new()
-                .ca_certificate(Certificate::from_pem(read(ca)?))
-                .identity(Identity::from_pem(read(cert)?, read(key)?));
-            options = options.with_tls(tls);
-        } else {
-            for url in &endpoints {
-                let Some(address) = url.strip_prefix("http://") else {
-                    return Err(invalid(&"write http://HOST:PORT, or https:// for every endpoint"));
-                };
-                let address = address.trim_end_matches('/');
-                crate::net::address::host(address)?;
-                if !security.insecure {
-                    let resolved = tokio::net::lookup_host(address).await;
-                    let resolved: Vec<_> = resolved.map_err(|cause| invalid(&cause))?.collect();
-                    crate::net::address::require_loopback(address, &resolved).map_err(|_| {
-                        invalid(&"it is not on loopback: use https, or give --insecure")
-                    })?;
-                }
-            }
-        }
-        let mut clients = Vec::new();
-        for url in endpoints {
-            let client = Client::connect([url], Some(options.clone())).await;
-            clients.push(client.map_err(|cause| invalid(&cause))?);
-        }
-        Ok(Self { clients, turn: AtomicUsize::new(0), urls: urls.to_owned() })
+    /// Connects lazily to a comma-separated list of URLs. With `https`, the `node`'s own TLS files
+    /// stand in for those that `access` lacks.
+    pub async fn with_access(urls: &str, node: &Security, access: &EtcdAccess) -> Result<Self> {
+        Ok(Self { members: Members::new(urls, node, access).await?, urls: urls.to_owned() })
     }
 
-    /// Asks one member. After a failure, or if the caller gives up, the next call asks another.
+    #[cfg(test)]
+    pub async fn new(urls: &str, node: &Security) -> Result<Self> {
+        Self::with_access(urls, node, &EtcdAccess::default()).await
+    }
+
     async fn call<T, F>(&self, call: impl FnOnce(Client) -> F) -> Result<T>
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
-        let attempt = Attempt(&self.turn, self.turn.load(Ordering::Relaxed));
-        let answer = call(self.clients[attempt.1 % self.clients.len()].clone()).await;
-        answer.inspect(|_| std::mem::forget(attempt)).map_err(|cause| self.failed(cause))
+        self.members.call(call).await.map_err(|cause| self.failed(cause))
+    }
+
+    /// Waits until the record may have changed, at `revision` or later.
+    async fn change_from(&self, name: &str, revision: i64) -> Result<()> {
+        let options = Some(WatchOptions::new().with_start_revision(revision));
+        let mut changes =
+            self.call(|mut etcd| async move { etcd.watch(name, options).await }).await?;
+        loop {
+            match changes.message().await.map_err(|cause| self.failed(cause))? {
+                Some(news) if !news.events().is_empty() => return Ok(()),
+                // Compaction has dropped revisions that the watch had not reached.
+                Some(news) if news.compact_revision() > 0 => return Ok(()),
+                Some(news) if !news.canceled() => {}
+                Some(news) => {
+                    return Err(
+                        self.failed(format!("it ended the watch: {}", news.cancel_reason()))
+                    );
+                }
+                None => return Err(self.failed("it ended the watch")),
+            }
+        }
     }
 
     fn failed(&self, cause: impl std::fmt::Display) -> Error {
@@ -145,21 +126,15 @@ impl Coordinator for Etcd {
             loop {
                 let found = self.call(|mut etcd| async move { etcd.get(name, None).await }).await?;
                 let now = record(found.kvs().first());
-                if now.version > seen {
+                // The read is linearizable, so a lower version is no stale one: etcd was restored
+                // from an older snapshot, or the record was deleted. The caller must learn of both.
+                if now.version != seen {
                     return Ok(now);
                 }
-                // Watching from the revision just read leaves no gap, and none that is compacted.
+                // Watching from the revision just read leaves no gap.
                 let after = found.header().map_or(0, |header| header.revision() + 1);
-                let options = Some(WatchOptions::new().with_start_revision(after));
-                let mut changes =
-                    self.call(|mut etcd| async move { etcd.watch(name, options).await }).await?;
-                loop {
-                    match changes.message().await.map_err(|e| self.failed(e))? {
-                        Some(news) if !news.events().is_empty() => break,
-                        Some(news) if !news.canceled() => {}
-                        _ => return Err(self.failed("it ended the watch")),
-                    }
-                }
+                let change = tokio::time::timeout(REREAD_EVERY, self.change_from(name, after));
+                change.await.unwrap_or(Ok(()))?;
             }
         })
     }

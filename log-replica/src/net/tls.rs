@@ -1,19 +1,16 @@
 //! Mutual TLS, and the rights that a certificate gives.
-//!
-//! The files are read again for every new connection, so a renewed certificate needs no restart.
-//! While they are unusable, halfway through being replaced for example, the last good set stays.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+mod certificates;
+mod credentials;
+
+use std::path::PathBuf;
 
 use log_segment::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::pki_types::CertificateDer;
 
-use crate::runtime::unblock;
+#[cfg(feature = "etcd")]
+pub(crate) use self::certificates::{chain, read_pem};
+pub(crate) use self::credentials::Credentials;
 
 /// How connections are protected. The default is plain text, on loopback addresses only.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -89,118 +86,5 @@ impl Right {
             needed.uri()
         );
         Err(Error::new(ErrorKind::InvalidInput, message))
-    }
-}
-
-/// Both ends' settings, made from one reading of the files.
-#[derive(Debug)]
-pub(crate) struct Certificates {
-    pem: [Vec<u8>; 3],
-    pub right: Right,
-    pub client: Arc<ClientConfig>,
-    pub server: Arc<ServerConfig>,
-}
-
-fn unusable(path: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("cannot use the TLS file {path:?}: {cause}"))
-}
-
-fn read(files: &[PathBuf; 3]) -> Result<[Vec<u8>; 3]> {
-    let read = |path: &PathBuf| match std::fs::read(path) {
-        Ok(pem) => Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec()),
-        Err(cause) => Err(unusable(path, cause)),
-    };
-    Ok([read(&files[0])?, read(&files[1])?, read(&files[2])?])
-}
-
-fn chain(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
-        Ok(chain) if chain.is_empty() => Err(unusable(path, "it holds no certificate in PEM form")),
-        chain => chain.map_err(|cause| unusable(path, cause)),
-    }
-}
-
-impl Certificates {
-    fn parse([ca, cert, key]: &[PathBuf; 3], pem: [Vec<u8>; 3]) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        for root in chain(ca, &pem[0])? {
-            roots.add(root).map_err(|cause| unusable(ca, cause))?;
-        }
-        let roots = Arc::new(roots);
-        let ours = chain(cert, &pem[1])?;
-        let secret = PrivateKeyDer::from_pem_slice(&pem[2])
-            .map_err(|_| unusable(key, "it holds no unencrypted private key in PEM form"))?;
-        let misfit = |cause| unusable(key, format!("it does not fit {cert:?}: {cause}"));
-        // ring has no post-quantum key exchange, but it builds with nothing but a C compiler.
-        #[allow(deprecated)]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone())
-            .build()
-            .map_err(|cause| unusable(ca, cause))?;
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&[&rustls::version::TLS13])
-            .map_err(misfit)?
-            .with_client_cert_verifier(verifier)
-            .with_single_cert(ours.clone(), secret.clone_key())
-            .map_err(misfit)?;
-        // A resumed session would outlive the certificate that it began with.
-        server.send_tls13_tickets = 0;
-        let right = Right::of(Some(&ours));
-        let client = ClientConfig::builder_with_provider(provider)
-            .with_protocol_versions(&[&rustls::version::TLS13])
-            .map_err(misfit)?
-            .with_root_certificates(roots)
-            .with_client_auth_cert(ours, secret)
-            .map_err(misfit)?;
-        Ok(Self { pem, right, client: Arc::new(client), server: Arc::new(server) })
-    }
-}
-
-/// A [`Security`] with its files loaded.
-#[derive(Debug)]
-pub(crate) struct Credentials {
-    security: Security,
-    loaded: Mutex<Option<Arc<Certificates>>>,
-    /// The last complaint about the files, so that each is logged once.
-    complaint: Mutex<String>,
-}
-
-impl Credentials {
-    pub fn load(security: &Security) -> Result<Arc<Self>> {
-        let loaded = match &security.files {
-            Some(files) => Some(Arc::new(Certificates::parse(files, read(files)?)?)),
-            None => None,
-        };
-        let security = security.clone();
-        Ok(Arc::new(Self { security, loaded: Mutex::new(loaded), complaint: Mutex::default() }))
-    }
-
-    pub fn loopback_only(&self) -> bool {
-        self.security.files.is_none() && !self.security.insecure
-    }
-
-    /// What the files hold now, or `None` without TLS.
-    pub async fn certificates(&self) -> Option<Arc<Certificates>> {
-        let files = self.security.files.clone()?;
-        let known = self.loaded.lock().clone()?;
-        let pem = known.pem.clone();
-        let reread = unblock(move || match read(&files)? {
-            now if now == pem => Ok(None),
-            now => Certificates::parse(&files, now).map(Some),
-        });
-        match reread.await {
-            Ok(None) => Some(known),
-            Ok(Some(fresh)) => {
-                tracing::info!("loaded new TLS certificates");
-                Some(self.loaded.lock().insert(Arc::new(fresh)).clone())
-            }
-            Err(error) => {
-                let text = error.to_string();
-                if std::mem::replace(&mut *self.complaint.lock(), text.clone()) != text {
-                    tracing::warn!("keeping the TLS certificates loaded before: {text}");
-                }
-                Some(known)
-            }
-        }
     }
 }

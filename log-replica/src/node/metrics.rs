@@ -1,5 +1,7 @@
 //! Prometheus metrics, and the probes for liveness and readiness, over plain HTTP.
 
+mod usage;
+
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +16,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use self::usage::Usage;
 use super::shared::Shared;
 use crate::net::handshake::Listener;
 use crate::protocol::{ReplicaStatus, Role, Status};
@@ -43,7 +46,7 @@ impl Default for Measures {
     }
 }
 
-fn render(shared: &Shared, status: &Status) -> String {
+fn render(shared: &Shared, usage: &Usage, status: &Status) -> String {
     let mut registry = Registry::with_prefix("tidelog");
     let applied =
         shared.applied.borrow().clone().ok().filter(|_| shared.config.protocol.state_machine);
@@ -66,6 +69,11 @@ fn render(shared: &Shared, status: &Status) -> String {
             registry.register(name, help, ConstGauge::new(value.cast_signed()));
         }
     }
+    if let Some(seconds) = shared.credentials.seconds_left() {
+        let help = "Until the TLS certificate in use expires";
+        registry.register("certificate_expiry_seconds", help, ConstGauge::new(seconds));
+    }
+    usage.register(&mut registry, status.high_watermark);
     for (name, value) in status.counters.iter() {
         registry.register(name, "Since this node started", ConstCounter::new(value));
     }
@@ -106,13 +114,17 @@ fn render(shared: &Shared, status: &Status) -> String {
     text
 }
 
-async fn page(shared: &Shared, path: &str) -> (&'static str, &'static str, String) {
+async fn page(shared: &Shared, usage: &Usage, path: &str) -> (&'static str, &'static str, String) {
     const DOWN: &str = "503 Service Unavailable";
+    let path = path.split('?').next();
+    if path == Some("/metrics") {
+        usage.refresh(shared).await;
+    }
     let Ok(Ok(status)) = timeout(Duration::from_secs(2), shared.status()).await else {
         return (DOWN, TEXT, "the node does not respond\n".into());
     };
-    match path.split('?').next() {
-        Some("/metrics") => ("200 OK", OPEN_METRICS, render(shared, &status)),
+    match path {
+        Some("/metrics") => ("200 OK", OPEN_METRICS, render(shared, usage, &status)),
         Some("/readyz") if !status.ready => {
             (DOWN, TEXT, status.problem.unwrap_or_else(|| "not ready".into()) + "\n")
         }
@@ -121,7 +133,7 @@ async fn page(shared: &Shared, path: &str) -> (&'static str, &'static str, Strin
     }
 }
 
-async fn attend(shared: &Shared, mut socket: TcpStream) -> io::Result<()> {
+async fn attend(shared: &Shared, usage: &Usage, mut socket: TcpStream) -> io::Result<()> {
     let mut received = Vec::new();
     let (head_only, (status, kind, body)) = loop {
         if received.len() > 16 << 10 || socket.read_buf(&mut received).await? == 0 {
@@ -132,7 +144,7 @@ async fn attend(shared: &Shared, mut socket: TcpStream) -> io::Result<()> {
         match (request.parse(&received), request.method, request.path) {
             (Ok(httparse::Status::Partial), ..) => {}
             (Ok(_), Some(method @ ("GET" | "HEAD")), Some(path)) => {
-                break (method == "HEAD", page(shared, path).await);
+                break (method == "HEAD", page(shared, usage, path).await);
             }
             _ => break (false, ("400 Bad Request", TEXT, "only GET is served here\n".into())),
         }
@@ -146,7 +158,7 @@ async fn attend(shared: &Shared, mut socket: TcpStream) -> io::Result<()> {
 }
 
 pub(super) async fn run(shared: Arc<Shared>, listener: Listener) {
-    let mut scrapes = JoinSet::new();
+    let (mut scrapes, usage) = (JoinSet::new(), Arc::new(Usage::default()));
     let mut order = std::collections::VecDeque::new();
     loop {
         let Ok((socket, _)) = listener.accept().await else {
@@ -154,8 +166,9 @@ pub(super) async fn run(shared: Arc<Shared>, listener: Listener) {
             continue;
         };
         while scrapes.try_join_next().is_some() {}
-        let shared = shared.clone();
-        let scrape = async move { timeout(Duration::from_secs(5), attend(&shared, socket)).await };
+        let (shared, usage) = (shared.clone(), usage.clone());
+        let scrape =
+            async move { timeout(Duration::from_secs(5), attend(&shared, &usage, socket)).await };
         order.retain(|open: &tokio::task::AbortHandle| !open.is_finished());
         order.push_back(scrapes.spawn(scrape));
         // Idle connections must not keep a probe out, or the node would be restarted for them.

@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use log_core::{Epoch, Offset, Record};
 use log_segment::disk::OsDisk;
-use log_segment::{Error, ErrorKind, Options, Result};
+use log_segment::{Error, ErrorKind, Options, Result, spawn_thread};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout_at;
 
@@ -34,7 +34,7 @@ use crate::client::Local;
 use crate::net::Stream;
 use crate::net::tls::Right;
 use crate::protocol::{self, NodeId, Recovery, Status};
-use crate::runtime::{EventLoop, block_on_timeout, closed, deadline_in, unblock};
+use crate::runtime::{EventLoop, Task, block_on_timeout, closed, deadline_in, unblock};
 use crate::{Call, Client, Config, StateMachine, Stateless};
 
 /// Who leads, as one node sees it.
@@ -121,16 +121,24 @@ impl<S: StateMachine> Node<S> {
         config.protocol.state_machine = machine.is_some();
         let thread = EventLoop::start("tidelog-node")?;
         let executor = thread.executor().clone();
-        let opened = Call::spawn(&executor, lifecycle::open(config)).await?;
+        let opening = async move {
+            let dir = config.dir.clone();
+            unblock(move || Config::check_directory(&dir)).await?;
+            lifecycle::open(config).await
+        };
+        let opened = Call::spawn(&executor, opening).await?;
         let (shared, address) = (opened.shared.clone(), opened.address);
         let metrics_address = opened.metrics_address;
+        if let Some(age) = shared.config.protocol.retention.as_ref().and_then(|rule| rule.max_age) {
+            tracing::info!("max_age is {}", Config::describe_duration(age));
+        }
 
         let applier = machine.map(|machine| Arc::new(Applier::new(shared.clone(), machine)));
         let mut applying = None;
         if let Some(applier) = applier.clone() {
             let (alive, ended) = oneshot::channel();
             applying = Some((applier.stopping.clone(), ended));
-            std::thread::Builder::new().name("tidelog-apply".into()).spawn(move || {
+            spawn_thread("tidelog-apply", move || {
                 applier.run();
                 drop((applier, alive));
             })?;
@@ -157,7 +165,9 @@ impl<S: StateMachine> Node<S> {
         let (stop, stopping) = watch::channel(None);
         let (ending, ended) = watch::channel(None);
         let closing = client.clone();
+        let renewing = shared.credentials.clone().renew_for_node(shared.address());
         executor.handle.spawn(async move {
+            let _renewing = Task::spawn(renewing);
             let outcome = opened.run(stopping, applying).await;
             closing.close();
             ending.send_replace(Some(outcome));
@@ -293,6 +303,12 @@ impl<S: StateMachine> Node<S> {
         self.spawn(|shared| async move { shared.status().await })
     }
 
+    /// Reads the TLS files now, which the node also does by itself. Fails if they are refused.
+    #[doc(hidden)]
+    pub fn reload_certificates(&self) -> Call<()> {
+        self.spawn(|shared| async move { shared.credentials.reload().await })
+    }
+
     /// Hands leadership over if this node has it, then stops and closes the directory.
     pub fn shutdown(&self) -> Call<()> {
         if !self.running.thread.executor().process.is_forked() && self.may_wait().is_ok() {
@@ -332,5 +348,6 @@ async fn wait_applied(shared: &Shared, offset: Offset) -> Result<()> {
 /// Makes a stopped node the only voter of a new group with the same log, after the old group has
 /// lost its quorum for good. Entries that this copy lacks are lost, acknowledged or not.
 pub fn recover(dir: impl AsRef<Path>) -> Result<Recovery> {
+    Config::check_directory(dir.as_ref())?;
     protocol::recover(Arc::new(OsDisk), dir.as_ref(), Options::new())
 }

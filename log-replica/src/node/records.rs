@@ -9,6 +9,7 @@ use log_core::LogId;
 use log_segment::{Error, ErrorKind, Result};
 use tokio::sync::watch;
 
+use crate::config::EtcdAccess;
 use crate::coordinator::raft::Embedded;
 use crate::coordinator::{Coordinator, Swap, Versioned};
 use crate::runtime::closed;
@@ -29,12 +30,16 @@ pub(super) struct Records {
 }
 
 #[cfg(feature = "etcd")]
-async fn etcd(urls: &str, security: &Security) -> Result<Arc<dyn Coordinator>> {
-    Ok(Arc::new(crate::coordinator::etcd::Etcd::new(urls, security).await?))
+async fn etcd(
+    urls: &str,
+    security: &Security,
+    access: &EtcdAccess,
+) -> Result<Arc<dyn Coordinator>> {
+    Ok(Arc::new(crate::coordinator::etcd::Etcd::with_access(urls, security, access).await?))
 }
 
 #[cfg(not(feature = "etcd"))]
-async fn etcd(_: &str, _: &Security) -> Result<Arc<dyn Coordinator>> {
+async fn etcd(_: &str, _: &Security, _: &EtcdAccess) -> Result<Arc<dyn Coordinator>> {
     let message = "this build cannot use etcd: build it with `--features etcd`";
     Err(Error::new(ErrorKind::InvalidInput, message))
 }
@@ -42,7 +47,7 @@ async fn etcd(_: &str, _: &Security) -> Result<Arc<dyn Coordinator>> {
 impl Records {
     pub async fn new(config: &Config, security: &Security) -> Result<Self> {
         let outside = match &config.etcd {
-            Some(urls) => Some(etcd(urls, security).await?),
+            Some(urls) => Some(etcd(urls, security, &config.etcd_access).await?),
             None => config.coordinator.clone(),
         };
         let embedded = outside.is_none();

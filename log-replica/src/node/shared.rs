@@ -136,6 +136,9 @@ impl Shared {
         let mut status = status.await.map_err(|_| closed())?;
         status.warnings = self.settings.warnings();
         status.problem = self.coordinator_fault.lock().clone().or(status.problem);
+        if let Some(problem) = self.credentials.expired() {
+            (status.ready, status.problem) = (false, Some(problem));
+        }
         if let Err(error) = &*self.applied.borrow() {
             (status.ready, status.problem) = (false, Some(error.to_string()));
         }

@@ -1,5 +1,7 @@
 //! Mutual TLS and the rights that certificates give.
 
+use std::time::{Duration, SystemTime};
+
 use log_replica::blocking::{Client, Node};
 use log_replica::{Config, ErrorKind, Result, Security};
 use tidelog_testkit::{Authority, Files, free_address};
@@ -70,17 +72,35 @@ fn strangers_plain_text_and_wrong_host_names_are_refused() {
 }
 
 #[test]
-fn a_certificate_without_the_peer_right_cannot_run_or_pose_as_a_node() {
+fn a_certificate_without_the_peer_right_cannot_run_a_node() {
     let (authority, address) = (Authority::default(), free_address());
     let admin = authority.issue("admin", &address, Some("tidelog:admin"));
     let dir = tempfile::tempdir().unwrap();
     let config = Config::new(dir.path()).listen(&address).security(security(&admin));
     assert_refused(Node::serve(config), "tidelog:peer");
+}
 
-    // Certificates are reloaded, so a running node can be left with one that gives no such right.
-    let group = secured(1, &authority.issue("node", &address, PEER));
-    authority.issue("node", &address, None);
-    assert_refused(connect(&group.url(), &admin), "tidelog:peer");
+#[test]
+fn a_renewed_certificate_that_others_would_refuse_leaves_the_good_one_in_use() {
+    let (authority, stranger, address) =
+        (Authority::default(), Authority::default(), free_address());
+    let files = authority.issue("node", &address, PEER);
+    let group = secured(1, &files);
+    let app = authority.issue("app", "app.test", None);
+    let yesterday = SystemTime::now() - Duration::from_secs(86_400);
+    for (renewed, cause) in [
+        (authority.issue_until("a", &address, PEER, yesterday), "it expired at"),
+        (authority.issue("b", &address, Some("tidelog:admin")), "URI:tidelog:peer"),
+        (authority.issue("c", "elsewhere.test", PEER), "not valid for name"),
+        (stranger.issue("d", &address, PEER), "not signed by an authority"),
+    ] {
+        std::fs::copy(renewed.cert, &files.cert).unwrap();
+        std::fs::copy(renewed.key, &files.key).unwrap();
+        assert_refused(group.nodes[&1].as_async().reload_certificates().wait(), cause);
+        connect(&group.url(), &app).unwrap().append(cause).unwrap();
+    }
+    let expired = authority.issue_until("late", "app.test", None, yesterday);
+    assert_refused(connect(&group.url(), &expired), "it expired at");
 }
 
 #[test]
