@@ -9,6 +9,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use log_replica::Config;
 use log_segment::{
     Batch, Compaction, Error, ErrorKind, Limits, Offset, Options, Record, Result, Retention,
 };
@@ -52,19 +53,19 @@ pub struct Append {
 #[command(next_help_heading = "For a directory")]
 struct Local {
     /// Seal segments at this size [default: 1GiB]
-    #[arg(long, value_name = "SIZE", value_parser = terminal::size)]
+    #[arg(long, value_name = "SIZE", value_parser = Config::parse_size)]
     segment_bytes: Option<u64>,
     /// Drop the oldest segments while the log is larger than this
-    #[arg(long, value_name = "SIZE", value_parser = terminal::size)]
+    #[arg(long, value_name = "SIZE", value_parser = Config::parse_size)]
     max_bytes: Option<u64>,
     /// Drop segments that are older than this
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = Config::parse_duration)]
     max_age: Option<Duration>,
     /// Keep only the newest entry of each key
     #[arg(long)]
     compact: bool,
     /// Refuse entries larger than this [default: 16MiB]
-    #[arg(long, value_name = "SIZE", value_parser = terminal::size)]
+    #[arg(long, value_name = "SIZE", value_parser = Config::parse_size)]
     entry_bytes: Option<u64>,
 }
 

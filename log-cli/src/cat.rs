@@ -7,6 +7,7 @@ use clap::Args;
 use log_segment::{Entry, Offset, Result};
 
 use crate::append::Format;
+use crate::moment::Moment;
 use crate::target::{Opened, Target, either};
 use crate::terminal::{self, output_error};
 
@@ -23,9 +24,9 @@ pub struct Cat {
     /// The offset to stop before
     #[arg(long, value_name = "N")]
     to: Option<u64>,
-    /// Start at this time: 7d (ago), 2026-01-31T08:00:00Z, or Unix milliseconds
-    #[arg(long, value_name = "TIME", value_parser = terminal::moment)]
-    since: Option<i64>,
+    /// Start at this time: 7d (ago), 2026-01-31T08:00:00+05:00, Unix milliseconds, or @SECONDS
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
     /// Wait for new entries at the end
     #[arg(long, short)]
     follow: bool,
@@ -71,7 +72,7 @@ impl Cat {
     fn reader(&self, log: &Opened) -> Result<Reader> {
         let start = match (self.from, self.since, &self.cursor) {
             (Some(from), ..) => Some(Offset(from)),
-            (_, Some(time), _) => Some(either!(log, Opened, log => log.offset_at(time))?),
+            (_, Some(time), _) => Some(time.offset_in(log)?),
             (.., Some(name)) => either!(log, Opened, log => log.cursor(name)?.offset())?,
             _ => None,
         };

@@ -3,24 +3,29 @@
 use std::ffi::OsString;
 use std::io::Write;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use log_segment::{Error, ErrorKind};
 
-use crate::{append, cat, group, maintain, stat, terminal};
+use crate::{append, cat, cursor, group, maintain, stat, terminal};
 
 /// What a shell reports for a process that a closed pipe has ended.
 const CLOSED_PIPE: u8 = 141;
 
+/// Shown with every command that takes a size or a time.
+const UNITS_HELP: &str = "\
+A SIZE is bytes, as in 4096, 64MiB or 1.5GB. KiB, MiB, GiB and TiB count in 1024s; kB, MB, GB
+and TB, or K, M, G and T, in 1000s. A span of TIME is 500ms, 10s, 1h30m, 7d, 2w, 6M or 1y:
+m is minutes, and M is months.";
+
 const AFTER_HELP: &str = "\
 A TARGET is a directory, or a group as tidelog://HOST:PORT[,HOST:PORT...].
-Sizes and times read as 64MiB, 7d or 500ms.
 
 Exit codes: 0 done, 1 failed, 2 bad arguments or input, 3 gone, 4 damaged, 5 locked,
 6 unavailable (not stored), 7 outcome unknown (perhaps stored).";
 
 /// A commit log: durable on one disk, or replicated across a group
 #[derive(Debug, Parser)]
-#[command(name = "tidelog", bin_name = "tidelog", version, after_help = AFTER_HELP)]
+#[command(name = "tidelog", bin_name = "tidelog", version)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -34,15 +39,29 @@ enum Command {
     Cat(cat::Cat),
     /// Show a log's offsets, segments and growth
     Stat(stat::Stat),
+    /// List, move and delete consumers' cursors
+    #[command(subcommand)]
+    Cursor(cursor::Command),
     #[command(flatten)]
     Maintain(maintain::Command),
     #[command(flatten)]
     Group(group::Command),
 }
 
+fn explain_units(command: clap::Command) -> clap::Command {
+    let mut values = command.get_arguments().filter_map(clap::Arg::get_value_names).flatten();
+    let has_units = values.any(|name| name == "SIZE" || name == "TIME");
+    drop(values);
+    let command = command.mut_subcommands(explain_units);
+    if has_units { command.after_help(UNITS_HELP) } else { command }
+}
+
 /// Runs the command line `arguments`, whose first is the program's name, and gives the exit code.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let command = match Arguments::try_parse_from(arguments) {
+    let parser = explain_units(Arguments::command());
+    let matches =
+        parser.after_help(format!("{UNITS_HELP}\n{AFTER_HELP}")).try_get_matches_from(arguments);
+    let command = match matches.and_then(|matches| Arguments::from_arg_matches(&matches)) {
         Ok(arguments) => arguments.command,
         Err(error) => {
             let _ = error.print();
@@ -55,6 +74,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Append(append) => append.run(),
         Command::Cat(cat) => cat.run(),
         Command::Stat(stat) => stat.run(),
+        Command::Cursor(command) => command.run(),
         Command::Maintain(command) => command.run(),
         Command::Group(command) => group::run(command),
     };

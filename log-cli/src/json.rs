@@ -1,11 +1,15 @@
 //! The `json` format: one object a line. What `cat` writes, `append` reads back unchanged.
 
+mod unique;
+
 use std::collections::HashSet;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use log_segment::{Entry, Record};
 use serde_json::{Map, Value};
+
+use self::unique::Unique;
 
 type Object = Map<String, Value>;
 type Header = (Vec<u8>, Vec<u8>);
@@ -119,9 +123,12 @@ pub fn parse<T>(line: &[u8], store: impl FnOnce(Record<'_>) -> T) -> Result<Opti
     if line.is_empty() {
         return Ok(None);
     }
-    let value = serde_json::from_str(line).map_err(|error| {
+    let Unique(value) = serde_json::from_str(line).map_err(|error| {
         let cause = error.to_string().replace("at line 1 column", "at column");
-        format!("it is not JSON ({cause}): write one object on each line")
+        match error.is_data() {
+            true => format!("{cause}: drop one, or for headers write a list of names and values"),
+            false => format!("it is not JSON ({cause}): write one object on each line"),
+        }
     })?;
     let mut fields = Fields::new(value)?;
     fields.0.remove("offset");

@@ -3,12 +3,18 @@
 mod append;
 mod cat;
 mod command;
+mod cursor;
 mod group;
+mod hold;
 mod json;
 mod lines;
 mod maintain;
+mod moment;
 mod stat;
 mod target;
 mod terminal;
+mod trim;
 
 pub use command::run;
+#[doc(hidden)]
+pub use moment::parse_timestamp;

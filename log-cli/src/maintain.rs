@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::{ArgGroup, Subcommand};
-use log_segment::{Compaction, Damage, Error, ErrorKind, Options, Result, Retention};
+use clap::Subcommand;
+use log_replica::Config;
+use log_segment::{Compaction, Damage, Error, ErrorKind, Options, Result};
 use serde_json::json;
 
-use crate::target::{Access, Opened, Target, directory, either};
-use crate::terminal::{self, print, say, with_progress};
+use crate::target::{Access, Opened, Target, directory};
+use crate::terminal::{print, say, with_progress};
+use crate::trim::Trim;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -35,20 +37,7 @@ pub enum Command {
         access: Access,
     },
     /// Drop the oldest entries
-    #[command(group = ArgGroup::new("rule").required(true).multiple(true))]
-    Trim {
-        #[command(flatten)]
-        target: Target,
-        /// Make this the first offset, whatever cursors there are
-        #[arg(long, value_name = "N", group = "rule")]
-        before: Option<u64>,
-        /// Drop sealed segments while the log is larger than this, up to the last cursor
-        #[arg(long, value_name = "SIZE", value_parser = terminal::size, group = "rule")]
-        max_bytes: Option<u64>,
-        /// Drop segments that are older than this, up to the last cursor
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, group = "rule")]
-        max_age: Option<Duration>,
-    },
+    Trim(Trim),
     /// Remove the newest entries
     Truncate {
         /// The log's directory
@@ -65,10 +54,10 @@ pub enum Command {
         /// The log's directory
         dir: PathBuf,
         /// Keep tombstones that are younger than this [default: 1d]
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "TIME", value_parser = Config::parse_duration)]
         tombstone_grace: Option<Duration>,
         /// Merge small segments up to this size [default: 1GiB]
-        #[arg(long, value_name = "SIZE", value_parser = terminal::size)]
+        #[arg(long, value_name = "SIZE", value_parser = Config::parse_size)]
         segment_bytes: Option<u64>,
     },
     /// Copy a running log into a directory; again, to copy only what is new
@@ -81,7 +70,7 @@ pub enum Command {
 }
 
 /// For a writer that does one job on a log that exists.
-fn existing() -> Options {
+pub fn existing() -> Options {
     Options::new().create(false).background(false)
 }
 
@@ -92,9 +81,7 @@ impl Command {
             Self::Repair { dir, from, accept_loss, access } => {
                 repair(directory(&dir)?, from.as_deref(), accept_loss, &access)
             }
-            Self::Trim { target, before, max_bytes, max_age } => {
-                trim(&target.open(existing())?, before, max_bytes, max_age)
-            }
+            Self::Trim(trim) => trim.run(),
             Self::Truncate { dir, from, discard } => {
                 let log = existing().open(directory(&dir)?)?;
                 let removed = log.next_offset() - from.into();
@@ -180,25 +167,6 @@ fn repair(dir: &Path, from: Option<&Path>, accept_loss: bool, access: &Access) -
     done.kept_aside.iter().for_each(|file| say(format!("kept the original bytes in {file:?}")));
     say(if done.damage.is_empty() { "no damage found" } else { "the log is whole again" });
     Ok(())
-}
-
-fn trim(
-    log: &Opened,
-    before: Option<u64>,
-    max_bytes: Option<u64>,
-    max_age: Option<Duration>,
-) -> Result<()> {
-    if let Some(before) = before {
-        either!(log, Opened, log => log.trim_before(before))?;
-    }
-    let mut rule = Retention::new();
-    (rule.max_bytes, rule.max_age) = (max_bytes, max_age);
-    if rule.is_set() {
-        either!(log, Opened, log => log.retain(&rule))?;
-    }
-    let stats = either!(log, Opened, log => log.stats())?;
-    say(format!("the log starts at {} and takes {}", stats.first_offset, ByteSize(stats.bytes)));
-    if let Opened::Local(log) = log { log.close() } else { Ok(()) }
 }
 
 fn compact(dir: &Path, options: Options) -> Result<()> {

@@ -1,16 +1,22 @@
 //! `tidelog stat`.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Args;
+use log_replica::Config;
 use log_segment::{Offset, Result, SegmentStats, Stats};
 use serde_json::{Value, json};
 
+use crate::hold::Hold;
+use crate::moment;
 use crate::target::{Opened, Target, either};
-use crate::terminal::{print, show_moment};
+use crate::terminal::print;
 
 const SECONDS_A_DAY: f64 = 86_400.0;
+/// Appends that were all made within fewer seconds are a burst, and say nothing of the days ahead.
+const FORECAST_NEEDS_SECONDS: f64 = 3600.0;
 /// Of a longer table, only this many rows from each end are shown.
 const ROWS_AT_EACH_END: usize = 20;
 
@@ -26,13 +32,15 @@ pub struct Stat {
 struct Report {
     stats: Stats,
     cursors: Vec<(String, Offset)>,
+    /// In Unix milliseconds.
+    now: i64,
 }
 
 impl Stat {
     pub fn run(self) -> Result<()> {
         let log = self.target.open_to_read()?;
         let (stats, cursors) = either!(&log, Opened, log => (log.stats()?, log.cursors()?));
-        let report = Report { stats, cursors };
+        let report = Report { stats, cursors, now: moment::now() };
         if self.json {
             print(report.json())
         } else {
@@ -46,8 +54,21 @@ impl Report {
         self.stats.bytes_per_second * SECONDS_A_DAY
     }
 
+    /// The time from the first to the last of the appends that the write rate is an average of.
+    fn seconds_of_appends(&self) -> Option<f64> {
+        let age =
+            |it: &SegmentStats| Some(self.now.saturating_sub(it.last_append?) as f64 / 1000.0);
+        let segments = || self.stats.segments.iter();
+        let recent = segments().filter(|it| age(it).is_some_and(|age| age <= SECONDS_A_DAY));
+        // The rate is these segments' size, divided by the time since the first of their appends.
+        let since_first =
+            recent.map(|it| it.bytes as f64).sum::<f64>() / self.stats.bytes_per_second;
+        Some(since_first - segments().rev().find_map(age)?).filter(|seconds| seconds.is_finite())
+    }
+
     fn days_until_full(&self) -> Option<f64> {
-        (self.bytes_a_day() > 0.0).then(|| self.stats.free_bytes as f64 / self.bytes_a_day())
+        let is_steady = self.seconds_of_appends()? >= FORECAST_NEEDS_SECONDS;
+        is_steady.then(|| self.stats.free_bytes as f64 / self.bytes_a_day())
     }
 
     fn json(&self) -> Value {
@@ -61,6 +82,7 @@ impl Report {
             "segments": stats.segments,
             "checkpoint": stats.checkpoint,
             "cursors": cursors.collect::<Value>(),
+            "retention_held_by": Hold::least(stats, &self.cursors).map(|hold| hold.json()),
             "bytes_per_second": stats.bytes_per_second,
             "bytes_per_day": self.bytes_a_day(),
             "free_bytes": stats.free_bytes,
@@ -77,11 +99,15 @@ impl Report {
         writeln!(out, "size             {}", ByteSize(stats.bytes))?;
         let (rate, growth) =
             (ByteSize(stats.bytes_per_second as u64), ByteSize(self.bytes_a_day() as u64));
-        writeln!(out, "write rate       {rate} a second, so {growth} a day")?;
-        write!(out, "disk             {} free", ByteSize(stats.free_bytes))?;
-        match self.days_until_full() {
-            Some(days) => writeln!(out, ", full in {days:.1} days if nothing is trimmed")?,
-            None => writeln!(out)?,
+        let free = ByteSize(stats.free_bytes);
+        if let Some(days) = self.days_until_full() {
+            let left = Duration::try_from_secs_f64(days * SECONDS_A_DAY).unwrap_or(Duration::MAX);
+            let left = Config::describe_duration(left);
+            writeln!(out, "write rate       {rate} a second, so {growth} a day")?;
+            writeln!(out, "disk             {free} free, full in {left} if nothing is trimmed")?;
+        } else {
+            writeln!(out, "write rate       {rate} a second; a forecast needs an hour of appends")?;
+            writeln!(out, "disk             {free} free")?;
         }
         if let Some(offset) = stats.checkpoint {
             writeln!(out, "checkpoint       at {offset}")?;
@@ -89,6 +115,9 @@ impl Report {
         for (name, offset) in &self.cursors {
             let behind = stats.high_watermark - *offset;
             writeln!(out, "cursor           {name:?} at {offset}, {behind} behind")?;
+        }
+        if let Some(hold) = Hold::least(stats, &self.cursors) {
+            writeln!(out, "retention        held back by {hold}")?;
         }
         let problems =
             stats.damage.iter().map(ToString::to_string).chain(stats.cleaning_error.clone());
@@ -115,12 +144,37 @@ impl Report {
             if !left_out.contains(&index) {
                 let (first, next) = (first_offset.to_string(), next_offset.to_string());
                 let (size, time) =
-                    (ByteSize(*bytes).to_string(), last_append.map_or("-".into(), show_moment));
+                    (ByteSize(*bytes).to_string(), last_append.map_or("-".into(), moment::show));
                 row(out, [&file.escape_debug().to_string(), &first, &next, &size, &time])?;
             } else if index == left_out.start {
                 writeln!(out, "... and {} more; --json lists them all", left_out.len())?;
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A log that took 1 GB between these two ages, in minutes, and has room for 24 GB more.
+    fn report(first: i64, last: i64) -> Report {
+        let (now, bytes) = (1_800_000_000_000, 1_000_000_000u64);
+        let segment = json!({
+            "file": "", "first_offset": 0, "next_offset": 9, "bytes": bytes,
+            "last_append": now - last * 60_000,
+        });
+        let mut stats = Stats::default();
+        stats.segments.push(serde_json::from_value(segment).unwrap());
+        stats.bytes_per_second = bytes as f64 / (first * 60) as f64;
+        stats.free_bytes = 24 * bytes;
+        Report { stats, cursors: Vec::new(), now }
+    }
+
+    #[test]
+    fn hours_of_appends_give_a_forecast_and_an_old_burst_gives_none() {
+        assert!(report(120, 1).text().unwrap().contains("full in 2 days"));
+        assert_eq!(report(120, 119).days_until_full(), None);
     }
 }

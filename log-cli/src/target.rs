@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use log_replica::ClientOptions;
 use log_replica::blocking::Client;
+use log_replica::{ClientOptions, Config};
 use log_segment::{Log, Options, Result, Source};
 
 use crate::group::TlsArgs;
@@ -21,7 +21,7 @@ pub struct Target {
 #[derive(Debug, Args)]
 pub struct Access {
     /// How long to wait for a group [default: 30s] or for another writer's lock [default: 0s]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = Config::parse_duration)]
     timeout: Option<Duration>,
     #[command(flatten)]
     tls: TlsArgs,
@@ -80,17 +80,7 @@ impl Access {
 
 /// A mistyped URL must not become a directory full of entries that nobody replicates.
 pub fn directory(target: &Path) -> Result<&Path> {
-    match target.to_str() {
-        Some(text) if log_replica::is_url(text) => Err(crate::terminal::invalid(format!(
-            "{text:?} is not a directory, and one is needed here: give a log's or a node's"
-        ))),
-        Some(text) if text.contains("://") || text.starts_with("tidelog:") => {
-            Err(crate::terminal::invalid(format!(
-                "{text:?} is not a directory; where a group may be given, write tidelog://HOST:PORT"
-            )))
-        }
-        _ => Ok(target),
-    }
+    Config::check_directory(target).map(|()| target)
 }
 
 impl Opened {

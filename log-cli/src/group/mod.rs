@@ -133,7 +133,7 @@ pub struct Group {
     #[arg(help = "The group, as tidelog://HOST:PORT[,HOST:PORT...]")]
     url: String,
     /// How long to keep trying
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = Config::parse_duration)]
     timeout: Duration,
     #[command(flatten)]
     tls: TlsArgs,

@@ -1,12 +1,13 @@
 //! `tidelog serve`: runs a node until a signal or a failure stops it.
 
+use std::convert::Infallible;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::Args;
 use log_replica::{Config, Node};
 use log_segment::Result;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
@@ -57,6 +58,21 @@ pub struct Serve {
     /// Keep the group's records in etcd rather than in the nodes
     #[arg(long, value_name = "URL")]
     etcd: Option<String>,
+    /// The authority of etcd's certificate [default: that of --tls-ca]
+    #[arg(long, value_name = "FILE", help_heading = "Access to etcd")]
+    etcd_tls_ca: Option<String>,
+    /// The certificate to show etcd [default: the node's, or none with --etcd-tls-ca]
+    #[arg(long, value_name = "FILE", help_heading = "Access to etcd")]
+    etcd_tls_cert: Option<String>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", help_heading = "Access to etcd")]
+    etcd_tls_key: Option<String>,
+    /// The user to log in to etcd as
+    #[arg(long, value_name = "NAME", help_heading = "Access to etcd")]
+    etcd_user: Option<String>,
+    /// A file that holds that user's password
+    #[arg(long, value_name = "FILE", help_heading = "Access to etcd")]
+    etcd_password_file: Option<String>,
     /// Serve /metrics, /livez and /readyz on this address
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
@@ -92,6 +108,11 @@ impl Serve {
             ("failure-timeout", &self.failure_timeout),
             ("fetch-bytes", &self.fetch_bytes),
             ("etcd", &self.etcd),
+            ("etcd-tls-ca", &self.etcd_tls_ca),
+            ("etcd-tls-cert", &self.etcd_tls_cert),
+            ("etcd-tls-key", &self.etcd_tls_key),
+            ("etcd-user", &self.etcd_user),
+            ("etcd-password-file", &self.etcd_password_file),
             ("metrics", &self.metrics),
         ] {
             if let Some(value) = value {
@@ -112,15 +133,32 @@ impl Serve {
         let lines = lines.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false);
         let _ = tracing_subscriber::registry().with(lines.with_filter(filter)).try_init();
 
+        // Every client takes descriptors, and the usual soft limit of 1024 is far below the hard one.
+        if let Err(cause) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!("cannot raise the limit on open files: {cause}");
+        }
+
         tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
             let mut terminate = signal(SignalKind::terminate())?;
             let mut interrupt = signal(SignalKind::interrupt())?;
+            let hangup = signal(SignalKind::hangup())?;
             let node = Node::serve(config).await?;
             tokio::select! {
+                never = reload_at(hangup, &node) => match never {},
                 failed = node.stopped() => failed,
                 _ = terminate.recv() => node.shutdown().await,
                 _ = interrupt.recv() => node.shutdown().await,
             }
         })
     }
+}
+
+async fn reload_at(mut hangup: Signal, node: &Node) -> Infallible {
+    while hangup.recv().await.is_some() {
+        match node.reload_certificates().await {
+            Ok(()) => tracing::info!("SIGHUP: any TLS files are reloaded; settings need a restart"),
+            Err(error) => tracing::warn!("SIGHUP: keeping the TLS certificates in use: {error}"),
+        }
+    }
+    std::future::pending().await
 }

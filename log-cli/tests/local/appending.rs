@@ -115,3 +115,12 @@ fn a_bad_json_record_is_named_with_its_cause() {
         assert_eq!(shell.ok("cat log"), "good\n");
     }
 }
+
+#[test]
+fn a_json_line_that_has_a_name_twice_is_refused() {
+    let shell = Shell::new();
+    for line in [r#"{"value":"a","value":"b"}"#, r#"{"value":"a","headers":{"h":"1","h":"2"}}"#] {
+        let outcome = shell.feed("append log --format json", line);
+        assert!(outcome.code == 2 && outcome.err.contains("twice"), "{outcome:?}");
+    }
+}
