@@ -24,7 +24,8 @@ static int check(tidelog_status status) {
   return status == TIDELOG_OK;
 }
 
-static int64_t recover(const tidelog_log *log) {
+// Gives the balance, and in `checkpointed` the offset of the checkpoint that it started from.
+static int64_t recover(const tidelog_log *log, uint64_t *checkpointed) {
   int64_t balance = 0;
   uint64_t from = 0;
   tidelog_checkpoint *saved;
@@ -46,16 +47,19 @@ static int64_t recover(const tidelog_log *log) {
   printf("recovered %" PRId64 " by replaying %" PRIu64 "..%" PRIu64 "\n", balance, from,
          tidelog_reader_next_offset(reader));
   tidelog_reader_free(reader);
+  *checkpointed = from;
   return balance;
 }
 
-// Saves the balance after every entry below `offset`, which are then no longer needed.
-static void save(const tidelog_log *log, uint64_t offset, int64_t balance) {
+// Saves the balance after every entry below `offset`. The log keeps two checkpoints, and recovery
+// falls back on the older if the newer is damaged. So only the entries below the older one may go.
+static void save(const tidelog_log *log, uint64_t offset, int64_t balance, uint64_t *checkpointed) {
   tidelog_checkpoint_writer *writer;
   check(tidelog_checkpoint_begin(log, offset, &writer));
   check(tidelog_checkpoint_write(writer, &balance, sizeof balance));
   check(tidelog_checkpoint_commit(writer));
-  check(tidelog_trim_before(log, offset));
+  check(tidelog_trim_before(log, *checkpointed));
+  *checkpointed = offset;
 }
 
 static int32_t parse(const char *text) {
@@ -71,7 +75,8 @@ int main(int argc, char **argv) {
   if (argc < 2) fail("usage: wal DIR [AMOUNT...]", 2);
   tidelog_log *log;
   check(tidelog_open(argv[1], NULL, &log));
-  int64_t balance = recover(log);
+  uint64_t checkpointed;
+  int64_t balance = recover(log, &checkpointed);
 
   for (int i = 2; i < argc; i++) {
     int32_t amount = parse(argv[i]);
@@ -79,7 +84,7 @@ int main(int argc, char **argv) {
     check(tidelog_append(log, &amount, sizeof amount, &offset));  // first the log, then the state
     balance += amount;
     printf("balance %" PRId64 "\n", balance);
-    if ((offset + 1) % CHECKPOINT_EVERY == 0) save(log, offset + 1, balance);
+    if ((offset + 1) % CHECKPOINT_EVERY == 0) save(log, offset + 1, balance, &checkpointed);
   }
   tidelog_free(log);
   return 0;

@@ -26,9 +26,9 @@
 // Callbacks must return: no longjmp and no C++ exception may leave them.
 // fork()    In the child, a log or node of the parent gives TIDELOG_FORKED, and may be freed.
 //
-// The library prints nothing, installs no signal handler and raises no SIGPIPE. If it was built
-// without replication, it lacks tidelog_connect, tidelog_config_*, tidelog_node_* and
-// tidelog_buffer_*.
+// The library prints nothing, installs no signal handler and raises no SIGPIPE. Its threads block
+// your signals. If it was built without replication, it lacks tidelog_connect, tidelog_config_*,
+// tidelog_node_* and tidelog_buffer_*.
 
 #ifndef TIDELOG_H
 #define TIDELOG_H
@@ -70,6 +70,9 @@ typedef struct tidelog_checkpoint_writer tidelog_checkpoint_writer;
 
 // How to start a node. Free it with tidelog_config_free, as soon as you like.
 typedef struct tidelog_config tidelog_config;
+
+// A log's cursors at one moment, in order of name. Free it with tidelog_cursor_list_free.
+typedef struct tidelog_cursor_list tidelog_cursor_list;
 
 // A log in a directory, or a client of a group. Free it with tidelog_free.
 typedef struct tidelog_log tidelog_log;
@@ -331,7 +334,8 @@ const char *tidelog_version(void);
 uint32_t tidelog_version_number(void);
 
 // Opens the log in `dir`, makes it if there is none, and recovers it after a crash. `options`
-// may be NULL. A directory has one writer at a time; another gets TIDELOG_LOCKED.
+// may be NULL. A directory has one writer at a time; another gets TIDELOG_LOCKED. A name that
+// looks like a network address is refused, unless it starts with "./".
 tidelog_status tidelog_open(const char *dir,
                             const struct tidelog_options *options,
                             struct tidelog_log **out);
@@ -524,6 +528,19 @@ tidelog_status tidelog_cursor_commit_if(const struct tidelog_log *log,
 
 // Removes the cursor, so that it no longer holds retention back.
 tidelog_status tidelog_cursor_delete(const struct tidelog_log *log, const char *name);
+
+// Lists every cursor.
+tidelog_status tidelog_cursors(const struct tidelog_log *log, struct tidelog_cursor_list **out);
+
+// The next cursor, or TIDELOG_NONE after the last. `name` ends in NUL and lives as long as the
+// list. Its `length` matters only for a name with a NUL inside, which other languages can give.
+tidelog_status tidelog_cursor_list_next(struct tidelog_cursor_list *list,
+                                        const char **name,
+                                        size_t *length,
+                                        uint64_t *offset);
+
+// Frees the list.
+void tidelog_cursor_list_free(struct tidelog_cursor_list *list);
 
 // Starts a checkpoint of your state after every entry below `offset`. Local only: a node takes
 // its own.

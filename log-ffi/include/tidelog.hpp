@@ -15,6 +15,7 @@
 #include <exception>
 #include <future>
 #include <iterator>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -348,6 +349,17 @@ class LogView {
     check(tidelog_cursor_commit_if(log_, detail::text(name), expected.value_or(TIDELOG_NO_OFFSET), offset));
   }
   void cursor_delete(const std::string &name) const { check(tidelog_cursor_delete(log_, detail::text(name))); }
+  std::map<std::string, Offset> cursors() const {
+    detail::Owned<tidelog_cursor_list, tidelog_cursor_list_free> list(
+        detail::get<tidelog_cursor_list *>(tidelog_cursors, log_));
+    std::map<std::string, Offset> all;
+    const char *name;
+    std::size_t length;
+    Offset offset;
+    while (check(tidelog_cursor_list_next(list.get(), &name, &length, &offset)))
+      all.emplace(std::string(name, length), offset);
+    return all;
+  }
 
   CheckpointWriter checkpoint(Offset offset) const {
     return CheckpointWriter(detail::get<tidelog_checkpoint_writer *>(tidelog_checkpoint_begin, log_, offset));

@@ -57,8 +57,8 @@ impl Completions {
         let mut worker = self.worker();
         if worker.is_none() {
             let (sender, jobs) = mpsc::channel();
-            let thread = thread::Builder::new().name("tidelog-done".into());
-            *worker = Some((sender, thread.spawn(move || work(&jobs))?));
+            *worker =
+                Some((sender, log_segment::spawn_thread("tidelog-done", move || work(&jobs))?));
         }
         Ok(worker.as_ref().map(|(jobs, _)| Pending { jobs: jobs.clone(), done, context }))
     }

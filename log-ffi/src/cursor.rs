@@ -4,9 +4,9 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
 use crate::log::{on, tidelog_log};
-use crate::pointer::{put, text};
+use crate::pointer::{cleared, given, put, text};
 use crate::reader::optional;
-use crate::status::{guard, guard_some, tidelog_status};
+use crate::status::{guard, guard_some, release, tidelog_status};
 
 /// Where the cursor `name` stands, or TIDELOG_NONE if it was never committed. A cursor is the
 /// offset of the next entry that a consumer needs. Reading never moves it, and retention keeps
@@ -65,4 +65,52 @@ pub unsafe extern "C" fn tidelog_cursor_delete(
         let name = unsafe { text(name, "name") }?;
         on!(log, log => log.cursor(name)?.delete())
     })
+}
+
+/// A log's cursors at one moment, in order of name. Free it with tidelog_cursor_list_free.
+pub struct tidelog_cursor_list {
+    /// Each name ends in NUL.
+    cursors: Vec<(String, u64)>,
+    next: usize,
+}
+
+/// Lists every cursor.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_cursors(
+    log: Option<&tidelog_log>,
+    out: Option<&mut MaybeUninit<Option<Box<tidelog_cursor_list>>>>,
+) -> tidelog_status {
+    let out = cleared(out);
+    guard(|| {
+        let (out, cursors) = (out?, on!(log, log => log.cursors())?);
+        let cursors = cursors.into_iter().map(|(name, offset)| (name + "\0", offset.0)).collect();
+        *out = Some(Box::new(tidelog_cursor_list { cursors, next: 0 }));
+        Ok(())
+    })
+}
+
+/// The next cursor, or TIDELOG_NONE after the last. `name` ends in NUL and lives as long as the
+/// list. Its `length` matters only for a name with a NUL inside, which other languages can give.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_cursor_list_next(
+    list: Option<&mut tidelog_cursor_list>,
+    name: Option<&mut MaybeUninit<*const c_char>>,
+    length: Option<&mut MaybeUninit<usize>>,
+    offset: Option<&mut MaybeUninit<u64>>,
+) -> tidelog_status {
+    guard_some(|| {
+        let list = given(list, "list")?;
+        Ok(list.cursors.get(list.next).map(|(text, at)| {
+            list.next += 1;
+            put(name, text.as_ptr().cast::<c_char>());
+            put(length, text.len() - 1);
+            put(offset, *at);
+        }))
+    })
+}
+
+/// Frees the list.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_cursor_list_free(list: Option<Box<tidelog_cursor_list>>) {
+    release(list);
 }

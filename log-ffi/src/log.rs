@@ -67,7 +67,8 @@ pub(crate) fn local<'a>(log: Option<&'a tidelog_log>, _action: &str) -> Result<&
 }
 
 /// Opens the log in `dir`, makes it if there is none, and recovers it after a crash. `options`
-/// may be NULL. A directory has one writer at a time; another gets TIDELOG_LOCKED.
+/// may be NULL. A directory has one writer at a time; another gets TIDELOG_LOCKED. A name that
+/// looks like a network address is refused, unless it starts with "./".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidelog_open(
     dir: *const c_char,
@@ -82,6 +83,8 @@ pub unsafe extern "C" fn tidelog_open(
         if dir.starts_with("tidelog:") {
             return Err(invalid(format!("{dir:?} names a group: use tidelog_connect")));
         }
+        #[cfg(feature = "replication")]
+        log_replica::Config::check_directory(dir)?;
         let log = options.unwrap_or(&tidelog_options::default()).for_open()?.open(dir)?;
         *out = Some(Box::new(tidelog_log::new(Target::Local(log), false)));
         Ok(())

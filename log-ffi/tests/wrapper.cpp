@@ -109,6 +109,10 @@ static void an_exception_in_apply_stops_the_replica_and_is_reported() {
     thrown<OutcomeUnknownError>([&] { node.propose("poison"); });
     auto offset = Log::connect("tidelog://" + node.address()).append("b");
     CHECK(offset == 2 && node.log().submit("c").done.get() == 3);
+    node.log().cursor_commit("mailer", 3);
+    CHECK(node.log().cursors() == (std::map<std::string, Offset>{{"mailer", 3}}));
+    node.log().cursor_delete("mailer");
+    CHECK(node.log().cursors().empty());
     std::string reason = thrown<Error>([&] { node.applied(); }).what();
     CHECK(reason.find("cannot digest") != std::string::npos);
   }

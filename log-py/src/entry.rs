@@ -1,9 +1,19 @@
 //! An entry as Python sees it.
 
+use log_segment::{Entries, Epoch, Limits, LogId, Offset, Position};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString};
+use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 
-/// One entry of a log. It stays valid after the log is closed.
+use crate::batch::Batch;
+use crate::errors::raise;
+
+/// No log's limits can be raised past this.
+const MAX_BYTES: usize = 1 << 30;
+
+/// One entry of a log. It stays valid after the log is closed, and can be copied and pickled.
+///
+/// Build one to test a state machine or a consumer. The arguments are those of `append`, and the
+/// timestamp is 0 if none is given.
 #[pyclass(module = "tidelog", frozen)]
 pub struct Entry(pub log_segment::Entry);
 
@@ -20,6 +30,41 @@ fn show(py: Python<'_>, bytes: Option<&[u8]>) -> PyResult<String> {
 
 #[pymethods]
 impl Entry {
+    /// It is encoded and read back, so that it is in every way like one that was stored.
+    #[new]
+    #[pyo3(signature = (offset, value, *, key=None, headers=None, timestamp=None))]
+    fn new<'py>(
+        py: Python<'py>,
+        offset: Bound<'py, PyAny>,
+        value: Bound<'py, PyAny>,
+        key: Option<Bound<'py, PyAny>>,
+        headers: Option<Bound<'py, PyAny>>,
+        timestamp: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Self> {
+        let arguments = py.import("tidelog._arguments")?;
+        let offset = arguments.call_method1("whole", ("offset", offset, Offset::MAX.0 - 1))?;
+        let offset = Offset(offset.extract()?);
+        let items = arguments.call_method1("one", (value, key, headers, timestamp))?;
+        let mut limits = Limits::default();
+        (limits.entry_bytes, limits.batch_bytes, limits.key_bytes) =
+            (MAX_BYTES, MAX_BYTES, MAX_BYTES);
+        let (mut batch, mut encoded) = (Batch::new(limits), Vec::new());
+        batch.extend(py, &items, &arguments.getattr("parts")?)?;
+        batch.inner.prepare().encode(LogId(0), Position::new(Epoch(0), offset), 0, &mut encoded);
+        batch.recycle();
+        let entry = Entries::new(LogId(0), encoded.into(), offset..offset + 1).next();
+        entry.expect("the batch holds one entry").map(Self).map_err(|error| raise(py, error))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let keywords = PyDict::new(py);
+        keywords.set_item("key", self.key())?;
+        keywords.set_item("headers", self.header_items())?;
+        keywords.set_item("timestamp", self.timestamp())?;
+        let build = py.import("copyreg")?.getattr("__newobj_ex__")?;
+        (build, (py.get_type::<Self>(), (self.offset(), self.value()), keywords)).into_pyobject(py)
+    }
+
     /// Its place in the log.
     #[getter]
     fn offset(&self) -> u64 {

@@ -20,6 +20,7 @@ use pyo3::prelude::*;
 mod _native {
     use std::ffi::OsString;
 
+    use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
 
     #[pymodule_export]
@@ -37,6 +38,13 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Unix milliseconds for a date and time with its offset, read as the command reads it.
+    #[pyfunction]
+    fn parse_timestamp(text: &str) -> PyResult<i64> {
+        log_cli::parse_timestamp(text)
+            .map_err(|advice| PyValueError::new_err(format!("{text:?} is not a time: {advice}")))
+    }
 
     /// Runs the `tidelog` command, and gives its exit code.
     #[pyfunction]

@@ -61,7 +61,7 @@ impl<S: Subscriber> Layer<S> for ToPython {
             std::mem::replace(&mut waiting.delivering, process) != process
         });
         if needs_thread == Some(true)
-            && std::thread::Builder::new().spawn(|| Python::try_attach(deliver)).is_err()
+            && log_segment::spawn_thread("tidelog-logging", || Python::try_attach(deliver)).is_err()
         {
             with_waiting(|waiting| waiting.delivering = None);
         }

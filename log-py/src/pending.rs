@@ -77,7 +77,7 @@ impl Pending {
     {
         let shared = Arc::new(Mutex::new((None, Waker::noop().clone())));
         let worker = shared.clone();
-        std::thread::Builder::new().spawn(move || {
+        log_segment::spawn_thread("tidelog-call", move || {
             let outcome = work();
             let (slot, waker) = &mut *lock(&worker);
             *slot = Some(outcome);

@@ -1,4 +1,5 @@
 import array
+import copy
 import errno
 import io
 import logging
@@ -32,6 +33,54 @@ def test_every_part_of_an_entry_comes_back(either):
     assert either.offset_at(time + timedelta(milliseconds=1)) in (1, 3)
     either.append_batch([first])
     assert (either[3].headers, either[3].timestamp) == (first.headers, first.timestamp)
+
+
+def test_an_entry_can_be_built_copied_and_pickled(log):
+    parts = {"key": b"k", "headers": [(b"\xff", b"a"), (b"\xff", b"")], "timestamp": -(2**63)}
+    log.append_batch([b"", Record(b"value", **parts), Record(None, key=b"")])
+    for entry in log:
+        protocols = range(pickle.HIGHEST_PROTOCOL + 1)
+        twins = [pickle.loads(pickle.dumps(entry, protocol)) for protocol in protocols]
+        assert {*twins, copy.copy(entry), copy.deepcopy(entry)} == {entry}
+    assert tidelog.Entry(1, bytearray(b"value"), **parts) == log[1]
+    built = tidelog.Entry(offset=2**63 - 2, value=bytes(17 << 20))
+    assert (built.offset, built.key, built.headers, built.timestamp) == (2**63 - 2, None, {}, 0)
+    assert log[log.append_batch([tidelog.Entry(9, b"x", timestamp=5)]).start].timestamp == 5
+    for arguments, raised, cause in [
+        ((-1, b""), ValueError, "offset must be from 0"),
+        ((2**63 - 1, b""), ValueError, "offset must be from 0"),
+        ((0, "text"), TypeError, "encode"),
+        ((0, None), ValueError, "needs a key"),
+    ]:
+        with pytest.raises(raised, match=cause):
+            tidelog.Entry(*arguments)
+
+
+def test_a_time_as_text_counts_its_offset_and_must_have_one(log):
+    log.append(b"before", timestamp=datetime(2026, 1, 31, 2, 59, tzinfo=UTC))
+    log.append(b"then", timestamp="2026-01-31T08:00:00.000+05:00")
+    assert log[1].time == datetime(2026, 1, 31, 3, tzinfo=UTC)
+    assert log.offset_at("2026-01-30 19:00-08:00") == 1
+    for text in ["2026-01-31T08:00:00", "01/02/2026", "1769828400"]:
+        with pytest.raises(ValueError, match="with its offset"):
+            log.offset_at(text)
+
+
+@pytest.mark.parametrize("name", ["127.0.0.1:7001", "tcp://127.0.0.1:7001"])
+def test_an_address_with_a_missing_or_wrong_scheme_makes_no_directory(
+    log, tmp_path, monkeypatch, name
+):
+    monkeypatch.chdir(tmp_path)
+    for call in [
+        tidelog.open,
+        tidelog.connect,
+        tidelog.repair,
+        log.backup,
+        lambda name: tidelog.Node(name, listen="127.0.0.1:0"),
+    ]:
+        with pytest.raises(tidelog.InvalidInputError, match="tidelog://HOST:PORT"):
+            call(name)
+    assert [path.name for path in tmp_path.iterdir()] == ["log"]
 
 
 def test_any_buffer_is_stored_as_it_was_at_the_call(either):

@@ -220,3 +220,26 @@ def test_opening_and_closing_leaves_nothing_behind(tmp_path):
         print(used() == before, resident() - memory < 1 << 20)
     """
     assert run_script(script, tmp_path, timeout=None) == "True True\n"
+
+
+def test_a_signal_that_the_program_blocks_after_opening_waits_for_its_sigwait(tmp_path):
+    script = """
+        import logging, os, signal, threading, tidelog
+
+        class Stall(logging.Handler):
+            def handle(self, record):
+                delivering.set()
+                taken.wait()
+
+        # The thread that delivers messages stays until the signal has been taken.
+        delivering, taken = threading.Event(), threading.Event()
+        logging.basicConfig(level=logging.INFO, handlers=[Stall()])
+        log, node = tidelog.open("log"), tidelog.Node("node", listen="127.0.0.1:0")
+        client = tidelog.connect(node.url)
+        log.append(b"a"), client.append(b"a"), delivering.wait()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)
+        print(signal.sigwait([signal.SIGTERM]).name)
+        taken.set()
+    """
+    assert run_script(script, tmp_path) == "SIGTERM\n"

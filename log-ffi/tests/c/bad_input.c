@@ -24,6 +24,7 @@ TEST(null_handles_are_refused_and_freeing_them_does_nothing) {
       tidelog_batch_clear(NULL), tidelog_options_set(NULL, 1, 1), tidelog_options_set_tls(NULL, "", "", ""),
       tidelog_cursor_offset(NULL, "c", NULL), tidelog_cursor_commit(NULL, "c", 0),
       tidelog_cursor_commit_if(NULL, "c", 0, 0), tidelog_cursor_delete(NULL, "c"),
+      tidelog_cursors(NULL, NULL), tidelog_cursor_list_next(NULL, NULL, NULL, NULL),
       tidelog_checkpoint_begin(NULL, 0, &writer), tidelog_checkpoint_write(NULL, "", 0),
       tidelog_checkpoint_commit(NULL), tidelog_latest_checkpoint(NULL, &saved),
       tidelog_checkpoint_read(NULL, 0, NULL, 0, NULL), tidelog_trim_before(NULL, 0),
@@ -149,4 +150,25 @@ TEST(a_groups_url_does_not_become_a_directory) {
   GIVES(INVALID_INPUT, tidelog_open("tidelog://127.0.0.1:7001", NULL, &log));
   SAYS("tidelog_connect");
   CHECK(access("tidelog:", F_OK) != 0);
+}
+
+TEST(an_address_with_a_missing_or_wrong_scheme_does_not_become_a_directory) {
+  const char *names[] = {"127.0.0.1:7001", "tcp://127.0.0.1:7001"};
+  tidelog_log *log;
+  tidelog_config *config;
+  tidelog_node *node;
+  for (int i = 0; i < 2; i++) {
+    REFUSED(tidelog_open(names[i], NULL, &log));
+    SAYS("tidelog://HOST:PORT");
+    REFUSED(tidelog_connect(names[i], NULL, &log));
+    SAYS("tidelog://HOST:PORT");
+    OK(tidelog_config_new(names[i], &config));
+    OK(tidelog_config_set(config, "listen", "127.0.0.1:0"));
+    REFUSED(tidelog_node_start(config, NULL, &node));
+    SAYS("tidelog://HOST:PORT");
+    tidelog_config_free(config);
+  }
+  CHECK(access("127.0.0.1:7001", F_OK) != 0 && access("tcp:", F_OK) != 0);
+  OK(tidelog_open("./127.0.0.1:7001", NULL, &log));
+  tidelog_free(log);
 }

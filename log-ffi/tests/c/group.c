@@ -226,3 +226,26 @@ TEST(tls_comes_from_the_options_or_else_from_the_environment) {
   SAYS("needs TLS");
   tidelog_node_free(node);
 }
+
+static void ignore_outcome(void *unused, tidelog_status status, uint64_t offset) {
+  (void)unused, (void)status, (void)offset;
+}
+
+// If a thread of the library took the signal, its default action would end the test.
+TEST(a_signal_that_the_host_blocks_after_opening_waits_for_its_sigwait) {
+  char url[64];
+  start_node("1", "127.0.0.1:0", NULL, NULL);
+  snprintf(url, sizeof url, "tidelog://%s", tidelog_node_address(node));
+  tidelog_log *logs[] = {open_with(0, 0), connect_to(url, 300000)};
+  for (int i = 0; i < 2; i++) {
+    OK(tidelog_submit(logs[i], "a", 1, ignore_outcome, NULL, NULL));
+    append(logs[i], "b");
+  }
+  sigset_t terminate;
+  int taken;
+  CHECK(!sigemptyset(&terminate) && !sigaddset(&terminate, SIGTERM));
+  CHECK(!pthread_sigmask(SIG_BLOCK, &terminate, NULL) && !kill(getpid(), SIGTERM));
+  CHECK(!sigwait(&terminate, &taken) && taken == SIGTERM);
+  for (int i = 0; i < 2; i++) tidelog_free(logs[i]);
+  tidelog_node_free(node);
+}

@@ -83,6 +83,27 @@ TEST(a_submitted_entry_is_read_only_once_it_is_synced) {
   tidelog_free(log);
 }
 
+TEST(cursors_are_listed_in_order_and_can_be_deleted_by_the_listed_name) {
+  tidelog_log *log = open_with(0, 0);
+  tidelog_cursor_list *list;
+  const char *name;
+  size_t length;
+  uint64_t offset;
+  append(log, "a");
+  OK(tidelog_cursor_commit(log, "mailer", 1));
+  OK(tidelog_cursor_commit(log, "audit", 0));
+  OK(tidelog_cursors(log, &list));
+  OK(tidelog_cursor_list_next(list, &name, &length, &offset));
+  CHECK(!strcmp(name, "audit") && length == 5 && offset == 0);
+  OK(tidelog_cursor_delete(log, name));
+  GIVES(NONE, tidelog_cursor_offset(log, "audit", NULL));
+  OK(tidelog_cursor_list_next(list, &name, NULL, &offset));
+  GIVES(NONE, tidelog_cursor_list_next(list, NULL, NULL, NULL));
+  tidelog_free(log);
+  CHECK(!strcmp(name, "mailer") && offset == 1);
+  tidelog_cursor_list_free(list);
+}
+
 TEST(a_cursor_moves_only_from_where_it_is_expected) {
   tidelog_log *log = open_with(0, 0);
   uint64_t offset;

@@ -20,7 +20,7 @@ __all__ = ["Buffer"]
 
 Path: TypeAlias = str | os.PathLike[str]
 Duration: TypeAlias = timedelta | float
-Moment: TypeAlias = datetime | int
+Moment: TypeAlias = datetime | int | str
 Headers: TypeAlias = (
     Mapping[str, Buffer] | Mapping[bytes, Buffer] | Iterable[tuple[str | bytes, Buffer]]
 )
@@ -71,13 +71,15 @@ def duration(name: str, value: Duration | None) -> timedelta | None:
 
 
 def milliseconds(value: Moment) -> int:
-    """A datetime, which is in local time if it has no zone, or Unix milliseconds."""
+    """A datetime (in local time if it has no zone), text with an offset, or Unix milliseconds."""
     if isinstance(value, datetime):
         return ((value if value.tzinfo else value.astimezone()) - _EPOCH) // _MILLISECOND
+    if isinstance(value, str):
+        return _native.parse_timestamp(value)
     if not hasattr(value, "__index__"):
         kind = type(value).__name__
-        raise TypeError(f"a time must be a datetime or an int of Unix milliseconds, not {kind}")
-    if abs(value) > MAX_OFFSET:
+        raise TypeError(f"a time must be a datetime, text or whole Unix milliseconds, not {kind}")
+    if not -MAX_OFFSET - 1 <= operator.index(value) <= MAX_OFFSET:
         raise ValueError(f"{value} is out of range for Unix milliseconds")
     return operator.index(value)
 

@@ -4,6 +4,8 @@ from typing import Any, Generic, Self, TypeAlias, TypeVar, final
 
 from typing_extensions import Buffer
 
+from ._arguments import Headers, Moment
+
 __all__ = [
     "VERSION",
     "Batch",
@@ -20,6 +22,7 @@ __all__ = [
     "end_logging",
     "main",
     "open",
+    "parse_timestamp",
     "repair",
     "start_node",
 ]
@@ -32,6 +35,15 @@ VERSION: str
 
 @final
 class Entry:
+    def __new__(
+        cls,
+        offset: int,
+        value: Buffer | None,
+        *,
+        key: Buffer | None = None,
+        headers: Headers | None = None,
+        timestamp: Moment | None = None,
+    ) -> Self: ...
     @property
     def offset(self) -> int: ...
     @property
@@ -171,4 +183,5 @@ def start_node(
 ) -> Pending[Node]: ...
 def begin_exit() -> None: ...
 def end_logging() -> None: ...
+def parse_timestamp(text: str) -> int: ...
 def main(arguments: list[str]) -> int: ...

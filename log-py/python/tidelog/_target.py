@@ -121,7 +121,9 @@ class Target:
     ) -> int:
         """Appends one entry, and returns its offset once it is durable.
 
-        A value of None is a tombstone for `key`. `timestamp` is a datetime or Unix milliseconds.
+        A value of None is a tombstone for `key`. `timestamp` is a datetime, Unix milliseconds, or
+        text such as "2026-01-31T08:00:00+05:00".
+
         With `producer` and a `sequence` that rises by one, a retry is stored once. With
         `if_next_offset` it raises ConflictError unless the entry would get that offset.
         """
