@@ -10,9 +10,15 @@ use log_replica::{ClientOptions, Error, ErrorKind};
 
 use crate::history::{Fate, History, value};
 
+pub fn connect(addresses: &[String], timeout: Duration) -> Client {
+    let url = format!("tidelog://{}", addresses.join(","));
+    Client::unconnected(&url, ClientOptions::new().timeout(timeout)).unwrap()
+}
+
 #[derive(Default)]
 pub struct Clients {
-    pub url: String,
+    /// Where the members are now. A client that was given other addresses starts anew.
+    pub addresses: Mutex<Vec<String>>,
     pub history: Mutex<History>,
     pub done: AtomicBool,
     /// The offset after the last entry acknowledged to anyone.
@@ -20,8 +26,12 @@ pub struct Clients {
 }
 
 impl Clients {
+    fn addresses(&self) -> Vec<String> {
+        self.addresses.lock().unwrap().clone()
+    }
+
     pub fn connect(&self, timeout: Duration) -> Client {
-        Client::unconnected(&self.url, ClientOptions::new().timeout(timeout)).unwrap()
+        connect(&self.addresses(), timeout)
     }
 
     pub fn violation(&self, text: String) {
@@ -43,8 +53,14 @@ impl Clients {
 
     /// Appends in bursts. A short timeout makes some appends fail, whose fate is checked too.
     pub fn write(&self, writer: usize, timeout: Duration, burst: u64) -> Vec<Fate> {
-        let (client, mut fates) = (self.connect(timeout), Vec::new());
+        let (mut known, mut fates) = (self.addresses(), Vec::new());
+        let mut client = connect(&known, timeout);
         while self.running() {
+            // While one of its addresses is still a member's, the client must find the rest itself.
+            let now = self.addresses();
+            if !now.iter().any(|address| known.contains(address)) {
+                (client, known) = (connect(&now, timeout), now);
+            }
             let numbers = fates.len() as u64..fates.len() as u64 + fastrand::u64(1..=burst);
             let submit = |number| {
                 // Some bursts travel as one batch and some as a pipeline of several.
@@ -90,15 +106,15 @@ impl Clients {
         }
     }
 
-    /// Follows the log, preferring the replica at this address.
-    pub fn tail(&self, address: &str) {
-        let options = ClientOptions::new().timeout(Duration::from_secs(5));
-        let client = Client::unconnected(&format!("tidelog://{address}"), options).unwrap();
+    /// Follows the log, preferring the replica that is at this place among the members.
+    pub fn tail(&self, place: usize) {
         let mut next = 0;
         while self.running() {
+            let known = self.addresses();
+            let client = connect(&known[place..=place], Duration::from_secs(5));
             let Ok(mut reader) = client.read(next..) else { continue };
             // Starting over now and then returns to the preferred replica.
-            for _ in (0..5000).take_while(|_| self.running()) {
+            for _ in (0..5000).take_while(|_| self.running() && self.addresses() == known) {
                 match reader.wait(Duration::from_millis(200)) {
                     Ok(true) => self.drain(&mut reader, &mut next),
                     Ok(false) => {}

@@ -1,18 +1,26 @@
 //! The faults. Each lasts a while and is then undone.
 //!
 //! Any number of nodes may be killed, frozen or cut off at once. Data is destroyed on one node at
-//! a time, and only while the other copies are whole, since no log survives more than that.
+//! a time, and only while the other copies are whole, since no log survives more than that. Members
+//! and addresses change under the same condition, as a careful operator would change them.
 
-use std::path::Path;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use clap::ValueEnum;
 use fastrand::Rng;
 use log_replica::blocking::Client;
-use log_segment::Options;
-use tidelog_testkit::{Etcd, Group, Signal, flip_byte, segment_files};
+use tidelog_testkit::{Etcd, Group, PATIENCE, Signal};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+use crate::clients::connect;
+use crate::damage::{Victim, is_whole};
+
+/// The exit code of a node that has found damage which it cannot mend.
+const EXIT_DAMAGED: i32 = 4;
+/// The exit code of any other failure, such as a write that the disk refuses.
+const EXIT_FAILED: i32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Fault {
     Kill,
     KillAll,
@@ -21,60 +29,112 @@ pub enum Fault {
     Isolate,
     Deafen,
     CutOneLink,
-    FlipByte,
-    DeleteSegment,
-    Wipe,
+    SlowLink,
     TransferLeader,
     KillEtcd,
+    FlipByte,
+    DeleteSegment,
+    DamageActiveSegment,
+    DamageSideFile,
+    Wipe,
+    ReplaceMember,
+    MoveMember,
+    MoveAll,
 }
 
 use Fault::*;
 
+/// The faults that leave no trace. Those listed twice or more come that much more often.
+const PASSING: &[Fault] = &[
+    Kill,
+    Kill,
+    Kill,
+    KillAll,
+    Terminate,
+    Freeze,
+    Freeze,
+    Isolate,
+    Isolate,
+    Deafen,
+    CutOneLink,
+    SlowLink,
+    SlowLink,
+    TransferLeader,
+    KillEtcd,
+];
+
+/// The faults that need a healthy group with whole copies.
+const LASTING: &[Fault] = &[
+    FlipByte,
+    FlipByte,
+    DeleteSegment,
+    DamageActiveSegment,
+    DamageActiveSegment,
+    DamageSideFile,
+    DamageSideFile,
+    DamageSideFile,
+    Wipe,
+    ReplaceMember,
+    MoveMember,
+    MoveAll,
+];
+
 pub struct Attacker {
     pub group: Group,
     pub etcd: Option<Etcd>,
-    pub client: Client,
     pub random: Rng,
+    /// The faults to choose from.
+    pub allowed: Vec<Fault>,
     /// The node whose files were last damaged, until they are found whole again.
     pub damaged: Option<u64>,
 }
 
-/// Whether every entry in a directory reads back.
-fn is_whole(dir: &Path) -> bool {
-    let log = Options::new().read_only(true).open(dir);
-    log.and_then(|log| log.verify()).is_ok_and(|verified| verified.damage.is_empty())
+/// Repeats `attempt` until it succeeds, or else gives its last error.
+fn insist<T, E: ToString>(mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, String> {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Err(_) if began.elapsed() < PATIENCE => sleep(Duration::from_millis(100)),
+            outcome => return outcome.map_err(|error| error.to_string()),
+        }
+    }
 }
 
 impl Attacker {
+    pub fn addresses(&self) -> Vec<String> {
+        self.group.ids().into_iter().map(|id| self.group.address(id).to_owned()).collect()
+    }
+
+    fn client(&self) -> Client {
+        connect(&self.addresses(), Duration::from_secs(3))
+    }
+
+    fn choose(&mut self, among: &[Fault]) -> Option<Fault> {
+        let is_possible = |fault: &&Fault| {
+            self.allowed.contains(fault) && (**fault != KillEtcd || self.etcd.is_some())
+        };
+        let possible: Vec<_> = among.iter().filter(is_possible).collect();
+        self.random.choice(possible).copied()
+    }
+
     /// One to two faults at once.
     pub fn strike(&mut self) -> Vec<(Fault, u64)> {
-        let passing = [
-            Kill,
-            Kill,
-            Kill,
-            KillAll,
-            Terminate,
-            Freeze,
-            Freeze,
-            Isolate,
-            Isolate,
-            Deafen,
-            CutOneLink,
-            TransferLeader,
-            KillEtcd,
-        ];
-        let passing = &passing[..passing.len() - usize::from(self.etcd.is_none())];
-        let leader = self.client.status().ok().and_then(|status| status.leader).map(|id| id.0);
+        let leader = self.client().status().ok().and_then(|status| status.leader).map(|id| id.0);
         let mut faults = Vec::new();
-        if self.random.u8(..3) == 0 && self.all_copies_are_whole() {
-            faults.push([FlipByte, FlipByte, DeleteSegment, Wipe][self.random.usize(..4)]);
+        if self.random.bool() && self.all_copies_are_whole() {
+            faults.extend(self.choose(LASTING));
         }
-        while faults.is_empty() || (faults.len() == 1 && self.random.u8(..3) == 0) {
-            faults.push(passing[self.random.usize(..passing.len())]);
+        if faults.is_empty() {
+            faults.extend(self.choose(PASSING));
+        }
+        if self.random.u8(..3) == 0 {
+            faults.extend(self.choose(PASSING));
         }
         let mut struck = Vec::new();
         for fault in faults {
-            let victim = leader.filter(|_| self.random.bool()).unwrap_or(self.random.u64(1..=3));
+            let ids = self.group.ids();
+            let victim = leader.filter(|id| ids.contains(id) && self.random.bool());
+            let victim = victim.unwrap_or(ids[self.random.usize(..ids.len())]);
             if self.inflict(fault, victim) {
                 struck.push((fault, victim));
             }
@@ -86,21 +146,19 @@ impl Attacker {
 
     fn all_copies_are_whole(&mut self) -> bool {
         self.damaged.take_if(|id| is_whole(&self.group.dir(*id)));
-        self.damaged.is_none() && self.client.wait_healthy().is_ok()
+        self.damaged.is_none() && self.client().wait_healthy().is_ok()
     }
 
     /// Returns whether there was anything to strike.
     fn inflict(&mut self, fault: Fault, victim: u64) -> bool {
-        let group = &mut self.group;
-        let address = group.address(victim).to_owned();
+        let client = self.client();
+        let Self { group, random, .. } = self;
+        let (address, dir) = (group.address(victim).to_owned(), group.dir(victim));
         let others: Vec<_> = group.ids().into_iter().filter(|id| *id != victim).collect();
-        // The newest segments are left alone: damage to the last writes looks like a torn write.
-        let mut sealed = segment_files(&group.dir(victim));
-        sealed.truncate(sealed.len().saturating_sub(2));
-        match (fault, self.random.choice(sealed)) {
-            (Kill, _) => group.kill(victim),
-            (KillAll, _) => group.ids().into_iter().for_each(|id| group.kill(id)),
-            (Terminate, _) => {
+        match fault {
+            Kill => group.kill(victim),
+            KillAll => group.ids().into_iter().for_each(|id| group.kill(id)),
+            Terminate => {
                 if let Some(process) = group.process(victim) {
                     process.signal(Signal::CONT);
                     process.signal(Signal::TERM);
@@ -108,48 +166,132 @@ impl Attacker {
                 }
                 group.kill(victim);
             }
-            (Freeze, _) => group.process(victim).into_iter().for_each(|p| p.signal(Signal::STOP)),
+            Freeze => group.process(victim).into_iter().for_each(|p| p.signal(Signal::STOP)),
             // Clients still reach it, which is what tempts a deposed leader to answer them.
-            (Isolate, _) => others.into_iter().for_each(|other| {
+            Isolate => others.into_iter().for_each(|other| {
                 group.proxy(other).cut_from(&address);
                 group.proxy(victim).cut_from(group.address(other));
             }),
-            (Deafen, _) => group.proxy(victim).cut_all(),
-            (CutOneLink, _) => group.proxy(others[self.random.usize(..2)]).cut_from(&address),
-            (FlipByte, Some(file)) => {
-                let length = file.metadata().map_or(1, |data| data.len().max(1));
-                self.damaged = Some(victim);
-                // A repair may have replaced the file just now.
-                return flip_byte(&file, self.random.u64(..length)).is_ok();
+            Deafen => group.proxy(victim).cut_all(),
+            CutOneLink => group.proxy(others[random.usize(..others.len())]).cut_from(&address),
+            // From 80 kbit to 10 Mbit, in front of one node or of all.
+            SlowLink => {
+                let rate = Some(10_000 << random.u8(..8));
+                let slowed = if random.bool() { vec![victim] } else { group.ids() };
+                slowed.into_iter().for_each(|id| group.proxy(id).set_rate(rate));
             }
-            (DeleteSegment, Some(file)) => {
+            TransferLeader => drop(client.transfer_leader(victim)),
+            KillEtcd => self.etcd.iter_mut().for_each(Etcd::kill),
+            FlipByte => {
+                self.damaged = Some(victim);
+                return Victim::sealed_segment(&dir, random).is_some_and(|file| file.flip(random));
+            }
+            DeleteSegment => {
                 group.kill(victim);
                 self.damaged = Some(victim);
-                return std::fs::remove_file(file).is_ok();
+                return Victim::sealed_segment(&dir, random).is_some_and(|file| file.delete());
             }
-            (FlipByte | DeleteSegment, None) => return false,
-            (Wipe, _) => group.wipe(victim),
-            (TransferLeader, _) => drop(self.client.transfer_leader(victim)),
-            (KillEtcd, _) => self.etcd.iter_mut().for_each(Etcd::kill),
+            DamageActiveSegment | DamageSideFile => {
+                if random.bool() {
+                    group.kill(victim);
+                }
+                self.damaged = Some(victim);
+                let file = match fault {
+                    DamageSideFile => Victim::side_file(&dir, random),
+                    _ => Victim::active_segment(&dir),
+                };
+                return file.is_some_and(|file| file.harm(random));
+            }
+            Wipe => group.wipe(victim),
+            // The request may fail here. Relenting repeats it, and then removes the victim.
+            ReplaceMember => {
+                let newcomer = group.ids().last().unwrap() + 1;
+                group.place(newcomer);
+                let _ = client.add_member(newcomer, group.address(newcomer));
+                group.start(newcomer);
+            }
+            MoveMember => {
+                group.place(victim);
+                group.start(victim);
+                let _ = client.move_member(victim, group.address(victim));
+            }
+            MoveAll => {
+                group.ids().into_iter().for_each(|id| group.place(id));
+                group.start_all();
+            }
         }
         true
     }
 
-    /// Undoes every fault, and returns the nodes that were found to have ended by themselves.
-    pub fn relent(&mut self, struck: &[(Fault, u64)]) -> Vec<u64> {
+    /// Undoes or completes every fault, and returns what went wrong meanwhile.
+    pub fn relent(&mut self, struck: &[(Fault, u64)]) -> Vec<String> {
         if struck.iter().any(|(fault, _)| *fault == KillEtcd) {
             self.etcd.iter_mut().for_each(Etcd::restart);
         }
-        let mut crashed = Vec::new();
+        let mut wrong = Vec::new();
         for id in self.group.ids() {
             self.group.proxy(id).heal();
-            if let Some(process) = self.group.process(id) {
-                process.signal(Signal::CONT);
-                crashed.extend(process.ended().map(|_| id));
+            self.group.proxy(id).set_rate(None);
+            let Some(process) = self.group.process(id) else { continue };
+            process.signal(Signal::CONT);
+            let Some(status) = process.ended() else { continue };
+            let lost_a_file = [DamageActiveSegment, DamageSideFile]
+                .iter()
+                .any(|fault| struck.contains(&(*fault, id)));
+            if !(lost_a_file && matches!(status.code(), Some(EXIT_FAILED | EXIT_DAMAGED))) {
+                wrong.push(format!("node {id} ended by itself, with {status}"));
             }
+            self.group.kill(id);
         }
-        crashed.iter().for_each(|id| self.group.kill(*id));
         self.group.start_all();
-        crashed
+        for &(fault, victim) in struck {
+            let completed = match fault {
+                DamageActiveSegment | DamageSideFile => self.mend(victim),
+                ReplaceMember => self.replace(victim),
+                MoveMember => {
+                    insist(|| self.client().move_member(victim, self.group.address(victim)))
+                }
+                _ => Ok(()),
+            };
+            wrong.extend(completed.err().map(|cause| format!("{fault:?} did not end: {cause}")));
+        }
+        wrong
+    }
+
+    /// Restarts a damaged node, since some files are read only then. If it ends as damaged, its
+    /// directory is emptied, as the manual says to.
+    fn mend(&mut self, id: u64) -> Result<(), String> {
+        self.group.start(id);
+        let alone = connect(&[self.group.address(id).to_owned()], Duration::from_secs(1));
+        insist(|| match self.group.process(id).unwrap().ended() {
+            Some(status) if status.code() == Some(EXIT_DAMAGED) => {
+                self.group.wipe(id);
+                self.group.start(id);
+                Err("its directory was emptied".to_owned())
+            }
+            Some(status) => Err(format!("it ended with {status}")),
+            None if !is_whole(&self.group.dir(id)) => Err("its copy is not whole".to_owned()),
+            None => alone.wait_healthy().map(drop).map_err(|error| error.to_string()),
+        })
+    }
+
+    /// Lets the newest node take the place of `old`. A request whose answer was lost may have been
+    /// carried out, so the status decides whether it is repeated.
+    fn replace(&mut self, old: u64) -> Result<(), String> {
+        let (client, new) = (self.client(), *self.group.ids().last().unwrap());
+        let is_member =
+            |id| client.wait_healthy().map(|all| all.replicas.iter().any(|it| it.id.0 == id));
+        let address = self.group.address(new);
+        insist(|| {
+            client
+                .add_member(new, address)
+                .or_else(|error| is_member(new)?.then_some(()).ok_or(error))
+        })?;
+        insist(|| client.wait_healthy())?;
+        insist(|| {
+            client.remove_member(old).or_else(|error| (!is_member(old)?).then_some(()).ok_or(error))
+        })?;
+        self.group.remove(old);
+        Ok(())
     }
 }

@@ -1,7 +1,8 @@
-//! Runs three real nodes under kills, freezes, partitions and damaged files, with clients at work,
-//! and then checks every copy against all that the clients were told.
+//! Runs three real nodes under kills, freezes, partitions, slow links, damaged files and changes of
+//! members, with clients at work, and then checks every copy against all that they were told.
 
 mod clients;
+mod damage;
 mod faults;
 mod history;
 
@@ -17,7 +18,7 @@ use log_segment::Options;
 use tidelog_testkit::{Etcd, Group, PATIENCE};
 
 use crate::clients::Clients;
-use crate::faults::Attacker;
+use crate::faults::{Attacker, Fault};
 use crate::history::{Fate, Id, identify};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -41,6 +42,9 @@ struct Arguments {
     /// The commit rule
     #[arg(long, default_value = "majority")]
     commit: String,
+    /// Only these faults [default: all]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    faults: Option<Vec<Fault>>,
     /// Chooses the faults, though not their timing [default: random]
     #[arg(long)]
     seed: Option<u64>,
@@ -70,13 +74,11 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
     flags.extend(etcd.iter().flat_map(|etcd| ["--etcd", etcd.url()]));
     let mut group = Group::new(&arguments.tidelog, 3, true, &flags);
     group.start_all();
-    let clients = &Clients { url: group.url(), ..Clients::default() };
-    let addresses: Vec<_> =
-        group.ids().into_iter().map(|id| group.address(id).to_owned()).collect();
-    let (patient, client) = (clients.connect(PATIENCE), clients.connect(Duration::from_secs(3)));
-    patient.wait_healthy().unwrap();
     let random = fastrand::Rng::with_seed(seed ^ coordinator as u64);
-    let mut attacker = Attacker { group, etcd, client, random, damaged: None };
+    let allowed = arguments.faults.clone().unwrap_or_else(|| Fault::value_variants().to_vec());
+    let mut attacker = Attacker { group, etcd, random, allowed, damaged: None };
+    let clients = &Clients { addresses: attacker.addresses().into(), ..Clients::default() };
+    clients.connect(PATIENCE).wait_healthy().unwrap();
 
     let mut counts = BTreeMap::new();
     let appends = scope(|scope| {
@@ -85,8 +87,8 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
             scope.spawn(move || clients.write(writer, Duration::from_millis(timeout), burst))
         };
         let writers: Vec<_> = kinds.map(write).collect();
-        for address in &addresses {
-            scope.spawn(move || clients.tail(address));
+        for place in 0..3 {
+            scope.spawn(move || clients.tail(place));
         }
         scope.spawn(|| clients.audit());
         let _stop = StopClients(clients);
@@ -94,9 +96,10 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
         while began.elapsed() < arguments.duration {
             let struck = attacker.strike();
             struck.iter().for_each(|(fault, _)| *counts.entry(*fault).or_insert(0) += 1);
-            for id in attacker.relent(&struck) {
-                clients.violation(format!("node {id} ended by itself after {struck:?}"));
+            for wrong in attacker.relent(&struck) {
+                clients.violation(format!("after {struck:?}: {wrong}"));
             }
+            *clients.addresses.lock().unwrap() = attacker.addresses();
             let (before, relented) = (clients.acknowledged.load(SeqCst), Instant::now());
             while clients.acknowledged.load(SeqCst) == before && relented.elapsed() < PATIENCE {
                 sleep(Duration::from_millis(10));
@@ -120,14 +123,19 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
 
     let mut history = clients.history.lock().unwrap();
     history.appends = appends;
+    let (patient, group) = (clients.connect(PATIENCE), &attacker.group);
     let copies =
         patient.wait_healthy().and_then(|_| patient.high_watermark()).map_err(|e| e.to_string());
     let copies = copies.and_then(|end| {
-        (1..=3).map(|id| read_copy(&attacker.group.dir(id), end.0)).collect::<Result<Vec<_>, _>>()
+        group
+            .ids()
+            .into_iter()
+            .map(|id| read_copy(&group.dir(id), end.0))
+            .collect::<Result<Vec<_>, _>>()
     });
     let wrong = match &copies {
         Ok(copies) if copies.iter().all(|copy| *copy == copies[0]) => history.check(&copies[0]),
-        Ok(_) => vec!["the three copies differ".into()],
+        Ok(_) => vec!["the copies differ".into()],
         Err(cause) => [std::slice::from_ref(cause), &history.violations[..]].concat(),
     };
     let count =

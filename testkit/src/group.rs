@@ -16,11 +16,19 @@ struct Member {
     process: Option<Process>,
 }
 
+impl Member {
+    fn new(proxied: bool) -> Self {
+        let listen = free_address();
+        Self { proxy: proxied.then(|| Proxy::start(&listen)), listen, process: None }
+    }
+}
+
 /// Nodes with ids from 1, each with a directory and a file for its messages. If it is dropped in
 /// a panic, it prints the end of those files.
 #[derive(Debug)]
 pub struct Group {
     members: BTreeMap<u64, Member>,
+    proxied: bool,
     program: PathBuf,
     flags: Vec<String>,
     root: TempDir,
@@ -29,12 +37,9 @@ pub struct Group {
 impl Group {
     /// Lays out a group and starts nothing. With `proxied`, every node is reached through a proxy.
     pub fn new(program: impl AsRef<Path>, size: u64, proxied: bool, flags: &[&str]) -> Self {
-        let member = |id| {
-            let listen = free_address();
-            (id, Member { proxy: proxied.then(|| Proxy::start(&listen)), listen, process: None })
-        };
         Self {
-            members: (1..=size).map(member).collect(),
+            members: (1..=size).map(|id| (id, Member::new(proxied))).collect(),
+            proxied,
             program: program.as_ref().to_owned(),
             flags: flags.iter().map(|flag| flag.to_string()).collect(),
             root: TempDir::new().unwrap(),
@@ -48,6 +53,17 @@ impl Group {
                 self.start(id);
             }
         }
+    }
+
+    /// Gives a node a new address, which is also how one is added. If it runs, it is killed.
+    /// Nodes learn of it from their flags when they next start.
+    pub fn place(&mut self, id: u64) {
+        self.members.insert(id, Member::new(self.proxied));
+    }
+
+    /// Kills a node and forgets it. Its files stay.
+    pub fn remove(&mut self, id: u64) {
+        self.members.remove(&id);
     }
 
     /// The ids.
