@@ -11,7 +11,7 @@ SEEDS ?= 100000
 FUZZ ?= batch index manifest checkpoint wire
 FUZZ_SECONDS ?= 600
 
-.PHONY: test lint lint-benches build test-rust test-python tools features package bench bench-rust bench-python sim fuzz chaos
+.PHONY: test lint lint-benches build test-rust test-python test-upgrade tools features package bench bench-rust bench-python sim fuzz chaos
 .NOTPARALLEL:
 
 test: lint test-rust test-python
@@ -50,6 +50,22 @@ test-python: build
 	install $(TARGET)/debug/liblog_py.so log-py/python/tidelog/_native.abi3.so
 	$(VENV)/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml tidelog._native
 	$(VENV)/bin/pytest --quiet
+
+# Upgrades a cluster from the commit RELEASE to this build and back. OLD_TIDELOG names a command of
+# that release, which is otherwise built from git.
+RELEASE ?= daad920
+RELEASE_DIR = $(TARGET)/release-$(RELEASE)
+OLD_TIDELOG ?= $(RELEASE_DIR)/tidelog
+test-upgrade: build $(OLD_TIDELOG)
+	python3 scripts/upgrade.py "$(OLD_TIDELOG)" "$(TARGET)/debug/tidelog"
+
+$(RELEASE_DIR)/tidelog:
+	mkdir -p "$(@D)/source"
+	git archive --output "$(@D)/source.tar" "$(RELEASE)"
+	tar -xf "$(@D)/source.tar" -C "$(@D)/source"
+	cd "$(@D)/source" && cargo build --locked -p log-cli --target-dir target
+	mv "$(@D)/source/target/debug/tidelog" "$@"
+	rm -r "$(@D)/source" "$(@D)/source.tar"
 
 # Every set of features that a user can choose. Run it with the oldest supported Rust as well.
 features: tools
