@@ -303,7 +303,7 @@ impl Chaos {
             }
             Fault::SlowDisk => world.slow_syncs(node, ms(rng.u64(..400))),
             Fault::SlowLinks => {
-                let (rate, buffer) = (rng.u64(300..4000), ms([0, 100, 2000][rng.usize(..3)]));
+                let (rate, buffer) = (100 << rng.u32(..6), ms([0, 100, 2000][rng.usize(..3)]));
                 for to in (1..=self.in_use).filter(|&to| to != leader && rng.u8(..4) > 0) {
                     world.throttle(leader, to, rate, buffer);
                 }

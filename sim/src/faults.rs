@@ -41,7 +41,7 @@ impl World {
     /// Kills a node and gives its machine a new address. Others are told only when they start.
     pub fn readdress(&mut self, node: u64) {
         self.kill(node);
-        self.machine(node).address += "+";
+        self.machine(node).change_address();
     }
 
     fn end_process(&mut self, node: u64) -> bool {

@@ -104,6 +104,14 @@ impl Machine {
         Ok(())
     }
 
+    pub fn change_address(&mut self) {
+        self.address += "+";
+    }
+
+    pub fn has_moved(&self) -> bool {
+        self.address.ends_with('+')
+    }
+
     /// Brings `held` up to date, and says whether it changed.
     pub fn survey(&mut self) -> bool {
         let Some(process) = &self.process else { return false };

@@ -53,7 +53,9 @@ impl Setup {
         let (mut config, id) = (self.config.clone(), machines[machine].id);
         let address = |machine: u64| machines[machine].address.clone();
         config.id = NodeId(id);
-        config.peers = (1..=self.nodes).map(|id| (NodeId(id), address(id))).collect();
+        // The operator lists those that formed the group, and any that has moved since.
+        let listed = machines.iter().filter(|(id, it)| *id <= self.nodes || it.has_moved());
+        config.peers = listed.map(|(id, _)| (NodeId(id), address(id))).collect();
         config.peers.remove(&NodeId(machine));
         config.peers.insert(NodeId(id), address(machine));
         config.state_machine = self.checkpoint_every.is_some();

@@ -43,7 +43,7 @@ fn a_client_that_reaches_one_follower_only_is_passed_on_to_each_leader() {
     let forwarded_port = Proxy::start(cluster.address(door));
     let url = format!("tidelog://{}", forwarded_port.address());
     run(&["append", &url], b"one\n");
-    run(&["transfer-leader", &url, &heir.to_string()], b"");
+    run(&["transfer-leader", &url, "--to", &heir.to_string()], b"");
     cluster.kill(leader);
     run(&["append", &url], b"two\n");
     assert_eq!(run(&["cat", &url, "--cursor", "reader"], b""), "one\ntwo\n");

@@ -64,7 +64,7 @@ fn one_node_with_shorter_retention_or_with_compaction_drops_nothing_and_is_named
     cluster.before_start("[ $id = 1 ] && flags='--max-bytes 32KiB --compact'");
     let mut cluster = cluster.started();
     for leader in ["1", "2"] {
-        run(&["transfer-leader", &cluster.url(), leader], b"");
+        run(&["transfer-leader", &cluster.url(), "--to", leader], b"");
         fill(&cluster.client(), 200);
         assert_eq!(cluster.first_offsets(), [Offset(0); 3]);
         let warnings = cluster.healthy()["warnings"].to_string();
@@ -91,7 +91,7 @@ fn a_leader_whose_clock_is_days_ahead_expires_nothing_early() {
     cluster.before_start(&ahead);
     let cluster = cluster.started();
     for leader in ["2", "1"] {
-        run(&["transfer-leader", &cluster.url(), leader], b"");
+        run(&["transfer-leader", &cluster.url(), "--to", leader], b"");
         fill(&cluster.client(), 200);
         assert_eq!(cluster.first_offsets(), [Offset(0); 3]);
     }

@@ -37,7 +37,7 @@ fn a_restored_etcd_is_named_and_recovery_leads_back_with_every_entry() {
     let mut cluster = Cluster::plan(3, false, &["--etcd", etcd.url()]).started();
     etcd.save();
     let leader = cluster.leader() % 3 + 1;
-    run(&["transfer-leader", &cluster.url(), &leader.to_string()], b"");
+    run(&["transfer-leader", &cluster.url(), "--to", &leader.to_string()], b"");
     run(&["append", &cluster.url()], b"one\n");
     etcd.restore();
     run(&["append", &cluster.url()], b"two\n");

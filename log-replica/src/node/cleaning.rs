@@ -35,7 +35,9 @@ pub(super) async fn run(shared: &Shared) -> Error {
     loop {
         let retains = leaderships.borrow_and_update().is_leader && config.retention.is_some();
         let rest = match round(shared, retains).await {
-            Ok(()) if retains || config.compaction.is_some() => config.clean_interval,
+            Ok(()) if config.retention.is_some() || config.compaction.is_some() => {
+                config.clean_interval
+            }
             Ok(()) => IDLE_INTERVAL,
             Err(failure) => {
                 tracing::debug!("cleaning waits: {}", Error::from(failure));

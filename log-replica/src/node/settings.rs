@@ -147,7 +147,8 @@ impl Members {
 pub(super) struct Comparison {
     identity: Identity,
     is_stored: AtomicBool,
-    warnings: Mutex<Vec<String>>,
+    /// Each with how many comparisons in a row have given it.
+    warnings: Mutex<Vec<(String, u32)>>,
 }
 
 impl Comparison {
@@ -156,7 +157,21 @@ impl Comparison {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.warnings.lock().clone()
+        self.warnings.lock().iter().map(|(warning, _)| warning.clone()).collect()
+    }
+
+    /// Logs a warning when it is found a second time. Members that start together do not all have
+    /// their settings stored at the first look.
+    fn note(&self, found: Vec<String>) {
+        let mut warnings = self.warnings.lock();
+        let count = |warning: String| {
+            let before = warnings.iter().find(|(old, _)| *old == warning).map_or(0, |it| it.1);
+            if before == 1 {
+                tracing::warn!("{warning}");
+            }
+            (warning, before.saturating_add(1))
+        };
+        *warnings = found.into_iter().map(count).collect();
     }
 
     /// Until this node's settings are stored, the others may act on those of its last start.
@@ -193,11 +208,7 @@ impl Comparison {
         });
         let members = Members(admitted.collect());
         let cleans = config.retention.is_some() || config.compaction.is_some();
-        let warnings = members.warnings(&record, cleans);
-        let before = std::mem::replace(&mut *self.warnings.lock(), warnings.clone());
-        for warning in warnings.iter().filter(|warning| !before.contains(warning)) {
-            tracing::warn!("{warning}");
-        }
+        self.note(members.warnings(&record, cleans));
         Ok(members.agreed(config.compaction.clone()))
     }
 }

@@ -255,7 +255,7 @@ pub(super) struct Introduction {
 }
 
 impl Introduction {
-    /// Greets the listed peers now and then, at start and while there is no leader: a node that
+    /// Greets the peers now and then, at start and while there is no leader: a node that
     /// was removed or moved hears of it no other way. Returns whether it did.
     pub fn tick(&mut self, cx: &mut Context, is_lost: bool) -> bool {
         let pause = cx.config.failure_timeout / 2;
@@ -263,10 +263,13 @@ impl Introduction {
             return false;
         }
         self.greeted_at = Some(cx.now);
-        for (id, address) in cx.config.peers.clone() {
-            if id != cx.id() {
-                cx.greet(id, address.into(), cx.run);
-            }
+        // Members that were added later may not be listed, and must hear that this node has moved.
+        let known =
+            cx.peers().into_iter().filter_map(|id| Some((id, cx.addresses.get(id)?.clone())));
+        let listed = cx.config.peers.iter().map(|(&id, address)| (id, address.as_str().into()));
+        let all: BTreeSet<_> = listed.chain(known).filter(|(id, _)| *id != cx.id()).collect();
+        for (id, address) in all {
+            cx.greet(id, address, cx.run);
         }
         true
     }
