@@ -156,15 +156,20 @@ impl Dir {
 
     /// `None` if someone else held the lock throughout `timeout`.
     pub fn lock(&self, name: &str, timeout: Duration) -> Result<Option<Lock>> {
-        let (path, start) = (self.join(name), Instant::now());
-        loop {
-            let lock = self.disk.try_lock(&path).map_err(|e| Error::io("lock", &path, &e))?;
-            let left = timeout.saturating_sub(start.elapsed());
-            if lock.is_some() || left.is_zero() {
-                return Ok(lock);
-            }
-            std::thread::sleep(poll_pause(start).min(left));
-        }
+        let path = self.join(name);
+        poll(timeout, || self.disk.try_lock(&path).map_err(|e| Error::io("lock", &path, &e)))
+    }
+
+    /// Locks the directory itself. `None` if someone else holds it.
+    pub fn lock_itself(&self) -> Result<Option<Lock>> {
+        self.disk.try_lock_dir(&self.path).map_err(|error| Error::io("lock", &self.path, &error))
+    }
+
+    /// Whether there is such a file, and anyone holds its lock.
+    pub fn is_locked(&self, name: &str) -> Result<bool> {
+        let path = self.join(name);
+        let is_locked = unless_missing(self.disk.is_locked(&path));
+        Ok(is_locked.map_err(|error| Error::io("inspect", &path, &error))? == Some(true))
     }
 
     /// `header_bytes` is the size of the next segment's header.
@@ -188,6 +193,21 @@ impl Dir {
             Err(error) if error.kind() == ErrorKind::Full && self.remove(name)? => step(),
             outcome => outcome,
         }
+    }
+}
+
+/// Repeats `attempt` until it gives something, for `timeout` at most.
+pub(crate) fn poll<T>(
+    timeout: Duration,
+    mut attempt: impl FnMut() -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    let start = Instant::now();
+    loop {
+        let (outcome, left) = (attempt()?, timeout.saturating_sub(start.elapsed()));
+        if outcome.is_some() || left.is_zero() {
+            return Ok(outcome);
+        }
+        std::thread::sleep(poll_pause(start).min(left));
     }
 }
 

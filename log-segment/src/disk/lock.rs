@@ -29,6 +29,15 @@ impl FileLock {
         }
     }
 
+    /// A directory cannot be opened for writing, so it takes only shared locks. Each contender
+    /// takes one and then looks for another's: of two that race, at least one gives way.
+    pub fn try_on_dir(dir: &Path) -> io::Result<Option<Self>> {
+        let lock = Self(Uninherited::new(File::open(dir)?));
+        request(&lock.0, libc::F_OFD_SETLK, libc::F_RDLCK)?;
+        let other = request(&lock.0, libc::F_OFD_GETLK, libc::F_WRLCK)?;
+        Ok((other == libc::F_UNLCK).then_some(lock))
+    }
+
     pub fn is_held(path: &Path) -> io::Result<bool> {
         Ok(request(&File::open(path)?, libc::F_OFD_GETLK, libc::F_RDLCK)? != libc::F_UNLCK)
     }

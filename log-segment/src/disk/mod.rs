@@ -61,6 +61,12 @@ pub trait Disk: Debug + Send + Sync {
     /// A number that nobody could predict.
     fn random(&self) -> u64;
 
+    /// Locks a directory, unless anyone holds it. Unlike a lock on a file in it, this one holds
+    /// whatever is deleted from it.
+    fn try_lock_dir(&self, _dir: &Path) -> io::Result<Option<Lock>> {
+        Ok(Some(Box::new(())))
+    }
+
     /// Whether `dir` exists, and syncing it after a change to it also makes durable its own name and
     /// those of the directories above it. If not, the store syncs each of them.
     fn sync_covers_ancestors(&self, _dir: &Path) -> bool {

@@ -64,6 +64,10 @@ impl Disk for OsDisk {
         Ok(FileLock::try_new(path)?.map(|lock| Box::new(lock) as Lock))
     }
 
+    fn try_lock_dir(&self, dir: &Path) -> io::Result<Option<Lock>> {
+        Ok(FileLock::try_on_dir(dir)?.map(|lock| Box::new(lock) as Lock))
+    }
+
     fn is_locked(&self, path: &Path) -> io::Result<bool> {
         FileLock::is_held(path)
     }

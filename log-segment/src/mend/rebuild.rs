@@ -12,7 +12,7 @@ use super::offline::keep_aside;
 use crate::dir::{self, Dir, Kind};
 use crate::disk::Access;
 use crate::format::{FileKind, Head, History, Layout, PREAMBLE_BYTES, Place, Saved, Segment};
-use crate::open::{install_manifest, read_layout};
+use crate::open::{Found, install_manifest, read_layout};
 use crate::read::{OpenSegment, Step, Walk};
 use crate::write::Claim;
 use crate::{Error, ErrorKind, Options, ReadMode, Result};
@@ -20,6 +20,11 @@ use crate::{Error, ErrorKind, Options, ReadMode, Result};
 /// Returns the copies that it kept of what it replaced or could not place.
 pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
     let _claim = Claim::take(dir, options.lock_timeout)?;
+    // The caller looked without the lock, and another writer or repair may have been at work.
+    match Found::read(dir) {
+        Err(error) if error.kind() == ErrorKind::Damaged => {}
+        found => return found.map(|_| Vec::new()),
+    }
     let names = dir.list()?;
     let files: BTreeSet<_> = names.iter().filter_map(|name| Kind::parse(name)).collect();
     // What can still be read of the old manifest is better than a guess.

@@ -9,14 +9,11 @@ use crate::disk::Access;
 use crate::format::{Layout, Role};
 use crate::read::OpenSegment;
 use crate::store::{Reach, Store, View};
-use crate::{Error, Options, Result};
+use crate::{Options, Result};
 
 pub(crate) fn open_read_only(options: &Options, dir: Dir) -> Result<Arc<Store>> {
     let mut layout = Found::read(&dir)?.layout;
-    let has_writer = || {
-        let marks = dir.join(dir::MARKS);
-        dir.disk.is_locked(&marks).map_err(|error| Error::io("inspect", &marks, &error))
-    };
+    let has_writer = || dir.is_locked(dir::MARKS);
     let mut torn_bytes = 0;
     if layout.head.role != Role::Replica && !has_writer()? {
         let mut recovered = layout.clone();

@@ -6,7 +6,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use log_core::{LogId, Offset};
 
@@ -144,8 +143,7 @@ impl Store {
                 Ok(())
             })?;
         }
-        // This tells readers in other processes that the marks are kept up to date.
-        writer.claim.lock(dir::MARKS, Duration::ZERO)
+        writer.claim.lock_marks()
     }
 
     /// Notes the segments that are missing or short, and removes what a crash left unlisted.

@@ -22,25 +22,30 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
+    /// Shuts out every other writer. Nothing in the directory may be changed before this.
     pub fn take(dir: &Dir, timeout: Duration) -> Result<Arc<Self>> {
-        let claim = Self {
+        let attempt = || {
+            let Some(file) = dir.lock(dir::LOCK, Duration::ZERO)? else { return Ok(None) };
+            // The lock file may have been deleted under a running writer. That writer still holds
+            // the directory, or the marks if it is of the first release.
+            let Some(directory) = dir.lock_itself()? else { return Ok(None) };
+            // Locks are released from the front, and the lock file must go last.
+            Ok((!dir.is_locked(dir::MARKS)?).then(|| vec![directory, file]))
+        };
+        let locks = dir::poll(timeout, attempt)?.ok_or_else(|| locked(dir))?;
+        Ok(Arc::new(Self {
             dir: dir.clone(),
-            locks: Mutex::default(),
+            locks: Mutex::new(locks),
             failure: OnceLock::new(),
             generations: AtomicU64::new(1),
             process: ForkGuard::new(),
-        };
-        claim.lock(dir::LOCK, timeout)?;
-        Ok(Arc::new(claim))
+        }))
     }
 
-    pub fn lock(&self, name: &str, timeout: Duration) -> Result<()> {
-        let lock = self.dir.lock(name, timeout)?.ok_or_else(|| {
-            let path = &self.dir.path;
-            let message = format!("{path:?} is locked by another writer: stop it, or only read");
-            Error::new(ErrorKind::Locked, message)
-        })?;
-        // The writer's lock was taken first, and must go last.
+    /// Tells readers in other processes that the marks are kept up to date. It comes after
+    /// recovery, since until then the marks may lag behind what was acknowledged.
+    pub fn lock_marks(&self) -> Result<()> {
+        let lock = self.dir.lock(dir::MARKS, Duration::ZERO)?.ok_or_else(|| locked(&self.dir))?;
         self.locks.lock().insert(0, lock);
         Ok(())
     }
@@ -87,6 +92,11 @@ impl Claim {
     pub fn skip_generations_below(&self, generation: u64) {
         self.generations.fetch_max(generation, Ordering::Relaxed);
     }
+}
+
+fn locked(dir: &Dir) -> Error {
+    let message = format!("{:?} is locked by another writer: stop it, or only read", dir.path);
+    Error::new(ErrorKind::Locked, message)
 }
 
 /// A file that the manifest does not list yet. It is removed unless it is kept.
