@@ -130,6 +130,11 @@ impl Store {
 
     pub fn lock_cursors(&self) -> Result<Lock> {
         self.check()?;
+        // Cursors are found by their path, which may lead to another log by now.
+        match &self.writer {
+            Some(writer) => writer.claim.check_directory()?,
+            None => self.follow(false)?,
+        }
         let name = format!("{CURSORS}.{}", dir::LOCK);
         self.dir.with_reserve(|| self.dir.lock(&name, LOCK_TIMEOUT))?.ok_or_else(|| {
             let message =

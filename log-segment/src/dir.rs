@@ -277,6 +277,20 @@ impl File {
         self.explain("read", self.raw.size())
     }
 
+    /// Fails unless the file still has its name and at least `min_size` bytes. An open file takes
+    /// writes and syncs even after it has been deleted, and nobody would find them.
+    pub fn check_in_place(&self, min_size: u64) -> Result<()> {
+        if self.explain("inspect", self.raw.is_at(&self.path, min_size))? {
+            return Ok(());
+        }
+        let message = format!(
+            "{:?} was deleted, moved, replaced or shortened while the log was open: keep cleaners \
+             and log rotation away from its directory",
+            self.path
+        );
+        Err(Error::new(ErrorKind::Io, message))
+    }
+
     pub fn truncate(&self, size: u64) -> Result<()> {
         self.explain("shorten", self.raw.truncate(size))
     }

@@ -41,8 +41,8 @@ impl CheckpointWriter {
         }
         let purged = view.layout.head.purged;
         drop(view);
-        let file = NewFile::create(&writer.claim, Kind::Checkpoint, offset)?;
-        file.file.write(0, &FileKind::Checkpoint.preamble(store.id))?;
+        let mut file = NewFile::create(&writer.claim, Kind::Checkpoint, offset)?;
+        file.write(0, &FileKind::Checkpoint.preamble(store.id))?;
         Ok(Self { log: log.clone(), file, offset, position, purged, block: Vec::new(), blocks: 0 })
     }
 
@@ -58,7 +58,7 @@ impl CheckpointWriter {
             out.put(&[self.file.generation, self.blocks]);
             out.extend_from_slice(&self.block);
         });
-        self.file.file.write(block_position(self.blocks), &frame)?;
+        self.file.write(block_position(self.blocks), &frame)?;
         if self.blocks % 16 == 15 {
             let written = block_position(self.blocks - 15)..block_position(self.blocks + 1);
             self.file.file.raw.start_writeback(written);

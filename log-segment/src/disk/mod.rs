@@ -8,6 +8,7 @@
 mod fork;
 mod lock;
 mod os;
+mod status;
 
 use std::fmt::Debug;
 use std::io;
@@ -90,6 +91,11 @@ pub trait DiskFile: Debug + Send + Sync {
     /// Grows the file to the end of `range`, with zeros, so that writes there find room.
     fn allocate(&self, range: Range<u64>) -> io::Result<()>;
 
+    /// Whether `path` still names this file, and it has at least `min_size` bytes. The store asks
+    /// before each write of entries, so this must be cheap.
+    fn is_at(&self, _path: &Path, _min_size: u64) -> io::Result<bool> {
+        Ok(true)
+    }
     /// Says that small writes will soon fill `range`, which is allocated and holds zeros.
     fn prepare(&self, _range: Range<u64>) {}
     /// Starts writing `range` to the device, so that a later sync has less to do.

@@ -9,13 +9,14 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::lock::FileLock;
+use super::status::{FileId, id_and_size, id_of};
 use super::{Access, Disk, DiskFile, Lock};
 use crate::locks::Mutex;
 use crate::options::millis;
@@ -36,7 +37,7 @@ impl Disk for OsDisk {
             }
             opened => opened?,
         };
-        Ok(Arc::new(OsFile { file, mapped: Mutex::default() }))
+        Ok(Arc::new(OsFile { file, id: OnceLock::new(), mapped: Mutex::default() }))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
@@ -115,6 +116,7 @@ fn file_system(file: &File) -> Option<u32> {
 #[derive(Debug)]
 struct OsFile {
     file: File,
+    id: OnceLock<FileId>,
     mapped: Mutex<Mapped>,
 }
 
@@ -200,9 +202,27 @@ impl DiskFile for OsFile {
                 0 => return Ok(()),
                 libc::EINTR => {}
                 // The file system cannot promise room. Writes will find out.
-                libc::EOPNOTSUPP => return Ok(()),
+                libc::EOPNOTSUPP => return self.truncate(self.size()?.max(range.end)),
                 code => return Err(io::Error::from_raw_os_error(code)),
             }
+        }
+    }
+
+    fn is_at(&self, path: &Path, min_size: u64) -> io::Result<bool> {
+        let own = match self.id.get() {
+            Some(&id) => id,
+            None => self.file.metadata().map(|it| *self.id.get_or_init(|| id_of(&it)))?,
+        };
+        match id_and_size(path) {
+            Ok((id, size)) => Ok(id == own && size >= min_size),
+            Err(error) => match error.kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Ok(false),
+                // A process that has given up its rights can still ask the file itself.
+                io::ErrorKind::PermissionDenied => {
+                    self.file.metadata().map(|it| it.nlink() > 0 && it.len() >= min_size)
+                }
+                _ => Err(error),
+            },
         }
     }
 

@@ -78,6 +78,7 @@ fn recover(options: &Options, claim: Arc<Claim>, found: Found, is_new: bool) -> 
     // The marks are written again too, in case their last sync failed.
     let last = crate::format::Marks { revision: 0, ..marks };
     let marks = MarksFile { file: existing(dir::MARKS)?, last, is_dirty: false };
+    claim.anchor_to(marks.file.clone());
     let queue = Queue::new(&layout, open.clone(), Producers::new(0, Offset(0)));
     let writer = Writer::new(claim.clone(), queue, manifest, marks);
     let store = Store::new(dir.clone(), options, layout, torn_bytes, Some(writer));

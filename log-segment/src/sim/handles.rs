@@ -203,6 +203,12 @@ impl DiskFile for SimFile {
         Ok(())
     }
 
+    fn is_at(&self, path: &Path, min_size: u64) -> io::Result<bool> {
+        let named = self.alive()?.file(&absolute(path));
+        let is_same = named.is_ok_and(|file| Arc::ptr_eq(&file, &self.file));
+        Ok(is_same && self.file.lock().cache.size as u64 >= min_size)
+    }
+
     fn prepare(&self, range: Range<u64>) {
         if self.writable().is_ok_and(|state| !state.has_crashed()) {
             self.file.lock().zero(range.start as usize..range.end as usize);

@@ -27,6 +27,8 @@ impl Store {
     #[cold]
     pub(super) fn allocate(&self, writer: &Writer, queue: &mut Queue, end: u64) -> Result<()> {
         let (_on_disk, file) = (writer.mark_queue_on_disk(), queue.file()?);
+        // Growing a file that someone has shortened would hide that from the next write.
+        writer.claim.check_in_place(&file, queue.allocated)?;
         let ahead = (end + queue.allocation_step).min(self.options.seal_bytes()).max(end);
         let reserved = self.keep_reserve(writer);
         let grown = reserved.clone().and_then(|()| file.allocate(queue.allocated..ahead));
@@ -60,7 +62,11 @@ impl Store {
         // Holding the flusher keeps a roll or a close from sealing the file meanwhile.
         let flusher = queue.flusher.take();
         drop(queue);
-        let grow = || self.keep_reserve(writer).and_then(|()| file.allocate(start..end));
+        let grow = || {
+            writer.claim.check_in_place(&file, start)?;
+            self.keep_reserve(writer)?;
+            file.allocate(start..end)
+        };
         let grown = super::flush::catch_disk_panic(grow);
         let mut queue = writer.queue.lock();
         if grown.is_ok() {

@@ -1,5 +1,5 @@
-//! The right to change a directory. It ends when the log is closed, or when a write fails and what
-//! the disk holds is no longer known.
+//! The right to change a directory. It ends when the log is closed, when a write fails and what the
+//! disk holds is no longer known, or when the log's files are taken away.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -16,6 +16,9 @@ use crate::{Error, ErrorKind, ForkGuard, Result};
 pub(crate) struct Claim {
     pub dir: Dir,
     locks: Mutex<Vec<Lock>>,
+    /// The marks, from recovery until the close. The writer never replaces that file, so while it
+    /// is in place, the directory's path still leads to this log.
+    anchor: Mutex<Option<File>>,
     failure: OnceLock<Error>,
     generations: AtomicU64,
     process: ForkGuard,
@@ -36,6 +39,7 @@ impl Claim {
         Ok(Arc::new(Self {
             dir: dir.clone(),
             locks: Mutex::new(locks),
+            anchor: Mutex::default(),
             failure: OnceLock::new(),
             generations: AtomicU64::new(1),
             process: ForkGuard::new(),
@@ -50,7 +54,23 @@ impl Claim {
         Ok(())
     }
 
+    pub fn anchor_to(&self, marks: File) {
+        *self.anchor.lock() = Some(marks);
+    }
+
+    /// Fails the log if its directory or its marks have been deleted, moved or replaced.
+    pub fn check_directory(&self) -> Result<()> {
+        self.anchor.lock().as_ref().map_or(Ok(()), |marks| self.check_in_place(marks, 0))
+    }
+
+    /// Fails the log unless `file` still has its name and `min_size` bytes. The error is for a
+    /// caller that has written nothing yet.
+    pub fn check_in_place(&self, file: &File, min_size: u64) -> Result<()> {
+        file.check_in_place(min_size).inspect_err(|error| _ = self.fail(error))
+    }
+
     pub fn release(&self) {
+        *self.anchor.lock() = None;
         self.locks.lock().clear();
     }
 
@@ -58,7 +78,11 @@ impl Claim {
     pub fn while_held<T>(&self, change: impl FnOnce(&Dir) -> Result<T>) -> Result<T> {
         self.process.check()?;
         let locks = self.locks.lock();
-        if locks.is_empty() { Err(Error::closed()) } else { change(&self.dir) }
+        if locks.is_empty() {
+            return Err(Error::closed());
+        }
+        self.check_directory()?;
+        change(&self.dir)
     }
 
     /// Refuses all writes from now on, and makes the error for those under way.
@@ -106,6 +130,8 @@ pub(crate) struct NewFile {
     pub generation: u64,
     claim: Arc<Claim>,
     name: String,
+    /// Where the writes so far end.
+    written: u64,
     is_kept: bool,
 }
 
@@ -114,7 +140,7 @@ impl NewFile {
         let generation = claim.generations.fetch_add(1, Ordering::Relaxed);
         let name = kind.name(offset, generation);
         let file = claim.while_held(|dir| dir.create(&name))?;
-        Ok(Self { file, generation, claim: claim.clone(), name, is_kept: false })
+        Ok(Self { file, generation, claim: claim.clone(), name, written: 0, is_kept: false })
     }
 
     /// A segment's file that is the spare under a new name, if nobody is still reading that.
@@ -126,9 +152,23 @@ impl NewFile {
             return Ok(None);
         }
         let file = claim.dir.open(&name, Access::Write)?;
-        let new =
-            file.map(|file| Self { file, generation, claim: claim.clone(), name, is_kept: false });
+        let new = file.map(|file| Self {
+            file,
+            generation,
+            claim: claim.clone(),
+            name,
+            written: 0,
+            is_kept: false,
+        });
         Ok(new.filter(|new| new.file.raw.is_private()))
+    }
+
+    /// A write would make a shortened file long again, and so hide the loss: it looks first.
+    pub fn write(&mut self, position: u64, bytes: &[u8]) -> Result<()> {
+        self.file.check_in_place(self.written)?;
+        self.file.write(position, bytes)?;
+        self.written = self.written.max(position + bytes.len() as u64);
+        Ok(())
     }
 
     /// Makes it durable, name and all. This must come before the manifest lists it.
@@ -142,7 +182,8 @@ impl NewFile {
     }
 
     pub fn sync_name(&self) -> Result<()> {
-        self.claim.dir.sync()
+        self.claim.dir.sync()?;
+        self.file.check_in_place(self.written)
     }
 
     pub fn keep(mut self) -> File {

@@ -42,7 +42,7 @@ impl Store {
             }
         }
         if self.keeps_spare(log.role) {
-            self.dir.discard(crate::dir::SPARE);
+            let _ = writer.claim.while_held(|dir| dir.remove(crate::dir::SPARE));
         }
         *writer.marks.lock() = None;
         self.update(|view| view.active = None);

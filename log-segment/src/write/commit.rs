@@ -3,7 +3,7 @@
 
 use log_core::LogId;
 
-use super::{Dropping, Removed, Writer};
+use super::{Claim, Dropping, Removed, Writer};
 use crate::dir::{self, Dir, File};
 use crate::format::{Edit, Layout, Marks, Saved, Segment};
 use crate::store::{Reach, Store, View};
@@ -33,6 +33,12 @@ impl ManifestFile {
 
     pub fn discard_draft(dir: &Dir) {
         dir.discard(NEW_MANIFEST);
+    }
+
+    /// Fails the log unless the directory and the manifest are still its own.
+    pub(super) fn check_in_place(&self, claim: &Claim) -> Result<()> {
+        claim.check_directory()?;
+        claim.check_in_place(&self.file, self.size)
     }
 
     fn append(&mut self, dir: &Dir, edit: &Edit) -> Result<()> {
@@ -133,7 +139,10 @@ impl Store {
         let keeps_spare = self.keeps_spare(view.layout.head.role);
         drop(view);
 
+        manifest.check_in_place(&writer.claim)?;
         manifest.append(&self.dir, &edit).map_err(|error| writer.claim.fail_unless_full(error))?;
+        // A sync can take long, and files are about to be deleted by name.
+        manifest.check_in_place(&writer.claim).map_err(|error| writer.claim.fail(&error))?;
         self.update(|view| {
             view.layout.apply(&edit);
             adjust(view);

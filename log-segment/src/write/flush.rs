@@ -22,6 +22,9 @@ const SMALL_WRITE: usize = 16 << 10;
 const PREPARE_BYTES: u64 = 256 << 10;
 /// A lone submitter that has been told to wait for others waits no longer than this.
 const MAX_GATHER: Duration = Duration::from_millis(1);
+/// A writer looks at most this often, in milliseconds, whether the manifest and the marks are still
+/// in place. Entries do not go into those, and a busy writer cannot afford two more calls a sync.
+const METADATA_CHECK_INTERVAL: u64 = 10;
 
 #[derive(Debug)]
 pub(super) struct Flusher {
@@ -36,6 +39,8 @@ pub(super) struct Flusher {
     /// How many threads took part in or waited during the last sync, and how long it took.
     crowd: u64,
     sync_time: Duration,
+    /// When the manifest and the marks were last seen in place.
+    metadata_checked_at: i64,
 }
 
 impl Flusher {
@@ -49,6 +54,7 @@ impl Flusher {
             indexed,
             crowd: 0,
             sync_time: Duration::ZERO,
+            metadata_checked_at: i64::MIN,
         }
     }
 }
@@ -273,10 +279,25 @@ impl Store {
         flusher.points.clear();
     }
 
+    fn check_metadata(&self, writer: &Writer, flusher: &mut Flusher) -> Result<()> {
+        let now = self.dir.disk.now();
+        // An edit that is under way makes the same check.
+        if now.abs_diff(flusher.metadata_checked_at) >= METADATA_CHECK_INTERVAL
+            && let Some(Some(manifest)) = writer.manifest.try_lock().as_deref()
+        {
+            manifest.check_in_place(&writer.claim)?;
+            flusher.metadata_checked_at = now;
+        }
+        Ok(())
+    }
+
     fn write_job(&self, writer: &Writer, flusher: &mut Flusher, job: &Job) -> Result<()> {
         let open = job.open.as_ref().ok_or_else(Error::closed)?;
         let file = open.file.as_ref().ok_or_else(Error::closed)?;
         let (end, length) = (job.tip.bytes, flusher.buffer.len());
+        // This comes before the write, which could make a shortened file long again.
+        file.check_in_place(job.allocated)?;
+        self.check_metadata(writer, flusher)?;
         if length > 0 {
             let zeros = padded(end).min(flusher.stale).saturating_sub(end);
             flusher.buffer.resize(length + zeros as usize, 0);

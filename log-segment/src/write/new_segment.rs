@@ -114,7 +114,7 @@ impl NewSegment {
 
     fn write(&mut self) -> Result<u64> {
         let start = self.segment.bytes - self.buffer.len() as u64;
-        self.file.file.write(start, &self.buffer)?;
+        self.file.write(start, &self.buffer)?;
         self.buffer.clear();
         Ok(start)
     }
