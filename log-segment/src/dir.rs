@@ -109,6 +109,17 @@ impl Dir {
         }
     }
 
+    /// Has a log that is made here take the owner and mode of the one in `original`.
+    pub fn prepare_copy(&self, original: &Path) -> Result<()> {
+        let Some(parent) = self.path.parent() else { return Ok(()) };
+        if self.open(MANIFEST, Access::Read)?.is_some() {
+            return Ok(());
+        }
+        Self { disk: self.disk.clone(), path: parent.to_owned() }.make()?;
+        let prepared = self.disk.prepare_copy(&self.path, original);
+        prepared.map_err(|error| Error::io("make", &self.path, &error))
+    }
+
     /// The names in it, in order, or none if it is missing.
     pub fn list(&self) -> Result<Vec<String>> {
         let names = unless_missing(self.disk.list(&self.path));

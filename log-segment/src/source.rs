@@ -1,5 +1,7 @@
 //! What one copy of a log offers to another, for catching up, repair and backup.
 
+use std::path::Path;
+
 use bytes::Bytes;
 use log_core::{LogId, Offset, Position, Take};
 
@@ -23,6 +25,11 @@ pub trait Source {
 
     /// Up to `max_bytes` from `position` on of the checkpoint at `offset`.
     fn read_checkpoint(&self, offset: Offset, position: u64, max_bytes: usize) -> Result<Bytes>;
+
+    /// Its directory, if that is on this machine. A backup takes its owner and mode from there.
+    fn directory(&self) -> Option<&Path> {
+        None
+    }
 }
 
 /// Where a log starts, with what it remembers of the entries before.
@@ -181,6 +188,10 @@ impl Store {
 }
 
 impl Source for Log {
+    fn directory(&self) -> Option<&Path> {
+        Some(self.path())
+    }
+
     fn describe(&self) -> Result<Summary> {
         loop {
             // Cursors come first, so that none of them is past the mark.

@@ -11,14 +11,22 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use super::Uninherited;
+use super::{Uninherited, owner};
 
 #[derive(Debug)]
 pub(super) struct FileLock(Uninherited<File>);
 
 impl FileLock {
     pub fn try_new(path: &Path) -> io::Result<Option<Self>> {
-        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        let open = || File::options().write(true).open(path);
+        let file = match open() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => match owner::create_file(path)
+            {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open()?,
+                created => created?,
+            },
+            opened => opened?,
+        };
         let lock = Self(Uninherited::new(file));
         match request(&lock.0, libc::F_OFD_SETLK, libc::F_WRLCK) {
             Ok(_) => Ok(Some(lock)),

@@ -8,6 +8,7 @@
 mod fork;
 mod lock;
 mod os;
+mod owner;
 mod status;
 
 use std::fmt::Debug;
@@ -66,6 +67,12 @@ pub trait Disk: Debug + Send + Sync {
     /// whatever is deleted from it.
     fn try_lock_dir(&self, _dir: &Path) -> io::Result<Option<Lock>> {
         Ok(Some(Box::new(())))
+    }
+
+    /// Gets `dir`, whose parent exists, ready for a copy of the log in `original`, so that the copy
+    /// has the same owner and is open to no more users.
+    fn prepare_copy(&self, _dir: &Path, _original: &Path) -> io::Result<()> {
+        Ok(())
     }
 
     /// Whether `dir` exists, and syncing it after a change to it also makes durable its own name and

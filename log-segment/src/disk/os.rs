@@ -17,25 +17,26 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::lock::FileLock;
 use super::status::{FileId, id_and_size, id_of};
-use super::{Access, Disk, DiskFile, Lock};
+use super::{Access, Disk, DiskFile, Lock, owner};
 use crate::locks::Mutex;
 use crate::options::millis;
 
-/// The real file system and clock.
+/// The real file system and clock. New files take the owner and mode of the log that they join.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OsDisk;
 
 impl Disk for OsDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
-        let mut options = File::options();
-        options.read(true).write(access != Access::Read).create_new(access == Access::Create);
-        let file = match options.open(path) {
-            // Someone may still have the old file open, so it is replaced, never emptied.
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                fs::remove_file(path)?;
-                options.open(path)?
-            }
-            opened => opened?,
+        let file = match access {
+            Access::Create => match owner::create_file(path) {
+                // Someone may still have the old file open, so it is replaced, never emptied.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    fs::remove_file(path)?;
+                    owner::create_file(path)?
+                }
+                created => created?,
+            },
+            _ => File::options().read(true).write(access == Access::Write).open(path)?,
         };
         Ok(Arc::new(OsFile { file, id: OnceLock::new(), mapped: Mutex::default() }))
     }
@@ -46,7 +47,7 @@ impl Disk for OsDisk {
     }
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::create_dir(dir)
+        owner::create_dir(dir)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -92,6 +93,10 @@ impl Disk for OsDisk {
     fn random(&self) -> u64 {
         // A forked child has its parent's hash keys, so the process id goes in too.
         RandomState::new().hash_one((std::process::id(), SystemTime::now()))
+    }
+
+    fn prepare_copy(&self, dir: &Path, original: &Path) -> io::Result<()> {
+        owner::prepare_copy(dir, original)
     }
 
     /// These two commit changes to names in the order in which they were made.

@@ -9,6 +9,7 @@ use std::path::Path;
 use log_core::{EncodedBatch, FormatError, Offset};
 
 use super::FETCH_BYTES;
+use crate::dir::Dir;
 use crate::format::Role;
 use crate::read::received_flaw;
 use crate::{CheckpointWriter, Error, ErrorKind, Log, Options, Result, Source, Summary, SyncMode};
@@ -25,6 +26,9 @@ pub fn backup(
 ) -> Result<Range<Offset>> {
     let mut summary = source.describe()?;
     let options = options.clone().read_only(false).background(false).sync_mode(SyncMode::Manual);
+    if let Some(original) = source.directory().filter(|_| options.create) {
+        Dir::new(options.disk.clone(), dir.as_ref())?.prepare_copy(original)?;
+    }
     let log = Log::open_as(&options, dir.as_ref(), Role::Backup, Some(summary.id))?;
     let mut is_first = log.first_offset() == log.next_offset()
         && log.store.view().layout.newest_checkpoint().is_none();
