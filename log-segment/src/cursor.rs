@@ -1,7 +1,7 @@
 //! Named, durable offsets. Each is a file under `cursors/`, so they need no writer's lock.
 //!
-//! Commits, truncation and retention take the cursors' own lock, so that no cursor ever comes to
-//! rest past the end of the log.
+//! Commits, truncation, trims and retention take the cursors' own lock. So a cursor is committed
+//! only within the log, and whatever drops entries afterwards sees it.
 
 use std::time::Duration;
 
@@ -26,6 +26,15 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Cursor {
     log: Log,
     name: String,
+}
+
+/// What a commit requires, besides that its offset is not past the high-water mark.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Condition {
+    MayBeGone,
+    InTheLog,
+    /// The offset is in the log, and the cursor stands here so far.
+    StandsAt(Option<Offset>),
 }
 
 impl Cursor {
@@ -56,17 +65,23 @@ impl Cursor {
         self.log.store.cursor_offset(&self.name)
     }
 
-    /// Moves it, durably, to any offset up to the high-water mark.
+    /// Moves it, durably, to any offset from the start of the log up to the high-water mark. Below
+    /// the start it fails as [`ErrorKind::Gone`].
     pub fn commit(&self, offset: impl Into<Offset>) -> Result<()> {
-        self.store(None, offset.into())
+        self.store(Condition::InTheLog, offset.into())
     }
 
     /// Moves it only if it stands at `expected`, where `None` means that it does not exist.
     pub fn commit_if(&self, expected: Option<Offset>, offset: impl Into<Offset>) -> Result<()> {
-        self.store(Some(expected), offset.into())
+        self.store(Condition::StandsAt(expected), offset.into())
     }
 
-    fn store(&self, expected: Option<Option<Offset>>, offset: Offset) -> Result<()> {
+    /// Sets it to where it stands in another copy of the log, where a trim may have passed it.
+    pub(crate) fn restore(&self, offset: Offset) -> Result<()> {
+        self.store(Condition::MayBeGone, offset)
+    }
+
+    fn store(&self, condition: Condition, offset: Offset) -> Result<()> {
         let (store, name) = (&self.log.store, &self.name);
         let _lock = store.lock_cursors()?;
         // A writer that died during a truncation has left it in the manifest, and not in the marks.
@@ -77,7 +92,10 @@ impl Cursor {
                 format!("cursor {name:?} cannot move to {offset}: the log ends at {mark}");
             return Err(Error::invalid(message));
         }
-        if let Some(expected) = expected {
+        if condition != Condition::MayBeGone {
+            store.view().check_not_gone(offset)?;
+        }
+        if let Condition::StandsAt(expected) = condition {
             let actual = store.cursor_offset(name)?;
             if actual != expected {
                 let show = |at: Option<Offset>| at.map_or("unset".into(), |at| format!("at {at}"));

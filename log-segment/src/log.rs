@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use log_core::{Batch, LogId, Offset, Record};
 
+use crate::clean::Hold;
 use crate::dir::Dir;
 use crate::format::Role;
 use crate::open::{open_read_only, open_writer};
@@ -248,7 +249,8 @@ impl Log {
     /// Seals the active segment and compacts the log now, at full speed.
     pub fn compact(&self) -> Result<()> {
         self.store.roll_if(|_| true)?;
-        self.store.compact_local(&self.store.options.compaction.clone().unwrap_or_default(), false)
+        let rule = self.store.options.compaction.clone().unwrap_or_default();
+        self.store.compact(&rule, Hold::Cursors, false)
     }
 
     /// Removes the entries from `offset` on. It refuses to pass a checkpoint, a cursor, or the

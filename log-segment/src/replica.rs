@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use log_core::{Batch, Epoch, FormatError, Offset, Position};
 
+use crate::clean::Hold;
 use crate::format::{Role, Splice};
 use crate::read::received_flaw;
 use crate::store::{Reach, Store};
@@ -229,7 +230,7 @@ impl Replica {
     /// Compacts the sealed segments at the rule's rate. Tombstones at or
     /// after `tombstones_below` stay.
     pub fn compact(&self, rule: &Compaction, tombstones_below: Offset) -> Result<()> {
-        self.log.store.compact(rule, tombstones_below, true)
+        self.log.store.compact(rule, Hold::From(tombstones_below), true)
     }
 
     /// Whether enough is new, or old enough, for [`Self::compact`] to be worth its cost. It waits

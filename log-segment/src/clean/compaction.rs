@@ -10,12 +10,22 @@ use std::time::{Duration, Instant};
 use log_core::{BatchHeader, EncodedBatch, Epoch, Offset, Position};
 
 use super::keys::Keys;
-use crate::format::{Producers, Segment, Splice};
+use crate::disk::Lock;
+use crate::format::{Edit, Producers, Segment, Splice};
 use crate::options::millis;
 use crate::read::{Step, Walk};
 use crate::store::{Reach, Store, View};
-use crate::write::{NewSegment, Writer};
-use crate::{Compaction, Error, ReadMode, Result};
+use crate::write::{Dropping, NewSegment, Writer};
+use crate::{Compaction, Error, ErrorKind, ReadMode, Result};
+
+/// Which tombstones stay, whatever their age.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Hold {
+    /// Those that any of this log's cursors has yet to reach.
+    Cursors,
+    /// Those at or after this offset.
+    From(Offset),
+}
 
 /// Entries from here on are left alone: they are not committed or sealed, or a restart replays them.
 fn limit(view: &View) -> Offset {
@@ -40,22 +50,19 @@ impl Store {
         Ok(new > 0 && new >= old || old > 0 && has_old_tombstones)
     }
 
-    pub fn compact_local(&self, rule: &Compaction, is_throttled: bool) -> Result<()> {
-        self.writable()?;
-        let lock = self.lock_cursors()?;
-        self.settle_cursors()?;
-        let cursor = self.least_cursor()?;
-        drop(lock);
-        self.compact(rule, cursor.unwrap_or(Offset::MAX), is_throttled)
+    /// Where the hold stands now, with the lock that keeps it from moving back.
+    fn pin(&self, hold: Hold) -> Result<(Offset, Option<Lock>)> {
+        match hold {
+            Hold::From(offset) => Ok((offset, None)),
+            Hold::Cursors => {
+                let lock = self.lock_cursors()?;
+                self.settle_cursors()?;
+                Ok((self.least_cursor()?.unwrap_or(Offset::MAX), Some(lock)))
+            }
+        }
     }
 
-    /// Tombstones at or after `tombstones_below` stay, whatever their age.
-    pub fn compact(
-        &self,
-        rule: &Compaction,
-        tombstones_below: Offset,
-        is_throttled: bool,
-    ) -> Result<()> {
+    pub fn compact(&self, rule: &Compaction, hold: Hold, is_throttled: bool) -> Result<()> {
         let writer = self.writable()?;
         let mut tombstones_due = writer.background.compaction.lock();
         let rate = is_throttled.then_some(rule.bytes_per_second.max(1));
@@ -63,14 +70,35 @@ impl Store {
             Meter { store: self, writer, rate, start: Instant::now(), done: 0, total: 0 };
         let (goal, now) = (limit(&self.view()), self.dir.disk.now());
         loop {
-            let mut pass = Pass::learn(self, rule, goal, &mut meter)?;
-            pass.tombstones_below = tombstones_below;
-            pass.expiry = now.saturating_sub(millis(rule.tombstone_grace));
-            pass.rewrite(&mut meter)?;
-            if pass.end.offset >= goal {
-                // Segments that have shrunk may now fit together.
-                pass.is_merging = true;
+            let (tombstones_below, first_offset) = (self.pin(hold)?.0, self.first_offset.get());
+            let passed = Pass::learn(self, rule, goal, &mut meter).and_then(|mut pass| {
+                (pass.hold, pass.tombstones_below) = (hold, tombstones_below);
+                pass.expiry = now.saturating_sub(millis(rule.tombstone_grace));
                 pass.rewrite(&mut meter)?;
+                if pass.end.offset >= goal {
+                    // Segments that have shrunk may now fit together.
+                    pass.is_merging = true;
+                    pass.rewrite(&mut meter)?;
+                }
+                Ok(pass)
+            });
+            let pass = match passed {
+                // A trim has overtaken the pass, or a cursor has come to need a tombstone.
+                Err(error)
+                    if error.kind() == ErrorKind::Gone
+                        && self.first_offset.get() > first_offset =>
+                {
+                    continue;
+                }
+                Err(error)
+                    if error.kind() == ErrorKind::Conflict
+                        && self.pin(hold)?.0 < tombstones_below =>
+                {
+                    continue;
+                }
+                passed => passed?,
+            };
+            if pass.end.offset >= goal {
                 let wait = millis(rule.tombstone_grace).max(60_000);
                 *tombstones_due =
                     Some(if pass.keeps_tombstones { now.saturating_add(wait) } else { i64::MAX });
@@ -114,6 +142,8 @@ struct Pass<'a> {
     first_offset: Offset,
     /// Batches that a retry may still ask about keep their headers.
     producers: Producers,
+    hold: Hold,
+    /// Where the hold stood when the pass began.
     tombstones_below: Offset,
     /// Tombstones appended at or before this time are old enough to go.
     expiry: i64,
@@ -173,6 +203,7 @@ impl<'a> Pass<'a> {
             end: history.position_at(end.min(goal)),
             first_offset,
             producers,
+            hold: Hold::From(Offset(0)),
             tombstones_below: Offset(0),
             expiry: i64::MIN,
             keeps_tombstones: false,
@@ -243,7 +274,12 @@ impl<'a> Pass<'a> {
             has_dropped |= self.sift(segment, Some(&mut new), meter)?;
         }
         new.finish()?;
-        store.commit(|view, edit| {
+        let purges = self.purged > store.view().layout.head.purged;
+        let pinned = purges.then(|| store.pin(self.hold)).transpose()?;
+        if pinned.as_ref().is_some_and(|(held_from, _)| *held_from < self.purged) {
+            return Err(Error::conflict("a cursor moved back during compaction: compact again"));
+        }
+        let swap = |view: &View, edit: &mut Edit| {
             self.check_standing(view)?;
             let start = view.layout.index_of(&first).ok_or_else(changed_meanwhile)?;
             if view.layout.sealed().get(start..start + group.len()) != Some(group) {
@@ -255,9 +291,12 @@ impl<'a> Pass<'a> {
                 edit.head.cut_floor = edit.head.cut_floor.max(self.end.offset);
             }
             Ok(())
-        })?;
+        };
+        let removed = store.commit_and(Dropping::ForGood, swap, |_| {})?;
+        drop(pinned);
         store.save_index(&new.segment, &new.index, None);
         new.file.keep();
+        store.wind_down(removed);
         Ok(())
     }
 

@@ -5,6 +5,8 @@ mod keys;
 mod retention;
 mod truncate;
 
+pub(crate) use compaction::Hold;
+
 use crate::Result;
 use crate::store::Store;
 use crate::write::Dropping;
@@ -17,7 +19,7 @@ impl Store {
         }
         match &self.options.compaction {
             Some(rule) if rule.background && self.is_compaction_due()? => {
-                self.compact_local(rule, true)
+                self.compact(rule, Hold::Cursors, true)
             }
             _ => Ok(()),
         }

@@ -2,7 +2,7 @@
 
 use log_core::Offset;
 
-use crate::format::{Edit, Segment, Splice};
+use crate::format::{Edit, Role, Segment, Splice};
 use crate::options::millis;
 use crate::store::{Reach, Store, View};
 use crate::write::{Dropping, Removed};
@@ -10,7 +10,14 @@ use crate::{Error, ErrorKind, Result, Retention};
 
 impl Store {
     pub fn trim_before(&self, offset: Offset) -> Result<()> {
-        self.trim(offset, Dropping::ForGood).map(|removed| self.wind_down(removed))
+        self.writable()?;
+        // A replica's cursors are kept by its group.
+        let has_cursors = self.view().layout.head.role != Role::Replica;
+        let lock = has_cursors.then(|| self.lock_cursors()).transpose()?;
+        let removed = self.trim(offset, Dropping::ForGood)?;
+        drop(lock);
+        self.wind_down(removed);
+        Ok(())
     }
 
     fn trim(&self, offset: Offset, dropping: Dropping) -> Result<Removed> {

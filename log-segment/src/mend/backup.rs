@@ -115,7 +115,7 @@ fn copy(source: &dyn Source, summary: &Summary, log: &Log, is_first: bool) -> Re
     let mut stale = log.store.cursor_names()?;
     for (name, offset) in &summary.cursors {
         stale.retain(|known| known != name);
-        log.cursor(name)?.commit(end.min(*offset))?;
+        log.cursor(name)?.restore(end.min(*offset))?;
     }
     stale.iter().try_for_each(|name| log.cursor(name)?.delete())
 }

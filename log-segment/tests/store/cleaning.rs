@@ -1,6 +1,9 @@
 use std::time::Duration;
 
+use log_segment::disk::Disk;
+
 use crate::fixture::*;
+use crate::hooked::{Call, hooked};
 
 const AN_HOUR: Duration = Duration::from_secs(3600);
 
@@ -237,4 +240,62 @@ fn a_replica_says_where_retention_would_start_it_and_changes_nothing() {
         replica.retain(rule, Offset(0), cursor).unwrap();
         assert_eq!(replica.log().first_offset(), Offset(start));
     }
+}
+
+#[test]
+fn a_cursor_cannot_be_committed_below_the_start_of_the_log() {
+    let options = simulated().1;
+    let log = filled(&options, DIR, 30);
+    let other = options.clone().read_only(true).open(DIR).unwrap();
+    log.cursor("mailer").unwrap().commit(5).unwrap();
+    log.trim_before(20).unwrap();
+    for cursor in [log.cursor("mailer").unwrap(), other.cursor("new").unwrap()] {
+        let error = cursor.commit(19).unwrap_err();
+        assert_eq!((error.kind(), error.first_offset()), (ErrorKind::Gone, Some(Offset(20))));
+    }
+    other.cursor("new").unwrap().commit(20).unwrap();
+    // A copy keeps the cursor that the trim has passed, so that its consumer learns of the gap.
+    backup(&log, "/copy", &options).unwrap();
+    let cursors = [("mailer".to_owned(), Offset(5)), ("new".to_owned(), Offset(20))];
+    assert_eq!(options.open("/copy").unwrap().cursors().unwrap(), cursors);
+}
+
+#[test]
+fn the_start_of_the_log_moves_only_while_commits_of_cursors_are_shut_out() {
+    let trims: [fn(&Log) -> Result<()>; 2] =
+        [|log| log.trim_before(20), |log| log.retain(&Retention::new().max_bytes(1000))];
+    for trim in trims {
+        let (disk, (locked, was_locked)) = (SimDisk::new(1), std::sync::mpsc::channel());
+        drop(filled(&on(&disk), DIR, 30));
+        let options = hooked(&disk, {
+            let disk = disk.clone();
+            move |call, path| {
+                if *call == Call::Sync && path.ends_with("manifest") {
+                    locked.send(disk.is_locked("/log/cursors.lock".as_ref())?).unwrap();
+                }
+                Ok(())
+            }
+        });
+        trim(&options.open(DIR).unwrap()).unwrap();
+        assert_eq!(was_locked.try_iter().collect::<Vec<_>>(), [true]);
+    }
+}
+
+#[test]
+fn a_cursor_that_is_committed_during_a_compaction_keeps_the_tombstones_ahead_of_it() {
+    let disk = SimDisk::new(1);
+    let log = on(&disk).open(DIR).unwrap();
+    [Some("value"), None].into_iter().for_each(|value| _ = put(&log, "key", value));
+    drop(log);
+    let cursor = on(&disk).read_only(true).open(DIR).unwrap().cursor("mailer").unwrap();
+    let options = hooked(&disk, move |call, path| {
+        if matches!(call, Call::Write(_)) && path.ends_with("00000000000000000000-3.log") {
+            cursor.commit(1)?;
+        }
+        Ok(())
+    });
+    let rule = Compaction::new().tombstone_grace(std::time::Duration::ZERO);
+    let log = options.compaction(rule).open(DIR).unwrap();
+    log.compact().unwrap();
+    assert_eq!((log.cursors().unwrap().len(), offsets(&log, ..)), (1, vec![1]));
 }

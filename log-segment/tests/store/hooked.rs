@@ -15,6 +15,7 @@ pub enum Call {
     Write(Range<u64>),
     Sync,
     Allocate,
+    Inspect,
     Other,
 }
 
@@ -111,6 +112,9 @@ impl DiskFile for HookedFile {
     }
     fn allocate(&self, range: Range<u64>) -> io::Result<()> {
         self.ask(Call::Allocate)?.allocate(range)
+    }
+    fn is_at(&self, path: &Path, min_size: u64) -> io::Result<bool> {
+        self.ask(Call::Inspect)?.is_at(path, min_size)
     }
 }
 
