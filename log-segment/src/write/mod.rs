@@ -16,6 +16,7 @@ mod nonblocking;
 mod queue;
 mod recent;
 mod reshape;
+mod retry;
 mod spare;
 mod ticket;
 mod waiters;

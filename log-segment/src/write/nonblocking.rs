@@ -60,9 +60,15 @@ impl Store {
                 Queued { offsets, number: self.number(writer, &mut queue), is_duplicate: false }
             }
         };
+        let first = match queued.is_duplicate.then(|| writer.recent_batch(&queued.offsets)) {
+            Some(None) => return Ok(None),
+            first => first.flatten(),
+        };
         if self.options.sync_mode == SyncMode::Always && self.options.background {
             writer.demand(&mut queue, queued.number);
         }
+        drop(queue);
+        first.map_or(Ok(()), |first| self.check_retry_of(batch, &queued.offsets, &first))?;
         Ok(Some(queued))
     }
 

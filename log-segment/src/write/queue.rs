@@ -116,7 +116,17 @@ impl Store {
             let queue = writer.queue.lock();
             self.writable()?;
             if let Some(known) = self.admit(writer, &queue, batch)? {
-                return Ok(known);
+                if !known.is_duplicate {
+                    return Ok(known);
+                }
+                let end = queue.position();
+                drop(queue);
+                let checked = self.check_retry(batch, &known.offsets);
+                // After a cut meanwhile, those offsets may hold other entries, or none.
+                if self.view().layout.history.contains(end, self.next_offset.get()) {
+                    return checked.map(|()| known);
+                }
+                continue;
             }
             if queue.role == Role::Backup {
                 self.exclusive_from(writer, queue)
@@ -167,7 +177,8 @@ impl Store {
         queue.note(batch.header());
     }
 
-    /// Whether `batch` may be stored. If there is no need to, it gives the answer.
+    /// Whether `batch` may be stored. If there is no need to, it gives the answer. The caller
+    /// compares a duplicate with the first batch.
     #[inline]
     pub(super) fn admit(
         &self,
@@ -187,7 +198,10 @@ impl Store {
             }
             let producers = queue.producers.lock();
             if let Some(offsets) = producers.find(producer) {
-                return Ok(Some(known(offsets, true)));
+                return match offsets.end - offsets.start == batch.len() as u64 {
+                    true => Ok(Some(known(offsets, true))),
+                    false => Err(super::retry::other_entries(batch, &offsets)),
+                };
             }
             if let Some(from) = producers.unknown_from {
                 let cause = "a retry cannot be told from a new batch while these are unreadable";
