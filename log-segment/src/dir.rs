@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use log_core::Offset;
 
 use crate::disk::{Access, Disk, DiskFile, Lock};
+use crate::format::Flaw;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) const MANIFEST: &str = "manifest";
@@ -270,9 +271,17 @@ impl File {
         self.size().map(|_| (bytes, unreadable))
     }
 
-    /// The whole file, or its first `limit` bytes.
+    /// As [`Self::read`]. If the device cannot read some of the bytes, the file is damaged.
+    pub fn read_or_damage(&self, position: u64, length: usize) -> Result<Vec<u8>> {
+        match self.read_past_errors(position, length)? {
+            (bytes, None) => Ok(bytes),
+            (_, Some(_)) => Err(Flaw::UNREADABLE.in_file(&self.path)),
+        }
+    }
+
+    /// As [`Self::read_or_damage`], for the whole file or its first `limit` bytes.
     pub fn read_all(&self, limit: u64) -> Result<Vec<u8>> {
-        self.read(0, self.size()?.min(limit) as usize)
+        self.read_or_damage(0, self.size()?.min(limit) as usize)
     }
 
     pub fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {

@@ -12,7 +12,7 @@ use log_core::LogId;
 use crate::dir::{Dir, File};
 use crate::disk::{Access, Disk};
 use crate::format::{FileKind, Flaw, PREAMBLE_BYTES};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const NO_LOG: LogId = LogId(0);
 const MAX_CAPACITY: usize = 1 << 20;
@@ -60,7 +60,12 @@ impl Register {
     }
 
     fn copies(file: &File) -> Result<Copies> {
-        let bytes = file.read_all(4 * MAX_CAPACITY as u64)?;
+        let bytes = match file.read_all(4 * MAX_CAPACITY as u64) {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                return Ok([Err(Flaw::UNREADABLE), Err(Flaw::UNREADABLE)]);
+            }
+            bytes => bytes?,
+        };
         let (first, second) = bytes.split_at(bytes.len() / 2);
         Ok([first, second]
             .map(|copy| FileKind::Register.decode(copy, NO_LOG, |it| Some(it.0.to_vec()))))
@@ -83,7 +88,11 @@ impl Register {
         match self.dir.open(&self.name, Access::Write)? {
             Some(file) if file.size()? == 2 * self.copy_bytes as u64 => {
                 // If one copy is bad, it must be good again before the other is put at risk.
-                let order = if Self::copies(&file)?[1].is_ok() { [0, 1] } else { [1, 0] };
+                let order = match Self::copies(&file)? {
+                    [_, Ok(_)] => [0, 1],
+                    [_, Err(Flaw::UNREADABLE)] => return self.create(&copy.repeat(2)),
+                    [_, Err(_)] => [1, 0],
+                };
                 order.into_iter().try_for_each(|slot| {
                     file.write((slot * self.copy_bytes) as u64, &copy)?;
                     file.sync()

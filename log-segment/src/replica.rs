@@ -203,7 +203,14 @@ impl Replica {
     /// Checks about `max_bytes` from `from` on, and adds what it finds to [`Self::damage`]. It says
     /// where to go on, or `None` at the end.
     pub fn scrub(&self, from: Offset, max_bytes: usize) -> Result<Option<Offset>> {
-        self.log.store.scrub(from, max_bytes as u64, &mut crate::Verified::default())
+        let (mut from, mut report) = (from, crate::Verified::default());
+        loop {
+            let left = (max_bytes as u64).saturating_sub(report.bytes);
+            match self.log.store.scrub(from, left, &mut report)? {
+                Some(next) if report.bytes < max_bytes as u64 => from = next,
+                next => return Ok(next),
+            }
+        }
     }
 
     /// Starts to mend the segment that `damage` is in.
@@ -233,8 +240,8 @@ impl Replica {
         self.log.store.compact(rule, Hold::From(tombstones_below), true)
     }
 
-    /// Whether enough is new, or old enough, for [`Self::compact`] to be worth its cost. It waits
-    /// for a running compaction.
+    /// Whether enough is new, or old enough, for [`Self::compact`] to be worth its cost. It is not
+    /// while a compaction runs.
     pub fn is_compaction_due(&self) -> Result<bool> {
         self.log.store.is_compaction_due()
     }

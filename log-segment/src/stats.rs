@@ -66,7 +66,7 @@ impl Store {
         let (dir, writer) = (&self.dir, self.writer.as_ref());
         let free_bytes =
             dir.disk.free_bytes(&dir.path).map_err(|e| Error::io("inspect", &dir.path, &e))?;
-        let cleaning_error = writer.and_then(|it| it.background.error.lock().clone());
+        let cleaning_error = writer.and_then(|it| it.background.cleaning_error());
         let (damage, view) = (self.damage(), self.current()?);
         let segments = &view.layout.segments;
         let describe = |segment: &Segment| SegmentStats {

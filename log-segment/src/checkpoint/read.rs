@@ -38,7 +38,7 @@ impl Checkpoint {
             return Ok(Bytes::new());
         }
         for block in position / BLOCK_BYTES..end.div_ceil(BLOCK_BYTES) {
-            let frame = self.read_file(block_position(block), FRAME_BYTES as usize)?;
+            let frame = self.file.read_or_damage(block_position(block), FRAME_BYTES as usize)?;
             let state = decode_block(&frame, &self.saved, block);
             out.extend_from_slice(state.ok_or_else(|| Flaw::CHECKSUM.in_file(&self.file.path))?);
         }
@@ -56,15 +56,8 @@ impl Checkpoint {
         Stream { checkpoint: self.clone(), position: 0, block: Bytes::new() }
     }
 
-    fn read_file(&self, position: u64, length: usize) -> Result<Vec<u8>> {
-        match self.file.read_past_errors(position, length)? {
-            (bytes, None) => Ok(bytes),
-            (_, Some(_)) => Err(Flaw::UNREADABLE.in_file(&self.file.path)),
-        }
-    }
-
     pub(crate) fn verify(&self, id: LogId) -> Result<()> {
-        let preamble = self.read_file(0, PREAMBLE_BYTES)?;
+        let preamble = self.file.read_or_damage(0, PREAMBLE_BYTES)?;
         let owner = FileKind::Checkpoint.open(&preamble).map(|(owner, _)| owner);
         let ours = owner.and_then(|owner| if owner == id { Ok(()) } else { Err(Flaw::FOREIGN) });
         ours.map_err(|flaw| flaw.in_file(&self.file.path))?;

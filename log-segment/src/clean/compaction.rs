@@ -37,7 +37,8 @@ impl Store {
     /// Whether there is as much new as clean, which bounds how often a byte is rewritten, or a
     /// tombstone has come of age.
     pub fn is_compaction_due(&self) -> Result<bool> {
-        let tombstones_due = *self.writable()?.background.compaction.lock();
+        let idle = self.writable()?.background.compaction.try_lock();
+        let Some(tombstones_due) = idle.map(|due| *due) else { return Ok(false) };
         let view = self.view();
         let (limit, clean) = (limit(&view), view.layout.head.clean);
         let (mut old, mut new) = (0, 0);

@@ -32,7 +32,8 @@ pub(crate) enum Flaw {
 impl Flaw {
     pub const CHECKSUM: Self = Self::Damaged("it is cut short or fails its checksum");
     pub const FOREIGN: Self = Self::Damaged("it belongs to another log");
-    pub const UNREADABLE: Self = Self::Damaged("part of it cannot be read from the disk");
+    pub const UNREADABLE_CAUSE: &str = "part of it cannot be read from the disk";
+    pub const UNREADABLE: Self = Self::Damaged(Self::UNREADABLE_CAUSE);
     pub const MISSING: Self = Self::Damaged("the file is missing");
 
     pub fn in_file(self, path: &Path) -> Error {

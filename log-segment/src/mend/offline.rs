@@ -1,5 +1,6 @@
 //! Repairs a directory that no writer has open.
 
+use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -24,6 +25,38 @@ pub struct Repaired {
     pub lost: Vec<Range<Offset>>,
     /// Copies of the damaged files in which something was given up.
     pub kept_aside: Vec<PathBuf>,
+    /// The offsets of the checkpoints that were given up, in order.
+    pub lost_checkpoints: Vec<Offset>,
+    /// Where the log starts, if it has been trimmed and its last checkpoint was given up. What the
+    /// entries below that had built is then lost, and a replay no longer gives the same state.
+    pub state_lost_below: Option<Offset>,
+}
+
+/// A line for each thing that was mended or lost, then one with the outcome.
+impl fmt::Display for Repaired {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for damage in &self.damage {
+            writeln!(f, "dealt with: {damage}")?;
+        }
+        for Range { start, end } in &self.lost {
+            writeln!(f, "LOST offsets {start}..{end}")?;
+        }
+        for offset in &self.lost_checkpoints {
+            writeln!(f, "LOST the checkpoint at {offset}")?;
+        }
+        for file in &self.kept_aside {
+            writeln!(f, "kept the original bytes in {file:?}")?;
+        }
+        match self.state_lost_below {
+            Some(start) => write!(
+                f,
+                "LOST the state below offset {start}: the log starts there and has no checkpoint \
+                 left, so restore the state from a backup"
+            ),
+            None if self.damage.is_empty() => f.write_str("no damage found"),
+            None => f.write_str("the log is whole again"),
+        }
+    }
 }
 
 /// Finds all damage in `dir` and mends it from `source`, another copy of the same log.
@@ -70,6 +103,15 @@ pub fn repair(
             Err(error) => return Err(error),
         }
     }
+    mender.drop_unreachable_checkpoints()?;
+    let left = mender.log.store.view().layout.head.clone();
+    let is_left = |offset: &Offset| left.checkpoints.iter().any(|saved| saved.offset == *offset);
+    let mut lost: Vec<_> = layout.head.checkpoints.iter().map(|saved| saved.offset).collect();
+    lost.retain(|offset| !is_left(offset));
+    lost.dedup();
+    let is_state_lost = !lost.is_empty() && left.checkpoints.is_empty() && left.first_offset.0 > 0;
+    mender.done.state_lost_below = is_state_lost.then_some(left.first_offset);
+    mender.done.lost_checkpoints = lost;
     mender.log.close()?;
     failure.map_or(Ok(mender.done), Err)
 }
@@ -164,8 +206,24 @@ impl Mender<'_> {
         store.commit(|view, edit| {
             let head = &view.layout.head;
             edit.head.checkpoints.retain(|saved| saved.generation != generation);
-            // An older one that the log no longer reaches must not become the newest.
-            edit.head.checkpoints.retain(|saved| saved.offset >= head.first_offset);
+            // An older one must not become the newest if a replay from it would miss entries.
+            if edit.head.checkpoints.last() != head.checkpoints.last() {
+                let floor = head.first_offset.max(head.purged);
+                edit.head.checkpoints.retain(|saved| saved.offset >= floor);
+            }
+            Ok(())
+        })
+    }
+
+    /// A rebuilt manifest may list only checkpoints from below the start of the log.
+    fn drop_unreachable_checkpoints(&self) -> Result<()> {
+        let store = &self.log.store;
+        let newest = store.view().layout.newest_checkpoint();
+        if newest.is_none_or(|newest| newest >= store.first_offset.get()) {
+            return Ok(());
+        }
+        store.commit(|_, edit| {
+            edit.head.checkpoints.clear();
             Ok(())
         })
     }
@@ -177,7 +235,7 @@ impl Mender<'_> {
             if cursor.offset().is_err_and(|error| error.damage() == Some(damage)) {
                 let cursors = self.source.iter().flat_map(|(_, summary)| &summary.cursors);
                 match cursors.into_iter().find(|(known, _)| *known == name) {
-                    Some(&(_, offset)) => cursor.commit(offset.min(self.log.high_watermark()))?,
+                    Some(&(_, offset)) => cursor.restore(offset.min(self.log.high_watermark()))?,
                     None => self.consent_to_loss(damage.clone()).and_then(|()| cursor.delete())?,
                 }
             }
@@ -186,7 +244,8 @@ impl Mender<'_> {
     }
 }
 
-/// Copies a file, durably, to a name that the store never touches. `None` if it is missing.
+/// Copies a file, durably, to a name that the store never touches. What cannot be read becomes
+/// zeros. `None` if it is missing.
 pub(super) fn keep_aside(dir: &Dir, name: &str) -> Result<Option<PathBuf>> {
     let Some(original) = dir.open(name, Access::Read)? else { return Ok(None) };
     let taken = dir.list()?;
@@ -194,7 +253,7 @@ pub(super) fn keep_aside(dir: &Dir, name: &str) -> Result<Option<PathBuf>> {
     let copy = dir.create(&names.find(|name| !taken.contains(name)).unwrap_or_default())?;
     for position in (0..original.size()?).step_by(FETCH_BYTES) {
         let length = (original.size()? - position).min(FETCH_BYTES as u64);
-        copy.write(position, &original.read(position, length as usize)?)?;
+        copy.write(position, &original.read_past_errors(position, length as usize)?.0)?;
     }
     copy.sync()?;
     dir.sync()?;

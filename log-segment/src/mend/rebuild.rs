@@ -44,6 +44,11 @@ pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
     if let Some(old) = old.filter(|old| old.id == layout.id) {
         layout.head.first_offset = layout.head.first_offset.max(old.head.first_offset).min(end);
         layout.head.revision = old.head.revision + 1;
+        // A checkpoint whose file is missing stays listed, so that its loss is reported.
+        let is_missing =
+            |it: &Saved| !files.contains(&(Kind::Checkpoint, it.offset, it.generation));
+        let missing = old.head.checkpoints.into_iter().filter(is_missing);
+        layout.head.checkpoints.extend(missing.filter(|saved| saved.offset <= end));
     }
     for &(_, offset, generation) in files.iter().filter(|file| file.0 == Kind::Checkpoint) {
         let saved = Saved { offset, generation, length: 0 };
@@ -53,8 +58,9 @@ pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
         }
     }
     layout.head.checkpoints.sort_by_key(|saved| (saved.offset, saved.generation));
-    layout.head.next_generation =
-        files.iter().map(|file| file.2.min(1 << 48)).max().unwrap_or(0) + 1;
+    let generations = layout.head.checkpoints.iter().map(|saved| saved.generation);
+    let generations = generations.chain(files.iter().map(|file| file.2));
+    layout.head.next_generation = generations.max().unwrap_or(0).min(1 << 48) + 1;
 
     // The next open removes the segments that are not listed, and cuts the last one's tail.
     let is_safe = |generation| layout.sealed().iter().any(|it| it.generation == generation);
@@ -96,7 +102,7 @@ fn from_segments(dir: &Dir, files: &[(Kind, Offset, u64)]) -> Result<Layout> {
         let open = OpenSegment::open(dir, &segment, Access::Read)?;
         let size = open.file.as_ref().map_or(Ok(0), |file| file.size())?;
         let whole_file = segment.ending_at(Place { position: size, offset: Offset::MAX });
-        let mut walk = Walk::new(open, whole_file, id, ReadMode::Pread);
+        let mut walk = Walk::new(open, whole_file, id, ReadMode::Pread).strict();
         loop {
             match walk.step()? {
                 Step::End => break,

@@ -40,7 +40,7 @@ pub fn log_id(disk: Arc<dyn Disk>, dir: impl AsRef<Path>) -> Result<Option<LogId
         Err(absent) => manifest()?.ok_or(absent)?,
         Ok(file) => file,
     };
-    let preamble = file.read(0, PREAMBLE_BYTES)?;
+    let preamble = file.read_or_damage(0, PREAMBLE_BYTES)?;
     let (id, _) = FileKind::Manifest.open(&preamble).map_err(|flaw| flaw.in_file(&file.path))?;
     Ok(Some(id))
 }
@@ -85,7 +85,8 @@ fn was_used(dir: &Dir) -> Result<bool> {
 }
 
 fn read_marks(dir: &Dir) -> Result<Vec<u8>> {
-    dir.open(dir::MARKS, Access::Read)?.map_or(Ok(vec![]), |file| file.read(0, Marks::FILE_BYTES))
+    dir.open(dir::MARKS, Access::Read)?
+        .map_or(Ok(vec![]), |file| file.read_or_damage(0, Marks::FILE_BYTES))
 }
 
 /// A read that overlaps a write can see half of it, so it takes several bad reads to mean damage.
@@ -147,7 +148,7 @@ pub(crate) fn scan_tail(
         return Ok(0);
     }
     let whole_file = known.ending_at(Place { position: size, offset: Offset::MAX });
-    let mut walk = Walk::new(open.clone(), whole_file, layout.id, ReadMode::Pread);
+    let mut walk = Walk::new(open.clone(), whole_file, layout.id, ReadMode::Pread).strict();
     walk.at = known.end();
     loop {
         let header = match walk.peek()? {

@@ -89,7 +89,7 @@ fn recover(options: &Options, claim: Arc<Claim>, found: Found, is_new: bool) -> 
 /// Keeps the whole batches past the marks, cuts off what follows, and makes both durable.
 fn settle_tail(open: &Arc<OpenSegment>, layout: &mut Layout) -> Result<u64> {
     let Some(file) = &open.file else { return Ok(0) };
-    let preamble = file.read(0, PREAMBLE_BYTES)?;
+    let (preamble, _) = file.read_past_errors(0, PREAMBLE_BYTES)?;
     if FileKind::Segment.open(&preamble).is_ok_and(|(owner, _)| owner != layout.id) {
         return Ok(0);
     }
@@ -180,10 +180,10 @@ impl Store {
         Ok(())
     }
 
-    /// Whether a file with a name like ours says that it belongs to another log.
+    /// Whether a file with a name like ours says that it belongs to another log, or cannot be read.
     fn is_foreign(&self, name: &str) -> Result<bool> {
         let Some(file) = self.dir.open(name, Access::Read)? else { return Ok(false) };
-        let preamble = file.read(0, PREAMBLE_BYTES)?;
+        let (preamble, None) = file.read_past_errors(0, PREAMBLE_BYTES)? else { return Ok(true) };
         let kinds = [FileKind::Segment, FileKind::Index, FileKind::Checkpoint];
         Ok(kinds.iter().any(|kind| kind.open(&preamble).is_ok_and(|(owner, _)| owner != self.id)))
     }

@@ -40,13 +40,34 @@ pub(crate) struct Walk {
     window: Arc<Bytes>,
     window_start: u64,
     read_ahead: usize,
+    /// Whether an I/O error fails the walk. Otherwise the page reads as zeros, and so as damage.
+    is_strict: bool,
+    /// Where the latest read that met an I/O error first met one.
+    pub unreadable: Option<u64>,
 }
 
 impl Walk {
     pub fn new(open: Arc<OpenSegment>, segment: Segment, id: LogId, mode: ReadMode) -> Self {
         let map = if mode == ReadMode::Map { open.map(segment.bytes) } else { None };
         let (window, at) = (map.unwrap_or_default(), segment.start());
-        Self { open, segment, at, id, mode, window, window_start: 0, read_ahead: READ_AHEAD.start }
+        let (read_ahead, is_strict, unreadable) = (READ_AHEAD.start, false, None);
+        Self {
+            open,
+            segment,
+            at,
+            id,
+            mode,
+            window,
+            window_start: 0,
+            read_ahead,
+            is_strict,
+            unreadable,
+        }
+    }
+
+    /// For finding where a log ends: bytes that cannot be read must not pass for a torn write.
+    pub fn strict(self) -> Self {
+        Self { is_strict: true, ..self }
     }
 
     /// Goes on in the same segment, which has grown.
@@ -68,8 +89,12 @@ impl Walk {
     }
 
     fn read(&mut self, position: u64, length: usize) -> Result<()> {
-        let file = self.open.file.as_ref();
-        let bytes = file.map_or(Ok(Vec::new()), |file| file.read(position, length))?;
+        let (bytes, unreadable) = match &self.open.file {
+            None => (Vec::new(), None),
+            Some(file) if self.is_strict => (file.read(position, length)?, None),
+            Some(file) => file.read_past_errors(position, length)?,
+        };
+        self.unreadable = unreadable.or(self.unreadable);
         (self.window, self.window_start) = (Arc::new(bytes.into()), position);
         self.read_ahead = (self.read_ahead * 2).min(READ_AHEAD.end);
         Ok(())
@@ -211,6 +236,10 @@ impl Walk {
     }
 
     pub fn damage(&self, offsets: Range<Offset>, cause: impl ToString) -> Damage {
+        let cause = match self.unreadable.filter(|&position| position <= self.at.position) {
+            Some(_) => Flaw::UNREADABLE_CAUSE.to_owned(),
+            None => cause.to_string(),
+        };
         Damage::new(&self.open.path, offsets, cause)
     }
 }

@@ -1,12 +1,12 @@
 //! The writer's threads: one writes and syncs for those who do not wait, one keeps time, and one
-//! cleans. They are apart so that neither cleaning nor the sync of the marks holds up an append.
+//! applies each rule of cleaning. They are apart so that none of these holds up another.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::Writer;
-use crate::format::Role;
+use crate::clean::Cleaning;
 use crate::locks::{Condvar, Mutex};
 use crate::store::Store;
 use crate::{Error, Result, SyncMode, spawn_thread};
@@ -17,8 +17,8 @@ const TICK: Duration = Duration::from_millis(500);
 pub(crate) struct Background {
     /// Held by whoever compacts. It says when tombstones that were too young are due.
     pub compaction: Mutex<Option<i64>>,
-    /// Why the last cleaning failed, if it did.
-    pub error: Mutex<Option<Error>>,
+    /// For each kind of cleaning, why it last failed, if it did.
+    errors: Mutex<[Option<Error>; 2]>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     news: Mutex<News>,
     told: Condvar,
@@ -31,6 +31,10 @@ struct News {
 }
 
 impl Background {
+    pub fn cleaning_error(&self) -> Option<Error> {
+        self.errors.lock().iter().flatten().next().cloned()
+    }
+
     /// Sleeps, and says whether the log is still open.
     pub fn pause(&self, time: Duration) -> bool {
         !self.told.wait_while(self.news.lock(), time, |news| !news.is_stopped).is_stopped
@@ -61,7 +65,7 @@ impl Background {
 impl Store {
     pub fn start_threads(self: &Arc<Self>) -> Result<()> {
         let writer = self.writable()?;
-        let spawn = |name: &str, work: fn(&Store, &Writer)| {
+        let spawn = |name: &str, work: fn(&Store, &Writer)| -> Result<()> {
             let store = self.clone();
             let run = move || store.writer.iter().for_each(|writer| work(&store, writer));
             let handle = spawn_thread(name, run);
@@ -71,7 +75,15 @@ impl Store {
         };
         spawn("tidelog-sync", Self::sync_on_demand)?;
         spawn("tidelog-timer", Self::keep_time)?;
-        if self.cleans_itself() { spawn("tidelog-clean", Self::keep_clean) } else { Ok(()) }
+        if self.cleans_itself(Cleaning::Retention) {
+            spawn("tidelog-retain", |store, writer| store.keep_clean(writer, Cleaning::Retention))?;
+        }
+        if self.cleans_itself(Cleaning::Compaction) {
+            spawn("tidelog-compact", |store, writer| {
+                store.keep_clean(writer, Cleaning::Compaction)
+            })?;
+        }
+        Ok(())
     }
 
     fn sync_on_demand(&self, writer: &Writer) {
@@ -124,19 +136,16 @@ impl Store {
         self.roll_if(|active| self.must_roll(active, 0, now))
     }
 
-    fn cleans_itself(&self) -> bool {
-        let compacts = self.options.compaction.as_ref().is_some_and(|rule| rule.background);
-        let has_rules = self.options.retention.is_set() || compacts;
-        has_rules && self.view().layout.head.role != Role::Replica
-    }
-
-    fn keep_clean(&self, writer: &Writer) {
+    fn keep_clean(&self, writer: &Writer, cleaning: Cleaning) {
         let mut pause = TICK / 2;
         loop {
             // What failed once will likely fail again, and may be costly to find out.
-            let is_open = if self.clean_and_report(writer).is_ok() {
+            let is_open = if self.clean_and_report(writer, cleaning).is_ok() {
                 pause = TICK / 2;
-                writer.background.pause_until_roll(TICK / 4)
+                match cleaning {
+                    Cleaning::Retention => writer.background.pause_until_roll(TICK / 4),
+                    Cleaning::Compaction => writer.background.pause(TICK / 4),
+                }
             } else {
                 pause = (pause * 2).min(60 * TICK);
                 writer.background.pause(pause)
@@ -147,12 +156,12 @@ impl Store {
         }
     }
 
-    fn clean_and_report(&self, writer: &Writer) -> Result<()> {
-        let outcome = self.clean();
+    fn clean_and_report(&self, writer: &Writer, cleaning: Cleaning) -> Result<()> {
+        let outcome = self.clean(cleaning);
         if !self.is_closed() {
             let error = outcome.clone().err();
             error.iter().for_each(|error| tracing::error!("cleaning will be tried again: {error}"));
-            *writer.background.error.lock() = error;
+            writer.background.errors.lock()[cleaning as usize] = error;
         }
         outcome
     }
@@ -164,6 +173,10 @@ impl Store {
             self.sync()?;
         }
         let ticked = self.tick(writer);
-        if self.cleans_itself() { self.clean_and_report(writer).and(ticked) } else { ticked }
+        let clean = |cleaning| match self.cleans_itself(cleaning) {
+            true => self.clean_and_report(writer, cleaning),
+            false => Ok(()),
+        };
+        clean(Cleaning::Retention).and(clean(Cleaning::Compaction)).and(ticked)
     }
 }

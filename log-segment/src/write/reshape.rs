@@ -274,6 +274,11 @@ impl Exclusive<'_> {
         {
             return Ok((segment.ending_at(before), Some((header, bytes))));
         }
+        if walk.unreadable.is_some() {
+            // The error may pass, and a cut here would make the damage permanent.
+            let cause = std::io::Error::from_raw_os_error(libc::EIO);
+            return Err(crate::Error::io("read", &walk.open.path, &cause));
+        }
         Ok((with_hole, None))
     }
 
