@@ -106,7 +106,7 @@ impl Cursor {
             }
         }
         let register = store.cursor_register(name);
-        register.settle()?;
+        store.dir.with_reserve(|| register.settle())?;
         store.dir.with_reserve(|| register.write(&offset.0.to_le_bytes()))
     }
 
@@ -189,7 +189,9 @@ impl Store {
     /// caller holds their lock.
     pub fn settle_cursors(&self) -> Result<()> {
         let names = self.cursor_names()?;
-        names.iter().try_for_each(|name| self.cursor_register(name).settle())?;
+        for name in names {
+            self.dir.with_reserve(|| self.cursor_register(&name).settle())?;
+        }
         self.delete_cursors::<&str>([])
     }
 

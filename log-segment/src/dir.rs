@@ -184,6 +184,10 @@ impl Dir {
         Ok(is_locked.map_err(|error| Error::io("inspect", &path, &error))? == Some(true))
     }
 
+    pub fn free_bytes(&self) -> Result<u64> {
+        self.disk.free_bytes(&self.path).map_err(|error| Error::io("inspect", &self.path, &error))
+    }
+
     /// `header_bytes` is the size of the next segment's header.
     pub fn keep_reserve(&self, header_bytes: u64) -> Result<()> {
         let bytes = RESERVE_BYTES + header_bytes / 4096 * 4096;

@@ -236,12 +236,14 @@ impl Log {
     }
 
     /// Makes `offset` the first of the log, and deletes the segments that lie wholly below it. It
-    /// passes cursors, but not the high-water mark or the newest checkpoint.
+    /// passes cursors, but not the high-water mark or the newest checkpoint. On a disk that is nearly
+    /// full, it also frees what lies below `offset` of the next segment.
     pub fn trim_before(&self, offset: impl Into<Offset>) -> Result<()> {
         self.store.trim_before(offset.into())
     }
 
-    /// Drops the segments that `rule` allows, now.
+    /// Drops the segments that `rule` allows, now. On a disk that is nearly full, it also drops the
+    /// batches that it allows of the next one.
     pub fn retain(&self, rule: &Retention) -> Result<()> {
         self.store.retain_local(rule, Dropping::ForGood)
     }

@@ -7,7 +7,7 @@ use log_core::Offset;
 use crate::dir::Kind;
 use crate::format::Segment;
 use crate::store::{Reach, Store};
-use crate::{Damage, Error, Result};
+use crate::{Damage, Result};
 
 /// The write rate is that of the segments written to within this many milliseconds.
 const RATE_WINDOW: i64 = 24 * 60 * 60 * 1000;
@@ -23,7 +23,7 @@ pub struct Stats {
     pub high_watermark: Offset,
     /// The offset that the next entry gets.
     pub next_offset: Offset,
-    /// The size of all segments.
+    /// The size of all segments, with whatever has been trimmed of the first.
     pub bytes: u64,
     /// Oldest first. The last is the active one.
     pub segments: Vec<SegmentStats>,
@@ -64,8 +64,7 @@ impl Store {
     pub fn stats(&self) -> Result<Stats> {
         self.check()?;
         let (dir, writer) = (&self.dir, self.writer.as_ref());
-        let free_bytes =
-            dir.disk.free_bytes(&dir.path).map_err(|e| Error::io("inspect", &dir.path, &e))?;
+        let free_bytes = dir.free_bytes()?;
         let cleaning_error = writer.and_then(|it| it.background.cleaning_error());
         let (damage, view) = (self.damage(), self.current()?);
         let segments = &view.layout.segments;

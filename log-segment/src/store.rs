@@ -1,7 +1,7 @@
 //! The state that every handle on an open log shares.
 //!
 //! Writers publish to the [`View`], and readers look only there, so no reader waits for a sync.
-//! Locks are taken in this order: cursors, queue, manifest, marks, view. The view's lock is never
+//! Locks are taken in this order: compaction, cursors, punching, queue, manifest, marks, view. The view's lock is never
 //! held across a disk call.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -231,8 +231,15 @@ impl Store {
         Ok(writer)
     }
 
-    /// Remembers damage to `segment`, and makes the error for it.
+    /// Remembers damage to `segment`, and makes the error for it. Entries that have been trimmed
+    /// since the caller looked are gone instead, since their bytes may have been freed.
     pub fn found(&self, segment: &Segment, damage: Damage) -> Error {
+        // If a read-only log cannot be brought up to date, the damage stands.
+        let _ = self.follow(false);
+        let first_offset = self.first_offset.get();
+        if !damage.offsets.is_empty() && damage.offsets.end <= first_offset {
+            return Error::gone(damage.offsets.start, first_offset);
+        }
         let mut known = self.damage.lock();
         if known.len() < MAX_KNOWN_DAMAGE && !known.iter().any(|(_, known)| *known == damage) {
             known.push((*segment, damage.clone()));

@@ -16,7 +16,7 @@ use crate::options::millis;
 use crate::read::{Step, Walk};
 use crate::store::{Reach, Store, View};
 use crate::write::{Dropping, NewSegment, Writer};
-use crate::{Compaction, Error, ErrorKind, ReadMode, Result};
+use crate::{Compaction, Damage, Error, ErrorKind, ReadMode, Result};
 
 /// Which tombstones stay, whatever their age.
 #[derive(Clone, Copy, Debug)]
@@ -183,7 +183,9 @@ impl<'a> Pass<'a> {
             if end >= segment.next_offset && end < goal {
                 return Err(changed_meanwhile());
             }
-            while let Some(batch) = next_batch(store, &mut walk)?.filter(|_| end < goal) {
+            while let Some(batch) = next_batch(&mut walk)?.filter(|_| end < goal) {
+                // Compaction cannot know what damaged entries would supersede, so it stops at any.
+                let batch = batch.map_err(|damage| store.found(&segment, damage))?;
                 meter.spend(batch.header().length)?;
                 for entry in batch.entries().skip(batch.index_of(end) as usize) {
                     let (offset, entry) = entry.map_err(|_| damage_in(store, &segment, &batch))?;
@@ -313,17 +315,17 @@ impl<'a> Pass<'a> {
         let mut walk = store.walk_afresh(segment)?.ok_or_else(changed_meanwhile)?;
         let (mut has_dropped, mut stays, mut bytes) = (false, Vec::new(), Vec::new());
         loop {
-            let batch = match next_batch(store, &mut walk) {
-                Ok(Some(batch)) => batch,
-                Ok(None) => break,
+            let batch = match next_batch(&mut walk)? {
+                Some(Ok(batch)) => batch,
+                None => break,
                 // Nobody reads or repairs what has been trimmed, so damage there is just dropped.
-                Err(error) => {
-                    let hole = error.damage().map(|damage| damage.offsets.clone());
-                    let hole = hole.filter(|hole| hole.end <= self.first_offset).ok_or(error)?;
-                    out.iter_mut()
-                        .for_each(|out| out.push_lost(Epoch(0), hole.end, segment.last_time));
+                Some(Err(hole)) if hole.offsets.end <= self.first_offset => {
+                    if let Some(out) = &mut out {
+                        out.push_lost(Epoch(0), hole.offsets.end, segment.last_time);
+                    }
                     continue;
                 }
+                Some(Err(damage)) => return Err(store.found(segment, damage)),
             };
             let header = batch.header();
             meter.spend(header.length)?;
@@ -378,21 +380,19 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// Compaction cannot know what damaged entries would supersede, so it stops at any.
-fn next_batch<'a>(store: &Store, walk: &'a mut Walk) -> Result<Option<EncodedBatch<'a>>> {
-    let segment = walk.segment;
-    let batch = match walk.step()? {
-        Step::End => return Ok(None),
-        Step::Hole(damage) => Err(damage),
-        Step::Batch(header) => walk.batch(header)?,
-    };
-    batch.map(Some).map_err(|damage| store.found(&segment, damage))
+fn next_batch(walk: &mut Walk) -> Result<Option<Result<EncodedBatch<'_>, Damage>>> {
+    Ok(match walk.step()? {
+        Step::End => None,
+        Step::Hole(damage) => Some(Err(damage)),
+        Step::Batch(header) => Some(walk.batch(header)?),
+    })
 }
 
 fn damage_in(store: &Store, segment: &Segment, batch: &EncodedBatch<'_>) -> Error {
     let header = batch.header();
-    let first = crate::read::damaged_entries(batch).into_iter().next();
+    let runs = crate::read::damaged_entries(batch);
+    let first = runs.into_iter().find(|run| run.end > store.first_offset.get());
     let offsets = first.unwrap_or(header.first_offset..header.next_offset());
     let file = store.dir.join(&segment.name(crate::dir::Kind::Segment));
-    store.found(segment, crate::Damage::new(file, offsets, log_core::FormatError::EntryChecksum))
+    store.found(segment, Damage::new(file, offsets, log_core::FormatError::EntryChecksum))
 }

@@ -2,10 +2,12 @@
 
 mod compaction;
 mod keys;
+mod punch;
 mod retention;
 mod truncate;
 
 pub(crate) use compaction::Hold;
+pub(crate) use punch::Punching;
 
 use crate::Result;
 use crate::format::Role;

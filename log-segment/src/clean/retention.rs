@@ -1,12 +1,17 @@
-//! Drops the start of the log: up to an offset, or whole segments by a rule.
+//! Drops the start of the log: up to an offset, or by a rule.
+//!
+//! A rule drops whole segments. It goes on batch by batch only where the disk is nearly full, or in
+//! a segment that is larger than the whole log may be and has been trimmed before.
 
 use log_core::Offset;
 
+use super::punch::MIN_HOLE;
 use crate::format::{Edit, Role, Segment, Splice};
 use crate::options::millis;
+use crate::read::Step;
 use crate::store::{Reach, Store, View};
 use crate::write::{Dropping, Removed};
-use crate::{Error, ErrorKind, Result, Retention};
+use crate::{Error, ErrorKind, ReadMode, Result, Retention};
 
 impl Store {
     pub fn trim_before(&self, offset: Offset) -> Result<()> {
@@ -17,6 +22,7 @@ impl Store {
         let removed = self.trim(offset, Dropping::ForGood)?;
         drop(lock);
         self.wind_down(removed);
+        self.free_trimmed();
         Ok(())
     }
 
@@ -58,7 +64,37 @@ impl Store {
         cursor: Option<Offset>,
     ) -> Result<Offset> {
         self.writable()?;
-        Ok(after_whole_segments(&self.view(), rule, applied, cursor, self.dir.disk.now()))
+        let (now, view) = (self.dir.disk.now(), self.view());
+        let holds = [view.layout.newest_checkpoint(), cursor.filter(|_| !rule.pass_cursors)];
+        let floor = holds.into_iter().flatten().fold(view.end(Reach::Committed), Offset::min);
+        let plan = Plan { rule, applied, floor, now };
+        let (start, bytes) = plan.after_whole_segments(&view);
+        let segment = view.segment(start, Reach::Durable);
+        let is_split = plan.is_split(&view, &segment, bytes);
+        drop(view);
+        let may_drop_more = start < floor && plan.drops(start + 1, segment.first_time, bytes);
+        if may_drop_more && segment.bytes >= MIN_HOLE && (is_split || self.is_disk_nearly_full()?) {
+            return self.after_batches(&plan, start, bytes);
+        }
+        Ok(start)
+    }
+
+    /// Where the log starts once the plan has dropped all that it may of the segment at `start`.
+    /// That segment and the later ones take `bytes`.
+    fn after_batches(&self, plan: &Plan<'_>, mut start: Offset, bytes: u64) -> Result<Offset> {
+        let mut walk = match self.seek_with(start, Reach::Durable, ReadMode::Pread) {
+            Err(error) if error.kind() == ErrorKind::Gone => return Ok(self.first_offset.get()),
+            walk => walk?,
+        };
+        loop {
+            let left = bytes.saturating_sub(walk.at.position);
+            match walk.step()? {
+                Step::Batch(batch) if plan.drops(batch.next_offset(), batch.append_time, left) => {
+                    start = batch.next_offset();
+                }
+                _ => return Ok(start),
+            }
+        }
     }
 
     /// Applies `rule` by this log's own checkpoints and cursors.
@@ -70,6 +106,7 @@ impl Store {
             self.retained_start(rule, applied.unwrap_or_default(), cursor)
         };
         if start()? <= self.first_offset.get() {
+            self.free_trimmed();
             return Ok(());
         }
         let lock = self.lock_cursors()?;
@@ -77,6 +114,7 @@ impl Store {
         let removed = self.trim(start()?, dropping)?;
         drop(lock);
         self.wind_down(removed);
+        self.free_trimmed();
         Ok(())
     }
 }
@@ -95,35 +133,61 @@ fn check_trim(view: &View, offset: Offset) -> Result<()> {
     }
 }
 
-/// Where the log starts once `rule` has dropped all the segments that it may.
-fn after_whole_segments(
-    view: &View,
-    rule: &Retention,
+/// A rule, with what it is applied to.
+struct Plan<'a> {
+    rule: &'a Retention,
     applied: Offset,
-    cursor: Option<Offset>,
+    /// Nothing from here on may go.
+    floor: Offset,
     now: i64,
-) -> Offset {
-    let (layout, mark) = (&view.layout, view.end(Reach::Committed));
-    let holds = [layout.newest_checkpoint(), cursor.filter(|_| !rule.pass_cursors)];
-    let floor = holds.into_iter().flatten().fold(mark, Offset::min);
-    let expired = rule.max_age.map_or(0, |age| expired(&layout.segments, now, millis(age)));
-    let mut bytes: u64 =
-        rule.max_bytes.map_or(0, |_| layout.segments.iter().map(|it| it.bytes).sum());
-    let mut start = view.first_offset();
-    for (index, segment) in layout.segments.iter().enumerate() {
-        // Only age takes the active segment too, so that a quiet log still expires.
-        let is_sealed = index < layout.sealed().len();
-        let is_too_much = rule.max_bytes.is_some_and(|limit| bytes > limit);
-        let is_applied = rule.drop_applied && segment.next_offset <= applied;
-        if segment.next_offset > floor
-            || !(index < expired || is_sealed && (is_too_much || is_applied))
-        {
-            break;
+}
+
+impl Plan<'_> {
+    /// Where the log starts once all the segments have gone that may, and the size of the others.
+    fn after_whole_segments(&self, view: &View) -> (Offset, u64) {
+        let (layout, rule) = (&view.layout, self.rule);
+        let expired =
+            rule.max_age.map_or(0, |age| expired(&layout.segments, self.now, millis(age)));
+        let mut bytes: u64 =
+            rule.max_bytes.map_or(0, |_| layout.segments.iter().map(|it| it.bytes).sum());
+        let mut start = view.first_offset();
+        for (index, segment) in layout.segments.iter().enumerate() {
+            // Only age takes the active segment too, so that a quiet log still expires.
+            let is_sealed = index < layout.sealed().len();
+            let is_too_much = rule.max_bytes.is_some_and(|limit| bytes > limit)
+                && !self.is_split(view, segment, bytes);
+            let is_applied = rule.drop_applied && segment.next_offset <= self.applied;
+            if segment.next_offset > self.floor
+                || !(index < expired || is_sealed && (is_too_much || is_applied))
+            {
+                break;
+            }
+            start = start.max(segment.next_offset);
+            bytes = bytes.saturating_sub(segment.bytes);
         }
-        start = start.max(segment.next_offset);
-        bytes = bytes.saturating_sub(segment.bytes);
+        (start, bytes)
     }
-    start
+
+    /// Whether `segment` was sealed to free its start, and is larger than the log may be. Dropping
+    /// it whole could then leave nothing of the size that the last trim was asked to keep.
+    fn is_split(&self, view: &View, segment: &Segment, bytes: u64) -> bool {
+        let is_oversized =
+            |limit| segment.bytes > limit && bytes.saturating_sub(segment.bytes) < limit;
+        segment.first_offset < view.first_offset()
+            && segment.generation != view.layout.active().generation
+            && segment.bytes >= MIN_HOLE
+            && self.rule.max_bytes.is_some_and(is_oversized)
+    }
+
+    /// Whether a batch goes that ends at `end`, and takes `bytes` with all that follow it.
+    fn drops(&self, end: Offset, append_time: i64, bytes: u64) -> bool {
+        let rule = self.rule;
+        let has_passed = |age| self.now.saturating_sub(append_time) >= millis(age);
+        end <= self.floor
+            && (rule.max_bytes.is_some_and(|limit| bytes > limit)
+                || rule.drop_applied && end <= self.applied
+                || rule.max_age.is_some_and(has_passed))
+    }
 }
 
 /// How many segments, from the oldest on, have passed `max_age`. One from the future was written

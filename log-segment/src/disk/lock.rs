@@ -28,13 +28,7 @@ impl FileLock {
             opened => opened?,
         };
         let lock = Self(Uninherited::new(file));
-        match request(&lock.0, libc::F_OFD_SETLK, libc::F_WRLCK) {
-            Ok(_) => Ok(Some(lock)),
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
-                Ok(None)
-            }
-            Err(error) => Err(error),
-        }
+        Ok(try_set(&lock.0, libc::F_WRLCK)?.then_some(lock))
     }
 
     /// A directory cannot be opened for writing, so it takes only shared locks. Each contender
@@ -57,6 +51,16 @@ impl Drop for FileLock {
         if !self.0.process.is_forked() {
             let _ = request(&self.0, libc::F_OFD_SETLK, libc::F_UNLCK);
         }
+    }
+}
+
+/// Takes or releases a lock on the whole file. `false` if another handle's lock is in the way.
+pub(super) fn try_set(file: &File, kind: libc::c_int) -> io::Result<bool> {
+    match request(file, libc::F_OFD_SETLK, kind) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
+            Ok(false)
+        }
+        outcome => outcome.map(|_| true),
     }
 }
 

@@ -114,11 +114,18 @@ pub trait DiskFile: Debug + Send + Sync {
     fn is_private(&self) -> bool {
         false
     }
+    /// Gives the room of `range` back, which then reads as zeros. It fails as
+    /// [`ResourceBusy`](io::ErrorKind::ResourceBusy) while any [map](Self::map) of the file lives,
+    /// in any process, or the file has a second name.
+    fn punch_hole(&self, _range: Range<u64>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     /// Says that the file has been removed, and that this handle is about to be dropped. It may
     /// take its time to give the room back.
     fn wind_down(&self) {}
     /// The first `size` bytes without a copy, if that can be done. The store never changes or cuts
-    /// off bytes that it has asked for here, unless [`Self::is_private`] says that they are let go.
+    /// off bytes that it has asked for here, unless [`Self::is_private`] or [`Self::punch_hole`]
+    /// finds that they are let go.
     fn map(&self, _size: u64) -> Option<Bytes> {
         None
     }

@@ -15,9 +15,10 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::lock::FileLock;
+use super::lock::{FileLock, try_set};
 use super::status::{FileId, id_and_size, id_of};
 use super::{Access, Disk, DiskFile, Lock, owner};
+use crate::dir::PAGE;
 use crate::locks::Mutex;
 use crate::options::millis;
 
@@ -38,7 +39,12 @@ impl Disk for OsDisk {
             },
             _ => File::options().read(true).write(access == Access::Write).open(path)?,
         };
-        Ok(Arc::new(OsFile { file, id: OnceLock::new(), mapped: Mutex::default() }))
+        Ok(Arc::new(OsFile {
+            file,
+            id: OnceLock::new(),
+            file_system: OnceLock::new(),
+            mapped: Mutex::default(),
+        }))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
@@ -108,6 +114,8 @@ impl Disk for OsDisk {
 
 const EXT4: u32 = 0xEF53;
 const XFS: u32 = 0x5846_5342;
+const BTRFS: u32 = 0x9123_683E;
+const TMPFS: u32 = 0x0102_1994;
 
 /// The magic number of the file system that `file` is on.
 fn file_system(file: &File) -> Option<u32> {
@@ -122,6 +130,7 @@ fn file_system(file: &File) -> Option<u32> {
 struct OsFile {
     file: File,
     id: OnceLock<FileId>,
+    file_system: OnceLock<Option<u32>>,
     mapped: Mutex<Mapped>,
 }
 
@@ -145,10 +154,34 @@ impl AsRef<[u8]> for Prefix {
 }
 
 impl OsFile {
+    fn file_system(&self) -> Option<u32> {
+        *self.file_system.get_or_init(|| file_system(&self.file))
+    }
+
+    fn grow(&self, range: Range<u64>) -> io::Result<()> {
+        let (start, length) = (range.start as _, (range.end - range.start) as _);
+        loop {
+            // SAFETY: the descriptor is open, and the call takes no pointer.
+            match unsafe { libc::posix_fallocate(self.file.as_raw_fd(), start, length) } {
+                0 => return Ok(()),
+                libc::EINTR => {}
+                // The file system cannot promise room. Writes will find out.
+                libc::EOPNOTSUPP => return self.truncate(self.size()?.max(range.end)),
+                code => return Err(io::Error::from_raw_os_error(code)),
+            }
+        }
+    }
+
+    /// Whether a map is known to keep the locks of the handle that made it. A shared lock then
+    /// shows every process that the file is mapped, even after that handle is closed.
+    fn maps_keep_locks(&self) -> bool {
+        matches!(self.file_system(), Some(EXT4 | XFS | BTRFS | TMPFS))
+    }
+
     /// Whether a lease is known to take maps into account here. On overlayfs, for one, a map holds
     /// the file below, and the lease does not see it.
     fn counts_maps(&self) -> bool {
-        matches!(file_system(&self.file), Some(EXT4 | XFS))
+        matches!(self.file_system(), Some(EXT4 | XFS))
     }
 
     /// Whether the file has this many names, and no other handle. The kernel grants a write lease
@@ -200,17 +233,18 @@ impl DiskFile for OsFile {
     }
 
     fn allocate(&self, range: Range<u64>) -> io::Result<()> {
-        let (start, length) = (range.start as _, (range.end - range.start) as _);
-        loop {
-            // SAFETY: the descriptor is open, and the call takes no pointer.
-            match unsafe { libc::posix_fallocate(self.file.as_raw_fd(), start, length) } {
-                0 => return Ok(()),
-                libc::EINTR => {}
-                // The file system cannot promise room. Writes will find out.
-                libc::EOPNOTSUPP => return self.truncate(self.size()?.max(range.end)),
-                code => return Err(io::Error::from_raw_os_error(code)),
-            }
+        /// For the pages that every sync writes anew, and for a trim.
+        const SLACK: u64 = 128 << 10;
+        if self.file_system() != Some(BTRFS) {
+            return self.grow(range);
         }
+        // btrfs copies an append that starts within a written page to new blocks, whatever has been
+        // allocated. So it must have that room a second time, which a trial allocation shows.
+        let size = self.size()?;
+        let (end, growth) = (size.max(range.end), range.end.saturating_sub(size));
+        let trial = end.next_multiple_of(PAGE)..end + growth + SLACK;
+        let outcome = self.grow(range).and_then(|()| self.grow(trial));
+        self.truncate(if outcome.is_ok() { end } else { size }).and(outcome)
     }
 
     fn is_at(&self, path: &Path, min_size: u64) -> io::Result<bool> {
@@ -266,6 +300,27 @@ impl DiskFile for OsFile {
         self.is_alone(1)
     }
 
+    fn punch_hole(&self, range: Range<u64>) -> io::Result<()> {
+        if !self.maps_keep_locks() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        // This handle's own lock would not stand in its way.
+        let mapped = self.mapped.lock();
+        let is_shared = mapped.map.is_some() || self.file.metadata()?.nlink() > 1;
+        if is_shared || !try_set(&self.file, libc::F_WRLCK)? {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
+        let (start, length) = (range.start as _, (range.end - range.start) as _);
+        let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        // SAFETY: the descriptor is open, and the call takes no pointer. The lock shows that no map
+        // of these bytes lives, and keeps new ones from being made.
+        let outcome = match unsafe { libc::fallocate(self.file.as_raw_fd(), mode, start, length) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        };
+        try_set(&self.file, libc::F_UNLCK).and(outcome)
+    }
+
     /// Where freed blocks are discarded, freeing a whole segment stalls every sync on the device.
     fn wind_down(&self) {
         const STEP: u64 = 1 << 20;
@@ -286,6 +341,9 @@ impl DiskFile for OsFile {
         }
         let size = usize::try_from(size).ok()?;
         if mapped.map.as_ref().is_none_or(|map| map.len() < size) {
+            if self.maps_keep_locks() && !try_set(&self.file, libc::F_RDLCK).ok()? {
+                return None;
+            }
             let room = size.checked_next_power_of_two()?.max(1 << 20);
             let map = MmapOptions::new().len(room).map_raw_read_only(&self.file).ok()?;
             mapped.map = Some(Arc::new(map));

@@ -73,6 +73,11 @@ impl Producers {
         self.windows.get(&producer.id)?.find(producer.sequence).cloned()
     }
 
+    /// Where each batch on record starts, in no order.
+    pub fn first_offsets(&self) -> Vec<Offset> {
+        self.windows.values().flat_map(|window| &window.batches).map(|at| at.start).collect()
+    }
+
     /// Whether a batch that is not on record is certainly new, and next in its producer's order.
     pub fn admit(&self, Producer { id, sequence }: Producer, seen: Option<Offset>) -> Result<()> {
         let expired = || {

@@ -114,7 +114,9 @@ impl Store {
         }
         report.bytes += walk.at.position - start;
         for mut damage in found {
-            self.found(&segment, damage.clone());
+            if self.found(&segment, damage.clone()).kind() == ErrorKind::Gone {
+                continue;
+            }
             damage.offsets = damage.offsets.start.max(from)..damage.offsets.end.max(from);
             report.add(damage);
         }

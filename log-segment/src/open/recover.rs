@@ -67,14 +67,14 @@ fn recover(options: &Options, claim: Arc<Claim>, found: Found, is_new: bool) -> 
         |name| dir.open(name, Access::Write)?.ok_or_else(|| Flaw::MISSING.in_file(&dir.join(name)));
     let manifest = ManifestFile { file: existing(dir::MANIFEST)?, size: edit_range.end as u64 };
     if marks.revision < layout.head.revision && !is_new {
-        manifest.file.write(edit_range.start as u64, &edit)?;
+        dir.with_reserve(|| manifest.file.write(edit_range.start as u64, &edit))?;
         manifest.file.sync()?;
     }
     dir.sync()?;
     claim.skip_generations_below(layout.head.next_generation);
 
     let open = OpenSegment::open(dir, layout.active(), Access::Write)?;
-    let torn_bytes = if is_new { 0 } else { settle_tail(&open, &mut layout)? };
+    let torn_bytes = if is_new { 0 } else { settle_tail(dir, &open, &mut layout)? };
     // The marks are written again too, in case their last sync failed.
     let last = crate::format::Marks { revision: 0, ..marks };
     let marks = MarksFile { file: existing(dir::MARKS)?, last, is_dirty: false };
@@ -87,7 +87,7 @@ fn recover(options: &Options, claim: Arc<Claim>, found: Found, is_new: bool) -> 
 }
 
 /// Keeps the whole batches past the marks, cuts off what follows, and makes both durable.
-fn settle_tail(open: &Arc<OpenSegment>, layout: &mut Layout) -> Result<u64> {
+fn settle_tail(dir: &Dir, open: &Arc<OpenSegment>, layout: &mut Layout) -> Result<u64> {
     let Some(file) = &open.file else { return Ok(0) };
     let (preamble, _) = file.read_past_errors(0, PREAMBLE_BYTES)?;
     if FileKind::Segment.open(&preamble).is_ok_and(|(owner, _)| owner != layout.id) {
@@ -97,12 +97,12 @@ fn settle_tail(open: &Arc<OpenSegment>, layout: &mut Layout) -> Result<u64> {
     let torn_bytes = scan_tail(open, layout, |batch| {
         kept.extend_from_slice(batch);
         if kept.len() >= 1 << 20 {
-            file.write(position, &kept)?;
+            dir.with_reserve(|| file.write(position, &kept))?;
             position += std::mem::take(&mut kept).len() as u64;
         }
         Ok(())
     })?;
-    file.write(position, &kept)?;
+    dir.with_reserve(|| file.write(position, &kept))?;
     let active = layout.active();
     if file.size()? > active.bytes {
         file.truncate(active.bytes)?;
@@ -119,7 +119,7 @@ impl Store {
     /// Takes stock of the files, and gets ready for appends.
     fn take_over(&self, role: Role) -> Result<()> {
         let writer = self.writable()?;
-        self.publish(writer)?;
+        self.publish_with_reserve(writer)?;
         self.take_stock()?;
         let mut log = self.exclusive()?;
         let open = log.open.clone().ok_or_else(Error::closed)?;

@@ -25,7 +25,7 @@ pub(crate) struct OpenSegment {
     map: Mutex<Option<Arc<Bytes>>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Indexed {
     /// `None` until a seek needs it.
     pub index: Option<Index>,
@@ -79,6 +79,10 @@ impl Cache {
             bytes -= segments.remove(0).0.bytes;
         }
         segments.push((*segment, open));
+    }
+
+    pub fn remove(&self, segment: &Segment) {
+        self.0.lock().segments.retain(|(it, _)| it.generation != segment.generation);
     }
 
     /// Takes out the dropped segments, whose space is freed once they are closed.

@@ -15,7 +15,8 @@ use crate::{ReadMode, Result};
 impl Store {
     /// A walk from the start of `segment`, or `None` if that has just been dropped or replaced.
     pub fn walk(&self, segment: &Segment, mode: ReadMode) -> Result<Option<Walk>> {
-        let view = self.view();
+        let may_map = self.writer.as_ref().is_some_and(|it| it.punching.allows_map(segment));
+        let (mode, view) = (if may_map { mode } else { ReadMode::Pread }, self.view());
         let active = view.active.as_ref().filter(|_| view.written.generation == segment.generation);
         let known = active.cloned().or_else(|| self.cache.get(segment));
         drop(view);
@@ -42,6 +43,20 @@ impl Store {
             return Ok(None);
         }
         Ok(Some(Walk::new(open, *segment, self.id, ReadMode::Pread)))
+    }
+
+    /// The same segment on a new handle, which keeps the index. The old one's map goes with the last
+    /// reader or entry that uses it.
+    pub fn reopen(&self, old: Walk) -> Result<Option<Walk>> {
+        self.cache.remove(&old.segment);
+        let Some(new) = self.walk(&old.segment, ReadMode::Pread)? else { return Ok(None) };
+        let known = old.open.index.read().clone();
+        let mut indexed = new.open.index.write();
+        if indexed.index.is_none() {
+            *indexed = known;
+        }
+        drop(indexed);
+        Ok(Some(new))
     }
 
     /// Only durable bytes are mapped, and only in the process that knows they will stay.
@@ -73,7 +88,7 @@ impl Store {
     }
 
     /// Moves `walk` to the place that `find` picks from the index.
-    fn jump(&self, walk: &mut Walk, find: impl Fn(&Index) -> Place) -> Result<()> {
+    pub fn jump(&self, walk: &mut Walk, find: impl Fn(&Index) -> Place) -> Result<()> {
         let (open, end) = (walk.open.clone(), walk.segment.end());
         let look = |indexed: &Indexed| {
             let index = indexed.index.as_ref().filter(|it| it.end.place.offset >= end.offset)?;
@@ -242,7 +257,10 @@ impl Store {
             let Some(segment) = segment.filter(|_| from < end) else { return Ok(end) };
             let mode = self.read_mode(Reach::Committed);
             let Some(mut walk) = self.walk(&segment, mode)? else { continue };
-            self.jump(&mut walk, |index| index.before_time(time))?;
+            let later = |index: &Index| {
+                std::cmp::max_by_key(index.before_time(time), index.before(from), |it| it.position)
+            };
+            self.jump(&mut walk, later)?;
             walk.advance_to(from)?;
             while walk.at.offset < segment.next_offset {
                 if let Ok(header) = walk.peek()?

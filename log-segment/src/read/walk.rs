@@ -17,6 +17,8 @@ use crate::{Damage, Error, ErrorKind, ReadMode, Result};
 /// A walk that goes on reads ever more at a time, within these bounds.
 const READ_AHEAD: Range<usize> = 20 << 10..256 << 10;
 
+static ZEROS: [u8; 4096] = [0; 4096];
+
 /// A batch, the window that it is in, and where in that it starts.
 type InWindow<'a> = (EncodedBatch<'a>, &'a Arc<Bytes>, usize);
 
@@ -165,7 +167,9 @@ impl Walk {
         loop {
             let range = self.load(position, READ_AHEAD.end + BatchHeader::MAX_BYTES)?;
             let bytes = &self.window[range];
-            for skipped in 0..bytes.len().min(READ_AHEAD.end) {
+            // A hole that was punched into the file can be large, and no header is all zeros.
+            let is_blank = bytes.chunks(ZEROS.len()).all(|page| *page == ZEROS[..page.len()]);
+            for skipped in 0..if is_blank { 0 } else { bytes.len().min(READ_AHEAD.end) } {
                 let position = position + skipped as u64;
                 if BatchHeader::may_start(&bytes[skipped..])
                     && let Ok(header) = BatchHeader::decode(&bytes[skipped..], self.id)

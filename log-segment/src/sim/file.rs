@@ -52,6 +52,8 @@ pub(super) struct File {
     pub cache: Image,
     pub device: Image,
     dirty: BTreeSet<usize>,
+    /// The sectors that take no room.
+    holes: BTreeSet<usize>,
     /// The least size that the file has been cut to since its last sync.
     cut_to: Option<usize>,
 }
@@ -61,6 +63,27 @@ impl File {
         self.cache.write(position, bytes);
         self.cache.size = self.cache.size.max(position + bytes.len());
         self.dirty.extend(position / SECTOR..(position + bytes.len()).div_ceil(SECTOR));
+        self.fill_holes(position..position + bytes.len());
+    }
+
+    /// The room that the file takes.
+    pub fn used(&self) -> usize {
+        self.cache.size.saturating_sub(self.holes.len() * SECTOR)
+    }
+
+    pub fn punch_hole(&mut self, range: Range<usize>) {
+        self.zero(range.clone());
+        self.holes.extend(range.start.div_ceil(SECTOR)..range.end.min(self.cache.size) / SECTOR);
+    }
+
+    /// How much of `range` lies in holes.
+    pub fn hole_bytes(&self, range: Range<usize>) -> usize {
+        self.holes.range(range.start / SECTOR..range.end.div_ceil(SECTOR)).count() * SECTOR
+    }
+
+    pub fn fill_holes(&mut self, range: Range<usize>) {
+        let sectors = range.start / SECTOR..range.end.div_ceil(SECTOR);
+        self.holes.retain(|sector| !sectors.contains(sector));
     }
 
     /// Zeros over zeros change nothing, so only what has been written before is touched.
@@ -76,6 +99,7 @@ impl File {
             self.cut_to = Some(self.cut_to.unwrap_or(size).min(size));
         }
         self.cache.resize(size);
+        self.fill_holes(size..usize::MAX - SECTOR);
     }
 
     pub fn sync(&mut self) {

@@ -195,11 +195,20 @@ impl DiskFile for SimFile {
     fn allocate(&self, range: Range<u64>) -> io::Result<()> {
         let mut state = self.writable()?;
         state.whole_call()?;
-        if range.end > self.room(&state) {
+        let (start, end) = (range.start as usize, range.end as usize);
+        let holes = self.file.lock().hole_bytes(start..end) as u64;
+        if range.end + holes > self.room(&state) {
             return Err(errno(libc::ENOSPC));
         }
-        let size = &mut self.file.lock().cache.size;
-        *size = (range.end as usize).max(*size);
+        let mut file = self.file.lock();
+        file.fill_holes(start..end);
+        file.cache.size = end.max(file.cache.size);
+        Ok(())
+    }
+
+    fn punch_hole(&self, range: Range<u64>) -> io::Result<()> {
+        self.writable()?.whole_call()?;
+        self.file.lock().punch_hole(range.start as usize..range.end as usize);
         Ok(())
     }
 

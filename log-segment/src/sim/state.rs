@@ -165,7 +165,7 @@ impl State {
     }
 
     pub fn free_bytes(&self) -> u64 {
-        let used = || self.files().map(|(_, file)| file.lock().cache.size as u64).sum();
+        let used = || self.files().map(|(_, file)| file.lock().used() as u64).sum();
         self.capacity.map_or(1 << 40, |capacity| capacity.saturating_sub(used()))
     }
 

@@ -132,6 +132,9 @@ impl Store {
         }
         self.publish(writer)?;
         self.sync_marks(writer)?;
+        if writer.punching.is_due() {
+            self.free_trimmed();
+        }
         let now = self.dir.disk.now();
         self.roll_if(|active| self.must_roll(active, 0, now))
     }

@@ -79,9 +79,10 @@ impl MarksFile {
 
     fn write(&mut self, marks: Marks, id: LogId) -> Result<()> {
         if marks != self.last || self.last.sequence == 0 {
-            self.last = Marks { sequence: marks.sequence + 1, ..marks };
+            let next = Marks { sequence: marks.sequence + 1, ..marks };
             self.is_dirty = true;
-            self.file.write(0, &self.last.encode(id))?;
+            self.file.write(0, &next.encode(id))?;
+            self.last = next;
         }
         Ok(())
     }
@@ -90,6 +91,16 @@ impl MarksFile {
 impl Store {
     /// Writes the marks as they stand in the view, for recovery and for other processes.
     pub fn publish(&self, writer: &Writer) -> Result<()> {
+        self.write_marks(writer, false)
+    }
+
+    /// As [`Self::publish`], for an open or an edit, which must work on a full disk. Where the file
+    /// system copies on write, even writing over the marks takes room.
+    pub fn publish_with_reserve(&self, writer: &Writer) -> Result<()> {
+        self.write_marks(writer, true)
+    }
+
+    fn write_marks(&self, writer: &Writer, with_reserve: bool) -> Result<()> {
         let Some(marks) = &mut *writer.marks.lock() else { return Err(Error::closed()) };
         let view = self.view();
         let now = Marks {
@@ -99,7 +110,9 @@ impl Store {
             active: *view.layout.active(),
         };
         drop(view);
-        marks.write(now, self.id).map_err(|error| writer.claim.fail(&error))
+        let mut write = || marks.write(now, self.id);
+        let written = if with_reserve { self.dir.with_reserve(write) } else { write() };
+        written.map_err(|error| writer.claim.fail(&error))
     }
 
     /// Until the marks are synced, a power cut makes damage below them look like a torn write.
@@ -147,7 +160,7 @@ impl Store {
             view.layout.apply(&edit);
             adjust(view);
         });
-        self.publish(writer)?;
+        self.publish_with_reserve(writer)?;
         checkpoints.iter().for_each(|saved| self.dir.discard(&saved.name()));
         let removed = self.retire(&segments, keeps_spare.then_some(dropping));
         self.tidy(manifest).map_err(|error| writer.claim.fail(&error))?;

@@ -33,6 +33,7 @@ pub(crate) use reshape::Exclusive;
 pub(crate) use spare::{Dropping, Removed};
 pub use ticket::Ticket;
 
+use crate::clean::Punching;
 use crate::format::Producers;
 use crate::locks::{Condvar, Mutex};
 
@@ -44,6 +45,7 @@ pub(crate) struct Writer {
     pub producers: Arc<Mutex<Producers>>,
     pub recent: Mutex<recent::Recent>,
     pub background: Background,
+    pub punching: Punching,
     /// How many times appended entries have been synced.
     pub syncs: AtomicU64,
     /// Whether the holder of the queue's lock may be in a disk call.
@@ -71,6 +73,7 @@ impl Writer {
             is_queue_on_disk: AtomicBool::new(false),
             recent: Mutex::default(),
             background: Background::default(),
+            punching: Punching::default(),
             syncs: AtomicU64::new(0),
             flushed: Condvar::default(),
             wanted: Condvar::default(),

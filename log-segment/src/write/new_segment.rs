@@ -45,6 +45,8 @@ impl NewSegment {
         let Some(file) = NewFile::reuse(claim, first_offset)? else { return Ok(None) };
         let new = Self::in_file(file, id, first_offset, producers);
         let size = new.file.file.size()?;
+        // The start of the old segment may have been freed.
+        new.file.file.allocate(0..size.max(1))?;
         new.file.file.write(0, &vec![0; padded(new.segment.bytes).min(size) as usize])?;
         Ok(Some((new, size)))
     }

@@ -287,7 +287,11 @@ impl Store {
         if self.must_roll(&queue.tip, bytes as u64, now) {
             let mut log = self.exclusive_from(writer, queue).map_err(not_stored)?;
             if self.must_roll(&log.tip, bytes as u64, now) {
-                log.roll().map_err(not_stored)?;
+                log.roll().map_err(not_stored).inspect_err(|error| {
+                    if error.kind() == ErrorKind::Full {
+                        writer.punching.note_full_disk();
+                    }
+                })?;
             }
             return Ok(None);
         }

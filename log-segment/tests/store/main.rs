@@ -9,6 +9,7 @@ mod event_loop;
 mod faults;
 mod fixture;
 mod frozen;
+mod full_disk;
 mod healing;
 mod hooked;
 mod ownership;
