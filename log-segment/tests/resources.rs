@@ -83,8 +83,9 @@ fn closing_leaves_nothing_behind(dir: &std::path::Path) {
 fn memory_and_files_stay_bounded() {
     let root = tempfile::tempdir().unwrap();
     no_entry_is_allocated_for(&Log::open(root.path().join("a")).unwrap());
+    // The timer would roll this log at some moment, with the old and the new file both open.
     open_files_do_not_grow_with_segments(
-        &Options::new().segment_bytes(1).open(root.path().join("b")).unwrap(),
+        &Options::new().segment_bytes(1).background(false).open(root.path().join("b")).unwrap(),
     );
     closing_leaves_nothing_behind(&root.path().join("c"));
 }
