@@ -30,7 +30,7 @@ fn a_follower_that_froze_just_before_the_question_is_not_called_healthy() {
     assert!(status.contains(&format!("problem: node {follower} is unreachable")), "{status}");
 }
 
-#[cfg(feature = "etcdX")]
+#[cfg(feature = "etcd")]
 #[test]
 fn a_restored_etcd_is_named_and_recovery_leads_back_with_every_entry() {
     let mut etcd = tidelog_testkit::Etcd::start();

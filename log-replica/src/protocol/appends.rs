@@ -53,8 +53,11 @@ impl Tail {
     }
 
     fn push(&mut self, end: Offset, bytes: usize) {
-        self.batches.push_back((end, bytes));
-        self.bytes += bytes;
+        // Only bytes push a batch out again, so those without any would pile up.
+        if bytes > 0 {
+            self.batches.push_back((end, bytes));
+            self.bytes += bytes;
+        }
     }
 
     /// Drops batches from the front while `goes(end, bytes of the run)` holds.
@@ -296,5 +299,17 @@ impl Leader {
             return unavailable("too many appends are waiting to be committed".into());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn empty_appends_leave_nothing_behind() {
+        let mut tail = Tail::new(Offset(7));
+        (0..1000).for_each(|_| tail.push(Offset(7), Batch::new().bytes()));
+        assert_eq!(tail.batches.len(), 0);
     }
 }
