@@ -32,6 +32,8 @@ pub struct Stat {
 struct Report {
     stats: Stats,
     cursors: Vec<(String, Offset)>,
+    /// A cluster's, which include the members whose settings hold retention back.
+    warnings: Vec<String>,
     /// In Unix milliseconds.
     now: i64,
 }
@@ -40,7 +42,11 @@ impl Stat {
     pub fn run(self) -> Result<()> {
         let log = self.target.open_to_read()?;
         let (stats, cursors) = either!(&log, Opened, log => (log.stats()?, log.cursors()?));
-        let report = Report { stats, cursors, now: moment::now() };
+        let warnings = match &log {
+            Opened::Local(_) => Vec::new(),
+            Opened::Group(client) => client.status()?.warnings,
+        };
+        let report = Report { stats, cursors, warnings, now: moment::now() };
         if self.json {
             print(report.json())
         } else {
@@ -83,6 +89,7 @@ impl Report {
             "checkpoint": stats.checkpoint,
             "cursors": cursors.collect::<Value>(),
             "retention_held_by": Hold::least(stats, &self.cursors).map(|hold| hold.json()),
+            "warnings": self.warnings,
             "bytes_per_second": stats.bytes_per_second,
             "bytes_per_day": self.bytes_a_day(),
             "free_bytes": stats.free_bytes,
@@ -118,6 +125,9 @@ impl Report {
         }
         if let Some(hold) = Hold::least(stats, &self.cursors) {
             writeln!(out, "retention        held back by {hold}")?;
+        }
+        for warning in &self.warnings {
+            writeln!(out, "warning          {warning}")?;
         }
         let problems =
             stats.damage.iter().map(ToString::to_string).chain(stats.cleaning_error.clone());
@@ -169,7 +179,7 @@ mod tests {
         stats.segments.push(serde_json::from_value(segment).unwrap());
         stats.bytes_per_second = bytes as f64 / (first * 60) as f64;
         stats.free_bytes = 24 * bytes;
-        Report { stats, cursors: Vec::new(), now }
+        Report { stats, cursors: Vec::new(), warnings: Vec::new(), now }
     }
 
     #[test]

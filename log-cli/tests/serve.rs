@@ -110,6 +110,11 @@ fn a_bad_renewal_is_refused_with_its_cause_and_clients_go_on() {
         install(&renewed, &files);
         node.run(with_tls(&mut tidelog(), &app), "append URL", "still served");
         node.wait_for(cause, Served::messages);
+        let stat = node.run(with_tls(&mut tidelog(), &app), "stat URL", "");
+        assert!(
+            stat.contains("node 1 keeps its former certificate") && stat.contains(cause),
+            "{stat}"
+        );
         node.wait_for_page("/readyz", "200 OK");
     }
 }

@@ -75,3 +75,11 @@ def test_with_stop_on_error_a_sync_vouches_for_every_submit(node):
             log.submit(b"behind it")
             log.sync()
     assert list(node.log) == []
+
+
+def test_status_warns_of_a_setting_that_the_group_does_not_follow(tmp_path):
+    with tidelog.Node(tmp_path, listen="127.0.0.1:0") as node:
+        assert node.log.status(wait_healthy=True).warnings == []
+    with tidelog.Node(tmp_path, listen="127.0.0.1:0", commit="in-sync") as node:
+        eventually(lambda: "commit = in-sync" in "".join(node.log.status().warnings))
+        assert node.log.status(wait_healthy=True).problems == []

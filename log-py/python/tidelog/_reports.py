@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -89,7 +89,7 @@ class ReplicaStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class Status:
-    """A group at one moment."""
+    """A group at one moment. With `problems` it is not healthy; `warnings` do not stop it."""
 
     leader: int | None
     epoch: int
@@ -97,10 +97,11 @@ class Status:
     high_watermark: int
     replicas: list[ReplicaStatus]
     problems: list[str]
+    warnings: list[str] = field(default_factory=list)
 
 
 def _make(kind: type[T], found: dict[str, Any], **changed: Any) -> T:
-    return kind(**{field.name: found[field.name] for field in fields(kind)} | changed)
+    return kind(**{it.name: found[it.name] for it in fields(kind)} | changed)
 
 
 def _range(found: dict[str, int]) -> range:

@@ -135,6 +135,8 @@ impl Shared {
         self.tell(Event::Status(asker));
         let mut status = status.await.map_err(|_| closed())?;
         status.warnings = self.settings.warnings();
+        let keeps = |cause| format!("node {} keeps its former certificate: {cause}", status.id);
+        status.warnings.extend(self.credentials.refusal().map(keeps));
         status.problem = self.coordinator_fault.lock().clone().or(status.problem);
         if let Some(problem) = self.credentials.expired() {
             (status.ready, status.problem) = (false, Some(problem));

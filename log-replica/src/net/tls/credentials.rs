@@ -161,6 +161,11 @@ impl Credentials {
         Some(i64::try_from(until).unwrap_or(i64::MAX) - now().cast_signed())
     }
 
+    /// Why the files were refused when they were last read. A restart might not get past them.
+    pub fn refusal(&self) -> Option<String> {
+        self.tls.as_ref()?.state.lock().refusal.clone()
+    }
+
     /// Says so if the certificate in use has expired, so that no new connection can be made.
     pub fn expired(&self) -> Option<String> {
         let tls = self.tls.as_ref()?;
