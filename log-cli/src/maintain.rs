@@ -162,10 +162,7 @@ fn repair(dir: &Path, from: Option<&Path>, accept_loss: bool, access: &Access) -
         ),
         _ => error,
     })?;
-    done.damage.iter().for_each(|damage| say(format!("dealt with: {damage}")));
-    done.lost.iter().for_each(|lost| say(format!("LOST offsets {}..{}", lost.start, lost.end)));
-    done.kept_aside.iter().for_each(|file| say(format!("kept the original bytes in {file:?}")));
-    say(if done.damage.is_empty() { "no damage found" } else { "the log is whole again" });
+    say(done);
     Ok(())
 }
 

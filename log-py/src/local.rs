@@ -92,7 +92,7 @@ pub fn repair(dir: PathBuf, source: Option<&Handle>, accept_loss: bool) -> PyRes
             None => repair(None),
         }?;
         let kept_aside: Vec<_> = done.kept_aside.iter().map(|it| it.to_string_lossy()).collect();
-        to_json(&(done.damage, done.lost, kept_aside))
+        to_json(&(done.damage, done.lost, kept_aside, done.lost_checkpoints, done.state_lost_below))
     })
 }
 

@@ -279,3 +279,13 @@ def test_next_values_stops_before_damage_and_then_raises_it(tmp_path):
         assert reader.next_values() == [b"first"]
         with pytest.raises(tidelog.DamagedError):
             reader.next_values()
+
+
+def test_repair_says_when_a_trimmed_log_has_lost_its_last_checkpoint(tmp_path):
+    with tidelog.open(tmp_path) as log:
+        log.append_batch([b"a", b"b", b"c"])
+        log.checkpoint(b"state", offset=2)
+        log.trim_before(2)
+    next(tmp_path.glob("*.checkpoint")).write_bytes(b"damage")
+    repaired = tidelog.repair(tmp_path, accept_loss=True)
+    assert (repaired.lost, repaired.lost_checkpoints, repaired.state_lost_below) == ([], [2], 2)

@@ -47,6 +47,22 @@ fn accepting_loss_says_what_was_lost_and_keeps_the_original() {
 }
 
 #[test]
+fn repair_does_not_call_a_trimmed_log_whole_once_its_checkpoint_is_lost() {
+    let shell = Shell::with_log(10);
+    let log = log_segment::Log::open(shell.path("log")).unwrap();
+    log.checkpoint(8).unwrap().commit().unwrap();
+    log.trim_before(8).unwrap();
+    log.close().unwrap();
+    let files = std::fs::read_dir(shell.path("log")).unwrap().map(|file| file.unwrap().path());
+    let mut checkpoints =
+        files.filter(|path| path.extension().is_some_and(|it| it == "checkpoint"));
+    std::fs::write(checkpoints.next().unwrap(), "damage").unwrap();
+
+    let said = shell.fails("repair log --accept-loss", 0, "LOST the checkpoint at 8").err;
+    assert!(said.contains("LOST the state below offset 8") && !said.contains("whole"), "{said}");
+}
+
+#[test]
 fn trim_goes_by_size_or_age() {
     let shell = Shell::with_log(2000);
     shell.fails("trim log", 2, "--before");

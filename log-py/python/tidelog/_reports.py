@@ -65,11 +65,17 @@ class Verified:
 
 @dataclass(frozen=True, kw_only=True)
 class Repaired:
-    """What `repair` dealt with, the offsets that it gave up, and the files that it kept aside."""
+    """What `repair` dealt with, the offsets that it gave up, and the files that it kept aside.
+
+    `state_lost_below` is where the log starts, if it was trimmed and has no checkpoint left. A
+    replay then no longer gives the same state.
+    """
 
     damage: list[Damage]
     lost: list[range]
     kept_aside: list[str]
+    lost_checkpoints: list[int] = field(default_factory=list)
+    state_lost_below: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,8 +140,14 @@ def verified(text: str) -> Verified:
 
 
 def repaired(text: str) -> Repaired:
-    damage, lost, kept_aside = json.loads(text)
-    return Repaired(damage=_damage(damage), lost=[_range(it) for it in lost], kept_aside=kept_aside)
+    damage, lost, kept_aside, lost_checkpoints, state_lost_below = json.loads(text)
+    return Repaired(
+        damage=_damage(damage),
+        lost=[_range(it) for it in lost],
+        kept_aside=kept_aside,
+        lost_checkpoints=lost_checkpoints,
+        state_lost_below=state_lost_below,
+    )
 
 
 def status(text: str) -> Status:
