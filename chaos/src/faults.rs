@@ -17,8 +17,9 @@ use crate::damage::{Victim, is_whole};
 
 /// The exit code of a node that has found damage which it cannot mend.
 const EXIT_DAMAGED: i32 = 4;
-/// The exit code of any other failure, such as a write that the disk refuses.
+/// The exit codes of a node whose write has failed, the second if the write may have been stored.
 const EXIT_FAILED: i32 = 1;
+const EXIT_UNKNOWN: i32 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Fault {
@@ -238,7 +239,9 @@ impl Attacker {
             let lost_a_file = [DamageActiveSegment, DamageSideFile]
                 .iter()
                 .any(|fault| struck.contains(&(*fault, id)));
-            if !(lost_a_file && matches!(status.code(), Some(EXIT_FAILED | EXIT_DAMAGED))) {
+            if !(lost_a_file
+                && matches!(status.code(), Some(EXIT_FAILED | EXIT_UNKNOWN | EXIT_DAMAGED)))
+            {
                 wrong.push(format!("node {id} ended by itself, with {status}"));
             }
             self.group.kill(id);
