@@ -6,6 +6,7 @@ mod data;
 #[cfg(feature = "groups")]
 mod groups;
 mod hooks;
+mod many;
 mod reads;
 mod report;
 mod stores;
@@ -87,5 +88,6 @@ fn main() {
     groups::run(&run, &mut report);
     bars::run(&run, &mut report);
     costs::run(&run, &mut report);
+    many::run(&run, &mut report);
     report.finish(run.chart.as_deref());
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use log_core::Offset;
 
 use crate::disk::{Access, Disk, DiskFile, Lock};
+use crate::file_cache::Member;
 use crate::format::Flaw;
 use crate::{Error, ErrorKind, Result};
 
@@ -62,6 +63,8 @@ impl Kind {
 pub(crate) struct Dir {
     pub disk: Arc<dyn Disk>,
     pub path: PathBuf,
+    /// The log's place in the process's cache of open files.
+    pub cache: Arc<Member>,
 }
 
 fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -76,7 +79,7 @@ impl Dir {
     pub fn new(disk: Arc<dyn Disk>, path: &Path) -> Result<Self> {
         let path = std::path::absolute(path)
             .map_err(|error| Error::invalid(format!("{path:?} is no directory name: {error}")))?;
-        Ok(Self { disk, path })
+        Ok(Self { disk, path, cache: Arc::default() })
     }
 
     pub fn join(&self, name: &str) -> PathBuf {
@@ -84,7 +87,11 @@ impl Dir {
     }
 
     pub fn child(&self, name: &str) -> Self {
-        Self { disk: self.disk.clone(), path: self.join(name) }
+        self.at(self.join(name))
+    }
+
+    fn at(&self, path: PathBuf) -> Self {
+        Self { disk: self.disk.clone(), path, cache: self.cache.clone() }
     }
 
     /// Makes the directory and its parents. They are durable once the caller has put a file in it
@@ -93,7 +100,7 @@ impl Dir {
     pub fn make(&self) -> Result<()> {
         let is_covered = || self.disk.sync_covers_ancestors(&self.path);
         let Some(parent) = self.path.parent().filter(|_| !is_covered()) else { return Ok(()) };
-        let parent = Self { disk: self.disk.clone(), path: parent.to_owned() };
+        let parent = self.at(parent.to_owned());
         parent.make()?;
         let made = self.disk.create_dir(&self.path);
         let existed = made.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::AlreadyExists);
@@ -116,7 +123,7 @@ impl Dir {
         if self.open(MANIFEST, Access::Read)?.is_some() {
             return Ok(());
         }
-        Self { disk: self.disk.clone(), path: parent.to_owned() }.make()?;
+        self.at(parent.to_owned()).make()?;
         let prepared = self.disk.prepare_copy(&self.path, original);
         prepared.map_err(|error| Error::io("make", &self.path, &error))
     }
@@ -131,7 +138,10 @@ impl Dir {
 
     /// `None` if the file is missing.
     pub fn open(&self, name: &str, access: Access) -> Result<Option<File>> {
-        let path = self.join(name);
+        self.open_path(self.join(name), access)
+    }
+
+    pub fn open_path(&self, path: PathBuf, access: Access) -> Result<Option<File>> {
         let file = unless_missing(self.disk.open(&path, access));
         Ok(file.map_err(|error| Error::io("open", &path, &error))?.map(|raw| File { raw, path }))
     }
@@ -304,15 +314,8 @@ impl File {
     /// Fails unless the file still has its name and at least `min_size` bytes. An open file takes
     /// writes and syncs even after it has been deleted, and nobody would find them.
     pub fn check_in_place(&self, min_size: u64) -> Result<()> {
-        if self.explain("inspect", self.raw.is_at(&self.path, min_size))? {
-            return Ok(());
-        }
-        let message = format!(
-            "{:?} was deleted, moved, replaced or shortened while the log was open: keep cleaners \
-             and log rotation away from its directory",
-            self.path
-        );
-        Err(Error::new(ErrorKind::Io, message))
+        let is_in_place = self.explain("inspect", self.raw.is_at(&self.path, min_size))?;
+        if is_in_place { Ok(()) } else { Err(displaced(&self.path)) }
     }
 
     pub fn truncate(&self, size: u64) -> Result<()> {
@@ -322,4 +325,13 @@ impl File {
     pub fn allocate(&self, range: Range<u64>) -> Result<()> {
         self.explain("grow", self.raw.allocate(range))
     }
+}
+
+/// The error for a file that someone took away from its writer.
+pub(crate) fn displaced(path: &Path) -> Error {
+    let message = format!(
+        "{path:?} was deleted, moved, replaced or shortened while the log was open: keep cleaners \
+         and log rotation away from its directory"
+    );
+    Error::new(ErrorKind::Io, message)
 }

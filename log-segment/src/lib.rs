@@ -6,6 +6,7 @@ mod cursor;
 mod dir;
 pub mod disk;
 mod error;
+mod file_cache;
 mod format;
 mod locks;
 mod log;
@@ -22,6 +23,7 @@ mod source;
 mod spawn;
 mod stats;
 mod store;
+mod workers;
 mod write;
 
 pub use bytes::Bytes;

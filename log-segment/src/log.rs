@@ -64,7 +64,10 @@ impl Log {
         };
         let log = Self { _closer: Arc::new(Closer(store.clone())), store };
         if options.background && !options.read_only {
-            log.store.start_threads()?;
+            log.store.start_tasks()?;
+        }
+        if options.disk.uses_descriptors() {
+            log.store.dir.cache.join(Arc::<Store>::downgrade(&log.store));
         }
         Ok(log)
     }
@@ -281,7 +284,7 @@ impl Log {
         self.store.stats()
     }
 
-    /// Does one round of what the background threads do, for a log that was opened without them.
+    /// Does one round of the background work, for a log that was opened with `background(false)`.
     pub fn maintain(&self) -> Result<()> {
         self.store.maintain()
     }

@@ -228,7 +228,7 @@ impl Options {
         max_producers: usize,
         /// How much may wait to be written before a submit blocks. Default 8 MiB.
         queue_bytes: usize,
-        /// With `false` the log starts no thread: whoever waits for a ticket does its sync, and
+        /// With `false` the log uses no thread of ours: whoever waits for a ticket does its sync, and
         /// the caller runs [`Log::maintain`] about twice a second.
         background: bool,
         /// Lets appends use the reserve that keeps a log trimmable on a full disk.

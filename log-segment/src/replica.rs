@@ -128,11 +128,12 @@ impl Replica {
     /// restart, see the mark once it has been [recorded](Self::record_high_watermark).
     pub fn raise_high_watermark(&self, offset: Offset) -> Result<()> {
         let store = &self.log.store;
-        store.writable()?;
+        let writer = store.writable()?;
         if offset > store.view().group_mark {
             store.update(|view| {
                 view.group_mark = view.group_mark.max(offset.min(store.next_offset.get()))
             });
+            writer.wakeups.tick.set();
         }
         Ok(())
     }

@@ -175,6 +175,12 @@ impl Store {
         self.view.write().written = active;
     }
 
+    /// Gives readers the writer's new handle on the same active segment.
+    pub fn set_active(&self, open: Arc<OpenSegment>) {
+        let former = self.view.write().active.replace(open);
+        drop(former);
+    }
+
     fn wake_readers(&self) {
         if *self.watchers.lock() > 0 {
             self.changed.notify_all();
@@ -203,6 +209,7 @@ impl Store {
         self.closed.store(true, Ordering::Release);
         self.revision.fetch_add(1, Ordering::Release);
         self.cache.close();
+        self.dir.cache.leave();
         self.wake_readers();
     }
 

@@ -15,7 +15,7 @@ use crate::format::{Edit, Producers, Segment, Splice};
 use crate::options::millis;
 use crate::read::{Step, Walk};
 use crate::store::{Reach, Store, View};
-use crate::write::{Dropping, NewSegment, Writer};
+use crate::write::{Dropping, NewSegment, RECHECK, TICK, Writer};
 use crate::{Compaction, Damage, Error, ErrorKind, ReadMode, Result};
 
 /// Which tombstones stay, whatever their age.
@@ -49,6 +49,16 @@ impl Store {
         // What tombstones an earlier writer left is not known.
         let has_old_tombstones = tombstones_due.is_none_or(|due| due <= self.dir.disk.now());
         Ok(new > 0 && new >= old || old > 0 && has_old_tombstones)
+    }
+
+    /// When tombstones that were too young for the last compaction will be old enough.
+    pub fn next_compaction(&self) -> Option<Duration> {
+        let Some(due) = self.writer.as_ref()?.background.compaction.try_lock().map(|it| *it) else {
+            // A caller is compacting, and what it leaves is not known yet.
+            return Some(TICK);
+        };
+        let due = due.filter(|&due| due < i64::MAX && due > self.dir.disk.now() - millis(TICK))?;
+        Some(self.time_until(due).min(RECHECK))
     }
 
     /// Where the hold stands now, with the lock that keeps it from moving back.
@@ -103,6 +113,7 @@ impl Store {
                 let wait = millis(rule.tombstone_grace).max(60_000);
                 *tombstones_due =
                     Some(if pass.keeps_tombstones { now.saturating_add(wait) } else { i64::MAX });
+                writer.wakeups.tick.set();
                 return Ok(());
             }
         }

@@ -14,7 +14,7 @@ use crate::format::Role;
 use crate::store::Store;
 use crate::write::Dropping;
 
-/// One of the rules that a log is opened with. Each has its own thread, so that a compaction of
+/// One of the rules that a log is opened with. Each has its own task, so that a compaction of
 /// hours does not hold up retention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cleaning {

@@ -45,11 +45,11 @@ struct Progress {
 
 impl Punching {
     pub fn note_full_disk(&self) {
-        self.is_due.store(true, Ordering::Relaxed);
+        self.is_due.store(true, Ordering::SeqCst);
     }
 
     pub fn is_due(&self) -> bool {
-        self.is_due.load(Ordering::Relaxed)
+        self.is_due.load(Ordering::SeqCst)
     }
 
     pub fn allows_map(&self, segment: &Segment) -> bool {
@@ -71,7 +71,7 @@ impl Store {
         let was_due = punching.is_due.swap(false, Ordering::Relaxed);
         let outcome = self.punch(writer, &mut progress, was_due);
         match outcome {
-            Ok(false) => return punching.is_due.store(true, Ordering::Relaxed),
+            Ok(false) => return writer.note_full_disk(),
             Err(error) if error.kind() != ErrorKind::Closed => {
                 tracing::warn!("trimmed entries still take room: {error}");
             }

@@ -3,6 +3,8 @@
 //! A rule drops whole segments. It goes on batch by batch only where the disk is nearly full, or in
 //! a segment that is larger than the whole log may be and has been trimmed before.
 
+use std::time::Duration;
+
 use log_core::Offset;
 
 use super::punch::MIN_HOLE;
@@ -10,7 +12,7 @@ use crate::format::{Edit, Role, Segment, Splice};
 use crate::options::millis;
 use crate::read::Step;
 use crate::store::{Reach, Store, View};
-use crate::write::{Dropping, Removed};
+use crate::write::{Dropping, RECHECK, Removed, TICK};
 use crate::{Error, ErrorKind, ReadMode, Result, Retention};
 
 impl Store {
@@ -94,6 +96,24 @@ impl Store {
                 }
                 _ => return Ok(start),
             }
+        }
+    }
+
+    /// When the log's rule may drop more, though nothing is appended.
+    pub fn next_retention(&self) -> Option<Duration> {
+        let rule = &self.options.retention;
+        // Another process may move a cursor at any time, and nothing announces that.
+        let without_cursors = self.retained_start(rule, Offset::MAX, None).ok();
+        if without_cursors.is_none_or(|start| start > self.first_offset.get()) {
+            return Some(TICK);
+        }
+        let oldest = Some(self.view().layout.segments[0]).filter(|it| !it.is_empty())?;
+        let expiry = rule.max_age.map(|age| oldest.last_time.saturating_add(millis(age)));
+        match expiry {
+            Some(time) if time > self.dir.disk.now() - millis(TICK) => {
+                Some(self.time_until(time).min(RECHECK))
+            }
+            _ => (expiry.is_some() || oldest.bytes >= MIN_HOLE).then_some(RECHECK),
         }
     }
 

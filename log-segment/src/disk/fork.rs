@@ -7,7 +7,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::AsRawFd;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64, Ordering};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -60,6 +60,33 @@ impl Default for ForkGuard {
     }
 }
 
+/// A static that starts anew in a forked child. The parent's value is never touched there, since a
+/// thread that the child lacks may have been changing it.
+pub(crate) struct PerProcess<T>(AtomicPtr<(ForkGuard, T)>);
+
+impl<T: Default + Send + Sync + 'static> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    pub fn get(&self) -> &T {
+        loop {
+            let current = self.0.load(Ordering::Acquire);
+            // SAFETY: the pointer is null, or was stored below and is never freed.
+            if let Some((process, value)) = unsafe { current.as_ref() }
+                && !process.is_forked()
+            {
+                return value;
+            }
+            let new = Box::into_raw(Box::new((ForkGuard::new(), T::default())));
+            if self.0.compare_exchange(current, new, Ordering::AcqRel, Ordering::Acquire).is_err() {
+                // SAFETY: it came from a box just now, and no other thread has seen it.
+                drop(unsafe { Box::from_raw(new) });
+            }
+        }
+    }
+}
+
 const FREE: i32 = -1;
 
 /// The descriptors that a child closes, in a list that it can walk without taking a mutex.
@@ -78,7 +105,9 @@ impl Slot {
 
     fn claim(fd: i32) -> &'static Self {
         let mut slot = &HELD;
-        while slot.fd.compare_exchange(FREE, fd, Ordering::SeqCst, Ordering::SeqCst).is_err() {
+        while slot.fd.load(Ordering::Relaxed) != FREE
+            || slot.fd.compare_exchange(FREE, fd, Ordering::SeqCst, Ordering::SeqCst).is_err()
+        {
             slot = slot.next.get_or_init(|| Box::new(Self::new()));
         }
         slot
@@ -102,7 +131,7 @@ fn close_inherited() {
 pub struct Uninherited<T> {
     owner: ManuallyDrop<T>,
     slot: &'static Slot,
-    pub(super) process: ForkGuard,
+    process: ForkGuard,
 }
 
 impl<T: AsRawFd> Uninherited<T> {

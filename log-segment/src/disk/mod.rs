@@ -5,6 +5,7 @@
 //! that the write did not change and leaves each aligned 512 bytes that it overwrites old or new.
 //! Methods added later will have default bodies.
 
+mod file_system;
 mod fork;
 mod lock;
 mod os;
@@ -18,9 +19,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub(crate) use fork::PerProcess;
 #[doc(hidden)]
 pub use fork::{ForkGuard, Uninherited};
 pub use os::OsDisk;
+pub(crate) use os::{descriptor_limit, open_files};
 
 /// What a file is opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +39,9 @@ pub enum Access {
 
 /// A held lock. Dropping it lets go.
 pub type Lock = Box<dyn Debug + Send + Sync>;
+
+/// Numbers that tell a file from every other, also from one that is made after it was deleted.
+pub type FileIdentity = [u64; 3];
 
 /// A file system, with a clock and a source of chance.
 pub trait Disk: Debug + Send + Sync {
@@ -80,6 +86,12 @@ pub trait Disk: Debug + Send + Sync {
     fn sync_covers_ancestors(&self, _dir: &Path) -> bool {
         false
     }
+
+    /// Whether its files are those of [`OsDisk`], and so count against the process's limit on
+    /// descriptors. The store then closes the files of logs that are idle when it has many open.
+    fn uses_descriptors(&self) -> bool {
+        false
+    }
 }
 
 /// An open file.
@@ -102,6 +114,11 @@ pub trait DiskFile: Debug + Send + Sync {
     /// before each write of entries, so this must be cheap.
     fn is_at(&self, _path: &Path, _min_size: u64) -> io::Result<bool> {
         Ok(true)
+    }
+    /// What a later handle on the same file would give too. A writer keeps a file open unless it
+    /// can recognise it by this.
+    fn identity(&self) -> Option<FileIdentity> {
+        None
     }
     /// Says that small writes will soon fill `range`, which is allocated and holds zeros.
     fn prepare(&self, _range: Range<u64>) {}

@@ -9,15 +9,17 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::lock::{FileLock, try_set};
+use super::file_system::FileSystem;
+use super::lock::{self, try_set};
 use super::status::{FileId, id_and_size, id_of};
-use super::{Access, Disk, DiskFile, Lock, owner};
+use super::{Access, Disk, DiskFile, FileIdentity, Lock, owner};
 use crate::dir::PAGE;
 use crate::locks::Mutex;
 use crate::options::millis;
@@ -39,6 +41,7 @@ impl Disk for OsDisk {
             },
             _ => File::options().read(true).write(access == Access::Write).open(path)?,
         };
+        OPEN_FILES.fetch_add(1, Ordering::Relaxed);
         Ok(Arc::new(OsFile {
             file,
             id: OnceLock::new(),
@@ -69,15 +72,15 @@ impl Disk for OsDisk {
     }
 
     fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
-        Ok(FileLock::try_new(path)?.map(|lock| Box::new(lock) as Lock))
+        lock::try_lock_file(path)
     }
 
     fn try_lock_dir(&self, dir: &Path) -> io::Result<Option<Lock>> {
-        Ok(FileLock::try_on_dir(dir)?.map(|lock| Box::new(lock) as Lock))
+        lock::try_lock_dir(dir)
     }
 
     fn is_locked(&self, path: &Path) -> io::Result<bool> {
-        FileLock::is_held(path)
+        lock::is_held(path)
     }
 
     #[allow(clippy::unnecessary_cast, reason = "the fields are narrower on some targets")]
@@ -105,32 +108,35 @@ impl Disk for OsDisk {
         owner::prepare_copy(dir, original)
     }
 
-    /// These two commit changes to names in the order in which they were made.
     fn sync_covers_ancestors(&self, dir: &Path) -> bool {
-        dir.is_dir()
-            && File::open(dir).is_ok_and(|dir| matches!(file_system(&dir), Some(EXT4 | XFS)))
+        dir.is_dir() && File::open(dir).is_ok_and(|dir| FileSystem::of(&dir).orders_names())
+    }
+
+    fn uses_descriptors(&self) -> bool {
+        true
     }
 }
 
-const EXT4: u32 = 0xEF53;
-const XFS: u32 = 0x5846_5342;
-const BTRFS: u32 = 0x9123_683E;
-const TMPFS: u32 = 0x0102_1994;
+static OPEN_FILES: AtomicUsize = AtomicUsize::new(0);
 
-/// The magic number of the file system that `file` is on.
-fn file_system(file: &File) -> Option<u32> {
-    // SAFETY: `statfs` is plain integers.
-    let mut stats: libc::statfs = unsafe { std::mem::zeroed() };
-    // SAFETY: the descriptor is open, and the pointer is to one `statfs`.
-    let is_known = unsafe { libc::fstatfs(file.as_raw_fd(), &raw mut stats) } == 0;
-    is_known.then_some(stats.f_type as u32)
+/// How many files of [`OsDisk`] the process has open. Locks do not count.
+pub(crate) fn open_files() -> usize {
+    OPEN_FILES.load(Ordering::Relaxed)
+}
+
+/// How many descriptors the process may have.
+pub(crate) fn descriptor_limit() -> usize {
+    let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
+    // SAFETY: the pointer is to one `rlimit`, which a failed call leaves as it is.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) };
+    limit.rlim_cur.try_into().unwrap_or(usize::MAX)
 }
 
 #[derive(Debug)]
 struct OsFile {
     file: File,
     id: OnceLock<FileId>,
-    file_system: OnceLock<Option<u32>>,
+    file_system: OnceLock<FileSystem>,
     mapped: Mutex<Mapped>,
 }
 
@@ -153,9 +159,15 @@ impl AsRef<[u8]> for Prefix {
     }
 }
 
+impl Drop for OsFile {
+    fn drop(&mut self) {
+        OPEN_FILES.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 impl OsFile {
-    fn file_system(&self) -> Option<u32> {
-        *self.file_system.get_or_init(|| file_system(&self.file))
+    fn file_system(&self) -> FileSystem {
+        *self.file_system.get_or_init(|| FileSystem::of(&self.file))
     }
 
     fn grow(&self, range: Range<u64>) -> io::Result<()> {
@@ -172,18 +184,6 @@ impl OsFile {
         }
     }
 
-    /// Whether a map is known to keep the locks of the handle that made it. A shared lock then
-    /// shows every process that the file is mapped, even after that handle is closed.
-    fn maps_keep_locks(&self) -> bool {
-        matches!(self.file_system(), Some(EXT4 | XFS | BTRFS | TMPFS))
-    }
-
-    /// Whether a lease is known to take maps into account here. On overlayfs, for one, a map holds
-    /// the file below, and the lease does not see it.
-    fn counts_maps(&self) -> bool {
-        matches!(self.file_system(), Some(EXT4 | XFS))
-    }
-
     /// Whether the file has this many names, and no other handle. The kernel grants a write lease
     /// only then, and a map counts as a handle.
     fn is_alone(&self, names: u64) -> bool {
@@ -193,7 +193,7 @@ impl OsFile {
             // SAFETY: the descriptor is open, and these commands take an integer.
             unsafe { libc::fcntl(self.file.as_raw_fd(), command, value) == 0 }
         };
-        self.counts_maps()
+        self.file_system().leases_count_maps()
             && self.file.metadata().is_ok_and(|file| file.nlink() == names)
             // An open in the instant of the lease raises a signal. SIGIO would end the process.
             && set(F_SETSIG, libc::SIGURG)
@@ -235,7 +235,7 @@ impl DiskFile for OsFile {
     fn allocate(&self, range: Range<u64>) -> io::Result<()> {
         /// For the pages that every sync writes anew, and for a trim.
         const SLACK: u64 = 128 << 10;
-        if self.file_system() != Some(BTRFS) {
+        if self.file_system() != FileSystem::Btrfs {
             return self.grow(range);
         }
         // btrfs copies an append that starts within a written page to new blocks, whatever has been
@@ -263,6 +263,13 @@ impl DiskFile for OsFile {
                 _ => Err(error),
             },
         }
+    }
+
+    /// A deleted file's inode is soon used again, so the time of its creation goes in too.
+    fn identity(&self) -> Option<FileIdentity> {
+        let metadata = self.file.metadata().ok()?;
+        let created = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+        Some([metadata.dev(), metadata.ino(), created.as_nanos() as u64])
     }
 
     /// The first write to an allocated block changes the file's metadata, and its sync must then
@@ -301,7 +308,7 @@ impl DiskFile for OsFile {
     }
 
     fn punch_hole(&self, range: Range<u64>) -> io::Result<()> {
-        if !self.maps_keep_locks() {
+        if !self.file_system().maps_keep_locks() {
             return Err(io::ErrorKind::Unsupported.into());
         }
         // This handle's own lock would not stand in its way.
@@ -341,7 +348,8 @@ impl DiskFile for OsFile {
         }
         let size = usize::try_from(size).ok()?;
         if mapped.map.as_ref().is_none_or(|map| map.len() < size) {
-            if self.maps_keep_locks() && !try_set(&self.file, libc::F_RDLCK).ok()? {
+            // This lock shows every process that the file is mapped, for as long as the map lives.
+            if self.file_system().maps_keep_locks() && !try_set(&self.file, libc::F_RDLCK).ok()? {
                 return None;
             }
             let room = size.checked_next_power_of_two()?.max(1 << 20);

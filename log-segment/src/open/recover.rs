@@ -15,7 +15,7 @@ use crate::disk::Access;
 use crate::format::{FileKind, Flaw, Layout, PREAMBLE_BYTES, Producers, Role};
 use crate::read::{OpenSegment, Walk};
 use crate::store::Store;
-use crate::write::{Claim, ManifestFile, MarksFile, Queue, Writer};
+use crate::write::{CachedFile, Claim, ManifestFile, MarksFile, Queue, Wakeups, Writer};
 use crate::{Damage, Error, ErrorKind, Options, ReadMode, Result};
 
 pub(crate) fn open_writer(
@@ -65,10 +65,12 @@ fn recover(options: &Options, claim: Arc<Claim>, found: Found, is_new: bool) -> 
     let (Found { mut layout, marks, last_edit: (edit_range, edit) }, dir) = (found, &claim.dir);
     let existing =
         |name| dir.open(name, Access::Write)?.ok_or_else(|| Flaw::MISSING.in_file(&dir.join(name)));
-    let manifest = ManifestFile { file: existing(dir::MANIFEST)?, size: edit_range.end as u64 };
+    let file = existing(dir::MANIFEST)?;
+    let manifest =
+        ManifestFile { file: CachedFile::Open(file.clone()), size: edit_range.end as u64 };
     if marks.revision < layout.head.revision && !is_new {
-        dir.with_reserve(|| manifest.file.write(edit_range.start as u64, &edit))?;
-        manifest.file.sync()?;
+        dir.with_reserve(|| file.write(edit_range.start as u64, &edit))?;
+        file.sync()?;
     }
     dir.sync()?;
     claim.skip_generations_below(layout.head.next_generation);
@@ -77,10 +79,12 @@ fn recover(options: &Options, claim: Arc<Claim>, found: Found, is_new: bool) -> 
     let torn_bytes = if is_new { 0 } else { settle_tail(dir, &open, &mut layout)? };
     // The marks are written again too, in case their last sync failed.
     let last = crate::format::Marks { revision: 0, ..marks };
-    let marks = MarksFile { file: existing(dir::MARKS)?, last, is_dirty: false };
-    claim.anchor_to(marks.file.clone());
+    let file = existing(dir::MARKS)?;
+    claim.anchor_to(file.clone());
+    let marks = MarksFile { file: CachedFile::Open(file), last, is_dirty: false };
     let queue = Queue::new(&layout, open.clone(), Producers::new(0, Offset(0)));
-    let writer = Writer::new(claim.clone(), queue, manifest, marks);
+    let writer =
+        Writer::new(claim.clone(), queue, manifest, marks, Wakeups::new(options.sync_mode));
     let store = Store::new(dir.clone(), options, layout, torn_bytes, Some(writer));
     store.update(|view| view.active = Some(open));
     Ok(store)

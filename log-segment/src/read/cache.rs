@@ -21,7 +21,9 @@ pub(crate) struct OpenSegment {
     /// `None` if it is missing.
     pub file: Option<File>,
     pub path: PathBuf,
-    pub index: RwLock<Indexed>,
+    pub index: Arc<RwLock<Indexed>>,
+    /// Whether `file` is `None` only because the file cache has closed it.
+    pub is_evicted: bool,
     map: Mutex<Option<Arc<Bytes>>>,
 }
 
@@ -40,8 +42,20 @@ impl OpenSegment {
     }
 
     pub fn new(file: Option<File>, path: PathBuf, index: Option<Index>) -> Arc<Self> {
-        let index = RwLock::new(Indexed { index, is_hearsay: false });
-        Arc::new(Self { file, path, index, map: Mutex::default() })
+        let index = Arc::new(RwLock::new(Indexed { index, is_hearsay: false }));
+        Arc::new(Self { file, path, index, is_evicted: false, map: Mutex::default() })
+    }
+
+    /// The same segment and index, on another handle.
+    pub fn with_file(&self, file: Option<File>) -> Arc<Self> {
+        let (path, index) = (self.path.clone(), self.index.clone());
+        Arc::new(Self { file, path, index, is_evicted: false, map: Mutex::default() })
+    }
+
+    /// The same segment and index, without a descriptor or a map.
+    pub fn evicted(&self) -> Arc<Self> {
+        let (path, index) = (self.path.clone(), self.index.clone());
+        Arc::new(Self { file: None, path, index, is_evicted: true, map: Mutex::default() })
     }
 
     /// At least the first `size` bytes, which must be durable.
@@ -90,6 +104,12 @@ impl Cache {
         let segments = &mut self.0.lock().segments;
         let dropped = segments.extract_if(.., |(segment, _)| layout.index_of(segment).is_none());
         dropped.map(|(_, open)| open).collect()
+    }
+
+    pub fn clear(&self) {
+        // Closing a file can wait for the disk, so they are dropped after the lock.
+        let segments = std::mem::take(&mut self.0.lock().segments);
+        drop(segments);
     }
 
     pub fn close(&self) {

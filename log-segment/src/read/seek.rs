@@ -18,17 +18,24 @@ impl Store {
         let may_map = self.writer.as_ref().is_some_and(|it| it.punching.allows_map(segment));
         let (mode, view) = (if may_map { mode } else { ReadMode::Pread }, self.view());
         let active = view.active.as_ref().filter(|_| view.written.generation == segment.generation);
-        let known = active.cloned().or_else(|| self.cache.get(segment));
+        let evicted = active.filter(|open| open.is_evicted).cloned();
+        let known = active.filter(|open| !open.is_evicted).cloned();
+        let known = known.or_else(|| self.cache.get(segment));
         drop(view);
+        self.dir.cache.note_use();
         if let Some(open) = known {
             return Ok(Some(Walk::new(open, *segment, self.id, mode)));
         }
-        let Some(walk) = self.walk_afresh(segment)? else { return Ok(None) };
+        let Some(Walk { open, .. }) = self.walk_afresh(segment)? else { return Ok(None) };
+        // The writer's index of the active segment is complete, and its index file may not be.
+        let open = evicted.map(|it| it.with_file(open.file.clone())).unwrap_or(open);
         let view = self.view();
-        if walk.open.file.is_some() && view.layout.index_of(segment).is_some() {
-            self.cache.insert(segment, walk.open.clone());
+        if open.file.is_some() && view.layout.index_of(segment).is_some() {
+            self.cache.insert(segment, open.clone());
         }
-        Ok(Some(Walk::new(walk.open, *segment, self.id, mode)))
+        drop(view);
+        self.dir.cache.note_open();
+        Ok(Some(Walk::new(open, *segment, self.id, mode)))
     }
 
     /// As [`Self::walk`], on whatever file has the segment's name now.

@@ -36,7 +36,7 @@ impl Store {
             Ok(()) => ahead,
             Err(error) if error.kind() != ErrorKind::Full => return Err(error),
             Err(_) => {
-                writer.punching.note_full_disk();
+                writer.note_full_disk();
                 let just_enough = || file.allocate(queue.allocated..end);
                 match self.options.use_reserve {
                     true => self.dir.with_reserve(just_enough)?,

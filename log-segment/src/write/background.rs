@@ -1,17 +1,22 @@
-//! The writer's threads: one writes and syncs for those who do not wait, one keeps time, and one
-//! applies each rule of cleaning. They are apart so that none of these holds up another.
+//! What the shared workers do for a log. Each kind of work is a task of its own, so that none holds
+//! up another.
 
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Writer;
+use super::wakeups::TICK;
 use crate::clean::Cleaning;
+use crate::file_cache::Evict;
 use crate::locks::{Condvar, Mutex};
+use crate::options::millis;
 use crate::store::Store;
-use crate::{Error, Result, SyncMode, spawn_thread};
+use crate::workers::{Priority, Task};
+use crate::{Error, Result, SyncMode};
 
-const TICK: Duration = Duration::from_millis(500);
+/// A log with a cleaning rule looks this often for what no event announces: a clock that has been
+/// set, or a disk that others have filled.
+pub(crate) const RECHECK: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub(crate) struct Background {
@@ -19,15 +24,11 @@ pub(crate) struct Background {
     pub compaction: Mutex<Option<i64>>,
     /// For each kind of cleaning, why it last failed, if it did.
     errors: Mutex<[Option<Error>; 2]>,
-    threads: Mutex<Vec<JoinHandle<()>>>,
-    news: Mutex<News>,
-    told: Condvar,
-}
-
-#[derive(Debug, Default)]
-struct News {
-    is_stopped: bool,
-    has_rolled: bool,
+    /// For each kind of cleaning that has failed, when it did, and how long it then pauses.
+    backoffs: [Mutex<Option<(Instant, Duration)>>; 2],
+    eviction: Task,
+    is_stopped: Mutex<bool>,
+    stopped: Condvar,
 }
 
 impl Background {
@@ -35,95 +36,92 @@ impl Background {
         self.errors.lock().iter().flatten().next().cloned()
     }
 
-    /// Sleeps, and says whether the log is still open.
-    pub fn pause(&self, time: Duration) -> bool {
-        !self.told.wait_while(self.news.lock(), time, |news| !news.is_stopped).is_stopped
-    }
-
-    /// As [`Self::pause`], but a roll ends it, since there may then be a segment to drop.
-    fn pause_until_roll(&self, time: Duration) -> bool {
-        let is_quiet = |news: &mut News| !news.is_stopped && !std::mem::take(&mut news.has_rolled);
-        !self.told.wait_while(self.news.lock(), time, is_quiet).is_stopped
-    }
-
-    pub(super) fn note_roll(&self) {
-        self.news.lock().has_rolled = true;
-        self.told.notify_all();
+    /// Sleeps for `time`, or until the log is closed.
+    pub fn pause(&self, time: Duration) {
+        drop(self.stopped.wait_while(self.is_stopped.lock(), time, |is_stopped| !*is_stopped));
     }
 
     pub(super) fn stop(&self) {
-        self.news.lock().is_stopped = true;
-        self.told.notify_all();
-        let threads = std::mem::take(&mut *self.threads.lock());
-        // A waker may close the log from the sync thread.
-        for handle in threads.into_iter().filter(|it| it.thread().id() != thread::current().id()) {
-            let _ = handle.join();
+        *self.is_stopped.lock() = true;
+        self.stopped.notify_all();
+        self.eviction.stop();
+    }
+}
+
+impl Evict for Store {
+    fn evict(&self, at_once: bool) {
+        match self.writer.as_ref().map(|writer| &writer.background.eviction) {
+            Some(task) if task.is_started() && !at_once => task.run_now(),
+            _ => self.close_idle_files(),
         }
     }
 }
 
 impl Store {
-    pub fn start_threads(self: &Arc<Self>) -> Result<()> {
+    pub fn start_tasks(self: &Arc<Self>) -> Result<()> {
         let writer = self.writable()?;
-        let spawn = |name: &str, work: fn(&Store, &Writer)| -> Result<()> {
+        let start = |task: &Task, priority, work: fn(&Store, &Writer) -> Option<Duration>| {
             let store = self.clone();
-            let run = move || store.writer.iter().for_each(|writer| work(&store, writer));
-            let handle = spawn_thread(name, run);
-            let handle = handle.map_err(|e| Error::io("start a thread for", &self.dir.path, &e))?;
-            writer.background.threads.lock().push(handle);
-            Ok(())
+            let started = task.start(priority, move || work(&store, store.writer.as_ref()?));
+            started.map_err(|error| Error::io("start a thread for", &self.dir.path, &error))
         };
-        spawn("tidelog-sync", Self::sync_on_demand)?;
-        spawn("tidelog-timer", Self::keep_time)?;
+        let wakeups = &writer.wakeups;
+        start(&wakeups.flush, Priority::Urgent, |store, writer| {
+            store.flush_on_demand(writer);
+            None
+        })?;
+        start(&writer.background.eviction, Priority::Urgent, |store, _| {
+            store.close_idle_files();
+            None
+        })?;
+        if let SyncMode::Interval(_) = self.options.sync_mode {
+            start(&wakeups.interval.task, Priority::Urgent, |store, writer| {
+                writer.wakeups.interval.clear();
+                writer.await_submits();
+                // A failed sync stays with the claim, where the next append finds it.
+                let _ = store.sync();
+                None
+            })?;
+        }
         if self.cleans_itself(Cleaning::Retention) {
-            spawn("tidelog-retain", |store, writer| store.keep_clean(writer, Cleaning::Retention))?;
+            start(&wakeups.retention, Priority::Housekeeping, |store, writer| {
+                store.keep_clean(writer, Cleaning::Retention)
+            })?;
         }
         if self.cleans_itself(Cleaning::Compaction) {
-            spawn("tidelog-compact", |store, writer| {
+            start(&wakeups.compaction, Priority::Housekeeping, |store, writer| {
                 store.keep_clean(writer, Cleaning::Compaction)
             })?;
         }
+        start(&wakeups.tick.task, Priority::Housekeeping, Self::keep_time)?;
+        wakeups.tick.task.run_in(TICK);
+        wakeups.retention.run_now();
+        wakeups.compaction.run_now();
         Ok(())
     }
 
-    fn sync_on_demand(&self, writer: &Writer) {
-        let mut queue = writer.queue.lock();
-        while !self.is_closed() {
-            if queue.may_flush() && writer.outcome(queue.demand).is_none() {
-                self.flush(writer, queue, true);
-                queue = writer.queue.lock();
-            } else if self.is_write_due(&queue) {
-                self.flush(writer, queue, false);
-                queue = writer.queue.lock();
-            } else if writer.claim.failure().is_some() && !queue.waiters.is_empty() {
-                writer.release(queue);
-                queue = writer.queue.lock();
-            } else {
-                queue.is_syncer_idle = true;
-                queue = writer.wanted.wait(queue);
-            }
+    /// Runs a tick, and says how long it is until the active segment is too old.
+    fn keep_time(&self, writer: &Writer) -> Option<Duration> {
+        let wakeups = &writer.wakeups;
+        wakeups.tick.clear();
+        writer.await_submits();
+        let ticked = self.tick(writer);
+        wakeups.retention.run_now();
+        wakeups.compaction.run_now();
+        if ticked.is_err() {
+            // A full disk may pass. A failed write stays with the claim, and nothing is left to do.
+            return self.writable().is_ok().then_some(TICK);
         }
+        let first_time = Some(writer.queue.lock().tip).filter(|it| !it.is_empty())?.first_time;
+        let left = self.time_until(first_time.saturating_add(millis(self.options.seal_age())));
+        let is_cleaned = self.options.retention.is_set() || self.options.compaction.is_some();
+        Some(if is_cleaned { left.min(RECHECK) } else { left })
     }
 
-    fn keep_time(&self, writer: &Writer) {
-        let tick = match self.options.sync_mode {
-            SyncMode::Interval(interval) => interval.min(TICK),
-            _ => TICK,
-        };
-        let mut ticks = 0u64;
-        while writer.background.pause(tick) {
-            ticks += 1;
-            let every = |period: Duration| {
-                ticks.is_multiple_of((period.as_nanos() / tick.as_nanos()) as u64)
-            };
-            // A failed write stays with the claim, and a full disk shows at the next append.
-            if matches!(self.options.sync_mode, SyncMode::Interval(interval) if every(interval)) {
-                let _ = self.sync();
-            }
-            if every(TICK) {
-                let _ = self.tick(writer);
-            }
-        }
+    /// How long it is until `time` on the log's clock, and at least a fraction of a tick.
+    pub fn time_until(&self, time: i64) -> Duration {
+        let left = time.saturating_sub(self.dir.disk.now()).max(0);
+        Duration::from_millis(left as u64).max(TICK / 4)
     }
 
     fn tick(&self, writer: &Writer) -> Result<()> {
@@ -139,23 +137,22 @@ impl Store {
         self.roll_if(|active| self.must_roll(active, 0, now))
     }
 
-    fn keep_clean(&self, writer: &Writer, cleaning: Cleaning) {
-        let mut pause = TICK / 2;
-        loop {
+    /// Applies a rule, and says when to do so again even if the log does not change.
+    fn keep_clean(&self, writer: &Writer, cleaning: Cleaning) -> Option<Duration> {
+        let mut backoff = writer.background.backoffs[cleaning as usize].lock();
+        if let Some(left) = backoff.and_then(|(since, pause)| pause.checked_sub(since.elapsed())) {
+            return Some(left);
+        }
+        if self.clean_and_report(writer, cleaning).is_err() {
             // What failed once will likely fail again, and may be costly to find out.
-            let is_open = if self.clean_and_report(writer, cleaning).is_ok() {
-                pause = TICK / 2;
-                match cleaning {
-                    Cleaning::Retention => writer.background.pause_until_roll(TICK / 4),
-                    Cleaning::Compaction => writer.background.pause(TICK / 4),
-                }
-            } else {
-                pause = (pause * 2).min(60 * TICK);
-                writer.background.pause(pause)
-            };
-            if !is_open {
-                return;
-            }
+            let pause = backoff.map_or(TICK, |(_, pause)| (pause * 2).min(60 * TICK));
+            *backoff = Some((Instant::now(), pause));
+            return Some(pause);
+        }
+        *backoff = None;
+        match cleaning {
+            Cleaning::Retention => self.next_retention(),
+            Cleaning::Compaction => self.next_compaction(),
         }
     }
 
@@ -169,7 +166,7 @@ impl Store {
         outcome
     }
 
-    /// One round of all that the threads would do.
+    /// One round of all that the workers would do.
     pub fn maintain(&self) -> Result<()> {
         let writer = self.writable()?;
         if self.options.sync_mode != SyncMode::Manual {

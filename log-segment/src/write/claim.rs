@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use log_core::Offset;
 
+use super::cached_file::{CachedFile, ClosedFile};
 use crate::dir::{self, Dir, File, Kind};
 use crate::disk::{Access, Lock};
 use crate::locks::Mutex;
@@ -18,7 +19,7 @@ pub(crate) struct Claim {
     locks: Mutex<Vec<Lock>>,
     /// The marks, from recovery until the close. The writer never replaces that file, so while it
     /// is in place, the directory's path still leads to this log.
-    anchor: Mutex<Option<File>>,
+    anchor: Mutex<Option<CachedFile>>,
     failure: OnceLock<Error>,
     generations: AtomicU64,
     process: ForkGuard,
@@ -55,12 +56,30 @@ impl Claim {
     }
 
     pub fn anchor_to(&self, marks: File) {
-        *self.anchor.lock() = Some(marks);
+        *self.anchor.lock() = Some(CachedFile::Open(marks));
     }
 
     /// Fails the log if its directory or its marks have been deleted, moved or replaced.
     pub fn check_directory(&self) -> Result<()> {
-        self.anchor.lock().as_ref().map_or(Ok(()), |marks| self.check_in_place(marks, 0))
+        match &*self.anchor.lock() {
+            Some(CachedFile::Open(marks)) => self.check_in_place(marks, 0),
+            Some(CachedFile::Closed(marks)) => self.find(marks).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Closes the anchor for the file cache, and says whether it could.
+    pub fn close_anchor(&self) -> bool {
+        self.anchor.try_lock().is_some_and(|mut it| it.as_mut().is_none_or(CachedFile::close))
+    }
+
+    /// Opens a file that the file cache has closed. Fails the log if it is no longer in place.
+    pub fn reopen(&self, closed: &ClosedFile) -> Result<File> {
+        self.find(closed).inspect(|_| self.dir.cache.note_open())
+    }
+
+    fn find(&self, closed: &ClosedFile) -> Result<File> {
+        closed.reopen(&self.dir)?.inspect_err(|error| _ = self.fail(error))
     }
 
     /// Fails the log unless `file` still has its name and `min_size` bytes. The error is for a

@@ -15,7 +15,7 @@ impl Store {
         }
     }
 
-    /// Makes all that was submitted durable, ends the threads and lets go of the directory.
+    /// Makes all that was submitted durable, ends the background work and lets go of the directory.
     pub fn close(&self) -> Result<()> {
         if self.process.is_forked() {
             // The threads and the lock are the parent's.
@@ -25,6 +25,7 @@ impl Store {
         let Some(writer) = &self.writer else { return Ok(()) };
         let (mut log, mut outcome) = self.seize(writer, writer.queue.lock());
         let Some(open) = log.open.take() else { return Ok(()) };
+        let open = log.with_file(open);
         *writer.manifest.lock() = None;
         if writer.claim.failure().is_none() {
             outcome = self.publish(writer).and_then(|()| self.sync_marks(writer));
@@ -50,9 +51,11 @@ impl Store {
         writer.claim.release();
         log.buffer = Vec::new();
         log.flusher = Some(super::flush::Flusher::new(&log.tip, 0));
+        log.flush_task = super::flush::FlushTask::Running;
         writer.wanted.notify_all();
         drop(log);
         writer.background.stop();
+        writer.wakeups.stop();
         outcome
     }
 }

@@ -1,9 +1,7 @@
 //! Keeps the manifest and the marks. An edit of the manifest is the one commit point of every
 //! change of shape: new files are durable before it, and old ones are removed after.
 
-use log_core::LogId;
-
-use super::{Claim, Dropping, Removed, Writer};
+use super::{CachedFile, Claim, Dropping, Removed, Writer};
 use crate::dir::{self, Dir, File};
 use crate::format::{Edit, Layout, Marks, Saved, Segment};
 use crate::store::{Reach, Store, View};
@@ -12,7 +10,7 @@ use crate::{Error, Result};
 pub(crate) const NEW_MANIFEST: &str = "manifest.new";
 #[derive(Debug)]
 pub(crate) struct ManifestFile {
-    pub file: File,
+    pub file: CachedFile,
     /// Where the next edit goes.
     pub size: u64,
 }
@@ -23,7 +21,10 @@ impl ManifestFile {
         let file = dir.create(NEW_MANIFEST)?;
         file.write(0, bytes)?;
         file.sync()?;
-        Ok(Self { file: File { path: dir.join(dir::MANIFEST), ..file }, size: bytes.len() as u64 })
+        Ok(Self {
+            file: CachedFile::Open(File { path: dir.join(dir::MANIFEST), ..file }),
+            size: bytes.len() as u64,
+        })
     }
 
     /// Puts the draft in place. The caller syncs the directory.
@@ -36,18 +37,18 @@ impl ManifestFile {
     }
 
     /// Fails the log unless the directory and the manifest are still its own.
-    pub(super) fn check_in_place(&self, claim: &Claim) -> Result<()> {
+    pub(super) fn check_in_place(&mut self, claim: &Claim) -> Result<()> {
         claim.check_directory()?;
-        claim.check_in_place(&self.file, self.size)
+        claim.check_in_place(self.file.get(|closed| claim.reopen(closed))?, self.size)
     }
 
-    fn append(&mut self, dir: &Dir, edit: &Edit) -> Result<()> {
+    fn append(&mut self, claim: &Claim, edit: &Edit) -> Result<()> {
+        let (dir, file) = (&claim.dir, self.file.get(|closed| claim.reopen(closed))?);
         let mut bytes = Vec::new();
         edit.encode(dir.disk.random(), &mut bytes);
-        dir.with_reserve(|| self.file.write(self.size, &bytes))?;
+        dir.with_reserve(|| file.write(self.size, &bytes))?;
         // A full disk that shows only now has still left the edit in the cache.
-        self.file
-            .sync()
+        file.sync()
             .map_err(|error| error.leading_to(crate::ErrorKind::Io, "an edit is in doubt"))?;
         self.size += bytes.len() as u64;
         Ok(())
@@ -61,7 +62,7 @@ impl ManifestFile {
 
 #[derive(Debug)]
 pub(crate) struct MarksFile {
-    pub file: File,
+    pub file: CachedFile,
     pub last: Marks,
     /// Whether the last that was written has yet to be synced.
     pub is_dirty: bool,
@@ -77,14 +78,9 @@ impl MarksFile {
         file.sync()
     }
 
-    fn write(&mut self, marks: Marks, id: LogId) -> Result<()> {
-        if marks != self.last || self.last.sequence == 0 {
-            let next = Marks { sequence: marks.sequence + 1, ..marks };
-            self.is_dirty = true;
-            self.file.write(0, &next.encode(id))?;
-            self.last = next;
-        }
-        Ok(())
+    #[inline]
+    fn file(&mut self, claim: &Claim) -> Result<&File> {
+        self.file.get(|closed| claim.reopen(closed).inspect(|file| claim.anchor_to(file.clone())))
     }
 }
 
@@ -110,21 +106,45 @@ impl Store {
             active: *view.layout.active(),
         };
         drop(view);
-        let mut write = || marks.write(now, self.id);
+        if now == marks.last && now.sequence > 0 {
+            return Ok(());
+        }
+        let next = Marks { sequence: now.sequence + 1, ..now };
+        let (file, bytes) = (marks.file(&writer.claim)?, next.encode(self.id));
+        let write = || file.write(0, &bytes);
         let written = if with_reserve { self.dir.with_reserve(write) } else { write() };
-        written.map_err(|error| writer.claim.fail(&error))
+        marks.is_dirty = true;
+        written.map_err(|error| writer.claim.fail(&error))?;
+        marks.last = next;
+        writer.wakeups.tick.set();
+        Ok(())
     }
 
     /// Until the marks are synced, a power cut makes damage below them look like a torn write.
     pub fn sync_marks(&self, writer: &Writer) -> Result<()> {
         let file = match &mut *writer.marks.lock() {
             Some(marks) if marks.is_dirty => {
+                let file = marks.file(&writer.claim)?.clone();
                 marks.is_dirty = false;
-                marks.file.clone()
+                file
             }
             _ => return Ok(()),
         };
         file.sync().map_err(|error| writer.claim.fail(&error))
+    }
+
+    /// Closes the manifest and the marks for the file cache, and says whether it could. The marks may
+    /// be unsynced: their lock keeps the inode in memory, and with it any error for the next sync.
+    pub(super) fn close_metadata_files(&self, writer: &Writer) -> bool {
+        let Some(mut manifest) = writer.manifest.try_lock() else { return false };
+        let Some(mut marks) = writer.marks.try_lock() else { return false };
+        let (Some(manifest), Some(marks)) = (&mut *manifest, &mut *marks) else { return true };
+        manifest.file.close() && marks.file.close() && writer.claim.close_anchor()
+    }
+
+    pub(super) fn reopen_metadata_files(&self, writer: &Writer) -> Result<()> {
+        writer.marks.lock().as_mut().ok_or_else(Error::closed)?.file(&writer.claim)?;
+        writer.manifest.lock().as_mut().ok_or_else(Error::closed)?.check_in_place(&writer.claim)
     }
 
     /// Makes the change that `build` describes, durably and atomically.
@@ -152,8 +172,12 @@ impl Store {
         let keeps_spare = self.keeps_spare(view.layout.head.role);
         drop(view);
 
+        // Both files are opened first, so that a lack of descriptors leaves the log as it was.
+        writer.marks.lock().as_mut().map(|marks| marks.file(&writer.claim)).transpose()?;
         manifest.check_in_place(&writer.claim)?;
-        manifest.append(&self.dir, &edit).map_err(|error| writer.claim.fail_unless_full(error))?;
+        manifest
+            .append(&writer.claim, &edit)
+            .map_err(|error| writer.claim.fail_unless_full(error))?;
         // A sync can take long, and files are about to be deleted by name.
         manifest.check_in_place(&writer.claim).map_err(|error| writer.claim.fail(&error))?;
         self.update(|view| {

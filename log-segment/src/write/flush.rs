@@ -26,6 +26,20 @@ const MAX_GATHER: Duration = Duration::from_millis(1);
 /// in place. Entries do not go into those, and a busy writer cannot afford two more calls a sync.
 const METADATA_CHECK_INTERVAL: u64 = 10;
 
+/// The flush task keeps its worker this long for more work. A busy log then never goes through the
+/// pool, and shares no lock with other logs.
+const LINGER: Duration = Duration::from_millis(5);
+
+/// The state of the task that flushes for those who do not wait on a thread of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FlushTask {
+    Off,
+    /// It has a worker, and waits for a signal.
+    Lingering,
+    /// It will look at the queue again without being told.
+    Running,
+}
+
 #[derive(Debug)]
 pub(super) struct Flusher {
     buffer: Vec<u8>,
@@ -113,12 +127,27 @@ impl Writer {
         self.submitted.load(Ordering::Acquire)
     }
 
-    /// Has the sync thread make the batches up to `number` durable.
+    /// Has the flush task make the batches up to `number` durable.
     pub(super) fn demand(&self, queue: &mut Queue, number: u64) {
         queue.demand = queue.demand.max(number);
-        if queue.may_flush() && std::mem::take(&mut queue.is_syncer_idle) {
-            self.wanted.notify_all();
+        if queue.may_flush() {
+            match std::mem::replace(&mut queue.flush_task, FlushTask::Running) {
+                FlushTask::Off => self.wakeups.flush.run_now(),
+                FlushTask::Lingering => self.wanted.notify_all(),
+                FlushTask::Running => {}
+            }
         }
+    }
+
+    /// Waits for a submit that is under way. The caller then sees every batch whose submit has found
+    /// a timer set.
+    pub fn await_submits(&self) {
+        drop(self.queue.lock());
+    }
+
+    pub fn note_full_disk(&self) {
+        self.punching.note_full_disk();
+        self.wakeups.tick.set();
     }
 
     /// Threads that append in a loop come back right after their sync. Waiting briefly for them
@@ -198,6 +227,32 @@ impl Store {
                 drop(queue);
                 gate.wait();
             }
+        }
+    }
+
+    /// The flush task. It returns once nothing has been asked of it for a while.
+    pub(super) fn flush_on_demand(&self, writer: &Writer) {
+        let mut queue = writer.queue.lock();
+        while !self.is_closed() {
+            if queue.may_flush() && writer.outcome(queue.demand).is_none() {
+                self.flush(writer, queue, true);
+            } else if self.is_write_due(&queue) {
+                self.flush(writer, queue, false);
+            } else if writer.claim.failure().is_some() && !queue.waiters.is_empty() {
+                writer.release(queue);
+            } else {
+                let linger =
+                    if writer.wakeups.flush.is_pool_busy() { Duration::ZERO } else { LINGER };
+                queue.flush_task = FlushTask::Lingering;
+                let is_idle = |queue: &mut Queue| queue.flush_task == FlushTask::Lingering;
+                queue = writer.wanted.wait_while(queue, linger, is_idle);
+                if is_idle(&mut queue) {
+                    queue.flush_task = FlushTask::Off;
+                    return;
+                }
+                continue;
+            }
+            queue = writer.queue.lock();
         }
     }
 
@@ -283,7 +338,7 @@ impl Store {
         let now = self.dir.disk.now();
         // An edit that is under way makes the same check.
         if now.abs_diff(flusher.metadata_checked_at) >= METADATA_CHECK_INTERVAL
-            && let Some(Some(manifest)) = writer.manifest.try_lock().as_deref()
+            && let Some(Some(manifest)) = writer.manifest.try_lock().as_deref_mut()
         {
             manifest.check_in_place(&writer.claim)?;
             flusher.metadata_checked_at = now;
@@ -298,6 +353,7 @@ impl Store {
         // This comes before the write, which could make a shortened file long again.
         file.check_in_place(job.allocated)?;
         self.check_metadata(writer, flusher)?;
+        self.dir.cache.note_use();
         if length > 0 {
             let zeros = padded(end).min(flusher.stale).saturating_sub(end);
             flusher.buffer.resize(length + zeros as usize, 0);

@@ -6,9 +6,11 @@
 
 mod allocate;
 mod background;
+mod cached_file;
 mod claim;
 mod close;
 mod commit;
+mod evict;
 mod flush;
 mod loose;
 mod new_segment;
@@ -20,11 +22,13 @@ mod retry;
 mod spare;
 mod ticket;
 mod waiters;
+mod wakeups;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-pub(crate) use background::Background;
+pub(crate) use background::{Background, RECHECK};
+pub(crate) use cached_file::CachedFile;
 pub(crate) use claim::{Claim, NewFile};
 pub(crate) use commit::{ManifestFile, MarksFile};
 pub(crate) use new_segment::NewSegment;
@@ -32,6 +36,7 @@ pub(crate) use queue::{Queue, Queued};
 pub(crate) use reshape::Exclusive;
 pub(crate) use spare::{Dropping, Removed};
 pub use ticket::Ticket;
+pub(crate) use wakeups::{TICK, Wakeups};
 
 use crate::clean::Punching;
 use crate::format::Producers;
@@ -45,6 +50,7 @@ pub(crate) struct Writer {
     pub producers: Arc<Mutex<Producers>>,
     pub recent: Mutex<recent::Recent>,
     pub background: Background,
+    pub wakeups: Wakeups,
     pub punching: Punching,
     /// How many times appended entries have been synced.
     pub syncs: AtomicU64,
@@ -52,7 +58,7 @@ pub(crate) struct Writer {
     is_queue_on_disk: AtomicBool,
     /// Signals, under the queue's lock, that a flush has ended.
     flushed: Condvar,
-    /// Signals, under the queue's lock, that the sync thread has work.
+    /// Signals, under the queue's lock, that the flush task has work.
     wanted: Condvar,
     /// Signals, under the queue's lock, that the batch which the flusher waits for has come.
     gathered: Condvar,
@@ -65,7 +71,13 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub fn new(claim: Arc<Claim>, queue: Queue, manifest: ManifestFile, marks: MarksFile) -> Self {
+    pub fn new(
+        claim: Arc<Claim>,
+        queue: Queue,
+        manifest: ManifestFile,
+        marks: MarksFile,
+        wakeups: Wakeups,
+    ) -> Self {
         Self {
             claim,
             producers: queue.producers.clone(),
@@ -73,6 +85,7 @@ impl Writer {
             is_queue_on_disk: AtomicBool::new(false),
             recent: Mutex::default(),
             background: Background::default(),
+            wakeups,
             punching: Punching::default(),
             syncs: AtomicU64::new(0),
             flushed: Condvar::default(),

@@ -101,6 +101,7 @@ impl Store {
     fn has_room(&self, queue: &Queue, bytes: usize, now: i64) -> bool {
         !self.must_roll(&queue.tip, bytes as u64, now)
             && !self.would_overflow(queue, bytes)
+            && queue.evicted.is_none()
             && queue.tip.bytes + bytes as u64 <= queue.allocated
     }
 }

@@ -8,7 +8,8 @@ use bytes::Bytes;
 use log_core::{Batch, BatchHeader, EncodedBatch, Epoch, Offset, Position, Prepared};
 
 use super::Writer;
-use super::flush::Flusher;
+use super::cached_file::ClosedFile;
+use super::flush::{FlushTask, Flusher};
 use super::loose::Loose;
 use super::waiters::Waiters;
 use crate::format::{Layout, Point, Producers, Role, Segment};
@@ -31,6 +32,8 @@ pub(crate) struct Queue {
     pub producers: Arc<Mutex<Producers>>,
     /// The active segment's file. `None` once the log is closed.
     pub open: Option<Arc<OpenSegment>>,
+    /// How to find that file again, while the file cache has it closed. The queue is empty then.
+    pub(super) evicted: Option<ClosedFile>,
     /// Whether opening had to read past the end of the saved index.
     pub has_stale_index: bool,
     /// The end of `tip`, and its index points, that no flusher has taken yet.
@@ -46,7 +49,7 @@ pub(crate) struct Queue {
     pub(super) demand: u64,
     /// The flusher is waiting for the batch with this number, if it is not 0.
     pub(super) gathering: u64,
-    pub(super) is_syncer_idle: bool,
+    pub(super) flush_task: FlushTask,
     /// How many wait for the running flush to end, and how many of them will then flush themselves.
     pub(super) blocked: usize,
     pub(super) reshapers: usize,
@@ -70,6 +73,7 @@ impl Queue {
             role: layout.head.role,
             producers: Arc::new(Mutex::new(producers)),
             open: Some(open),
+            evicted: None,
             has_stale_index: false,
             buffer: Vec::new(),
             points: Vec::new(),
@@ -80,7 +84,7 @@ impl Queue {
             waiters: Waiters::default(),
             demand: 0,
             gathering: 0,
-            is_syncer_idle: false,
+            flush_task: FlushTask::Off,
             blocked: 0,
             reshapers: 0,
         }
@@ -240,7 +244,7 @@ impl Store {
         Ok(())
     }
 
-    /// Numbers the batch that was just queued, and has the sync thread write it if that is due.
+    /// Numbers the batch that was just queued, and has the flush task write it if that is due.
     #[inline]
     pub(super) fn number(&self, writer: &Writer, queue: &mut Queue) -> u64 {
         let number = writer.submitted.load(Ordering::Relaxed) + 1;
@@ -250,13 +254,15 @@ impl Store {
         if number == queue.gathering {
             writer.gathered.notify_all();
         }
+        writer.wakeups.tick.set();
+        writer.wakeups.interval.set();
         if self.options.background && self.is_write_due(queue) {
             writer.demand(queue, 0);
         }
         number
     }
 
-    /// As [`Self::number`]. Where there is no sync thread, it does the write itself.
+    /// As [`Self::number`]. Where there is no flush task, it does the write itself.
     #[inline]
     fn enqueued(&self, writer: &Writer, mut queue: MutexGuard<Queue>) -> u64 {
         let number = self.number(writer, &mut queue);
@@ -289,7 +295,7 @@ impl Store {
             if self.must_roll(&log.tip, bytes as u64, now) {
                 log.roll().map_err(not_stored).inspect_err(|error| {
                     if error.kind() == ErrorKind::Full {
-                        writer.punching.note_full_disk();
+                        writer.note_full_disk();
                     }
                 })?;
             }
@@ -298,6 +304,9 @@ impl Store {
         if self.would_overflow(&queue, bytes) {
             self.write_or_wait(writer, queue);
             return Ok(None);
+        }
+        if queue.evicted.is_some() {
+            self.reopen_files(writer, &mut queue)?;
         }
         let end = queue.tip.bytes + bytes as u64;
         if end > queue.allocated {

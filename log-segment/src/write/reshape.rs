@@ -4,7 +4,7 @@
 //! short and starts a new one, so what lay behind the cut can never come back.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::MutexGuard;
+use std::sync::{Arc, MutexGuard};
 
 use log_core::{BatchHeader, Epoch, Offset, Position};
 
@@ -110,7 +110,7 @@ impl Store {
 impl Exclusive<'_> {
     /// Seals the active segment, or replaces it if it is empty.
     pub fn roll(&mut self) -> Result<()> {
-        let (sealed, open) = (self.tip, self.open.clone());
+        let (sealed, open) = (self.tip, self.open.clone().map(|open| self.with_file(open)));
         let producers = self.producers.lock().clone();
         self.start_segment(sealed.next_offset, producers, None, |view, edit| {
             let last = view.layout.sealed().len();
@@ -120,7 +120,7 @@ impl Exclusive<'_> {
         })?;
         if let Some(open) = open.filter(|_| !sealed.is_empty()) {
             self.store.put_away(&open, &sealed, None);
-            self.writer.background.note_roll();
+            self.writer.wakeups.retention.run_now();
         }
         Ok(())
     }
@@ -173,8 +173,21 @@ impl Exclusive<'_> {
         (self.tip, self.allocated) = (segment, segment.bytes.max(stale));
         *self.producers.lock() = producers;
         (self.open, self.flusher) = (Some(open), Some(Flusher::new(&segment, stale)));
+        self.evicted = None;
+        store.dir.cache.note_open();
         self.follow_manifest();
         Ok(())
+    }
+
+    /// The active segment with its file, even if the file cache has closed that. If it cannot be
+    /// opened, the segment is sealed all the same, and keeps the room allocated past its end.
+    pub(super) fn with_file(&self, open: Arc<OpenSegment>) -> Arc<OpenSegment> {
+        match &self.evicted {
+            Some(closed) => {
+                open.with_file(closed.reopen(&self.store.dir).ok().and_then(Result::ok))
+            }
+            None => open,
+        }
     }
 
     fn follow_manifest(&mut self) {

@@ -20,7 +20,7 @@ struct Crowd {
 pub(super) struct Waiters {
     /// In order of arrival.
     crowds: Vec<Crowd>,
-    /// These rely on the sync thread.
+    /// These rely on the flush task.
     tasks: Vec<(u64, Waker)>,
     /// The last batch that a sync has begun for.
     pub syncing: u64,

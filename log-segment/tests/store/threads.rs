@@ -1,10 +1,12 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, RwLock, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
 use crate::fixture::*;
+use crate::hooked::{Call, hooked};
 
 #[test]
 fn concurrent_writers_keep_their_order_and_a_tailing_reader_misses_nothing() {
@@ -162,6 +164,50 @@ fn a_failure_at_any_moment_ends_every_wait() {
     }
 }
 
+/// Runs `meanwhile` while each of `count` logs has a worker stuck in a sync.
+fn with_hung_logs(count: usize, meanwhile: impl FnOnce()) {
+    let (gate, (arrived, has_arrived)) = (Arc::new(RwLock::new(())), mpsc::channel());
+    let open = |_| {
+        let (gate, arrived) = (gate.clone(), arrived.clone());
+        let options = hooked(&SimDisk::new(1), move |call, path| {
+            let is_worker = thread::current().name().is_some_and(|it| it.starts_with("tidelog-"));
+            if is_worker && *call == Call::Sync && path.extension().is_some() {
+                let _ = arrived.send(());
+                drop(gate.read());
+            }
+            Ok(())
+        });
+        options.background(true).open(DIR).unwrap()
+    };
+    let logs: Vec<_> = (0..count).map(open).collect();
+    // It is dropped before the logs, whose close waits for their syncs.
+    let _shut = gate.write().unwrap();
+    logs.iter().for_each(|log| drop(log.submit(b"").unwrap()));
+    (0..count).for_each(|_| has_arrived.recv_timeout(PATIENCE).unwrap());
+    meanwhile();
+}
+
+#[test]
+fn logs_on_hung_disks_hold_up_no_other_log() {
+    with_hung_logs(50, || {
+        let (dir, options) = real();
+        let mode = SyncMode::Interval(Duration::from_millis(5));
+        let log = options.sync_mode(mode).open(&dir).unwrap();
+        log.submit(b"").unwrap().wait_timeout(PATIENCE).unwrap().unwrap();
+        log.append(b"").unwrap();
+        eventually(|| log.high_watermark() == Offset(2));
+        log.close().unwrap();
+    });
+}
+
+#[test]
+fn a_log_that_nothing_changes_still_expires() {
+    let (dir, options) = real();
+    let rule = Retention::new().max_age(Duration::from_millis(1200));
+    let log = filled(&options.retention(rule), &dir, 1);
+    eventually(|| log.first_offset() == Offset(1));
+}
+
 /// The signals that a thread blocks, with bit 0 for signal 1.
 fn blocked_signals(task: &std::path::Path) -> Option<u64> {
     let status = std::fs::read_to_string(task.join("status")).ok()?;
@@ -177,7 +223,7 @@ fn the_threads_of_a_log_take_none_of_the_signals_of_their_host() {
     let _log = options.retention(Retention::new().max_bytes(1 << 20)).open(&dir).unwrap();
     let mut masks = vec![spawn_thread("probe", own).unwrap().join().unwrap()];
     assert_eq!(own(), before);
-    eventually(|| {
+    let has_seen_three = || {
         let tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten().map(|it| it.path());
         let ours = tasks.filter(|task| {
             std::fs::read_to_string(task.join("comm")).is_ok_and(|it| it.starts_with("tidelog-"))
@@ -185,7 +231,8 @@ fn the_threads_of_a_log_take_none_of_the_signals_of_their_host() {
         masks.truncate(1);
         masks.extend(ours.filter_map(|task| blocked_signals(&task)).filter(|&mask| mask != 0));
         masks.len() > 3
-    });
+    };
+    with_hung_logs(2, || eventually(has_seen_three));
     let asynchronous = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1, libc::SIGRTMAX()];
     assert!(masks.iter().all(|&mask| asynchronous.iter().all(|&signal| blocks(mask, signal))));
     assert!(!blocks(masks[0], libc::SIGSEGV) && !blocks(masks[0], libc::SIGBUS));
