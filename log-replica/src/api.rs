@@ -9,7 +9,7 @@ use log_core::{Epoch, Limits, LogId, Offset};
 use log_segment::{Error, ErrorKind, Stats};
 use serde::{Deserialize, Serialize};
 
-use crate::net::handshake::GroupId;
+use crate::net::handshake::ClusterKey;
 use crate::net::{named, printable};
 use crate::protocol::{Ack, NodeId, Status};
 
@@ -19,7 +19,7 @@ pub(crate) const LONG_POLL: Duration = Duration::from_millis(500);
 pub(crate) const CHUNK_BYTES: u32 = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Request {
+pub(crate) enum ClientRequest {
     /// With `leading`, waits a while for the node to lead in that epoch or a later one.
     Locate {
         leading: Option<Epoch>,
@@ -71,7 +71,7 @@ pub(crate) enum Request {
     TransferLeader(NodeId),
 }
 
-impl Request {
+impl ClientRequest {
     pub fn needs_admin(&self) -> bool {
         matches!(
             self,
@@ -102,10 +102,10 @@ impl Request {
     }
 }
 
-/// What a node knows of its group.
+/// What a node knows of its cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct View {
-    pub group: Option<GroupId>,
+pub(crate) struct NodeInfo {
+    pub cluster: Option<ClusterKey>,
     pub epoch: Epoch,
     pub leads: bool,
     pub has_leader: bool,
@@ -128,7 +128,7 @@ pub(crate) struct Chunk {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Response {
     Done,
-    View(View),
+    NodeInfo(NodeInfo),
     Appended(Range<Offset>),
     Chunk(Chunk),
     Offset(Offset),
@@ -170,7 +170,7 @@ impl From<Error> for Failure {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::NotLeader => Self::new(ErrorKind::Unavailable, "the group has no leader"),
+            Failure::NotLeader => Self::new(ErrorKind::Unavailable, "the cluster has no leader"),
             Failure::Gone { asked, first_offset } => Self::gone(asked, first_offset),
             Failure::Error { kind, message } => {
                 Self::new(ErrorKind::from_code(kind).unwrap_or(ErrorKind::Io), printable(&message))

@@ -1,7 +1,7 @@
 //! One of every message and stored record, held against the bytes that version 1 made of it.
 //!
-//! postcard writes no names, so a field that is added, moved or retyped changes the format. That
-//! includes the fields of openraft's types. Reports go by name, and may only gain fields.
+//! postcard writes no names, so a field that is added, moved or retyped changes the format.
+//! Reports go by name, and may only gain fields.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,9 +13,9 @@ use log_segment::{Damage, Stats};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::{Answer, Chunk, Failure, Request, Response, View};
+use crate::api::{Answer, Chunk, ClientRequest, Failure, NodeInfo, Response};
 use crate::net::frame::decode;
-use crate::net::handshake::{GroupId, Hello, Purpose, Refusal, Welcome};
+use crate::net::handshake::{ClusterKey, Hello, Purpose, Rejection, Welcome};
 use crate::protocol::{self, Ack, NodeId};
 
 /// Lines of a name and bytes in hex.
@@ -50,46 +50,46 @@ impl Samples {
     }
 }
 
-const GROUP: GroupId = GroupId { cluster: 1 << 100, log: LogId(2) };
+const CLUSTER: ClusterKey = ClusterKey { cluster: 1 << 100, log: LogId(2) };
 
 fn handshakes(samples: &mut Samples) {
     let address = || "host:1".to_owned();
     let (peer, raft) =
         (Purpose::Peer { address: address() }, Purpose::Coordinator { address: address() });
     samples.every("purpose", vec![Purpose::Client, peer.clone(), raft]);
-    samples.one("hello", Hello { purpose: peer, group: Some(GROUP) });
-    let refusal = Refusal { reason: "why".into(), passing: true };
-    samples.every::<Welcome>("welcome", vec![Ok(Some(GROUP)), Err(refusal)]);
+    samples.one("hello", Hello { purpose: peer, cluster: Some(CLUSTER) });
+    let refusal = Rejection { reason: "why".into(), passing: true };
+    samples.every::<Welcome>("welcome", vec![Ok(Some(CLUSTER)), Err(refusal)]);
 }
 
 fn requests(samples: &mut Samples) {
     let (batch, name) = (Bytes::from("batch"), String::from("name"));
     let requests = vec![
-        Request::Locate { leading: Some(Epoch(3)) },
-        Request::Append { batch, ack: Ack::Committed, pipelined: true },
-        Request::Read { from: Some(Offset(3)), max_bytes: 4, mark: Offset(5) },
-        Request::ConfirmMark,
-        Request::OffsetAt(-3),
-        Request::LastSequence(3),
-        Request::Stats,
-        Request::Status,
-        Request::Describe,
-        Request::ReadForRepair { from: Offset(3), max_bytes: 4 },
-        Request::ReadCheckpoint { offset: Offset(3), position: 4, max_bytes: 5 },
-        Request::Cursor(name.clone()),
-        Request::Cursors,
-        Request::MoveCursor { name, expected: Some(Some(Offset(3))), to: Some(Offset(4)) },
-        Request::Trim(Offset(3)),
-        Request::Retain {
+        ClientRequest::Locate { leading: Some(Epoch(3)) },
+        ClientRequest::Append { batch, ack: Ack::Committed, pipelined: true },
+        ClientRequest::Read { from: Some(Offset(3)), max_bytes: 4, mark: Offset(5) },
+        ClientRequest::ConfirmMark,
+        ClientRequest::OffsetAt(-3),
+        ClientRequest::LastSequence(3),
+        ClientRequest::Stats,
+        ClientRequest::Status,
+        ClientRequest::Describe,
+        ClientRequest::ReadForRepair { from: Offset(3), max_bytes: 4 },
+        ClientRequest::ReadCheckpoint { offset: Offset(3), position: 4, max_bytes: 5 },
+        ClientRequest::Cursor(name.clone()),
+        ClientRequest::Cursors,
+        ClientRequest::MoveCursor { name, expected: Some(Some(Offset(3))), to: Some(Offset(4)) },
+        ClientRequest::Trim(Offset(3)),
+        ClientRequest::Retain {
             max_bytes: Some(3),
             max_age: Some(Duration::new(4, 5)),
             drop_applied: false,
             pass_cursors: true,
         },
-        Request::AddMember(NodeId(3), "host:1".into()),
-        Request::MoveMember(NodeId(3), "host:1".into()),
-        Request::RemoveMember(NodeId(3)),
-        Request::TransferLeader(NodeId(3)),
+        ClientRequest::AddMember(NodeId(3), "host:1".into()),
+        ClientRequest::MoveMember(NodeId(3), "host:1".into()),
+        ClientRequest::RemoveMember(NodeId(3)),
+        ClientRequest::TransferLeader(NodeId(3)),
     ];
     samples.every("request", requests);
     samples.every("ack", vec![Ack::Committed, Ack::Leader]);
@@ -110,8 +110,8 @@ fn stats() -> Stats {
 fn answers(samples: &mut Samples) {
     let mut limits = Limits::default();
     [limits.entry_bytes, limits.batch_bytes, limits.key_bytes] = [4, 5, 6];
-    let view = View {
-        group: Some(GROUP),
+    let view = NodeInfo {
+        cluster: Some(CLUSTER),
         epoch: Epoch(3),
         leads: false,
         has_leader: true,
@@ -122,9 +122,9 @@ fn answers(samples: &mut Samples) {
     let (from, batches, mark) = (Offset(3), Bytes::from("batches"), Offset(4));
     let responses = vec![
         Response::Done,
-        Response::View(view),
+        Response::NodeInfo(view),
         Response::Appended(from..mark),
-        Response::Chunk(Chunk { log: GROUP.log, from, batches, mark, has_leader: true }),
+        Response::Chunk(Chunk { log: CLUSTER.log, from, batches, mark, has_leader: true }),
         Response::Offset(from),
         Response::Number(Some(3)),
         Response::Stats(stats().into()),

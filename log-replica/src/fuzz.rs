@@ -2,11 +2,11 @@
 
 use log_core::Batch;
 
-use crate::api::{Answer, Request};
+use crate::api::{Answer, ClientRequest};
 use crate::coordinator::raft::transport::{Addressed, Outcome};
 use crate::net::frame::{Frames, decode};
 use crate::net::handshake::{Hello, Welcome, read_hello, read_welcome};
-use crate::protocol::{GroupRecord, Message};
+use crate::protocol::{ClusterRecord, Message};
 
 /// Reads `bytes` as a whole stream, and as the body of each kind of frame. It must not panic.
 ///
@@ -18,11 +18,11 @@ pub fn fuzz_wire(bytes: &[u8]) {
         let _ = (read_hello(&mut rest).await, read_welcome(&mut { bytes }).await);
         for stream in [bytes, rest] {
             let mut frames = Frames::new(stream, 1 << 20);
-            while let Ok(Some(_)) = frames.next::<(u64, Request)>().await {}
+            while let Ok(Some(_)) = frames.next::<(u64, ClientRequest)>().await {}
         }
     });
     // A fuzzer rarely gets past a checksum, so bodies are also tried without one.
-    if let Ok((_, Request::Append { batch, .. })) = decode::<(u64, Request)>(bytes) {
+    if let Ok((_, ClientRequest::Append { batch, .. })) = decode::<(u64, ClientRequest)>(bytes) {
         let _ = Batch::from_wire(&batch);
     }
     if let Ok((_, Err(failure))) = decode::<(u64, Answer)>(bytes) {
@@ -30,7 +30,7 @@ pub fn fuzz_wire(bytes: &[u8]) {
     }
     let _ = (decode::<Hello>(bytes), decode::<Welcome>(bytes), decode::<Message>(bytes));
     let _ = (decode::<(u64, Addressed)>(bytes), decode::<(u64, Outcome)>(bytes));
-    let _ = GroupRecord::from_bytes(bytes);
+    let _ = ClusterRecord::from_bytes(bytes);
 }
 
 #[cfg(test)]

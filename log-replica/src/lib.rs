@@ -37,7 +37,9 @@ mod runtime;
 mod state_machine;
 
 with_net! {
-    pub use client::{Client, ClientOptions, Cursor, GroupStatus, Reader, Ticket};
+    pub use client::{Client, ClientOptions, Cursor, ClusterStatus, Reader, Ticket};
+    /// The first release's name for [`ClusterStatus`].
+    pub use client::ClusterStatus as GroupStatus;
     pub use config::Config;
     pub use coordinator::Coordinator;
     #[doc(hidden)]

@@ -1,6 +1,6 @@
-//! One random history: a random group, random faults under load, then calm and a final audit.
+//! One random history: a random cluster, random faults under load, then calm and a final audit.
 //!
-//! The faults stay within what a group is promised to survive. Any number of machines may crash,
+//! The faults stay within what a cluster is promised to survive. Any number of machines may crash,
 //! pause, fill up or be cut off, but only one of them, the *fragile* one, ever loses data that it
 //! had synced. Each seed leaves out some kinds of fault, so that the others get further.
 //!
@@ -36,7 +36,7 @@ pub const BUGS: [(&str, Bug); 7] = [
 /// Which history to play, and how.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Run {
-    /// Fixes the group, the load and the faults.
+    /// Fixes the cluster, the load and the faults.
     pub seed: u64,
     /// A bug to plant in every node.
     pub bug: Option<Bug>,
@@ -148,7 +148,7 @@ struct Chaos {
     /// The machines that have been started at some time.
     in_use: u64,
     fragile: Option<u64>,
-    /// The one member that may be removed, which keeps the group large enough.
+    /// The one member that may be removed, which keeps the cluster large enough.
     removable: u64,
     backup: Option<SimDisk>,
     has_damaged_checkpoint: bool,
@@ -347,7 +347,7 @@ impl Chaos {
 
     fn lose_data(&mut self, fault: Fault) {
         let world = &mut self.world;
-        // Until the group has committed, a log that it was formed from has no second copy.
+        // Until the cluster has committed, a log that it was formed from has no second copy.
         let Some(node) = self.fragile.filter(|_| world.has_formed()) else { return };
         if world.committed.epoch <= world.record().adopted.epoch {
             return;
@@ -408,7 +408,7 @@ impl Chaos {
         }
     }
 
-    /// Ends all faults, and checks that the group recovers and takes appends again.
+    /// Ends all faults, and checks that the cluster recovers and takes appends again.
     fn calm(mut self) -> Tally {
         self.world.trace(format_args!("calm"));
         self.world.heal();
@@ -445,6 +445,6 @@ impl Chaos {
             }
             world.run_for(ms(500));
         }
-        panic!("Progress: the settled group takes no append");
+        panic!("Progress: the settled cluster takes no append");
     }
 }

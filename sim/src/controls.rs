@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use log_core::Position;
-use log_replica::protocol::{GroupRecord, NodeId, Request, Standing, Status};
+use log_replica::protocol::{ClusterRecord, NodeId, Request, Standing, Status};
 use log_segment::{Error, Replica};
 
 use crate::app::App;
@@ -19,7 +19,7 @@ use crate::world::World;
 const PATIENCE: Duration = Duration::from_secs(90);
 
 impl World {
-    /// A world whose group has formed and settled.
+    /// A world whose cluster has formed and settled.
     pub fn formed(setup: Setup) -> Self {
         let mut world = Self::new(setup);
         (1..=world.setup.nodes).for_each(|node| world.start(node));
@@ -94,8 +94,8 @@ impl World {
 
     /// The coordinator's record.
     #[track_caller]
-    pub fn record(&self) -> &GroupRecord {
-        &self.stored.as_ref().expect("no group has formed").record
+    pub fn record(&self) -> &ClusterRecord {
+        &self.stored.as_ref().expect("no cluster has formed").record
     }
 
     /// Whether the coordinator has a record.
@@ -170,7 +170,7 @@ impl World {
     pub fn settle(&mut self) -> u64 {
         self.clients.are_writing = false;
         loop {
-            self.run_until("the group settles", Self::is_settled);
+            self.run_until("the cluster settles", Self::is_settled);
             let members: Vec<_> = self.running_members().collect();
             // A read may be the first to find damage, which then has to be repaired.
             if members.into_iter().all(|node| self.audit(node).is_ok()) {
@@ -179,7 +179,7 @@ impl World {
             assert!(self.now < PATIENCE * 100, "Progress: reads go on failing");
             self.run_for(Duration::from_millis(100));
         }
-        let leader = self.leader().expect("a settled group has a leader");
+        let leader = self.leader().expect("a settled cluster has a leader");
         self.request(leader, Request::ConfirmMark);
         leader
     }

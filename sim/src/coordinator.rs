@@ -1,6 +1,6 @@
 //! The coordinator: one linearizable record, which outlives every node.
 
-use log_replica::protocol::{GroupRecord, VersionedRecord};
+use log_replica::protocol::{ClusterRecord, VersionedRecord};
 
 #[derive(Default)]
 pub(crate) struct Coordinator {
@@ -13,7 +13,7 @@ impl Coordinator {
     }
 
     /// Stores `record` if the version is still `expected`, and returns what is stored afterwards.
-    pub fn swap(&mut self, expected: u64, record: GroupRecord) -> Option<VersionedRecord> {
+    pub fn swap(&mut self, expected: u64, record: ClusterRecord) -> Option<VersionedRecord> {
         if self.stored.as_ref().map_or(0, |stored| stored.version) == expected {
             self.stored = Some(VersionedRecord::new(expected + 1, record));
         }

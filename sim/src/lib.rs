@@ -1,4 +1,4 @@
-//! A deterministic simulator for tidelog groups.
+//! A deterministic simulator for tidelog clusters.
 //!
 //! It runs the real protocol on the real store, over a simulated disk, network, clock and
 //! coordinator, and checks every guarantee after every step. A violation is a panic that names the

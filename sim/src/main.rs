@@ -9,7 +9,7 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use tidelog_sim::{BUGS, Run, Tally, run_seed};
 
-/// Hunts for lost, doubled or reordered entries in simulated tidelog groups.
+/// Hunts for lost, doubled or reordered entries in simulated tidelog clusters.
 #[derive(Parser)]
 struct Arguments {
     /// How many histories to play.

@@ -1,4 +1,4 @@
-//! What a simulated group is made of.
+//! What a simulated cluster is made of.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -17,7 +17,7 @@ pub(crate) const DIR: &str = "/data";
 pub struct Setup {
     /// Fixes every random choice.
     pub seed: u64,
-    /// How many nodes form the group. They are numbered from 1.
+    /// How many nodes form the cluster. They are numbered from 1.
     pub nodes: u64,
     /// Every node's settings, but for its id and peers.
     pub config: Config,
@@ -32,7 +32,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// A group with the product's default timing, and small segments and messages.
+    /// A cluster with the product's default timing, and small segments and messages.
     pub fn new(nodes: u64, rule: CommitRule) -> Self {
         let mut config = Config::new(NodeId(1), BTreeMap::new());
         config.commit = rule;
@@ -53,7 +53,7 @@ impl Setup {
         let (mut config, id) = (self.config.clone(), machines[machine].id);
         let address = |machine: u64| machines[machine].address.clone();
         config.id = NodeId(id);
-        // The operator lists those that formed the group, and any that has moved since.
+        // The operator lists those that formed the cluster, and any that has moved since.
         let listed = machines.iter().filter(|(id, it)| *id <= self.nodes || it.has_moved());
         config.peers = listed.map(|(id, _)| (NodeId(id), address(id))).collect();
         config.peers.remove(&NodeId(machine));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use log_core::Position;
 use log_replica::protocol::{
-    Action, Done, GroupRecord, Job, Message, NodeId, Refusal, Reply, Request, RequestId,
+    Action, ClusterRecord, Done, Job, Message, NodeId, Refusal, Reply, Request, RequestId,
     VersionedRecord,
 };
 use log_segment::ErrorKind;
@@ -20,13 +20,13 @@ use crate::network::{COORDINATOR, Network};
 use crate::setup::Setup;
 use crate::tally::Tally;
 
-/// How many machines there are besides those that form the group.
+/// How many machines there are besides those that form the cluster.
 const SPARES: u64 = 2;
 /// The wall clock when the world begins, in Unix milliseconds.
 const DAWN: i64 = 1_700_000_000_000;
 
 /// How often both ends of a link are told that a message is making its way over it.
-const TRANSFER_NEWS: Duration = Duration::from_millis(80);
+const ACTIVITY_INTERVAL: Duration = Duration::from_millis(80);
 
 /// How a request ended.
 pub type Answer = Result<Reply, Refusal>;
@@ -39,7 +39,7 @@ pub(crate) enum Input {
     Done(Done),
     Record(Option<VersionedRecord>),
     Unreachable(u64),
-    Transfer(u64),
+    Activity(u64),
     Timer,
 }
 
@@ -53,14 +53,14 @@ pub(crate) enum Event {
     /// For the coordinator: a read, or a swap.
     Consult {
         node: u64,
-        swap: Option<(u64, GroupRecord)>,
+        swap: Option<(u64, ClusterRecord)>,
     },
     /// For the clients: an answer, or their turn to act.
     Answer(RequestId, Answer),
     Clients,
 }
 
-/// A group with its machines, network, coordinator and clients. Nodes are numbered from 1.
+/// A cluster with its machines, network, coordinator and clients. Nodes are numbered from 1.
 pub struct World {
     pub(crate) setup: Setup,
     pub(crate) rng: Rng,
@@ -181,7 +181,7 @@ impl World {
             Event::Input { node, serial, input } => {
                 let from = if let Input::Message(m) = &input { Some(m.from().0) } else { None };
                 match (&self.machines[node].process, from) {
-                    _ if matches!(input, Input::Transfer(peer) if !self.are_linked(node, peer)) => {
+                    _ if matches!(input, Input::Activity(peer) if !self.are_linked(node, peer)) => {
                     }
                     // A link that is cut loses what was on its way.
                     (_, Some(from)) if !self.network.is_open(from, node) => {}
@@ -206,7 +206,7 @@ impl World {
         self.network.is_open(a, b) && self.network.is_open(b, a) && runs(a) && runs(b)
     }
 
-    fn consult(&mut self, node: u64, swap: Option<(u64, GroupRecord)>) {
+    fn consult(&mut self, node: u64, swap: Option<(u64, ClusterRecord)>) {
         let before = self.stored.as_ref().map(|stored| stored.version);
         if let Some((expected, record)) = swap {
             self.stored = self.coordinator.swap(expected, record);
@@ -261,7 +261,7 @@ impl World {
             }
             Input::Record(stored) => protocol.handle_record(now, stored),
             Input::Unreachable(peer) => protocol.handle_unreachable(now, NodeId(peer)),
-            Input::Transfer(peer) => protocol.handle_transfer(now, NodeId(peer)),
+            Input::Activity(peer) => protocol.handle_activity(now, NodeId(peer)),
             Input::Timer => protocol.handle_timeout(now),
         }
         let actions: Vec<_> = std::iter::from_fn(|| protocol.poll_action()).collect();
@@ -342,10 +342,10 @@ impl World {
             for (node, peer) in [link, (to, from)] {
                 self.schedule(
                     at,
-                    Event::Input { node, serial: None, input: Input::Transfer(peer) },
+                    Event::Input { node, serial: None, input: Input::Activity(peer) },
                 );
             }
-            at += TRANSFER_NEWS;
+            at += ACTIVITY_INTERVAL;
         }
         let copy = self.network.misbehaves(&mut self.rng).then(|| message.clone());
         for input in copy.into_iter().chain([message]).map(Input::Message) {

@@ -1,6 +1,6 @@
 //! Retention and compaction are the cluster's decisions, and no single node's.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::TryRecvError;
 
 use log_replica::blocking::Client;
 use log_replica::{ErrorKind, Offset, Record};
@@ -20,40 +20,43 @@ fn fill(client: &Client, entries: u64) {
 #[test]
 fn a_cursor_that_is_set_at_the_start_under_load_holds_on_every_node_or_is_refused() {
     let cluster = Cluster::plan(3, false, &[&SMALL[..], &["--max-bytes", "32KiB"]].concat());
-    let (cluster, is_loaded) = (cluster.started(), AtomicBool::new(true));
+    let cluster = cluster.started();
     let client = cluster.client();
     let cursor = client.cursor("late").unwrap();
-    let mut passed = Vec::new();
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while is_loaded.load(Relaxed) {
-                client.append(&[0; 15_000]).unwrap();
-            }
-        });
-        for round in 0..20 {
-            // Every other round moves the cursor back, and the rest make a new one.
-            let _ = if round % 2 == 0 {
-                cursor.delete()
-            } else {
-                cursor.commit(client.next_offset().unwrap())
-            };
-            let start = client.first_offset().unwrap();
-            wait_until("retention runs", || client.first_offset().unwrap() > start);
-            let start = client.first_offset().unwrap();
-            match cursor.commit(start) {
-                Err(error) if error.kind() == ErrorKind::Gone => continue,
-                result => passed.extend(result.err().map(|error| error.to_string())),
-            }
-            let end = client.next_offset().unwrap();
-            wait_until("the log grows", || client.next_offset().unwrap() > end + 20);
-            let firsts = cluster.first_offsets();
-            if firsts.iter().any(|first| *first > start) {
-                passed.push(format!("the cursor is at {start}, and the logs start at {firsts:?}"));
-            }
+    let (loading, is_loading) = std::sync::mpsc::channel::<()>();
+    let writer = client.clone();
+    let load = std::thread::spawn(move || {
+        while is_loading.try_recv() == Err(TryRecvError::Empty) {
+            writer.append(&[0; 15_000]).unwrap();
         }
-        is_loaded.store(false, Relaxed);
     });
-    assert_eq!(passed, [""; 0]);
+    for round in 0..20 {
+        // Every other round moves the cursor back, and the rest make a new one.
+        let before = client.first_offset().unwrap();
+        match round % 2 {
+            0 => cursor.delete().unwrap(),
+            _ => wait_until("it is at the end", || {
+                cursor
+                    .commit(client.next_offset().unwrap())
+                    .is_ok_and(|()| client.first_offset().unwrap() > before)
+            }),
+        }
+        wait_until("retention runs", || client.first_offset().unwrap() > before);
+        let start = client.first_offset().unwrap();
+        match cursor.commit(start) {
+            Err(error) if error.kind() == ErrorKind::Gone => continue,
+            result => result.unwrap(),
+        }
+        let end = client.next_offset().unwrap();
+        wait_until("the log grows", || client.next_offset().unwrap() > end + 20);
+        let firsts = cluster.first_offsets();
+        assert!(
+            firsts.iter().all(|first| *first <= start),
+            "{firsts:?} pass the cursor at {start}"
+        );
+    }
+    drop(loading);
+    load.join().unwrap();
     let error = cursor.commit(0).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Gone, "{error}");
 }

@@ -8,7 +8,7 @@ use log_segment::{Entry, OffsetRange, Result, Retention, Stats};
 
 use super::waiting;
 use crate::runtime::{block_on, block_on_timeout};
-use crate::{Ack, ClientOptions, GroupStatus, Ticket};
+use crate::{Ack, ClientOptions, ClusterStatus, Ticket};
 
 /// A [`Client`](crate::Client) whose calls block. Clones share one connection and one thread.
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ impl Client {
     }
 
     /// Like [`Self::connect`], but returns at once. Call [`reach`](crate::Client::reach) before
-    /// appending, so that the group's limits are known.
+    /// appending, so that the cluster's limits are known.
     pub fn unconnected(url: &str, options: ClientOptions) -> Result<Self> {
         crate::Client::lazy(url, &options, None).map(Self)
     }
@@ -45,7 +45,7 @@ impl Client {
         Self(self.0.with_ack(ack))
     }
 
-    /// The sizes that the group takes.
+    /// The sizes that the cluster takes.
     pub fn limits(&self) -> Limits {
         self.0.limits()
     }
@@ -102,8 +102,8 @@ impl Client {
         cursors() -> Vec<(String, Offset)>;
         trim_before(offset: impl Into<Offset>) -> ();
         retain(rule: &Retention) -> ();
-        status() -> GroupStatus;
-        wait_healthy() -> GroupStatus;
+        status() -> ClusterStatus;
+        wait_healthy() -> ClusterStatus;
         add_member(id: u64, address: &str) -> ();
         move_member(id: u64, address: &str) -> ();
         remove_member(id: u64) -> ();

@@ -59,7 +59,7 @@ impl<S: StateMachine> Node<S> {
         self.0.metrics_address()
     }
 
-    /// A client of the group that reads from this node. It closes when the node stops.
+    /// A client of the cluster that reads from this node. It closes when the node stops.
     pub fn client(&self) -> Client {
         Client(self.0.client().clone())
     }

@@ -1,4 +1,4 @@
-//! A client's calls about the group rather than its entries.
+//! A client's calls about the cluster rather than its entries.
 
 use std::time::Duration;
 
@@ -9,16 +9,17 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::Client;
-use super::router::{Endpoint, Router};
+use super::pool::Endpoint;
+use super::route::Route;
 use crate::Call;
-use crate::api::{Request, Response};
+use crate::api::{ClientRequest, Response};
 use crate::net::{address, printable};
 use crate::protocol::{NodeId, ReplicaStatus, Role, Status};
 
-/// A group as its leader sees it, or as its members do while it has none.
+/// A cluster as its leader sees it, or as its members do while it has none.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct GroupStatus {
+pub struct ClusterStatus {
     /// The leader, if one answered.
     pub leader: Option<NodeId>,
     /// The newest epoch known.
@@ -29,14 +30,14 @@ pub struct GroupStatus {
     pub high_watermark: Offset,
     /// Every member.
     pub replicas: Vec<ReplicaStatus>,
-    /// What keeps the group from being healthy. Empty if it has a leader that takes appends and
+    /// What keeps the cluster from being healthy. Empty if it has a leader that takes appends and
     /// every member is a voter, in sync and whole, and has answered since the status was asked for.
     pub problems: Vec<String>,
     /// What needs an operator's eye though the cluster works, such as settings that differ.
     pub warnings: Vec<String>,
 }
 
-impl GroupStatus {
+impl ClusterStatus {
     /// `reported` holds what members have said is wrong with themselves.
     fn new(status: Status, coordinator: Option<String>, reported: Vec<String>) -> Self {
         let leader = Some(status.id).filter(|_| status.role == Role::Leader);
@@ -71,8 +72,8 @@ impl GroupStatus {
 /// A node's status, and why its coordinator is not as it should be.
 type Report = (Status, Option<String>);
 
-async fn report(router: &Router, from: Endpoint) -> Option<Report> {
-    match timeout(Duration::from_secs(1), router.ask(&from, Request::Status)).await {
+async fn report(route: &Route, from: Endpoint) -> Option<Report> {
+    match timeout(Duration::from_secs(1), route.pool.ask(&from, ClientRequest::Status)).await {
         Ok(Ok(Response::Status(status, coordinator))) => Some((*status, coordinator)),
         _ => None,
     }
@@ -85,17 +86,17 @@ fn own_problem((status, coordinator): &Report) -> Option<String> {
     Some(format!("node {}: {problem}", status.id))
 }
 
-async fn gather(router: &Router) -> Result<GroupStatus> {
+async fn gather(route: &Route) -> Result<ClusterStatus> {
     loop {
-        router.reach().await?;
-        let asked = router.addresses().into_iter().map(|at| report(router, Endpoint::direct(at)));
+        route.reach().await?;
+        let asked = route.addresses().into_iter().map(|at| report(route, Endpoint::direct(at)));
         let mut reports: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
         if reports.iter().all(|(status, _)| status.role != Role::Leader)
             && reports.iter().any(|(status, _)| status.leader.is_some())
         {
             // The leader may be out of this client's reach, and within a member's.
-            if let Some(leader) = router.leader_at_hand().await {
-                reports.extend(report(router, leader).await);
+            if let Some(leader) = route.leader_at_hand().await {
+                reports.extend(report(route, leader).await);
             }
         }
         let best = reports.iter().max_by_key(|(status, _)| {
@@ -119,25 +120,25 @@ async fn gather(router: &Router) -> Result<GroupStatus> {
         let mut reported: Vec<_> = followers.filter_map(own_problem).collect();
         reported.sort();
         reported.dedup();
-        return Ok(GroupStatus::new(status, coordinator, reported));
+        return Ok(ClusterStatus::new(status, coordinator, reported));
     }
 }
 
 impl Client {
     /// The leader and every member's progress. Works without a leader too.
-    pub fn status(&self) -> Call<GroupStatus> {
+    pub fn status(&self) -> Call<ClusterStatus> {
         let limit = self.timeout;
-        self.spawn(|router| async move { router.within(limit, gather(&router)).await })
+        self.spawn(|route| async move { route.within(limit, gather(&route)).await })
     }
 
     /// Waits until the status has no problems. Fails with `Unavailable`, naming them, at the timeout.
-    pub fn wait_healthy(&self) -> Call<GroupStatus> {
+    pub fn wait_healthy(&self) -> Call<ClusterStatus> {
         let limit = self.timeout;
-        self.spawn(|router| async move {
+        self.spawn(|route| async move {
             let mut problems = Vec::new();
             let healthy = async {
                 loop {
-                    let status = gather(&router).await?;
+                    let status = gather(&route).await?;
                     if status.problems.is_empty() {
                         return Ok(status);
                     }
@@ -145,10 +146,10 @@ impl Client {
                     tokio::time::sleep(Duration::from_millis(25)).await;
                 }
             };
-            router.within(limit, healthy).await.map_err(|error| match problems.is_empty() {
+            route.within(limit, healthy).await.map_err(|error| match problems.is_empty() {
                 true => error,
                 false => {
-                    let message = format!("the group is not healthy: {}", problems.join("; "));
+                    let message = format!("the cluster is not healthy: {}", problems.join("; "));
                     Error::new(ErrorKind::Unavailable, message)
                 }
             })
@@ -157,36 +158,36 @@ impl Client {
 
     /// Drops the entries below `offset` on every replica.
     pub fn trim_before(&self, offset: impl Into<Offset>) -> Call<()> {
-        self.command(Request::Trim(offset.into()))
+        self.command(ClientRequest::Trim(offset.into()))
     }
 
     /// Drops, once and on every replica, the old segments that `rule` lets go.
     pub fn retain(&self, rule: &Retention) -> Call<()> {
         let Retention { max_bytes, max_age, drop_applied, pass_cursors, .. } = *rule;
-        self.command(Request::Retain { max_bytes, max_age, drop_applied, pass_cursors })
+        self.command(ClientRequest::Retain { max_bytes, max_age, drop_applied, pass_cursors })
     }
 
     /// Adds a member. It copies the log as a learner and then becomes a voter by itself.
     pub fn add_member(&self, id: u64, address: &str) -> Call<()> {
-        self.command_about(address, Request::AddMember(NodeId(id), address.to_owned()))
+        self.command_about(address, ClientRequest::AddMember(NodeId(id), address.to_owned()))
     }
 
     /// Records that a member is now reached at another address.
     pub fn move_member(&self, id: u64, address: &str) -> Call<()> {
-        self.command_about(address, Request::MoveMember(NodeId(id), address.to_owned()))
+        self.command_about(address, ClientRequest::MoveMember(NodeId(id), address.to_owned()))
     }
 
     /// Removes a member. Once this has returned, the node can be stopped.
     pub fn remove_member(&self, id: u64) -> Call<()> {
-        self.command(Request::RemoveMember(NodeId(id)))
+        self.command(ClientRequest::RemoveMember(NodeId(id)))
     }
 
     /// Makes this member the leader.
     pub fn transfer_leader(&self, to: u64) -> Call<()> {
-        self.command(Request::TransferLeader(NodeId(to)))
+        self.command(ClientRequest::TransferLeader(NodeId(to)))
     }
 
-    fn command_about(&self, address: &str, request: Request) -> Call<()> {
+    fn command_about(&self, address: &str, request: ClientRequest) -> Call<()> {
         match address::host(address) {
             Ok(_) => self.command(request),
             Err(error) => self.spawn(|_| async { Err(error) }),

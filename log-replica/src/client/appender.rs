@@ -15,9 +15,10 @@ use log_segment::disk::{Disk, OsDisk};
 use log_segment::{Error, ErrorKind, PRODUCER_WINDOW, Result};
 use tokio::time::{Instant, Interval, MissedTickBehavior, sleep, timeout_at};
 
+use super::pool::{Lane, NodeLink};
 use super::queue::{MERGED_BYTES, Queue, Submission};
-use super::router::{Lane, Leader, NodeLink, OVERDUE, RETRY_PAUSE, Router};
-use crate::api::{Answer, Failure, Request, Response, unexpected};
+use super::route::{KnownLeader, OVERDUE, RETRY_PAUSE, Route};
+use crate::api::{Answer, ClientRequest, Failure, Response, unexpected};
 use crate::net::link;
 use crate::protocol::Ack;
 
@@ -29,7 +30,7 @@ const SILENCE: Duration = Duration::from_secs(20);
 const PING: Duration = Duration::from_secs(5);
 
 pub(super) struct Appender {
-    router: Arc<Router>,
+    route: Arc<Route>,
     queue: Arc<Queue>,
     /// Sent and not yet acknowledged, oldest first.
     flights: VecDeque<Submission>,
@@ -49,7 +50,7 @@ pub(super) struct Appender {
 struct Round {
     link: NodeLink,
     /// For each flight: its answer, and whether it was in doubt before this attempt.
-    answers: VecDeque<(link::Answer<Answer>, bool)>,
+    answers: VecDeque<(link::PendingAnswer<Answer>, bool)>,
     waiting_since: Instant,
     pinged_at: Instant,
 }
@@ -59,12 +60,12 @@ fn new_producer() -> Producer {
 }
 
 impl Appender {
-    pub async fn run(router: Arc<Router>, queue: Arc<Queue>) {
+    pub async fn run(route: Arc<Route>, queue: Arc<Queue>) {
         let mut clock = tokio::time::interval(Duration::from_millis(25));
         clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (flights, next) = (VecDeque::new(), new_producer());
         let mut this = Self {
-            router,
+            route,
             queue,
             flights,
             next,
@@ -98,23 +99,23 @@ impl Appender {
     }
 
     /// `None` if every append has run out of time meanwhile.
-    async fn connect(&mut self) -> Option<Result<(Leader, NodeLink)>> {
-        let router = self.router.clone();
+    async fn connect(&mut self) -> Option<Result<(KnownLeader, NodeLink)>> {
+        let route = self.route.clone();
         let mut connected = pin!(async {
             loop {
-                let leader = router.leader().await?;
+                let leader = route.leader().await?;
                 let replaced = async {
                     sleep(OVERDUE).await;
-                    router.superseded(leader.epoch).await;
+                    route.superseded(leader.epoch).await;
                 };
                 tokio::select! {
-                    link = router.link(&leader.endpoint, Lane::Appends) => match link {
+                    link = route.pool.link(&leader.endpoint, Lane::Appends) => match link {
                         Ok(link) => return Ok((leader.clone(), link)),
-                        Err(error) => router.note(&leader.endpoint.address, error),
+                        Err(error) => route.note(&leader.endpoint.address, error),
                     },
                     () = replaced => continue,
                 }
-                router.forget(&leader);
+                route.forget(&leader);
                 sleep(RETRY_PAUSE).await;
             }
         });
@@ -129,8 +130,8 @@ impl Appender {
     }
 
     /// Sends and settles batches until this leader or this connection fails.
-    async fn deliver(&mut self, leader: &Leader, link: NodeLink) {
-        let (router, queue) = (self.router.clone(), self.queue.clone());
+    async fn deliver(&mut self, leader: &KnownLeader, link: NodeLink) {
+        let (route, queue) = (self.route.clone(), self.queue.clone());
         let now = Instant::now();
         let mut round =
             Round { link, answers: VecDeque::new(), waiting_since: now, pinged_at: now };
@@ -144,7 +145,7 @@ impl Appender {
                 Some(answer) = oldest => {
                     (round.waiting_since, replaced) = (Instant::now(), None);
                     if matches!(answer, Ok(Err(Failure::NotLeader))) {
-                        router.redial(&leader.endpoint, Lane::Appends);
+                        route.pool.redial(&leader.endpoint, Lane::Appends);
                     }
                     if let Err(error) = self.settle_oldest(answer, &mut round) {
                         return self.recover(leader, error, round).await;
@@ -156,25 +157,25 @@ impl Appender {
                     let silence = waited.min(round.link.silence());
                     self.moved_at = self.moved_at.max(round.link.moved_at().filter(|at| *at > now));
                     if self.expire() || silence > SILENCE {
-                        router.hang_up(&leader.endpoint, Lane::Appends);
+                        route.hang_up(&leader.endpoint, Lane::Appends);
                         break;
                     }
                     if silence.min(round.pinged_at.elapsed()) > PING {
                         round.pinged_at = Instant::now();
-                        drop(round.link.call(Request::Locate { leading: None }));
+                        drop(round.link.call(ClientRequest::Locate { leading: None }));
                     }
                     if waited > OVERDUE && replaced.is_none() {
-                        replaced = Some(Box::pin(router.superseded(leader.epoch)));
+                        replaced = Some(Box::pin(route.superseded(leader.epoch)));
                     }
                 }
                 () = queue.arrived.notified() => {}
                 Some(()) = OptionFuture::from(replaced.as_mut()) => {
-                    return router.hang_up(&leader.endpoint, Lane::Appends);
+                    return route.hang_up(&leader.endpoint, Lane::Appends);
                 }
                 () = round.link.closed(), if !busy => break,
             }
         }
-        router.forget(leader);
+        route.forget(leader);
     }
 
     /// Repeats the flights that this round has not sent, then fills the window from the queue.
@@ -190,7 +191,7 @@ impl Appender {
                 };
                 if !submission.foreign {
                     submission.batch.set_producer(self.next);
-                    submission.batch.set_seen(self.router.mark());
+                    submission.batch.set_seen(self.route.mark());
                     self.next.sequence += 1;
                 }
                 self.flights.push_back(submission);
@@ -200,7 +201,7 @@ impl Appender {
             let flight = &mut self.flights[index];
             let mut batch = Vec::new();
             flight.batch.to_wire(&mut batch);
-            let request = Request::Append { batch: batch.into(), ack: flight.ack, pipelined };
+            let request = ClientRequest::Append { batch: batch.into(), ack: flight.ack, pipelined };
             let doubted = std::mem::replace(&mut flight.in_doubt, true);
             round.answers.push_back((round.link.call(request), doubted));
         }
@@ -232,7 +233,7 @@ impl Appender {
         };
         let Some(flight) = self.flights.pop_front() else { return Ok(()) };
         match flight.ack {
-            Ack::Committed => self.router.raise_mark(offsets.end),
+            Ack::Committed => self.route.raise_mark(offsets.end),
             Ack::Leader => self.weakly_acknowledged = true,
         }
         if offsets.end - offsets.start == flight.batch.len() as u64 {
@@ -245,7 +246,7 @@ impl Appender {
     }
 
     /// Decides what becomes of every flight after the oldest was answered with `error`.
-    async fn recover(&mut self, leader: &Leader, error: Error, round: Round) {
+    async fn recover(&mut self, leader: &KnownLeader, error: Error, round: Round) {
         // Those behind it are usually refused in the same instant, which clears them of doubt.
         let deadline = Instant::now() + OVERDUE;
         for (flight, (answer, doubted)) in self.flights.iter_mut().skip(1).zip(round.answers) {
@@ -269,8 +270,8 @@ impl Appender {
                 _ => false,
             };
         if passing || stale_number {
-            self.router.note(&leader.endpoint.address, error);
-            self.router.forget(leader);
+            self.route.note(&leader.endpoint.address, error);
+            self.route.forget(leader);
             if stale_number {
                 self.take_back_all()
             } else {
@@ -335,10 +336,10 @@ impl Appender {
             it.deadline <= now && self.moved_at.is_none_or(|at| now - at >= it.timeout)
         };
         for flight in self.flights.iter().filter(|f| is_late(f) && !f.outcome.is_settled()) {
-            self.queue.fail(flight, self.router.timed_out(flight.timeout, true));
+            self.queue.fail(flight, self.route.timed_out(flight.timeout, true));
         }
         for unsent in self.queue.remove(is_late) {
-            self.queue.fail(&unsent, self.router.timed_out(unsent.timeout, false));
+            self.queue.fail(&unsent, self.route.timed_out(unsent.timeout, false));
         }
         let abandoned =
             !self.flights.is_empty() && self.flights.iter().all(|f| f.outcome.is_settled());

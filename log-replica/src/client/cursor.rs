@@ -1,10 +1,10 @@
-//! A named offset that the group keeps in its coordinator.
+//! A named offset that the cluster keeps in its coordinator.
 
 use log_core::Offset;
 
 use super::Client;
 use crate::Call;
-use crate::api::{Request, Response};
+use crate::api::{ClientRequest, Response};
 
 /// A named, durable offset that survives failover. Reading never moves it.
 #[derive(Clone, Debug)]
@@ -21,10 +21,13 @@ impl Cursor {
 
     /// Where it stands, or `None` if it was never committed.
     pub fn offset(&self) -> Call<Option<Offset>> {
-        self.client.ask_leader(Request::Cursor(self.name.clone()), |response| match response {
-            Response::Number(offset) => Some(offset.map(Offset)),
-            _ => None,
-        })
+        self.client.ask_leader(
+            ClientRequest::Cursor(self.name.clone()),
+            |response| match response {
+                Response::Number(offset) => Some(offset.map(Offset)),
+                _ => None,
+            },
+        )
     }
 
     /// Moves it to `offset`, which may not pass the high-water mark.
@@ -43,6 +46,6 @@ impl Cursor {
     }
 
     fn change(&self, expected: Option<Option<Offset>>, to: Option<Offset>) -> Call<()> {
-        self.client.command(Request::MoveCursor { name: self.name.clone(), expected, to })
+        self.client.command(ClientRequest::MoveCursor { name: self.name.clone(), expected, to })
     }
 }

@@ -1,13 +1,14 @@
-//! The client of a group.
+//! The client of a cluster.
 
 mod admin;
 mod appender;
 mod cursor;
 mod deadline;
 mod options;
+mod pool;
 mod queue;
 mod reader;
-mod router;
+mod route;
 mod source;
 mod ticket;
 
@@ -21,20 +22,21 @@ use log_segment::{Entry, OffsetRange, Result, Stats};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-pub use self::admin::GroupStatus;
+pub use self::admin::ClusterStatus;
 use self::appender::Appender;
 pub use self::cursor::Cursor;
 use self::deadline::Deadline;
 pub use self::options::ClientOptions;
+pub(crate) use self::pool::Local;
+use self::pool::Pool;
 use self::queue::{Payload, Queue};
 pub use self::reader::Reader;
-use self::reader::{AtMark, Fetch};
-pub(crate) use self::router::Local;
-use self::router::{Affinity, Router};
+use self::reader::{AtMark, ReadTask};
+use self::route::{Affinity, Route};
 use self::ticket::Outcome;
 pub use self::ticket::Ticket;
 use crate::Call;
-use crate::api::{Request, Response, unexpected};
+use crate::api::{ClientRequest, Response, unexpected};
 use crate::net::address::parse_url;
 use crate::net::tls::Credentials;
 use crate::protocol::Ack;
@@ -43,7 +45,7 @@ use crate::runtime::{EventLoop, Executor, closed};
 /// What the clones of a client share. It closes with the last of them.
 struct Session {
     executor: Executor,
-    router: Arc<Router>,
+    route: Arc<Route>,
     queue: Arc<Queue>,
     source: Arc<Mutex<Affinity>>,
     /// Ends the work that is under way.
@@ -71,7 +73,7 @@ impl Session {
             self.closing.send_replace(true);
             self.queue.stop(closed());
             self.queue.room.close();
-            self.router.disconnect();
+            self.route.pool.disconnect();
         }
     }
 }
@@ -81,7 +83,7 @@ impl Drop for Session {
         self.close();
         if self.executor.process.is_forked() {
             // After a fork nothing may be woken or shut: it is the parent's.
-            std::mem::forget((self.router.clone(), self.queue.clone(), self.closing.clone()));
+            std::mem::forget((self.route.clone(), self.queue.clone(), self.closing.clone()));
         }
     }
 }
@@ -96,7 +98,7 @@ impl Drop for Served {
     }
 }
 
-/// A connection to a group. It finds the leader, and follows it through failovers.
+/// A connection to a cluster. It finds the leader, and follows it through failovers.
 ///
 /// Appends through one client and its clones are stored once each, in the order of submission.
 /// Reads go to any replica and see every committed append of this client. The futures can be
@@ -126,12 +128,12 @@ impl Client {
         options: &ClientOptions,
         executor: Option<Executor>,
     ) -> Result<Self> {
-        let router = Router::new(parse_url(url)?, Credentials::load(&options.security)?, None);
+        let pool = Pool::new(parse_url(url)?, Credentials::load(&options.security)?, None);
         Ok(match executor {
-            Some(executor) => Self::new(router, options, executor, None),
+            Some(executor) => Self::new(pool, options, executor, None),
             None => {
                 let thread = EventLoop::start("tidelog-client")?;
-                Self::new(router, options, thread.executor().clone(), Some(thread))
+                Self::new(pool, options, thread.executor().clone(), Some(thread))
             }
         })
     }
@@ -143,20 +145,20 @@ impl Client {
         options: &ClientOptions,
         executor: Executor,
     ) -> Self {
-        let router = Router::new(vec![local.address.clone()], credentials, Some(local));
-        Self::new(router, options, executor, None)
+        let pool = Pool::new(vec![local.address.clone()], credentials, Some(local));
+        Self::new(pool, options, executor, None)
     }
 
     fn new(
-        router: Router,
+        pool: Pool,
         options: &ClientOptions,
         executor: Executor,
         thread: Option<EventLoop>,
     ) -> Self {
-        let router = Arc::new(router);
+        let route = Arc::new(Route::new(Arc::new(pool)));
         let queue = Arc::new(Queue::new(options.queue_bytes, options.stop_on_error));
         let (closing, mut ended) = watch::channel(false);
-        let appender = Appender::run(router.clone(), queue.clone());
+        let appender = Appender::run(route.clone(), queue.clone());
         let served = Served(queue.clone());
         executor.handle.spawn(async move {
             let _served = served;
@@ -167,15 +169,15 @@ impl Client {
             }
         });
         let (source, closed) = Default::default();
-        let session = Session { executor, router, queue, source, closing, closed, _thread: thread };
+        let session = Session { executor, route, queue, source, closing, closed, _thread: thread };
         Self { session: Arc::new(session), timeout: options.timeout, ack: options.ack }
     }
 
     fn spawn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
-        work: impl FnOnce(Arc<Router>) -> F,
+        work: impl FnOnce(Arc<Route>) -> F,
     ) -> Call<T> {
-        let work = work(self.session.router.clone());
+        let work = work(self.session.route.clone());
         let closing = self.session.closing.clone();
         Call::spawn(&self.session.executor, async move {
             let mut ended = closing.subscribe();
@@ -189,30 +191,30 @@ impl Client {
 
     fn ask_leader<T: Send + 'static>(
         &self,
-        request: Request,
+        request: ClientRequest,
         read: fn(Response) -> Option<T>,
     ) -> Call<T> {
         let limit = self.timeout;
-        self.spawn(|router| async move {
-            read(router.call_leader(request, limit).await?).ok_or_else(unexpected)
+        self.spawn(|route| async move {
+            read(route.call_leader(request, limit).await?).ok_or_else(unexpected)
         })
     }
 
-    fn command(&self, request: Request) -> Call<()> {
+    fn command(&self, request: ClientRequest) -> Call<()> {
         self.ask_leader(request, |_| Some(()))
     }
 
     /// Asks the leader, or any replica while there is none.
     fn ask_freshest<T: Send + 'static>(
         &self,
-        request: Request,
+        request: ClientRequest,
         read: fn(Response) -> Option<T>,
     ) -> Call<T> {
         let limit = self.timeout;
-        self.spawn(|router| async move {
+        self.spawn(|route| async move {
             let deadline = Deadline::new(limit);
-            let mut affinity = deadline.limit(router.freshest()).await.unwrap_or_default();
-            read(router.call_replica(&mut affinity, &request, &deadline).await?)
+            let mut affinity = deadline.limit(route.freshest()).await.unwrap_or_default();
+            read(route.call_replica(&mut affinity, &request, &deadline).await?)
                 .ok_or_else(unexpected)
         })
     }
@@ -220,7 +222,7 @@ impl Client {
     /// Waits until any member answers. Connecting has done so once.
     pub fn reach(&self) -> Call<()> {
         let limit = self.timeout;
-        self.spawn(|router| async move { router.within(limit, router.reach()).await })
+        self.spawn(|route| async move { route.within(limit, route.reach()).await })
     }
 
     /// The same client, with another time limit for the calls made through the result.
@@ -235,9 +237,9 @@ impl Client {
         Self { ack, ..self.clone() }
     }
 
-    /// The sizes that the group takes.
+    /// The sizes that the cluster takes.
     pub fn limits(&self) -> Limits {
-        self.session.router.limits()
+        self.session.route.limits()
     }
 
     /// Appends one entry and returns its offset.
@@ -263,8 +265,8 @@ impl Client {
 
     async fn enqueue(&self, payload: Payload<'_>) -> Result<Ticket> {
         self.session.check()?;
-        let Session { queue, router, .. } = &*self.session;
-        let limits = router.limits();
+        let Session { queue, route, .. } = &*self.session;
+        let limits = route.limits();
         match payload {
             Payload::One(record) => limits.check(&record)?,
             Payload::Many(batch) if batch.is_empty() => return Ok(self.settled_ticket()),
@@ -281,7 +283,7 @@ impl Client {
 
     fn settled_ticket(&self) -> Ticket {
         let outcome = Outcome::new();
-        outcome.settle(Ok(self.session.router.mark()));
+        outcome.settle(Ok(self.session.route.mark()));
         Ticket::new(outcome, 0..0, self.session.clone())
     }
 
@@ -297,7 +299,7 @@ impl Client {
 
     /// Reads a range of offsets from any replica. An open start means the first offset.
     ///
-    /// While the group has a leader, the reader stops no earlier than the mark at this call.
+    /// While the cluster has a leader, the reader stops no earlier than the mark at this call.
     /// Without one it reads as far as a replica knows the log to be committed.
     pub fn read(&self, range: impl OffsetRange) -> Call<Reader> {
         self.open_reader(range, false)
@@ -312,11 +314,11 @@ impl Client {
     fn open_reader(&self, range: impl OffsetRange, confirm: bool) -> Call<Reader> {
         let (from, end) = range.bounds();
         let (client, timeout) = (self.clone(), self.timeout);
-        self.spawn(|router| async move {
+        self.spawn(|route| async move {
             if confirm {
                 client.high_watermark().await?;
             }
-            let fetch = Fetch { router, from, end, at_mark: AtMark::Stop, timeout };
+            let fetch = ReadTask { route, from, end, at_mark: AtMark::Stop, timeout };
             Reader::new(client, end, fetch.run(Affinity::default()).await?, confirm)
         })
     }
@@ -330,7 +332,7 @@ impl Client {
 
     /// The offset to read from so as to skip no entry of this time, in Unix milliseconds, or later.
     pub fn offset_at(&self, time: i64) -> Call<Offset> {
-        self.ask_freshest(Request::OffsetAt(time), |response| match response {
+        self.ask_freshest(ClientRequest::OffsetAt(time), |response| match response {
             Response::Offset(offset) => Some(offset),
             _ => None,
         })
@@ -339,12 +341,13 @@ impl Client {
     /// The offset after the last committed entry, confirmed with a quorum. It never goes back.
     pub fn high_watermark(&self) -> Call<Offset> {
         let limit = self.timeout;
-        self.spawn(|router| async move {
-            let Response::Offset(mark) = router.call_leader(Request::ConfirmMark, limit).await?
+        self.spawn(|route| async move {
+            let Response::Offset(mark) =
+                route.call_leader(ClientRequest::ConfirmMark, limit).await?
             else {
                 return Err(unexpected());
             };
-            router.raise_mark(mark);
+            route.raise_mark(mark);
             Ok(mark)
         })
     }
@@ -364,15 +367,15 @@ impl Client {
     /// The log's identity.
     pub fn id(&self) -> Call<LogId> {
         let reachable = self.stats();
-        self.spawn(|router| async move {
+        self.spawn(|route| async move {
             reachable.await?;
-            router.group().map(|group| group.log).ok_or_else(unexpected)
+            route.pool.cluster().map(|cluster| cluster.log).ok_or_else(unexpected)
         })
     }
 
     /// The sequence number of this producer's last committed batch, if the log remembers it.
     pub fn last_sequence(&self, producer: u64) -> Call<Option<u64>> {
-        self.ask_leader(Request::LastSequence(producer), |response| match response {
+        self.ask_leader(ClientRequest::LastSequence(producer), |response| match response {
             Response::Number(sequence) => Some(sequence),
             _ => None,
         })
@@ -380,7 +383,7 @@ impl Client {
 
     /// The marks, size and segments of the leader's copy, or of any while there is no leader.
     pub fn stats(&self) -> Call<Stats> {
-        self.ask_freshest(Request::Stats, |response| match response {
+        self.ask_freshest(ClientRequest::Stats, |response| match response {
             Response::Stats(stats) => Some(*stats),
             _ => None,
         })
@@ -394,7 +397,7 @@ impl Client {
 
     /// Every cursor, in order of name.
     pub fn cursors(&self) -> Call<Vec<(String, Offset)>> {
-        self.ask_leader(Request::Cursors, |response| match response {
+        self.ask_leader(ClientRequest::Cursors, |response| match response {
             Response::Cursors(cursors) => Some(cursors),
             _ => None,
         })

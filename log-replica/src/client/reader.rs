@@ -1,4 +1,4 @@
-//! Reading a group's log from any replica.
+//! Reading a cluster's log from any replica.
 //!
 //! Replicas give out only committed entries, and an offset names the same entry on each. So a
 //! reader needs nothing but its next offset to change replicas without a gap or a repeat.
@@ -11,9 +11,9 @@ use log_segment::{Entries, Entry, Error, ErrorKind, Result};
 
 use super::Client;
 use super::deadline::Deadline;
-use super::router::{Affinity, RETRY_PAUSE, Router};
+use super::route::{Affinity, RETRY_PAUSE, Route};
 use crate::Call;
-use crate::api::{CHUNK_BYTES, Chunk, LONG_POLL, Request, Response, unexpected};
+use crate::api::{CHUNK_BYTES, Chunk, ClientRequest, LONG_POLL, Response, unexpected};
 
 /// What to do on finding nothing at the next offset.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,15 +31,15 @@ pub(super) struct Fetched {
     checked: bool,
 }
 
-pub(super) struct Fetch {
-    pub router: Arc<Router>,
+pub(super) struct ReadTask {
+    pub route: Arc<Route>,
     pub from: Option<Offset>,
     pub end: Offset,
     pub at_mark: AtMark,
     pub timeout: Duration,
 }
 
-impl Fetch {
+impl ReadTask {
     pub async fn run(mut self, mut affinity: Affinity) -> Result<Fetched> {
         let mut checked = false;
         loop {
@@ -53,7 +53,7 @@ impl Fetch {
                 Err(error) => error.kind() == ErrorKind::Gone,
             };
             if starts_late
-                && let Some(mut leader) = self.router.leader_other_than(&affinity).await
+                && let Some(mut leader) = self.route.leader_other_than(&affinity).await
                 && let Ok(whole) = self.once(&mut leader, &deadline).await
                 && fetched.as_ref().ok().is_none_or(|(chunk, _)| whole.0.from < chunk.from)
             {
@@ -65,13 +65,13 @@ impl Fetch {
                 _ if settled => return Ok(Fetched { chunk, affinity, checked }),
                 AtMark::Stop => return Ok(Fetched { chunk, affinity, checked }),
                 AtMark::Check => {
-                    self.router.refresh_mark().await;
+                    self.route.refresh_mark().await;
                     (self.at_mark, checked) = (AtMark::Stop, true);
-                    if self.router.mark() <= chunk.from {
+                    if self.route.mark() <= chunk.from {
                         return Ok(Fetched { chunk, affinity, checked });
                     }
                 }
-                // A replica that is cut off from its group would keep this reader waiting for ever.
+                // A replica that is cut off from its cluster would keep this reader waiting for ever.
                 AtMark::Wait if !chunk.has_leader => affinity.move_on(),
                 AtMark::Wait => {}
             }
@@ -81,7 +81,7 @@ impl Fetch {
     /// A chunk from a replica that is not behind this client, and whether it ends the fetch.
     async fn once(&self, affinity: &mut Affinity, deadline: &Deadline) -> Result<(Chunk, bool)> {
         loop {
-            let known = self.router.mark();
+            let known = self.route.mark();
             let mark = match self.from {
                 Some(from) if self.at_mark == AtMark::Wait || from < known => from + 1,
                 Some(_) => Offset(0),
@@ -90,16 +90,16 @@ impl Fetch {
             // One entry or none is wanted by `get`, and by a read of an empty range.
             let narrow = self.from.is_some_and(|from| self.end - from <= 1);
             let max_bytes = if narrow { 1 } else { CHUNK_BYTES };
-            let request = Request::Read { from: self.from, max_bytes, mark };
-            let response = self.router.call_replica(affinity, &request, deadline).await?;
+            let request = ClientRequest::Read { from: self.from, max_bytes, mark };
+            let response = self.route.call_replica(affinity, &request, deadline).await?;
             let Response::Chunk(chunk) = response else { return Err(unexpected()) };
-            self.router.raise_mark(chunk.mark);
+            self.route.raise_mark(chunk.mark);
             let settled = !chunk.batches.is_empty() || chunk.from >= self.end;
             if settled || chunk.from >= known {
                 return Ok((chunk, settled));
             }
             if deadline.has_passed() {
-                return Err(self.router.timed_out(deadline.timeout(), false));
+                return Err(self.route.timed_out(deadline.timeout(), false));
             }
             affinity.move_on();
             tokio::time::sleep(RETRY_PAUSE).await;
@@ -188,7 +188,7 @@ impl Reader {
         let (end, timeout) = (self.end, self.client.timeout);
         let affinity = self.affinity.clone();
         let work =
-            move |router| Fetch { router, from: Some(from), end, at_mark, timeout }.run(affinity);
+            move |route| ReadTask { route, from: Some(from), end, at_mark, timeout }.run(affinity);
         (self.client.spawn(work), at_mark)
     }
 

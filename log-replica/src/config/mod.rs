@@ -53,7 +53,7 @@ fn invalid(message: impl ToString) -> Error {
 }
 
 impl Config {
-    /// A node that keeps its files in `dir`. It needs at least [`Self::listen`], for a group of
+    /// A node that keeps its files in `dir`. It needs at least [`Self::listen`], for a cluster of
     /// one, or [`Self::id`] and [`Self::peers`].
     pub fn new(dir: impl Into<PathBuf>) -> Self {
         Self {
@@ -90,7 +90,7 @@ impl Config {
         Self { listen: Some(address.into()), ..self }
     }
 
-    /// The members as others reach them, this one too. They only form or find the group; after
+    /// The members as others reach them, this one too. They only form or find the cluster; after
     /// that the stored membership counts.
     pub fn peers<A: Into<String>>(mut self, peers: impl IntoIterator<Item = (u64, A)>) -> Self {
         self.protocol.peers = peers.into_iter().map(|(id, at)| (NodeId(id), at.into())).collect();
@@ -103,7 +103,7 @@ impl Config {
         Self { tls, insecure: security.insecure, ..self }
     }
 
-    /// The commit rule of a group that this node forms.
+    /// The commit rule of a cluster that this node forms.
     pub fn commit(mut self, rule: CommitRule) -> Self {
         self.protocol.commit = rule;
         self
@@ -137,7 +137,7 @@ impl Config {
         Self { checkpoint_entries: entries, checkpoint_bytes: bytes, ..self }
     }
 
-    /// Keeps the group's records here rather than in openraft.
+    /// Keeps the cluster's records here rather than in openraft.
     pub fn coordinator(self, coordinator: Arc<dyn Coordinator>) -> Self {
         Self { coordinator: Some(coordinator), ..self }
     }

@@ -9,7 +9,7 @@ use crate::runtime::closed;
 
 /// A coordinator for nodes that share a process, as in tests. Clones share their records.
 ///
-/// It forgets everything when the last clone is dropped, and a group cannot restart without its
+/// It forgets everything when the last clone is dropped, and a cluster cannot restart without its
 /// records.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryCoordinator(watch::Sender<Table>);

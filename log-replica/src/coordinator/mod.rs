@@ -1,7 +1,7 @@
-//! Where a group keeps who leads, who its members are, and its cursors.
+//! Where a cluster keeps who leads, who its members are, and its cursors.
 //!
 //! A coordinator is a linearizable map of small named records. It is off the append path: while
-//! it is down a healthy group goes on appending, but elects nobody and moves no cursor.
+//! it is down a healthy cluster goes on appending, but elects nobody and moves no cursor.
 
 #[cfg(test)]
 mod contract;
@@ -64,5 +64,6 @@ pub trait Coordinator: Debug + Send + Sync + 'static {
     fn swap<'a>(&'a self, name: &'a str, expected: u64, value: Option<Bytes>) -> Reply<'a, Swap>;
 
     /// Waits until the record has a version above `seen`. It may skip versions and may be late.
+    /// A store that can be restored to an older state may also return for a lower version.
     fn watch<'a>(&'a self, name: &'a str, seen: u64) -> Reply<'a, Versioned>;
 }

@@ -6,7 +6,7 @@ use log_segment::{Error, ErrorKind, Result};
 
 const SCHEME: &str = "tidelog://";
 
-/// Whether `target` names a group (`tidelog://...`) rather than a directory.
+/// Whether `target` names a cluster (`tidelog://...`) rather than a directory.
 pub fn is_url(target: &str) -> bool {
     target.get(..SCHEME.len()).is_some_and(|start| start.eq_ignore_ascii_case(SCHEME))
 }
@@ -15,7 +15,7 @@ pub fn is_url(target: &str) -> bool {
 pub(crate) fn parse_url(url: &str) -> Result<Vec<String>> {
     if !is_url(url) {
         let message =
-            format!("{url:?} is not a group's URL: write {SCHEME}HOST:PORT[,HOST:PORT...]");
+            format!("{url:?} is not a cluster's URL: write {SCHEME}HOST:PORT[,HOST:PORT...]");
         return Err(Error::new(ErrorKind::InvalidInput, message));
     }
     let mut addresses: Vec<String> = Vec::new();

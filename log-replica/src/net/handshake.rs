@@ -30,16 +30,16 @@ const GREETING_BYTES: usize = 4096;
 const TLS_RECORD: u8 = 22;
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Which group, and which of its logs, a connection is about.
+/// Which cluster, and which of its logs, a connection is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct GroupId {
+pub(crate) struct ClusterKey {
     pub cluster: u128,
     pub log: LogId,
 }
 
-impl std::fmt::Display for GroupId {
+impl std::fmt::Display for ClusterKey {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "group {:032x} (log {})", self.cluster, self.log)
+        write!(f, "cluster {:032x} (log {})", self.cluster, self.log)
     }
 }
 
@@ -59,8 +59,8 @@ pub(crate) enum Purpose {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub purpose: Purpose,
-    /// `None` if the caller knows of no group yet.
-    pub group: Option<GroupId>,
+    /// `None` if the caller knows of no cluster yet.
+    pub cluster: Option<ClusterKey>,
 }
 
 /// A client's connection that reaches the leader through another member.
@@ -72,11 +72,11 @@ pub(crate) enum Relay {
     ForClient { is_admin: bool },
 }
 
-/// The node's group if it has one, or why it refuses.
-pub(crate) type Welcome = Result<Option<GroupId>, Refusal>;
+/// The node's cluster if it has one, or why it refuses.
+pub(crate) type Welcome = Result<Option<ClusterKey>, Rejection>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Refusal {
+pub(crate) struct Rejection {
     pub reason: String,
     /// Whether the same attempt could succeed later.
     pub passing: bool,
@@ -179,12 +179,12 @@ fn tune(socket: &TcpStream) -> io::Result<()> {
     socket2::SockRef::from(socket).set_tcp_keepalive(&keepalive)
 }
 
-/// Connects to a node, and returns the stream and the node's group.
+/// Connects to a node, and returns the stream and the node's cluster.
 pub(crate) async fn dial(
     address: &str,
     credentials: &Credentials,
     hello: &Hello,
-) -> Result<(Stream, Option<GroupId>), DialError> {
+) -> Result<(Stream, Option<ClusterKey>), DialError> {
     dial_through(address, credentials, hello, None).await
 }
 
@@ -194,7 +194,7 @@ pub(crate) async fn dial_through(
     credentials: &Credentials,
     hello: &Hello,
     relay: Option<Relay>,
-) -> Result<(Stream, Option<GroupId>), DialError> {
+) -> Result<(Stream, Option<ClusterKey>), DialError> {
     let attempt = async {
         let resolved = resolve(address, credentials.loopback_only()).await?;
         let failed = |cause: io::Error| {
@@ -244,8 +244,8 @@ pub(crate) async fn dial_through(
         };
         greeted.map_err(failed)?;
         match read_welcome(&mut stream).await.map_err(failed)? {
-            Ok(group) => Ok((stream, group)),
-            Err(Refusal { reason, passing }) => {
+            Ok(cluster) => Ok((stream, cluster)),
+            Err(Rejection { reason, passing }) => {
                 let kind = if passing { ErrorKind::Unavailable } else { ErrorKind::InvalidInput };
                 Err(Error::new(kind, format!("{address} refuses: {}", printable(&reason))).into())
             }
@@ -307,7 +307,7 @@ pub(crate) async fn accept(socket: TcpStream, credentials: &Credentials) -> io::
 
 async fn refuse(mut stream: Stream, reason: String, passing: bool) -> io::Error {
     // Every release reads a refusal in the first version.
-    let refusal = Welcome::Err(Refusal { reason: reason.clone(), passing });
+    let refusal = Welcome::Err(Rejection { reason: reason.clone(), passing });
     let _ = greet(&mut stream, VERSION, &refusal).await;
     close_gently(stream).await;
     io::Error::other(reason)
@@ -322,14 +322,14 @@ async fn close_gently(mut stream: Stream) {
 }
 
 impl Caller {
-    /// Lets the caller in, if it has the right and means this group.
-    pub async fn welcome(mut self, ours: Option<GroupId>) -> io::Result<Stream> {
+    /// Lets the caller in, if it has the right and means this cluster.
+    pub async fn welcome(mut self, ours: Option<ClusterKey>) -> io::Result<Stream> {
         if self.hello.purpose != Purpose::Client
             && let Err(error) = self.right.require(Right::Peer, "joining in as a node")
         {
             return Err(refuse(self.stream, error.to_string(), false).await);
         }
-        if let (Some(ours), Some(theirs)) = (ours, self.hello.group)
+        if let (Some(ours), Some(theirs)) = (ours, self.hello.cluster)
             && ours != theirs
         {
             let reason = format!("it belongs to {ours}, and the caller to {theirs}");
@@ -352,7 +352,7 @@ mod tests {
     use super::*;
     use crate::Security;
 
-    /// Why a node of group 1 refuses a caller with this right and this greeting, if it does.
+    /// Why a node of cluster 1 refuses a caller with this right and this greeting, if it does.
     async fn refusal(right: Option<&str>, purpose: Purpose, cluster: u128) -> Option<String> {
         let authority = Authority::default();
         let [node, caller] =
@@ -362,12 +362,12 @@ mod tests {
             });
         let listener = listen("127.0.0.1:0", true).await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let group = |cluster| Some(GroupId { cluster, log: LogId(1) });
+        let key = |cluster| Some(ClusterKey { cluster, log: LogId(1) });
         let welcomed = async {
             let socket = listener.accept().await.unwrap().0;
-            accept(socket, &node).await.unwrap().welcome(group(1)).await
+            accept(socket, &node).await.unwrap().welcome(key(1)).await
         };
-        let hello = Hello { purpose, group: group(cluster) };
+        let hello = Hello { purpose, cluster: key(cluster) };
         let (welcomed, dialled) = tokio::join!(welcomed, dial(&address, &caller, &hello));
         assert_eq!(welcomed.is_ok(), dialled.is_ok());
         dialled.err().map(|failed| failed.error.to_string())
@@ -387,7 +387,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_caller_that_expects_another_group_is_told_both() {
+    async fn a_caller_that_expects_another_cluster_is_told_both() {
         assert_eq!(refusal(None, Purpose::Client, 1).await, None);
         let reason = refusal(None, Purpose::Client, 0xabc).await.unwrap();
         assert!(reason.contains("0001 (log") && reason.contains("0abc (log"), "{reason}");

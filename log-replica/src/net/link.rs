@@ -77,7 +77,7 @@ impl<Q: Serialize + Send + 'static, A: DeserializeOwned + Send + 'static> Link<Q
     }
 
     /// Sends the request now. An error from the answer leaves open whether it arrived.
-    pub fn call(&self, request: Q) -> Answer<A> {
+    pub fn call(&self, request: Q) -> PendingAnswer<A> {
         let (caller, answer) = oneshot::channel();
         let mut calls = self.calls.lock();
         calls.last += 1;
@@ -86,7 +86,7 @@ impl<Q: Serialize + Send + 'static, A: DeserializeOwned + Send + 'static> Link<Q
             calls.open.insert(number, caller);
             let _ = self.requests.send(((number, request), ()));
         }
-        Answer { answer, number, calls: self.calls.clone() }
+        PendingAnswer { answer, number, calls: self.calls.clone() }
     }
 
     /// When a message that is too large to pass at once last made progress, in either direction.
@@ -115,13 +115,13 @@ impl<Q, A> Drop for Link<Q, A> {
     }
 }
 
-pub(crate) struct Answer<A> {
+pub(crate) struct PendingAnswer<A> {
     answer: oneshot::Receiver<A>,
     number: u64,
     calls: Arc<Mutex<Calls<A>>>,
 }
 
-impl<A> Future for Answer<A> {
+impl<A> Future for PendingAnswer<A> {
     type Output = Result<A, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -132,7 +132,7 @@ impl<A> Future for Answer<A> {
     }
 }
 
-impl<A> Drop for Answer<A> {
+impl<A> Drop for PendingAnswer<A> {
     fn drop(&mut self) {
         self.calls.lock().open.remove(&self.number);
     }

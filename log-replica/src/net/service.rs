@@ -52,6 +52,11 @@ impl Budgets {
         let requests = Buffers::new(32 << 20, frame_bytes.saturating_mul(2));
         Self { frame_bytes, in_flight, requests, answers: Buffers::new(32 << 20, 64 << 20) }
     }
+
+    /// The bytes of the requests that are not answered yet.
+    pub fn in_flight_bytes(&self) -> usize {
+        self.in_flight.in_use()
+    }
 }
 
 /// What the requests of one connection share.

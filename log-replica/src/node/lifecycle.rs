@@ -4,39 +4,29 @@
 
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use log_core::{Epoch, Offset};
 use log_segment::disk::OsDisk;
 use log_segment::{Error, ErrorKind, ReadMode, Result};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::coordination::{Coordination, open_journal};
-use super::driver::Driver;
+use super::host::{Host, listener, metrics, raft};
+use super::partition::{Inbox, Partition, with_way_out};
 use super::records::Records;
-use super::settings::Comparison;
-use super::shared::{Event, Shared, request_bytes, with_way_out};
-use super::{Leadership, listener, metrics};
 use crate::Config;
-use crate::api::View;
 use crate::coordinator::raft::Journal;
 use crate::net::address;
-use crate::net::budget::Budget;
 use crate::net::handshake::{Listener, listen};
-use crate::net::service::Budgets;
 use crate::net::tls::{Credentials, Right};
 use crate::protocol::{Request, Store};
 use crate::runtime::unblock;
 
 /// How long a stopping node waits for a thread that is in a sync or in the application's code.
 const THREAD_PATIENCE: Duration = Duration::from_secs(10);
-
-/// How many disk calls may run for clients at once.
-const DISK_CALLS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Stop {
@@ -46,11 +36,10 @@ pub(super) enum Stop {
 
 /// A node that holds its port and its directory, and does not run yet.
 pub(super) struct Opened {
-    pub shared: Arc<Shared>,
+    pub host: Arc<Host>,
     pub address: SocketAddr,
     pub metrics_address: Option<SocketAddr>,
-    events: mpsc::UnboundedReceiver<Event>,
-    store: Store,
+    inbox: Inbox,
     journal: Option<Journal>,
     listener: Listener,
     metrics: Option<Listener>,
@@ -90,46 +79,12 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
     }
     let store = unblock(move || Store::open(Arc::new(OsDisk), &dir, options, id));
     let store = store.await.map_err(with_way_out)?;
-    let (sender, events) = mpsc::unbounded_channel();
-    let view = View {
-        group: None,
-        epoch: Epoch(0),
-        leads: false,
-        has_leader: false,
-        addresses: config.protocol.peers.values().cloned().collect(),
-        limits: config.limits,
-        mark: Offset(0),
-    };
-    let in_flight = Budget::new(config.in_flight_bytes);
-    let shared = Arc::new(Shared {
-        credentials,
-        events: sender,
-        log: OnceLock::new(),
-        view: watch::Sender::new(view),
-        mark: watch::Sender::default(),
-        leadership: watch::Sender::new(Leadership {
-            leader: None,
-            epoch: Epoch(0),
-            is_leader: false,
-        }),
-        record: watch::Sender::default(),
-        installs: watch::Sender::default(),
-        resets: 0.into(),
-        is_on_trial: true.into(),
-        applied: watch::Sender::new(Ok(Offset(0))),
-        records,
-        coordinator_fault: Default::default(),
-        settings: Comparison::new(store.identity()),
-        cursor_moves: Default::default(),
-        budgets: Budgets::new(request_bytes(&config), in_flight.clone()),
-        in_flight,
-        disk_calls: Budget::new(DISK_CALLS),
-        measures: metrics::Measures::default(),
-        config,
-    });
-    let journal = open_journal(&shared, &store).await?;
+    let journal = raft::open_journal(&records, &store).await?;
+    let (config, records) = (Arc::new(config), Arc::new(records));
+    let (default_log, inbox) = Partition::new(config.clone(), store, records.clone());
+    let host = Arc::new(Host::new(config, credentials, records, default_log)?);
     let metrics_address = metrics.as_ref().map(|it| it.local_addr()).transpose()?;
-    Ok(Opened { shared, address, metrics_address, events, store, journal, listener, metrics })
+    Ok(Opened { host, address, metrics_address, inbox, journal, listener, metrics })
 }
 
 impl Opened {
@@ -139,25 +94,23 @@ impl Opened {
         mut stop: watch::Receiver<Option<Stop>>,
         applying: Option<Applying>,
     ) -> Result<()> {
-        let Self { shared, events, store, journal, listener, metrics, address, .. } = self;
-        tracing::info!("node {} listens on {address}", shared.config.protocol.id);
+        let Self { host, inbox, journal, listener, metrics, address, .. } = self;
+        tracing::info!("node {} listens on {address}", host.config.protocol.id);
         let mut services = JoinSet::new();
-        services.spawn(listener::run(shared.clone(), listener));
+        services.spawn(listener::run(host.clone(), listener));
+        services.spawn(host.credentials.clone().renew_for_node(host.address()));
         if let Some(listener) = metrics {
-            services.spawn(metrics::run(shared.clone(), listener));
+            services.spawn(metrics::run(host.clone(), listener));
         }
-        let (coordination, background) = Coordination::new(shared.clone(), journal);
-        let (syncing, synced) = oneshot::channel();
         let mut vitals = JoinSet::new();
-        vitals.spawn(background);
-        match Driver::new(shared.clone(), store.clone(), coordination, syncing) {
-            Ok(driver) => vitals.spawn(driver.run(events)),
-            Err(error) => vitals.spawn(async { error }),
-        };
+        host.default_log.start(inbox, host.clone(), &mut vitals);
+        if let Some(journal) = journal {
+            vitals.spawn(raft::run(host.clone(), journal));
+        }
         let stopped = async {
             let how = stop.wait_for(Option::is_some).await.map(|how| *how);
             if how.is_ok_and(|how| how == Some(Stop::AfterHandover)) {
-                hand_over(&shared).await;
+                hand_over(&host).await;
             }
         };
         let crashed = |cause| Error::new(ErrorKind::Io, format!("internal error: {cause}"));
@@ -169,28 +122,29 @@ impl Opened {
 
         services.shutdown().await;
         vitals.shutdown().await;
-        shared.leadership.send_modify(|known| (known.leader, known.is_leader) = (None, false));
-        shared.view.send_modify(|view| (view.leads, view.has_leader) = (false, false));
+        host.default_log.on_stopped();
+        let written = host.stop();
         let mut closed = Ok(());
-        if let Some(raft) = shared.records.raft() {
+        if let Some(raft) = host.records.raft() {
             closed = raft.shutdown().await;
         }
         if let Some((stopping, ended)) = applying {
             stopping.store(true, Ordering::Relaxed);
             let _ = timeout(THREAD_PATIENCE, ended).await;
         }
-        let _ = timeout(THREAD_PATIENCE, synced).await;
-        outcome.and(unblock(move || store.close()).await).and(closed)
+        let _ = timeout(THREAD_PATIENCE, written).await;
+        let default_log = host.default_log.clone();
+        outcome.and(unblock(move || default_log.close()).await).and(closed)
     }
 }
 
 /// Passes on both leaderships, so that the others need not wait to notice that this node is gone.
-async fn hand_over(shared: &Shared) {
-    let patience = shared.config.protocol.failure_timeout;
-    if let Ok(Err(failure)) = timeout(3 * patience, shared.ask(Request::HandOver)).await {
+async fn hand_over(host: &Host) {
+    let patience = host.config.protocol.failure_timeout;
+    if let Ok(Err(failure)) = timeout(3 * patience, host.default_log.ask(Request::HandOver)).await {
         tracing::warn!("stopping without a handover: {}", Error::from(failure));
     }
-    if let Some(raft) = shared.records.raft() {
+    if let Some(raft) = host.records.raft() {
         let _ = timeout(patience, raft.hand_over()).await;
     }
 }

@@ -1,20 +1,11 @@
-//! A running member of a group: the protocol, driven by tokio on a thread of its own.
+//! A running member of a cluster: the protocol, driven by tokio on a thread of its own.
+//!
+//! A node is a *host*, which has the sockets and the threads, and a *partition* for its log.
 
-mod applier;
-mod cleaning;
-mod coordination;
-mod cursors;
-mod driver;
+mod host;
 mod lifecycle;
-mod listener;
-mod metrics;
-mod outputs;
-mod peers;
+mod partition;
 mod records;
-mod relay;
-mod requests;
-mod settings;
-mod shared;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -27,14 +18,14 @@ use log_segment::{Error, ErrorKind, Options, Result, spawn_thread};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout_at;
 
-use self::applier::Applier;
+use self::host::{Host, requests};
 use self::lifecycle::Stop;
-use self::shared::Shared;
+use self::partition::applier::Applier;
 use crate::client::Local;
 use crate::net::Stream;
 use crate::net::tls::Right;
 use crate::protocol::{self, NodeId, Recovery, Status};
-use crate::runtime::{EventLoop, Task, block_on_timeout, closed, deadline_in, unblock};
+use crate::runtime::{EventLoop, block_on_timeout, closed, deadline_in, unblock};
 use crate::{Call, Client, Config, StateMachine, Stateless};
 
 /// Who leads, as one node sees it.
@@ -54,7 +45,7 @@ pub struct Leadership {
 
 /// What the clones of a node share. The node stops with the last of them.
 struct Running {
-    shared: Arc<Shared>,
+    host: Arc<Host>,
     client: Client,
     address: SocketAddr,
     metrics_address: Option<SocketAddr>,
@@ -71,7 +62,7 @@ async fn outcome(mut ended: watch::Receiver<Option<Result<()>>>) -> Result<()> {
 impl Drop for Running {
     fn drop(&mut self) {
         if self.thread.executor().process.is_forked() {
-            return std::mem::forget((self.shared.clone(), self.stop.clone(), self.ended.clone()));
+            return std::mem::forget((self.host.clone(), self.stop.clone(), self.ended.clone()));
         }
         self.stop.send_modify(|stop| *stop = stop.or(Some(Stop::AtOnce)));
         if !self.thread.is_current() {
@@ -80,7 +71,7 @@ impl Drop for Running {
     }
 }
 
-/// A member of a group, in this process.
+/// A member of a cluster, in this process.
 ///
 /// It runs on threads of its own, and its futures can be polled on any executor. Dropping the
 /// last clone stops it without a handover, and blocks until its directory is closed.
@@ -111,7 +102,7 @@ impl Node {
 impl<S: StateMachine> Node<S> {
     /// Starts a node that applies the log to `machine`, which must be in its initial state.
     ///
-    /// It returns once the node listens. Forming or finding the group goes on in the background,
+    /// It returns once the node listens. Forming or finding the cluster goes on in the background,
     /// and calls wait for it.
     pub async fn start(config: Config, machine: S) -> Result<Self> {
         Self::launch(config, Some(machine)).await
@@ -127,13 +118,14 @@ impl<S: StateMachine> Node<S> {
             lifecycle::open(config).await
         };
         let opened = Call::spawn(&executor, opening).await?;
-        let (shared, address) = (opened.shared.clone(), opened.address);
+        let (host, address) = (opened.host.clone(), opened.address);
         let metrics_address = opened.metrics_address;
-        if let Some(age) = shared.config.protocol.retention.as_ref().and_then(|rule| rule.max_age) {
+        if let Some(age) = host.config.protocol.retention.as_ref().and_then(|rule| rule.max_age) {
             tracing::info!("max_age is {}", Config::describe_duration(age));
         }
 
-        let applier = machine.map(|machine| Arc::new(Applier::new(shared.clone(), machine)));
+        let applier =
+            machine.map(|machine| Arc::new(Applier::new(host.default_log.clone(), machine)));
         let mut applying = None;
         if let Some(applier) = applier.clone() {
             let (alive, ended) = oneshot::channel();
@@ -144,44 +136,37 @@ impl<S: StateMachine> Node<S> {
             })?;
         }
 
-        let served = shared.clone();
+        let served = host.clone();
         let connect = Box::new(move || {
             let (ours, theirs) = tokio::io::duplex(256 << 10);
-            let shared = served.clone();
+            let host = served.clone();
             tokio::spawn(
-                async move { requests::serve(&shared, Box::new(theirs), Right::Peer).await },
+                async move { requests::serve(&host, Box::new(theirs), Right::Peer).await },
             );
             Box::new(ours) as Stream
         });
-        let local =
-            Local { address: shared.address().into(), limits: shared.config.limits, connect };
-        let client = Client::local(
-            local,
-            shared.credentials.clone(),
-            &shared.config.client,
-            executor.clone(),
-        );
+        let local = Local { address: host.address().into(), limits: host.config.limits, connect };
+        let client =
+            Client::local(local, host.credentials.clone(), &host.config.client, executor.clone());
 
         let (stop, stopping) = watch::channel(None);
         let (ending, ended) = watch::channel(None);
         let closing = client.clone();
-        let renewing = shared.credentials.clone().renew_for_node(shared.address());
         executor.handle.spawn(async move {
-            let _renewing = Task::spawn(renewing);
             let outcome = opened.run(stopping, applying).await;
             closing.close();
             ending.send_replace(Some(outcome));
         });
-        let running = Running { shared, client, address, metrics_address, stop, ended, thread };
+        let running = Running { host, client, address, metrics_address, stop, ended, thread };
         Ok(Self { running: Arc::new(running), applier })
     }
 
     /// Runs `work` on the node's thread, unless the node stops first.
     fn spawn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
-        work: impl FnOnce(Arc<Shared>) -> F,
+        work: impl FnOnce(Arc<Host>) -> F,
     ) -> Call<T> {
-        let (work, ended) = (work(self.running.shared.clone()), self.running.ended.clone());
+        let (work, ended) = (work(self.running.host.clone()), self.running.ended.clone());
         Call::spawn(self.running.thread.executor(), async move {
             tokio::select! {
                 biased;
@@ -201,7 +186,7 @@ impl<S: StateMachine> Node<S> {
 
     /// This node's id.
     pub fn id(&self) -> NodeId {
-        self.running.shared.config.protocol.id
+        self.running.host.config.protocol.id
     }
 
     /// Where it listens.
@@ -214,7 +199,7 @@ impl<S: StateMachine> Node<S> {
         self.running.metrics_address
     }
 
-    /// A client of the group that reads from this node. It closes when the node stops.
+    /// A client of the cluster that reads from this node. It closes when the node stops.
     pub fn client(&self) -> &Client {
         &self.running.client
     }
@@ -228,10 +213,10 @@ impl<S: StateMachine> Node<S> {
     /// The first half of [`Self::propose`]: queues the entry, waiting only while the queue is full.
     /// Entries are applied in the order in which they were queued.
     pub async fn submit<'a>(&self, record: impl Into<Record<'a>>) -> Result<Call<S::Output>> {
-        let claim = self.applier()?.outputs.open(self.applied()?);
+        let proposal = self.applier()?.outputs.open(self.applied()?);
         let ticket = self.client().submit(record).await?;
         let ended = self.running.ended.clone();
-        let shared = self.running.shared.clone();
+        let host = self.running.host.clone();
         Ok(Call::spawn(self.running.thread.executor(), async move {
             let offset = ticket.await?.start;
             let unknown = |cause: &dyn std::fmt::Display| {
@@ -240,10 +225,10 @@ impl<S: StateMachine> Node<S> {
             };
             let applied = tokio::select! {
                 biased;
-                applied = wait_applied(&shared, offset + 1) => applied,
+                applied = wait_applied(&host, offset + 1) => applied,
                 _ = outcome(ended) => Err(closed()),
             };
-            claim.take(offset).ok_or_else(|| match applied {
+            proposal.take(offset).ok_or_else(|| match applied {
                 Ok(()) => {
                     unknown(&"this node has no output for it: it caught up from a checkpoint")
                 }
@@ -255,22 +240,22 @@ impl<S: StateMachine> Node<S> {
     /// The offset after the last entry applied here, or the failure that stopped the applying.
     pub fn applied(&self) -> Result<Offset> {
         self.running.thread.executor().process.check()?;
-        self.running.shared.applied.borrow().clone()
+        self.running.host.default_log.applied()
     }
 
     /// Waits until every entry below `offset` is applied here.
     pub fn wait_applied(&self, offset: impl Into<Offset>) -> Call<()> {
         let (offset, usable) = (offset.into(), self.applier().map(drop));
-        self.spawn(|shared| async move { usable.map(|()| wait_applied(&shared, offset))?.await })
+        self.spawn(|host| async move { usable.map(|()| wait_applied(&host, offset))?.await })
     }
 
     /// Waits until everything committed before this call is applied here. Looking at the state
     /// afterwards is a linearizable read.
     pub fn catch_up(&self) -> Call<()> {
         let (mark, usable) = (self.client().high_watermark(), self.applier().map(drop));
-        self.spawn(|shared| async move {
+        self.spawn(|host| async move {
             usable?;
-            wait_applied(&shared, mark.await?).await
+            wait_applied(&host, mark.await?).await
         })
     }
 
@@ -287,26 +272,26 @@ impl<S: StateMachine> Node<S> {
 
     /// Who leads now.
     pub fn leadership(&self) -> Leadership {
-        *self.running.shared.leadership.borrow()
+        self.running.host.default_log.leadership()
     }
 
     /// Waits, without a time limit, until the leadership differs from `known`.
     pub fn leadership_changed(&self, known: Leadership) -> Call<Leadership> {
-        self.spawn(|shared| async move {
-            let mut changes = shared.leadership.subscribe();
+        self.spawn(|host| async move {
+            let mut changes = host.default_log.watch_leadership();
             changes.wait_for(|now| *now != known).await.map(|now| *now).map_err(|_| closed())
         })
     }
 
-    /// This node's own view. [`Client::status`] gives the group's.
+    /// This node's own view. [`Client::status`] gives the cluster's.
     pub fn status(&self) -> Call<Status> {
-        self.spawn(|shared| async move { shared.status().await })
+        self.spawn(|host| async move { host.status().await })
     }
 
     /// Reads the TLS files now, which the node also does by itself. Fails if they are refused.
     #[doc(hidden)]
     pub fn reload_certificates(&self) -> Call<()> {
-        self.spawn(|shared| async move { shared.credentials.reload().await })
+        self.spawn(|host| async move { host.credentials.reload().await })
     }
 
     /// Hands leadership over if this node has it, then stops and closes the directory.
@@ -318,7 +303,7 @@ impl<S: StateMachine> Node<S> {
     }
 
     /// Waits until the node has stopped. It stops by itself, with the error, if its disk fails or
-    /// it finds that its directory does not belong to the group.
+    /// it finds that its directory does not belong to the cluster.
     pub fn stopped(&self) -> Call<()> {
         let (allowed, ended) = (self.may_wait(), self.running.ended.clone());
         Call::spawn(self.running.thread.executor(), async {
@@ -332,11 +317,11 @@ impl<S: StateMachine> Node<S> {
     }
 }
 
-async fn wait_applied(shared: &Shared, offset: Offset) -> Result<()> {
-    let mut progress = shared.applied.subscribe();
+async fn wait_applied(host: &Host, offset: Offset) -> Result<()> {
+    let mut progress = host.default_log.watch_applied();
     let reached =
         progress.wait_for(|applied| !applied.as_ref().is_ok_and(|applied| *applied < offset));
-    match timeout_at(deadline_in(shared.config.client.timeout), reached).await {
+    match timeout_at(deadline_in(host.config.client.timeout), reached).await {
         Ok(applied) => applied.map_err(|_| closed())?.clone().map(drop),
         Err(_) => {
             let message = format!("this node has not applied up to offset {offset} in time");
@@ -345,7 +330,7 @@ async fn wait_applied(shared: &Shared, offset: Offset) -> Result<()> {
     }
 }
 
-/// Makes a stopped node the only voter of a new group with the same log, after the old group has
+/// Makes a stopped node the only voter of a new cluster with the same log, after the old cluster has
 /// lost its quorum for good. Entries that this copy lacks are lost, acknowledged or not.
 pub fn recover(dir: impl AsRef<Path>) -> Result<Recovery> {
     Config::check_directory(dir.as_ref())?;

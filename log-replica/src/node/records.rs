@@ -1,6 +1,6 @@
 //! The node's way to its coordinator: the names of the records, and a time limit on every call.
 
-use std::sync::atomic::AtomicUsize;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,21 +12,20 @@ use tokio::sync::watch;
 use crate::config::EtcdAccess;
 use crate::coordinator::raft::Embedded;
 use crate::coordinator::{Coordinator, Swap, Versioned};
+use crate::protocol::Identity;
 use crate::runtime::closed;
 use crate::{Config, Security};
 
 pub(super) struct Records {
-    /// `None` until raft has started, which it does once the node belongs to a group.
+    /// `None` until raft has started, which it does once the node belongs to a cluster.
     coordinator: watch::Sender<Option<Arc<dyn Coordinator>>>,
     raft: OnceLock<Arc<Embedded>>,
     /// Whether the coordinator is raft, started or not.
     pub embedded: bool,
     prefix: String,
     patience: Duration,
-    /// Whether the cursors that this directory brought along are in the coordinator.
-    pub cursors_ready: watch::Sender<bool>,
-    /// About how many cursors there are.
-    pub cursor_count: AtomicUsize,
+    /// The folder of the node's directory that holds a raft journal for each identity.
+    journals: PathBuf,
 }
 
 #[cfg(feature = "etcd")]
@@ -57,12 +56,11 @@ impl Records {
             embedded,
             prefix: if embedded { String::new() } else { config.etcd_prefix.clone() },
             patience: (2 * config.protocol.failure_timeout).max(Duration::from_secs(1)),
-            cursors_ready: watch::Sender::new(false),
-            cursor_count: AtomicUsize::new(0),
+            journals: config.dir.join("coordinator"),
         })
     }
 
-    pub fn group_name(&self) -> String {
+    pub fn record_name(&self) -> String {
         format!("{}/group", self.prefix)
     }
 
@@ -72,6 +70,18 @@ impl Records {
 
     pub fn settings_prefix(&self, log: LogId) -> String {
         format!("{}/settings/{log}/", self.prefix)
+    }
+
+    pub fn journal(&self, identity: Identity) -> PathBuf {
+        self.journals.join(identity.to_string())
+    }
+
+    /// The journals that the directory had under other identities. Blocks.
+    pub fn former_journals(&self, own: Identity) -> Vec<PathBuf> {
+        let is_journal = |name: &str| name.len() == 16 && u64::from_str_radix(name, 16).is_ok();
+        let entries = std::fs::read_dir(&self.journals).into_iter().flatten().flatten();
+        let journals = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_journal));
+        journals.map(|entry| entry.path()).filter(|path| *path != self.journal(own)).collect()
     }
 
     pub fn raft(&self) -> Option<&Arc<Embedded>> {

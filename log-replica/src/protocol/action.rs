@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::job::Job;
 use super::message::Message;
-use super::record::{ClusterId, GroupRecord, Identity, NodeId};
+use super::record::{ClusterId, ClusterRecord, Identity, NodeId};
 
 /// Something for the driver to do or to know.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ pub enum Action {
         /// How it ended.
         result: Result<Reply, Refusal>,
     },
-    /// Read the group's record and give it to [`handle_record`](super::Protocol::handle_record).
+    /// Read the cluster's record and give it to [`handle_record`](super::Protocol::handle_record).
     ReadRecord,
     /// Store `record` if the coordinator's version is still `expected` (zero: it has none), and
     /// give whatever it then holds to [`handle_record`](super::Protocol::handle_record). After an
@@ -47,13 +47,13 @@ pub enum Action {
         /// The version to replace.
         expected: u64,
         /// The new record.
-        record: GroupRecord,
+        record: ClusterRecord,
     },
-    /// The directory durably belongs to a group, and [`Store::log`](super::Store::log) is open.
+    /// The directory durably belongs to a cluster, and [`Store::log`](super::Store::log) is open.
     /// It comes once in a run.
     #[non_exhaustive]
     Joined {
-        /// The group.
+        /// The cluster.
         cluster: ClusterId,
         /// Its log.
         log: LogId,
@@ -155,8 +155,20 @@ pub enum Request {
         /// That member.
         to: NodeId,
     },
-    /// Prepare to stop: pass leadership on, and never stand again. Any member takes this.
+    /// Prepare to stop: pass leadership on, and never campaign again. Any member takes this.
     HandOver,
+}
+
+impl Request {
+    /// The reply of a node that does not lead, if the request needs no leader.
+    pub(super) fn without_leading(&self) -> Option<Reply> {
+        matches!(self, Self::HandOver | Self::RollCall).then_some(Reply::Done)
+    }
+
+    /// Whether it changes nothing, so that a leader can answer it while it hands over.
+    pub(super) fn is_question(&self) -> bool {
+        matches!(self, Self::ConfirmMark | Self::ConfirmStart | Self::RollCall)
+    }
 }
 
 /// The answer to a request that succeeded.

@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::record::{GroupRecord, NodeId, check_address};
+use super::record::{ClusterRecord, NodeId, check_address};
 
 /// After this many failure timeouts a probe ends, and an announcement in vain may be tried again.
 const PROBE_TIMEOUTS: u32 = 4;
@@ -34,6 +34,8 @@ struct Known {
     /// Where the member was found instead.
     found: Option<Arc<str>>,
     probe: Option<Probe>,
+    /// Whether a connection to or from it has failed since its last message.
+    is_unreachable: bool,
     /// An address whose announcement counts for nothing until that time.
     ignored: Option<(Arc<str>, Duration)>,
 }
@@ -58,8 +60,18 @@ impl Addresses {
         self.members.get(&id).map(Known::address)
     }
 
+    pub fn is_unreachable(&self, id: NodeId) -> bool {
+        self.members.get(&id).is_some_and(|known| known.is_unreachable)
+    }
+
+    /// Returns whether that is news of a member.
+    pub fn set_unreachable(&mut self, id: NodeId, is_so: bool) -> bool {
+        let known = self.members.get_mut(&id);
+        known.is_some_and(|known| std::mem::replace(&mut known.is_unreachable, is_so) != is_so)
+    }
+
     /// Takes a later record. An address that has changed there replaces any that was found.
-    pub fn on_record(&mut self, now: Duration, record: &GroupRecord) {
+    pub fn on_record(&mut self, now: Duration, record: &ClusterRecord) {
         self.members.retain(|id, _| record.members.contains_key(id));
         for (&id, member) in &record.members {
             let old = self.members.get(&id).map(|known| &known.recorded);
@@ -68,7 +80,10 @@ impl Addresses {
                 let was_found = self.get(id).is_some_and(|found| **found == member.address);
                 let ignored = old.filter(|_| !was_found).map(|old| (old.clone(), until));
                 let recorded = member.address.as_str().into();
-                self.members.insert(id, Known { recorded, found: None, probe: None, ignored });
+                self.members.insert(
+                    id,
+                    Known { recorded, found: None, probe: None, is_unreachable: false, ignored },
+                );
             }
         }
     }
@@ -134,7 +149,7 @@ impl Addresses {
     }
 
     /// `record` with the addresses that have been found, if any have.
-    pub fn corrected(&self, record: &GroupRecord) -> Option<GroupRecord> {
+    pub fn corrected(&self, record: &ClusterRecord) -> Option<ClusterRecord> {
         let mut corrected = None;
         for (id, known) in &self.members {
             if let Some(found) = &known.found {

@@ -1,4 +1,4 @@
-//! Trimming, retention and compaction of one replica, within the limits that the group sets.
+//! Trimming, retention and compaction of one replica, within the limits that the cluster sets.
 //!
 //! The record says where the log starts and which tombstones may go; the leader says what every
 //! member has applied. A stale limit is a lower one, so it only makes a replica keep more.
@@ -30,7 +30,7 @@ pub(super) struct RetentionRequest {
 }
 
 /// What a round found.
-pub(super) struct Survey {
+pub(super) struct CleanReport {
     pub checkpoint: Option<Offset>,
     pub compacted: Offset,
 }
@@ -38,7 +38,7 @@ pub(super) struct Survey {
 #[derive(Default)]
 pub(super) struct Cleaner {
     /// The least cursor, once the driver has said.
-    pub least_cursor: Option<Option<Offset>>,
+    least_cursor: Option<Option<Offset>>,
     /// The last failure, until the same kind of work succeeds.
     clean_error: Option<Error>,
     compact_error: Option<Error>,
@@ -51,16 +51,28 @@ pub(super) struct Cleaner {
 }
 
 impl Cleaner {
+    pub fn on_cursors(&mut self, least: Option<Offset>) {
+        self.least_cursor = Some(least);
+    }
+
+    pub fn knows_cursors(&self) -> bool {
+        self.least_cursor.is_some()
+    }
+
     pub fn plan(&self, cx: &Context, retention: Option<Retention>) -> Plan {
         let least_cursor = self.least_cursor.flatten();
         // With neither a checkpoint nor a cursor, nothing shows that an entry has been used.
         let applied = match least_cursor {
-            Some(cursor) => cursor.min(cx.group_applied),
-            None if self.has_checkpoint => cx.group_applied,
+            Some(cursor) => cursor.min(cx.limits.applied_by_all),
+            None if self.has_checkpoint => cx.limits.applied_by_all,
             None => Offset(0),
         };
         Plan {
-            trim_before: cx.record().first_offset.max(cx.lost_below).min(cx.log.high_watermark()),
+            trim_before: cx
+                .record()
+                .first_offset
+                .max(cx.damages.lost_below())
+                .min(cx.log.high_watermark()),
             retention: retention.filter(|_| self.least_cursor.is_some()),
             applied,
             least_cursor,
@@ -75,7 +87,7 @@ impl Cleaner {
 
     pub fn advance(&mut self, cx: &mut Context) {
         let interval = cx.config.clean_interval;
-        let wanted = cx.record().first_offset.max(cx.lost_below).min(cx.mark);
+        let wanted = cx.record().first_offset.max(cx.damages.lost_below()).min(cx.mark());
         let is_due = self.cleaned_at.is_none_or(|at| cx.since(at) >= interval);
         if !self.is_cleaning && (is_due || wanted > self.tried_trim) {
             let plan = self.plan(cx, cx.config.retention.clone());
@@ -96,14 +108,14 @@ impl Cleaner {
         }
     }
 
-    pub fn on_cleaned(&mut self, cx: &mut Context, result: Result<Survey, Error>) {
+    pub fn on_cleaned(&mut self, cx: &mut Context, result: Result<CleanReport, Error>) {
         (self.is_cleaning, self.cleaned_at) = (false, Some(cx.now));
-        if let Ok(survey) = &result {
-            self.has_checkpoint = survey.checkpoint.is_some();
+        if let Ok(report) = &result {
+            self.has_checkpoint = report.checkpoint.is_some();
             let held = if cx.config.state_machine { Offset(0) } else { cx.log.high_watermark() };
-            cx.applied = survey.checkpoint.unwrap_or(held);
-            cx.compacted = survey.compacted;
-            cx.damaged_checkpoint.take_if(|damaged| survey.checkpoint > Some(*damaged));
+            cx.limits.applied = report.checkpoint.unwrap_or(held);
+            cx.limits.compacted = report.compacted;
+            cx.damages.on_newest_checkpoint(report.checkpoint);
         }
         note(&mut self.clean_error, result.err());
     }

@@ -13,11 +13,11 @@ use super::record::{CommitRule, MAX_MEMBERS, NodeId, check_address};
 pub struct Config {
     /// This node's id.
     pub id: NodeId,
-    /// The members as others reach them, this one too. They only form or find the group.
+    /// The members as others reach them, this one too. They only form or find the cluster.
     pub peers: BTreeMap<NodeId, String>,
-    /// The commit rule of a group that this node forms.
+    /// The commit rule of a cluster that this node forms.
     pub commit: CommitRule,
-    /// The least in-sync set of a group that this node forms. Default: a majority.
+    /// The least in-sync set of a cluster that this node forms. Default: a majority.
     pub min_in_sync: Option<usize>,
     /// A follower that has not caught up for this long is out of sync. Default: 10 s.
     pub max_lag: Duration,
@@ -82,7 +82,7 @@ impl Config {
             return invalid(format!("the peers must list this node, {}, too", self.id));
         }
         if self.peers.len() > MAX_MEMBERS {
-            return invalid(format!("a group has at most {MAX_MEMBERS} members"));
+            return invalid(format!("a cluster has at most {MAX_MEMBERS} members"));
         }
         for (&id, address) in &self.peers {
             check_address(id, address)?;

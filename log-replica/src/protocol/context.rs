@@ -1,72 +1,66 @@
-//! What every part of the protocol shares: the record, the log, the time and the way out.
+//! What leader, candidate and follower all need: the settings, the time, the log, the record, and
+//! the way to ask the driver for something.
 //!
-//! It keeps two things true. At most one job that writes the log or the fence runs at a time. And
-//! a proposal stays pending until a later version of the record is seen, since a swap that timed
-//! out can still happen.
+//! It keeps one thing true itself: at most one job that writes the log or the fence runs at a time.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use log_core::{Epoch, Offset};
-use log_segment::{Damage, Error, ErrorKind};
+use log_segment::{Error, ErrorKind};
 
 use super::action::{Action, Refusal, Reply, RequestId};
 use super::addresses::Addresses;
 use super::config::Config;
+use super::damages::Damages;
 use super::job::{Job, Work, Write};
-use super::message::{Body, Condition, Message, Sender};
-use super::record::{GroupRecord, Identity, NodeId, Owner, VersionedRecord};
+use super::message::{Body, Health, Message, Sender};
+use super::record::{ClusterRecord, Identity, NodeId, Owner, VersionedRecord};
+use super::record_state::RecordState;
 use super::status::Counters;
 use super::storage::Storage;
 
 /// How many failure timeouts a disk is remembered as full, unless a write succeeds.
 const FULL_MEMORY: u32 = 10;
 
-/// A record that this node has asked the coordinator to store in place of the current one.
-pub(super) struct Proposal {
-    pub record: GroupRecord,
-    pub since: Duration,
-    pub sent_at: Duration,
+/// The job that is writing the log or the fence.
+#[derive(Clone, Copy)]
+struct Writing {
+    since: Duration,
+    moves_end: bool,
 }
 
-/// The state of a node that belongs to a group.
-pub(super) struct Context {
-    pub config: Config,
-    pub identity: Identity,
-    /// Tells this process from the node's earlier ones.
-    pub run: u64,
-    pub now: Duration,
-    pub log: Box<dyn Storage>,
-    pub actions: VecDeque<Action>,
-    pub counters: Counters,
-    /// The newest record seen.
-    pub group: Arc<VersionedRecord>,
-    /// The record on this node's disk. Its epoch is the fence.
-    pub saved: Arc<VersionedRecord>,
-    pub proposal: Option<Proposal>,
-    /// The offset below which everything is known to be committed.
-    pub mark: Offset,
-    /// Peers whose connection has failed since their last message.
-    pub unreachable: BTreeSet<NodeId>,
-    pub damage: Vec<Damage>,
-    /// What this node has applied and compacted, and what the whole group has applied.
+/// How far the log has been used, which limits what may be cleaned away.
+#[derive(Default)]
+pub(super) struct CleanLimits {
+    /// This node's newest checkpoint, or its mark if it has no state machine.
     pub applied: Offset,
     pub compacted: Offset,
-    pub group_applied: Offset,
-    /// Damage below this offset cannot be repaired, because the peers have trimmed it away.
-    pub lost_below: Offset,
-    /// The offset of the newest checkpoint, if that is damaged.
-    pub damaged_checkpoint: Option<Offset>,
-    /// The version of a former group's record, which the founding record is to replace.
-    pub superseded: u64,
-    pub retiring: bool,
-    pub failure: Option<Error>,
+    /// The least that any member has applied, as the leader last said.
+    pub applied_by_all: Offset,
+}
+
+/// The state of a node that belongs to a cluster, whatever its role.
+pub(super) struct Context {
+    pub config: Config,
+    pub now: Duration,
+    pub log: Box<dyn Storage>,
+    pub records: RecordState,
     pub addresses: Addresses,
-    /// When the running write began, and whether it moves the log's end.
-    writing: Option<(Duration, bool)>,
-    full_at: Option<Duration>,
+    pub damages: Damages,
+    pub limits: CleanLimits,
+    pub counters: Counters,
+    identity: Identity,
+    /// Tells this process from the node's earlier ones.
+    run: u64,
     serial: u64,
+    mark: Offset,
+    writing: Option<Writing>,
+    full_at: Option<Duration>,
+    is_retiring: bool,
+    failure: Option<Error>,
+    actions: VecDeque<Action>,
 }
 
 impl Context {
@@ -77,47 +71,33 @@ impl Context {
         log: Box<dyn Storage>,
         saved: Arc<VersionedRecord>,
     ) -> Self {
-        let mut cx = Self {
-            addresses: Addresses::new(config.failure_timeout),
+        let (mut addresses, mut damages) =
+            (Addresses::new(config.failure_timeout), Damages::default());
+        addresses.on_record(Duration::ZERO, &saved.record);
+        damages.refresh(&*log);
+        Self {
             config,
+            now: Duration::ZERO,
+            records: RecordState::new(saved),
+            addresses,
+            damages,
+            limits: CleanLimits::default(),
+            counters: Counters::default(),
             identity,
             run,
-            now: Duration::ZERO,
-            actions: VecDeque::new(),
-            counters: Counters::default(),
-            group: saved.clone(),
-            saved: saved.clone(),
-            proposal: None,
+            serial: run,
             mark: log.high_watermark(),
-            unreachable: BTreeSet::new(),
-            damage: log.damage(),
-            applied: Offset(0),
-            compacted: Offset(0),
-            group_applied: Offset(0),
-            lost_below: Offset(0),
-            damaged_checkpoint: None,
-            superseded: 0,
-            retiring: false,
-            failure: None,
             writing: None,
             full_at: None,
-            serial: run,
+            is_retiring: false,
+            failure: None,
+            actions: VecDeque::new(),
             log,
-        };
-        cx.adopt(saved);
-        cx
+        }
     }
 
     pub fn id(&self) -> NodeId {
         self.config.id
-    }
-
-    pub fn record(&self) -> &GroupRecord {
-        &self.group.record
-    }
-
-    pub fn epoch(&self) -> Epoch {
-        self.group.record.epoch
     }
 
     pub fn as_owner(&self) -> Owner {
@@ -134,43 +114,50 @@ impl Context {
         self.serial
     }
 
-    /// Whether the disk holds this node's promise to ignore older epochs, and whether it knows
-    /// that the node is a member: one that restarts as an outsider may empty its log.
-    pub fn is_fenced(&self) -> bool {
-        let saved = &self.saved.record;
-        saved.epoch == self.epoch() && saved.admits(self.id(), self.identity) == self.is_admitted()
+    pub fn record(&self) -> &ClusterRecord {
+        &self.records.newest().record
     }
 
-    pub fn is_admitted(&self) -> bool {
-        self.record().admits(self.id(), self.identity)
-    }
-
-    /// Makes a later record the current one, which settles any proposal.
-    pub fn adopt(&mut self, group: Arc<VersionedRecord>) {
-        self.addresses.on_record(self.now, &group.record);
-        self.group = group;
-        self.proposal = None;
-    }
-
-    pub fn propose(&mut self, record: GroupRecord) {
-        self.proposal = Some(Proposal { record, since: self.now, sent_at: self.now });
-        self.send_proposal();
-    }
-
-    pub fn send_proposal(&mut self) {
-        if let Some(proposal) = &mut self.proposal {
-            proposal.sent_at = self.now;
-            self.actions.push_back(Action::SwapRecord {
-                expected: self.group.version.max(self.superseded),
-                record: proposal.record.clone(),
-            });
-        }
+    pub fn epoch(&self) -> Epoch {
+        self.record().epoch
     }
 
     /// The other members.
     pub fn peers(&self) -> Vec<NodeId> {
         let members = self.record().members.keys().copied();
         members.filter(|&id| id != self.id()).collect()
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.record().admits(self.id(), self.identity)
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.records.is_fenced(self.id(), self.identity)
+    }
+
+    /// Starts to save the newest record, if a restart needs it and the disk is free.
+    pub fn save_record(&mut self) {
+        if self.can_write() && self.records.must_save(self.id(), self.identity) {
+            self.write(Write::Save(self.records.newest().clone()));
+        }
+    }
+
+    pub fn propose(&mut self, record: ClusterRecord) {
+        self.records.propose(self.now, record);
+        self.send_proposal();
+    }
+
+    pub fn send_proposal(&mut self) {
+        self.actions.extend(self.records.swap(self.now));
+    }
+
+    pub fn emit(&mut self, action: Action) {
+        self.actions.push_back(action);
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
     }
 
     pub fn send(&mut self, to: NodeId, body: Body) {
@@ -184,35 +171,38 @@ impl Context {
             id: self.id(),
             identity: self.identity,
             cluster: Some(self.record().cluster),
-            version: self.group.version,
+            version: self.records.version(),
             epoch: self.epoch(),
         };
-        self.actions.push_back(Action::Send { to, address, message: Message { sender, body } });
+        self.emit(Action::Send { to, address, message: Message { sender, body } });
     }
 
-    /// Asks whoever is at `address` for its group. The answer carries `nonce` back.
+    /// Asks whoever is at `address` for its cluster. The answer carries `nonce` back.
     pub fn greet(&mut self, id: NodeId, address: Arc<str>, nonce: u64) {
-        self.send_at(
-            id,
-            address,
-            Body::Hello { address: self.config.address().into(), run: nonce },
-        );
+        let hello = Body::Hello { address: self.config.address().into(), run: nonce };
+        self.send_at(id, address, hello);
     }
 
     pub fn send_record(&mut self, to: NodeId) {
-        self.send(to, Body::Record(Box::new(VersionedRecord::clone(&self.group))));
+        self.send(to, Body::Record(Box::new(VersionedRecord::clone(self.records.newest()))));
     }
 
     pub fn reply(&mut self, id: RequestId, result: Result<Reply, Refusal>) {
-        self.actions.push_back(Action::Reply { id, result });
+        self.emit(Action::Reply { id, result });
     }
 
     pub fn refuse(&mut self, id: RequestId, kind: ErrorKind, message: impl Into<String>) {
         self.reply(id, Err(Refusal::new(kind, message)));
     }
 
+    /// The refusal that sends a caller on to `leader`.
+    pub fn redirect(&self, leader: Option<NodeId>) -> Refusal {
+        let address = |id| Some((id, self.addresses.get(id)?.to_string()));
+        Refusal::NotLeader { leader: leader.and_then(address) }
+    }
+
     pub fn start(&mut self, work: Work) {
-        self.actions.push_back(Action::Run(Job(work)));
+        self.emit(Action::Run(Job(work)));
     }
 
     pub fn can_write(&self) -> bool {
@@ -221,13 +211,13 @@ impl Context {
 
     /// Whether a running job may move the log's end, so that nothing else may.
     pub fn is_rewriting(&self) -> bool {
-        matches!(self.writing, Some((_, true)))
+        self.writing.is_some_and(|writing| writing.moves_end)
     }
 
     pub fn write(&mut self, write: Write) {
         debug_assert!(self.can_write());
-        let rewrites = !matches!(write, Write::Sync | Write::Save(_));
-        self.writing = Some((self.now, rewrites));
+        let moves_end = !matches!(write, Write::Sync | Write::Save(_));
+        self.writing = Some(Writing { since: self.now, moves_end });
         self.start(Work::Write(write));
     }
 
@@ -250,8 +240,18 @@ impl Context {
         }
     }
 
+    /// Stops the protocol for good. The first error is the one that is reported.
     pub fn fail(&mut self, error: Error) {
         self.failure.get_or_insert(error);
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// The offset below which everything is known to be committed.
+    pub fn mark(&self) -> Offset {
+        self.mark
     }
 
     pub fn raise_mark(&mut self, mark: Offset) {
@@ -263,36 +263,46 @@ impl Context {
         }
     }
 
-    pub fn condition(&self) -> Condition {
+    /// Forgets all that was known of the log, which has been emptied.
+    pub fn on_log_emptied(&mut self) {
+        (self.mark, self.limits.applied, self.damages) = Default::default();
+    }
+
+    /// From now on this node passes leadership on, and never campaigns.
+    pub fn retire(&mut self) {
+        self.is_retiring = true;
+    }
+
+    pub fn health(&self) -> Health {
         let remembered = self.config.failure_timeout * FULL_MEMORY;
-        let is_late = |(since, _)| self.since(since) > self.config.disk_timeout;
-        Condition {
-            damaged: self.damage.iter().any(|damage| !damage.offsets.is_empty()),
+        Health {
+            damaged: self.damages.segments().iter().any(|damage| !damage.offsets.is_empty()),
             full: self.full_at.is_some_and(|at| self.since(at) < remembered),
-            hung: self.writing.is_some_and(is_late),
-            retiring: self.retiring,
-            applied: self.applied,
-            compacted: self.compacted,
+            hung: self.writing.is_some_and(|it| self.since(it.since) > self.config.disk_timeout),
+            retiring: self.is_retiring,
+            applied: self.limits.applied,
+            compacted: self.limits.compacted,
         }
     }
 
-    /// Whether only a newer checkpoint can carry this node past damage that no peer can repair.
+    /// Whether this node has damage that no peer can repair, and no checkpoint of its own beyond it.
+    /// Only a leader's checkpoint can then carry it past the damage.
     pub fn is_stranded(&self) -> bool {
-        self.applied < self.lost_below && self.log.first_offset() < self.lost_below
+        self.limits.applied.max(self.log.first_offset()) < self.damages.lost_below()
     }
 
     /// Whether this node wants its leader's checkpoint, though its log is long enough.
     pub fn wants_checkpoint(&self) -> bool {
-        self.is_stranded() || self.damaged_checkpoint.is_some()
+        self.is_stranded() || self.damages.checkpoint().is_some()
     }
 
-    /// Whether this node may stand for election. A full disk is no bar: a trim needs a leader.
+    /// Whether this node may campaign. A full disk is no bar, since a trim needs a leader.
     pub fn can_lead(&self) -> bool {
-        let condition = self.condition();
-        self.group.version > 0
+        let health = self.health();
+        self.records.version() > 0
             && self.is_admitted()
             && self.record().counts(self.id())
             && self.log.position() >= self.record().adopted
-            && !(condition.damaged || condition.hung || condition.retiring)
+            && !(health.damaged || health.hung || health.retiring)
     }
 }

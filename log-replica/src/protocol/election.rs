@@ -1,6 +1,6 @@
 //! Choosing a leader, in three steps.
 //!
-//! 1. A [`Canvass`] asks whether the others have lost the leader too. It changes nothing, so a
+//! 1. A [`PreVote`] asks whether the others have lost the leader too. It changes nothing, so a
 //!    node that is merely cut off disturbs nobody.
 //! 2. The node takes the next epoch from the coordinator, and is a [`Candidate`].
 //! 3. Members sync the new epoch as their fence and then fetch from it. When enough of them have
@@ -16,17 +16,17 @@ use log_core::Position;
 
 use super::context::Context;
 use super::job::Write;
-use super::message::{Body, Dated, Fetch, Sender, Stance};
+use super::message::{Body, Dated, Fetch, PreVoteReply, Sender};
 use super::record::{CommitRule, NodeId};
 
-/// How many times a canvass asks in quick succession.
-const HURRIED_ROUNDS: u32 = 8;
+/// How many times a pre-vote asks in quick succession.
+const QUICK_ROUNDS: u32 = 8;
 
 /// Asks the coordinator for the next epoch.
-pub(super) fn stand(cx: &mut Context) {
-    if cx.proposal.is_none() && cx.can_lead() {
+pub(super) fn campaign(cx: &mut Context) {
+    if cx.records.proposal().is_none() && cx.can_lead() {
         let mut record = cx.record().clone();
-        // A log that was adopted brings epochs of its own.
+        // A cluster that was formed from a local log can hold epochs above the record's.
         record.epoch = record.epoch.max(cx.log.position().epoch).next();
         record.owner = Some(cx.as_owner());
         cx.propose(record);
@@ -35,79 +35,82 @@ pub(super) fn stand(cx: &mut Context) {
 
 /// A follower's search for others that have no leader.
 #[derive(Default)]
-pub(super) struct Canvass {
-    stances: BTreeMap<NodeId, Dated<(Stance, bool)>>,
+pub(super) struct PreVote {
+    replies: BTreeMap<NodeId, Dated<(PreVoteReply, bool)>>,
     asked_at: Option<Duration>,
     rounds: u32,
     /// Since when enough members have been without a leader.
-    ripe_since: Option<Duration>,
+    quorum_since: Option<Duration>,
 }
 
-impl Canvass {
-    pub fn on_stance(&mut self, cx: &Context, sender: Sender, stance: Stance) {
+impl PreVote {
+    pub fn on_reply(&mut self, cx: &Context, sender: Sender, reply: PreVoteReply) {
         let record = cx.record();
         let is_voter = record.admits(sender.id, sender.identity) && record.is_voter(sender.id);
-        self.stances.insert(sender.id, ((stance, is_voter), cx.now));
+        self.replies.insert(sender.id, ((reply, is_voter), cx.now));
     }
 
     pub fn has_heard(&self, id: NodeId) -> bool {
-        self.stances.contains_key(&id)
+        self.replies.contains_key(&id)
     }
 
     pub fn forget(&mut self, id: NodeId) {
-        self.stances.remove(&id);
+        self.replies.remove(&id);
     }
 
     /// Whether to ask often: if the leader has just died, the others are about to notice.
-    pub fn is_hurried(&self) -> bool {
-        self.rounds < HURRIED_ROUNDS
+    pub fn needs_fine_timer(&self) -> bool {
+        self.rounds < QUICK_ROUNDS
     }
 
     pub fn advance(&mut self, cx: &mut Context) {
         let timeout = cx.config.failure_timeout;
-        let pause = cx.config.heartbeat() / if self.is_hurried() { 4 } else { 1 };
+        let pause = cx.config.heartbeat() / if self.needs_fine_timer() { 4 } else { 1 };
         if self.asked_at.is_none_or(|at| cx.since(at) >= pause) {
             self.asked_at = Some(cx.now);
             self.rounds = self.rounds.saturating_add(1);
-            self.stances.retain(|_, (_, at)| cx.since(*at) < timeout / 2);
+            self.replies.retain(|_, (_, at)| cx.since(*at) < timeout / 2);
             for id in cx.peers() {
-                cx.send(id, Body::Probe);
+                cx.send(id, Body::PreVote);
             }
         }
         let Some(delay) = self.delay(cx) else {
-            self.ripe_since = None;
-            // The swap may still happen, but asking for it again could depose a sound leader.
-            cx.proposal = None;
+            self.quorum_since = None;
+            // There may be a leader again. If we had asked for an epoch and went on asking, a late
+            // success would depose it.
+            cx.records.withdraw();
             return;
         };
-        if cx.since(*self.ripe_since.get_or_insert(cx.now)) >= delay {
-            stand(cx);
+        if cx.since(*self.quorum_since.get_or_insert(cx.now)) >= delay {
+            campaign(cx);
         }
     }
 
-    /// How long to let others go first, or `None` if this node should not stand.
+    /// How long to let others go first, or `None` if this node should not campaign.
     fn delay(&self, cx: &Context) -> Option<Duration> {
         let (record, own) = (cx.record(), cx.log.position());
-        let stances = || self.stances.iter().map(|(&id, &((s, v), _))| (id, s, v));
-        if !cx.can_lead() || stances().any(|(_, stance, _)| stance.has_leader) {
+        let replies = || self.replies.iter().map(|(&id, &((s, v), _))| (id, s, v));
+        if !cx.can_lead() || replies().any(|(_, reply, _)| reply.has_leader) {
             return None;
         }
-        let backers = 1 + match record.commit {
-            CommitRule::Majority => stances()
-                .filter(|&(_, stance, is_voter)| is_voter && stance.position <= own)
-                .count(),
-            // Any seat can refill the in-sync set, a wiped one too.
+        let votes = 1 + match record.commit {
+            CommitRule::Majority => {
+                replies().filter(|&(_, reply, is_voter)| is_voter && reply.position <= own).count()
+            }
+            // Here the reply need not vouch for our log. It shows only that the member is alive to
+            // join the in-sync set, which a wiped one can also do.
             CommitRule::InSync => record.seats().filter(|&id| self.has_heard(id)).count(),
         };
-        if backers < record.quorum() {
+        if votes < record.quorum() {
             return None;
         }
         let rank = |position, id| (position, Reverse(id));
-        let better = stances()
+        let better = replies()
             .filter(|&(id, s, _)| s.can_lead && rank(s.position, id) > rank(own, cx.id()))
             .count() as u32;
-        // A minority may be the part that is cut off. A live leader gets time to drop it.
-        let doubt = if backers < record.majority() { 4 } else { 0 };
+        // Without a majority of replies, we may be the ones who are cut off. Wait longer, so that a
+        // leader that is still alive can remove us from the in-sync set before we depose it.
+        let doubt = if votes < record.majority() { 4 } else { 0 };
         Some(cx.config.failure_timeout / 2 * (better + doubt))
     }
 }
@@ -117,7 +120,7 @@ pub(super) struct Candidate {
     since: Duration,
     announced_at: Option<Duration>,
     /// The first fetch of each fenced member, kept to be answered on winning.
-    pub fetches: BTreeMap<NodeId, (Sender, Fetch)>,
+    fetches: BTreeMap<NodeId, (Sender, Fetch)>,
     is_beginning: bool,
 }
 
@@ -130,6 +133,10 @@ impl Candidate {
         if cx.record().admits(sender.id, sender.identity) {
             self.fetches.insert(sender.id, (sender, fetch));
         }
+    }
+
+    pub fn take_fetches(&mut self) -> impl Iterator<Item = (Sender, Fetch)> + use<> {
+        std::mem::take(&mut self.fetches).into_values()
     }
 
     /// The positions of the fenced voters.
@@ -147,20 +154,22 @@ impl Candidate {
                 if !self.fetches.contains_key(&id) {
                     cx.send_record(id);
                 }
-                cx.send(id, Body::Beat { round: 0 });
+                cx.send(id, Body::Heartbeat { round: 0 });
             }
         }
         if !cx.can_lead() {
             return Err("it is not fit to lead");
         }
-        // With the fence on disk, every write of an older epoch has finished.
+        // Our own position is final only once the fence is on disk: until then, a write for the last
+        // leader may still be running.
         if self.is_beginning || !cx.is_fenced() || !cx.can_write() {
             return Ok(());
         }
         let own = cx.log.position();
-        let backers = 1 + self.votes(cx).filter(|&position| position <= own).count();
-        // Under `in-sync` no commit passes this node by, so its own fence is enough.
-        if cx.record().commit == CommitRule::InSync || backers >= cx.record().majority() {
+        let votes = 1 + self.votes(cx).filter(|&position| position <= own).count();
+        // Under `in-sync` every commit needed this node. So it holds them all, and now that it is
+        // fenced the old leader can make no more. It needs no votes.
+        if cx.record().commit == CommitRule::InSync || votes >= cx.record().majority() {
             self.is_beginning = true;
             cx.write(Write::Begin(cx.epoch()));
             return Ok(());

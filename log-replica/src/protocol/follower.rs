@@ -7,22 +7,23 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use log_core::{Offset, Position};
-use log_segment::{Error, ErrorKind};
+use log_segment::{CheckpointWriter, Error, ErrorKind};
 
 use super::bugs::Bug;
-use super::catch_up::Download;
 use super::context::Context;
 use super::job::Write;
 use super::message::{Body, Entries, Fetch};
 use super::record::NodeId;
+use super::snapshot::Download;
+use super::trash::Guarded;
 
 /// The most messages that wait for a blocking write. Their bytes are bounded by the leader.
 const INBOX: usize = 4096;
 
 pub(super) struct Follower {
     /// The owner of the epoch, unless it is known not to lead.
-    pub leader: Option<NodeId>,
-    pub download: Download,
+    leader: Option<NodeId>,
+    download: Download,
     heard_at: Option<Duration>,
     /// Whether the owner has shown that it won its election.
     is_confirmed: bool,
@@ -46,7 +47,7 @@ impl Follower {
         let mut cut = None;
         if cx.config.planted(Bug::TruncateToMark) {
             let end = cx.log.position();
-            let mark = Position::new(end.epoch, cx.mark);
+            let mark = Position::new(end.epoch, cx.mark());
             cut = (mark < end).then(|| cx.log.history().cut_for(mark, end.offset)).flatten();
         }
         Self {
@@ -68,8 +69,12 @@ impl Follower {
     /// Whether the owner of the epoch seems to be alive and willing.
     pub fn has_leader(&self, cx: &Context) -> bool {
         let is_recent = |at| cx.since(at) < cx.config.failure_timeout;
-        self.leader.is_some_and(|id| !cx.unreachable.contains(&id))
+        self.leader.is_some_and(|id| !cx.addresses.is_unreachable(id))
             && self.heard_at.is_some_and(is_recent)
+    }
+
+    pub fn follows(&self, id: NodeId) -> bool {
+        self.leader == Some(id)
     }
 
     pub fn confirmed_leader(&self, cx: &Context) -> Option<NodeId> {
@@ -89,13 +94,13 @@ impl Follower {
     /// Takes a message from the owner of the current epoch.
     pub fn on_message(&mut self, cx: &mut Context, body: Body) {
         self.heard_at = Some(cx.now);
-        self.is_confirmed |= !matches!(body, Body::Beat { round: 0 });
+        self.is_confirmed |= !matches!(body, Body::Heartbeat { round: 0 });
         match body {
-            Body::Beat { round } => self.on_round(round),
+            Body::Heartbeat { round } => self.on_round(round),
             Body::Entries(entries) => {
                 self.on_round(entries.round);
                 self.leader_mark = self.leader_mark.max(entries.mark);
-                cx.group_applied = entries.applied;
+                cx.limits.applied_by_all = entries.applied;
                 if self.resume_at.is_none() && self.inbox.len() < INBOX {
                     self.inbox.push_back(entries);
                 }
@@ -103,14 +108,14 @@ impl Follower {
             Body::Diverged { of, at } if !cx.is_rewriting() && of == cx.log.position() => {
                 self.on_diverged(cx, of, at);
             }
-            Body::Base(base) if self.resume_at.is_none() => self.download.on_base(cx, base),
+            Body::Snapshot(chunk) if self.resume_at.is_none() => self.download.on_chunk(cx, chunk),
             Body::Resigned => self.leader = None,
             _ => {}
         }
     }
 
     /// Takes the news that a large message is on its way from the leader, or to it.
-    pub fn on_transfer(&mut self, cx: &Context) {
+    pub fn on_activity(&mut self, cx: &Context) {
         self.heard_at = self.heard_at.map(|_| cx.now);
     }
 
@@ -123,14 +128,14 @@ impl Follower {
 
     fn on_diverged(&mut self, cx: &mut Context, end: Position, at: Position) {
         let cut = cx.log.history().cut_for(at, end.offset);
-        self.cut = cut.filter(|cut| cut.offset >= cx.mark && *cut < end);
+        self.cut = cut.filter(|cut| cut.offset >= cx.mark() && *cut < end);
         if self.cut.is_none() {
             cx.fail(Error::new(
                 ErrorKind::Forked,
                 format!(
-                    "this directory has committed entries, up to offset {}, that the group's log \
-                     lacks: it was written to outside the group; move it away and start again",
-                    cx.mark
+                    "this directory has committed entries, up to offset {}, that the cluster's log \
+                     lacks: it was written to outside the cluster; move it away and start again",
+                    cx.mark()
                 ),
             ));
         }
@@ -140,8 +145,18 @@ impl Follower {
         self.reported = None;
     }
 
+    pub fn on_chunk_written(&mut self, snapshot: u64, writer: Option<Guarded<CheckpointWriter>>) {
+        self.download.on_written(snapshot, writer);
+    }
+
+    /// Starts over, now that a job has cut or replaced the log.
+    pub fn on_log_replaced(&mut self, cx: &mut Context) {
+        self.download = Download::default();
+        self.restart(cx);
+    }
+
     /// Asks the leader to send again from where the log ends.
-    pub fn restart(&mut self, cx: &mut Context) {
+    fn restart(&mut self, cx: &mut Context) {
         self.session = cx.unique();
         self.inbox.clear();
         self.report_soon();
@@ -186,7 +201,7 @@ impl Follower {
     }
 
     fn take_entries(&mut self, cx: &mut Context) {
-        while !cx.is_rewriting() && self.cut.is_none() && !cx.condition().hung {
+        while !cx.is_rewriting() && self.cut.is_none() && !cx.health().hung {
             let Some(mut entries) = self.inbox.pop_front() else {
                 return;
             };
@@ -233,19 +248,19 @@ impl Follower {
             round: self.round,
             received: cx.log.position(),
             synced,
-            mark: cx.mark,
+            mark: cx.mark(),
             download: self.download.progress(),
             is_stranded: cx.wants_checkpoint(),
-            condition: cx.condition(),
+            health: cx.health(),
         };
         cx.send(leader, Body::Fetch(fetch));
     }
 }
 
-/// Whether this log comes from outside the group, a backup say, and ends before tombstones that
+/// Whether this log comes from outside the cluster, a backup say, and ends before tombstones that
 /// may be gone. It could hold values that nothing would ever delete, so it must start over.
 fn is_outdated(cx: &Context) -> bool {
     !cx.is_admitted()
         && cx.log.position().offset > Offset(0)
-        && cx.mark < cx.record().tombstones_below
+        && cx.mark() < cx.record().tombstones_below
 }

@@ -1,7 +1,7 @@
-//! Forming a group, or finding the one that the listed peers belong to.
+//! Forming a cluster, or finding the one that the listed peers belong to.
 //!
-//! Only the lowest listed id forms a group, and only when every listed peer has told this very
-//! process that it belongs to none. A directory joins one group, once, and says nothing of it
+//! Only the lowest listed id forms a cluster, and only when every listed peer has told this very
+//! process that it belongs to none. A directory joins one cluster, once, and says nothing of it
 //! until that is on its disk.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -15,42 +15,43 @@ use super::action::Action;
 use super::config::Config;
 use super::context::Context;
 use super::job::{Job, Work, Write};
-use super::message::{Body, Greeting, Held, Message, Sender};
+use super::message::{Body, HelloReply, LocalLog, Message, Sender};
 use super::node_file::Former;
 use super::record::{
-    ClusterId, CommitRule, GroupRecord, Identity, Member, NodeId, Standing, VersionedRecord,
+    ClusterId, ClusterRecord, CommitRule, Identity, Member, NodeId, Standing, VersionedRecord,
 };
+use super::status::{Counters, ReplicaStatus, Role, Status};
 
-/// A recovered group skips this many epochs, which the lost members may have used unseen.
+/// A recovered cluster skips this many epochs, which the lost members may have used unseen.
 const RECOVERY_GAP: u64 = 1 << 20;
 
 fn mismatch(message: String) -> Error {
     Error::new(ErrorKind::InvalidInput, message)
 }
 
-/// A node whose directory belongs to no group yet.
-pub(super) struct Newcomer {
+/// A node whose directory belongs to no cluster yet.
+pub(super) struct Joiner {
     pub config: Config,
     pub actions: VecDeque<Action>,
     pub failure: Option<Error>,
-    pub held: Option<Held>,
+    held: Option<LocalLog>,
     identity: Identity,
     run: u64,
     former: Option<Former>,
-    /// The peers that belong to no group.
-    free: BTreeMap<NodeId, (Identity, Option<Held>)>,
-    /// A group that exists and does not list this node.
+    /// The peers that belong to no cluster.
+    free: BTreeMap<NodeId, (Identity, Option<LocalLog>)>,
+    /// A cluster that exists and does not list this node.
     found: Option<ClusterId>,
     coordinator_is_empty: bool,
     joining: bool,
 }
 
-impl Newcomer {
+impl Joiner {
     pub fn new(
         config: Config,
         identity: Identity,
         run: u64,
-        held: Option<Held>,
+        held: Option<LocalLog>,
         former: Option<Former>,
     ) -> Self {
         Self {
@@ -104,18 +105,18 @@ impl Newcomer {
         }
         match body {
             Body::Hello { address, run } => {
-                let greeting = Greeting { run, group: None, held: self.held };
-                self.send(sender.id, address.into(), Body::Greeting(greeting.into()));
+                let answer = HelloReply { run, versioned: None, held: self.held };
+                self.send(sender.id, address.into(), Body::HelloReply(answer.into()));
                 if sender.cluster.is_some() {
                     self.greet(sender.id);
                 }
             }
-            Body::Greeting(greeting) if greeting.run == self.run => match greeting.group {
-                Some(group) => self.join(group),
+            Body::HelloReply(answer) if answer.run == self.run => match answer.versioned {
+                Some(versioned) => self.join(versioned),
                 None if sender.id != self.config.id
                     && self.config.peers.contains_key(&sender.id) =>
                 {
-                    self.free.insert(sender.id, (sender.identity, greeting.held));
+                    self.free.insert(sender.id, (sender.identity, answer.held));
                     self.try_to_form();
                 }
                 None => {}
@@ -128,7 +129,7 @@ impl Newcomer {
         let former = self.former.map(|former| former.cluster);
         match stored {
             _ if self.joining => {}
-            Some(group) if Some(group.record.cluster) != former => self.join(group),
+            Some(versioned) if Some(versioned.record.cluster) != former => self.join(versioned),
             _ => {
                 self.coordinator_is_empty = true;
                 self.try_to_form();
@@ -136,12 +137,12 @@ impl Newcomer {
         }
     }
 
-    fn join(&mut self, group: VersionedRecord) {
-        let (id, record) = (self.config.id, &group.record);
+    fn join(&mut self, versioned: VersionedRecord) {
+        let (id, record) = (self.config.id, &versioned.record);
         let cluster = record.cluster;
         if let Some(log) = self.held.map(|held| held.log).filter(|&log| log != record.log) {
             self.failure = Some(mismatch(format!(
-                "this directory holds log {log}, but group {cluster} keeps log {}: \
+                "this directory holds log {log}, but cluster {cluster} keeps log {}: \
                  start node {id} on an empty directory",
                 record.log
             )));
@@ -154,7 +155,7 @@ impl Newcomer {
         let is_taken = member.identity.is_some_and(|held| held != self.identity);
         if is_taken && member.address != self.config.address() {
             self.failure = Some(mismatch(format!(
-                "id {id} of group {cluster} belongs to the node at {}, not {}: \
+                "id {id} of cluster {cluster} belongs to the node at {}, not {}: \
                  choose another id, or move that member here first",
                 member.address.escape_debug(),
                 self.config.address()
@@ -162,7 +163,7 @@ impl Newcomer {
             return;
         }
         self.joining = true;
-        let save = Work::Write(Write::Save(Arc::new(group)));
+        let save = Work::Write(Write::Save(Arc::new(versioned)));
         self.actions.push_back(Action::Run(Job(save)));
     }
 
@@ -178,10 +179,10 @@ impl Newcomer {
         }
     }
 
-    fn founding_record(&self) -> Result<GroupRecord, Error> {
+    fn founding_record(&self) -> Result<ClusterRecord, Error> {
         let mut found = Vec::new();
         for (&id, &(_, held)) in &self.free {
-            let Some(Held { log, end }) = held else { continue };
+            let Some(LocalLog { log, end }) = held else { continue };
             let damaged = || {
                 let message = format!(
                     "the log of node {id} is damaged at its end: repair it, or empty its directory"
@@ -197,7 +198,7 @@ impl Newcomer {
         if let Some((_, other, id)) = logs().find(|&(_, other, _)| other != log) {
             return Err(mismatch(format!(
                 "node {seed} holds log {log} and node {id} holds log {other}: \
-                 a group starts from one log, so empty one of the directories"
+                 a cluster starts from one log, so empty one of the directories"
             )));
         }
         let member = |(&id, address): (&NodeId, &String)| {
@@ -210,7 +211,7 @@ impl Newcomer {
             (id, member)
         };
         let skipped = self.former.map(|f| f.epoch.max(adopted.epoch).0);
-        Ok(GroupRecord {
+        Ok(ClusterRecord {
             cluster: ClusterId(a << 64 | b),
             log,
             epoch: skipped.map_or(adopted.epoch, |e| Epoch(e.saturating_add(RECOVERY_GAP))),
@@ -228,33 +229,67 @@ impl Newcomer {
         })
     }
 
-    pub fn has_heard(&self, id: NodeId) -> bool {
+    pub fn status(&self) -> Status {
+        let replica = |(&id, address): (&NodeId, &String)| ReplicaStatus {
+            id,
+            address: address.clone(),
+            role: Role::Outsider,
+            reachable: self.has_heard(id),
+            repairing: false,
+            next_offset: Offset(0),
+            in_sync: false,
+            lag: Duration::ZERO,
+            behind: None,
+        };
+        let failure = self.failure.as_ref().map(ToString::to_string);
+        Status {
+            id: self.config.id,
+            role: Role::Outsider,
+            leader: None,
+            epoch: Epoch(0),
+            first_offset: Offset(0),
+            high_watermark: Offset(0),
+            next_offset: self.held.and_then(|held| held.end).unwrap_or_default().offset,
+            ready: false,
+            problem: failure.or_else(|| Some(self.problem())),
+            replicas: self.config.peers.iter().map(replica).collect(),
+            counters: Counters::default(),
+            warnings: Vec::new(),
+            clock: None,
+        }
+    }
+
+    fn has_heard(&self, id: NodeId) -> bool {
         self.free.contains_key(&id)
     }
 
     /// What this node is waiting for.
-    pub fn problem(&self) -> String {
+    fn problem(&self) -> String {
         let id = self.config.id;
         let silent = self.config.peers.keys().find(|&&id| !self.has_heard(id));
         match (self.found, silent) {
-            (Some(cluster), _) => format!("group {cluster} has no member {id} yet: add it"),
-            (_, Some(peer)) => format!("no group has formed: waiting for node {peer}"),
+            (Some(cluster), _) => format!("cluster {cluster} has no member {id} yet: add it"),
+            (_, Some(peer)) => format!("no cluster has formed: waiting for node {peer}"),
             _ if !self.coordinator_is_empty => "the coordinator has not answered".into(),
-            _ => "the group is forming".into(),
+            _ => "the cluster is forming".into(),
         }
     }
 }
 
-/// A member's check, at start, that its listed peers are of its own group.
+/// A member's check, at start, that its listed peers are of its own cluster.
 #[derive(Default)]
-pub(super) struct Introduction {
-    /// Whether anybody of this group has been heard.
-    pub is_done: bool,
+pub(super) struct PeerCheck {
+    /// Whether anybody of this cluster has been heard.
+    is_done: bool,
     greeted_at: Option<Duration>,
     strangers: BTreeMap<NodeId, ClusterId>,
 }
 
-impl Introduction {
+impl PeerCheck {
+    pub fn on_member_heard(&mut self) {
+        self.is_done = true;
+    }
+
     /// Greets the peers now and then, at start and while there is no leader: a node that
     /// was removed or moved hears of it no other way. Returns whether it did.
     pub fn tick(&mut self, cx: &mut Context, is_lost: bool) -> bool {
@@ -269,27 +304,26 @@ impl Introduction {
         let listed = cx.config.peers.iter().map(|(&id, address)| (id, address.as_str().into()));
         let all: BTreeSet<_> = listed.chain(known).filter(|(id, _)| *id != cx.id()).collect();
         for (id, address) in all {
-            cx.greet(id, address, cx.run);
+            cx.greet(id, address, cx.as_owner().run);
         }
         true
     }
 
-    /// Notes that a listed peer belongs to another group. If most do, the directory is foreign.
+    /// Notes that a listed peer belongs to another cluster. If most do, the directory is foreign.
     pub fn on_stranger(&mut self, cx: &mut Context, id: NodeId, cluster: ClusterId) {
         if self.is_done || !cx.config.peers.contains_key(&id) {
             return;
         }
         self.strangers.insert(id, cluster);
         if self.strangers.len() * 2 > cx.config.peers.len() - 1 {
-            let error = self.problem(cx).map(mismatch);
-            cx.failure = cx.failure.take().or(error);
+            self.problem(cx).map(mismatch).into_iter().for_each(|error| cx.fail(error));
         }
     }
 
     pub fn problem(&self, cx: &Context) -> Option<String> {
         let (id, cluster) = self.strangers.first_key_value().filter(|_| !self.is_done)?;
         Some(format!(
-            "this directory belongs to group {}, but node {id} belongs to group {cluster}: \
+            "this directory belongs to cluster {}, but node {id} belongs to cluster {cluster}: \
              give this node its own directory, or an empty one",
             cx.record().cluster
         ))

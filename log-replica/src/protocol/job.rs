@@ -7,11 +7,11 @@ use bytes::Bytes;
 use log_core::{Batch, Epoch, Offset, Position};
 use log_segment::{CheckpointWriter, Compaction, Damage, Error, Repair};
 
-use super::catch_up::Offer;
-use super::cleaning::{Plan, RetentionRequest, Survey};
-use super::message::Base;
+use super::cleaning::{CleanReport, Plan, RetentionRequest};
+use super::message::SnapshotChunk;
 use super::record::{NodeId, VersionedRecord};
 use super::repair::Step;
+use super::snapshot::OpenSnapshot;
 use super::storage::Placed;
 use super::trash::{Discarded, Guarded};
 
@@ -31,11 +31,11 @@ pub(super) enum Work {
         after: Position,
         max_bytes: usize,
     },
-    ReadBase {
+    ReadSnapshot {
         epoch: Epoch,
         peer: NodeId,
-        /// The offer to go on with, or the id for a new one.
-        offer: Result<Arc<Offer>, u64>,
+        /// The snapshot to go on with, or the id for a new one.
+        snapshot: Result<Arc<OpenSnapshot>, u64>,
         at: u64,
         max_bytes: usize,
     },
@@ -44,7 +44,7 @@ pub(super) enum Work {
         from: Offset,
         max_bytes: usize,
     },
-    Mend {
+    Repair {
         damage: Damage,
         repair: Option<Guarded<Repair>>,
         batches: Bytes,
@@ -67,7 +67,7 @@ pub(super) enum Work {
 /// Work on the log's end or the fence, of which one runs at a time.
 pub(super) enum Write {
     Sync,
-    /// Records the group in the node's file, and opens the log if this is the first time.
+    /// Records the cluster in the node's file, and opens the log if this is the first time.
     Save(Arc<VersionedRecord>),
     Begin(Epoch),
     /// Queues a client's batch that needs the disk to get in, or is large.
@@ -75,8 +75,8 @@ pub(super) enum Write {
     Append(Bytes),
     Cut(Position),
     Reset,
-    Base {
-        base: Box<Base>,
+    Snapshot {
+        chunk: Box<SnapshotChunk>,
         writer: Option<Guarded<CheckpointWriter>>,
         keeps_log: bool,
     },
@@ -92,21 +92,21 @@ pub(super) enum Outcome {
         after: Position,
         result: Result<(Bytes, Position), Error>,
     },
-    ReadBase {
+    ReadSnapshot {
         epoch: Epoch,
         peer: NodeId,
-        result: Result<(Arc<Offer>, Base), Error>,
+        result: Result<(Arc<OpenSnapshot>, SnapshotChunk), Error>,
     },
     ReadForRepair {
         peer: NodeId,
         from: Offset,
         batches: Bytes,
     },
-    Mended(Result<Step, Error>),
+    Repaired(Result<Step, Error>),
     Scrubbed(Result<Option<Offset>, Error>),
     /// With the offset of the newest checkpoint, if that is damaged.
     CheckpointChecked(Result<Option<Offset>, Error>),
-    Cleaned(Result<Survey, Error>),
+    Cleaned(Result<CleanReport, Error>),
     RetentionPlanned(RetentionRequest, Result<Offset, Error>),
     Compacted(Result<(), Error>),
     Discarded,
@@ -120,7 +120,7 @@ pub(super) enum Written {
     Cut,
     Reset,
     Chunk {
-        offer: u64,
+        snapshot: u64,
         writer: Option<Guarded<CheckpointWriter>>,
     },
     /// With the offset of the checkpoint that came.
@@ -148,10 +148,10 @@ impl Job {
             Work::Write(Write::Submit(_) | Write::Append(_)) => "append",
             Work::Write(Write::Cut(_)) => "cut",
             Work::Write(Write::Reset) => "reset",
-            Work::Write(Write::Base { .. }) => "install",
+            Work::Write(Write::Snapshot { .. }) => "install",
             Work::RecordMark(_) => "mark",
-            Work::Read { .. } | Work::ReadBase { .. } | Work::ReadForRepair { .. } => "read",
-            Work::Mend { .. } => "repair",
+            Work::Read { .. } | Work::ReadSnapshot { .. } | Work::ReadForRepair { .. } => "read",
+            Work::Repair { .. } => "repair",
             Work::Scrub { .. } | Work::CheckCheckpoint => "scrub",
             Work::Clean(_) | Work::PlanRetention(..) | Work::Discard(_) => "clean",
             Work::Compact { .. } => "compact",

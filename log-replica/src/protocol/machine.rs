@@ -11,16 +11,16 @@ use super::bugs::Bug;
 use super::clock::Clock;
 use super::config::Config;
 use super::context::Context;
-use super::forming::Newcomer;
+use super::forming::Joiner;
 use super::job::{Done, Outcome, Work, Written};
 use super::message::Message;
-use super::participant::{Part, Participant};
+use super::participant::Participant;
 use super::record::{NodeId, VersionedRecord};
 use super::status::Status;
 use super::store::Store;
 
 enum State {
-    Newcomer(Box<Newcomer>),
+    Joiner(Box<Joiner>),
     Participant(Box<Participant>),
 }
 
@@ -46,7 +46,7 @@ pub struct Protocol {
     wake_at: Duration,
     least_cursor: Option<Option<Offset>>,
     /// Whether there have been inputs since the last advance.
-    is_stirred: bool,
+    has_new_input: bool,
     has_stopped: bool,
 }
 
@@ -60,9 +60,9 @@ impl Protocol {
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         let heartbeat = config.heartbeat();
-        let newcomer = Newcomer::new(config, found.identity, seed, store.held(), found.former);
+        let joiner = Joiner::new(config, found.identity, seed, store.held(), found.former);
         let mut protocol = Self {
-            state: State::Newcomer(newcomer.into()),
+            state: State::Joiner(joiner.into()),
             store: store.clone(),
             run: seed,
             clock: Clock::new(now, heartbeat * 2),
@@ -71,40 +71,40 @@ impl Protocol {
             tick_at: Duration::ZERO,
             wake_at: Duration::ZERO,
             least_cursor: None,
-            is_stirred: true,
+            has_new_input: true,
             has_stopped: false,
         };
-        if let Some(group) = found.group {
-            protocol.join(Arc::new(group));
+        if let Some(versioned) = found.versioned {
+            protocol.join(Arc::new(versioned));
         }
         Ok(protocol)
     }
 
-    fn join(&mut self, group: Arc<VersionedRecord>) {
-        let (State::Newcomer(newcomer), Some(log)) = (&mut self.state, self.store.storage()) else {
+    fn join(&mut self, versioned: Arc<VersionedRecord>) {
+        let (State::Joiner(joiner), Some(log)) = (&mut self.state, self.store.storage()) else {
             return;
         };
         let found = self.store.found();
-        let mut cx = Context::new(newcomer.config.clone(), found.identity, self.run, log, group);
+        let mut cx = Context::new(joiner.config.clone(), found.identity, self.run, log, versioned);
         cx.now = self.now;
-        cx.actions.append(&mut newcomer.actions);
+        joiner.actions.drain(..).for_each(|action| cx.emit(action));
         let mut participant = Participant::new(cx, found.former.map(|former| former.cluster));
-        participant.cleaner.least_cursor = self.least_cursor;
+        self.least_cursor.into_iter().for_each(|least| participant.cleaner.on_cursors(least));
         self.state = State::Participant(participant.into());
         self.tick_at = self.now;
     }
 
     fn failure(&self) -> Option<&Error> {
         match &self.state {
-            State::Newcomer(newcomer) => newcomer.failure.as_ref(),
-            State::Participant(participant) => participant.cx.failure.as_ref(),
+            State::Joiner(joiner) => joiner.failure.as_ref(),
+            State::Participant(participant) => participant.cx.failure(),
         }
     }
 
     /// Takes the time, and gives the state unless the protocol has stopped.
     fn enter(&mut self, now: Duration) -> Option<&mut State> {
         self.now = self.clock.advance(now);
-        self.is_stirred = true;
+        self.has_new_input = true;
         if let State::Participant(participant) = &mut self.state {
             participant.cx.now = self.now;
         }
@@ -114,7 +114,7 @@ impl Protocol {
     /// Takes a message from a peer.
     pub fn handle_message(&mut self, now: Duration, message: Message) {
         match self.enter(now) {
-            Some(State::Newcomer(newcomer)) => newcomer.on_message(message),
+            Some(State::Joiner(joiner)) => joiner.on_message(message),
             Some(State::Participant(participant)) => participant.on_message(message),
             None => {}
         }
@@ -126,22 +126,22 @@ impl Protocol {
             return participant.on_request(id, request);
         }
         let result = request.without_leading().ok_or(Refusal::NotLeader { leader: None });
-        self.actions().push_back(Action::Reply { id, result });
+        self.emit(Action::Reply { id, result });
     }
 
     /// Takes the result of an [`Action::Run`].
     pub fn handle_done(&mut self, now: Duration, Done(outcome): Done) {
         match (self.enter(now), outcome) {
             (Some(State::Participant(participant)), outcome) => participant.on_done(outcome),
-            (Some(State::Newcomer(newcomer)), Outcome::Written(Written::Save(group), result)) => {
+            (Some(State::Joiner(joiner)), Outcome::Written(Written::Save(versioned), result)) => {
                 match result {
-                    Ok(()) => self.join(group),
-                    Err(error) => newcomer.failure = Some(error),
+                    Ok(()) => self.join(versioned),
+                    Err(error) => joiner.failure = Some(error),
                 }
             }
             (_, Outcome::RetentionPlanned(request, _)) => {
                 let result = Err(Refusal::NotLeader { leader: None });
-                self.actions().push_back(Action::Reply { id: request.id, result });
+                self.emit(Action::Reply { id: request.id, result });
             }
             _ => {}
         }
@@ -153,7 +153,7 @@ impl Protocol {
     /// `None` until then.
     pub fn handle_record(&mut self, now: Duration, stored: Option<VersionedRecord>) {
         match (self.enter(now), stored) {
-            (Some(State::Newcomer(newcomer)), stored) => newcomer.on_record(stored),
+            (Some(State::Joiner(joiner)), stored) => joiner.on_record(stored),
             (Some(State::Participant(participant)), Some(stored)) => participant.on_stored(stored),
             _ => {}
         }
@@ -164,14 +164,8 @@ impl Protocol {
     /// It saves waiting for the failure timeout when a process has died. A wrong hint deposes
     /// nobody.
     pub fn handle_unreachable(&mut self, now: Duration, peer: NodeId) {
-        if let Some(State::Participant(participant)) = self.enter(now)
-            && participant.cx.peers().contains(&peer)
-            && participant.cx.unreachable.insert(peer)
-        {
-            match &mut participant.part {
-                Part::Leader(leader) => leader.needs_review = true,
-                _ => participant.canvass.iter_mut().for_each(|canvass| canvass.forget(peer)),
-            }
+        if let Some(State::Participant(participant)) = self.enter(now) {
+            participant.on_unreachable(peer);
         }
     }
 
@@ -179,29 +173,29 @@ impl Protocol {
     ///
     /// It counts as a sign of life, since heartbeats may be late on a link that is full. Once or
     /// twice in an eighth of the failure timeout is often enough.
-    pub fn handle_transfer(&mut self, now: Duration, peer: NodeId) {
+    pub fn handle_activity(&mut self, now: Duration, peer: NodeId) {
         if let Some(State::Participant(participant)) = self.enter(now)
             && !participant.cx.config.planted(Bug::BeatBehindEntries)
         {
-            participant.on_transfer(peer);
+            participant.on_activity(peer);
         }
     }
 
     /// Takes the rule of compaction to use in place of the configured one.
     pub fn handle_compaction(&mut self, now: Duration, rule: Option<Compaction>) {
         match self.enter(now) {
-            Some(State::Newcomer(newcomer)) => newcomer.config.compaction = rule,
+            Some(State::Joiner(joiner)) => joiner.config.compaction = rule,
             Some(State::Participant(participant)) => participant.cx.config.compaction = rule,
             None => {}
         }
     }
 
-    /// Takes the least of the group's cursors, or `None` if it has none. Retention and compaction
+    /// Takes the least of the cluster's cursors, or `None` if it has none. Retention and compaction
     /// wait for the first call.
     pub fn handle_cursors(&mut self, now: Duration, least: Option<Offset>) {
         self.least_cursor = Some(least);
         if let Some(State::Participant(participant)) = self.enter(now) {
-            participant.cleaner.least_cursor = Some(least);
+            participant.cleaner.on_cursors(least);
         }
     }
 
@@ -212,10 +206,13 @@ impl Protocol {
 
     /// The next thing to do.
     pub fn poll_action(&mut self) -> Option<Action> {
-        if std::mem::take(&mut self.is_stirred) {
+        if std::mem::take(&mut self.has_new_input) {
             self.advance();
         }
-        self.actions().pop_front()
+        match &mut self.state {
+            State::Joiner(joiner) => joiner.actions.pop_front(),
+            State::Participant(participant) => participant.cx.next_action(),
+        }
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout), if no other input comes first.
@@ -223,10 +220,10 @@ impl Protocol {
         self.clock.driver_time(self.wake_at)
     }
 
-    fn actions(&mut self) -> &mut std::collections::VecDeque<Action> {
+    fn emit(&mut self, action: Action) {
         match &mut self.state {
-            State::Newcomer(newcomer) => &mut newcomer.actions,
-            State::Participant(participant) => &mut participant.cx.actions,
+            State::Joiner(joiner) => joiner.actions.push_back(action),
+            State::Participant(participant) => participant.cx.emit(action),
         }
     }
 
@@ -236,9 +233,9 @@ impl Protocol {
             self.tick_at = self.now + self.heartbeat;
         }
         let is_sound = self.failure().is_none();
-        let mut is_hurried = false;
+        let mut needs_fine_timer = false;
         match &mut self.state {
-            State::Newcomer(newcomer) if is_sound && is_tick => newcomer.tick(),
+            State::Joiner(joiner) if is_sound && is_tick => joiner.tick(),
             State::Participant(participant) if is_sound => {
                 if is_tick {
                     participant.tick();
@@ -248,11 +245,11 @@ impl Protocol {
                 if !discarded.is_empty() {
                     participant.cx.start(Work::Discard(discarded));
                 }
-                is_hurried = participant.is_hurried();
+                needs_fine_timer = participant.needs_fine_timer();
             }
             _ => {}
         }
-        self.wake_at = match is_hurried {
+        self.wake_at = match needs_fine_timer {
             true => self.tick_at.min(self.now + self.heartbeat / 4),
             false => self.tick_at,
         };
@@ -265,14 +262,9 @@ impl Protocol {
         tracing::error!(%error, "the node cannot go on");
         self.has_stopped = true;
         if let State::Participant(participant) = &mut self.state {
-            if !matches!(participant.part, Part::Follower(_)) {
-                participant.resign("the node cannot go on");
-            }
-            if let Some(transfer) = participant.transfer.take() {
-                transfer.settle(&mut participant.cx, None);
-            }
+            participant.stop();
         }
-        self.actions().push_back(Action::Failed(error));
+        self.emit(Action::Failed(error));
     }
 
     /// The leader, if this node is it or hears from it.
@@ -288,26 +280,26 @@ impl Protocol {
         matches!(&self.state, State::Participant(p) if self.leader() == Some(p.cx.id()))
     }
 
-    /// The newest record that this node has seen, once it belongs to a group.
+    /// The newest record that this node has seen, once it belongs to a cluster.
     pub fn record(&self) -> Option<&VersionedRecord> {
         match &self.state {
-            State::Newcomer(_) => None,
-            State::Participant(participant) => Some(&participant.cx.group),
+            State::Joiner(_) => None,
+            State::Participant(participant) => Some(participant.cx.records.newest()),
         }
     }
 
     /// Where a member is reached: as in the record, unless it has been found at another address.
     pub fn address_of(&self, id: NodeId) -> Option<&str> {
         match &self.state {
-            State::Newcomer(_) => None,
+            State::Joiner(_) => None,
             State::Participant(participant) => participant.cx.addresses.get(id).map(|at| &**at),
         }
     }
 
-    /// How this node and its group are doing.
+    /// How this node and its cluster are doing.
     pub fn status(&self) -> Status {
         match &self.state {
-            State::Newcomer(newcomer) => newcomer.status(),
+            State::Joiner(joiner) => joiner.status(),
             State::Participant(participant) => participant.status(),
         }
     }

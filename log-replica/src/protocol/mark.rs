@@ -27,7 +27,7 @@ fn is_alone(cx: &Context) -> bool {
 impl MarkRecorder {
     /// The offset up to which appends may be acknowledged as committed.
     pub fn acknowledgeable(&self, cx: &Context) -> Offset {
-        if is_alone(cx) { self.recorded.min(cx.mark) } else { cx.mark }
+        if is_alone(cx) { self.recorded.min(cx.mark()) } else { cx.mark() }
     }
 
     /// Whether a job is due as soon as the rest has ended.

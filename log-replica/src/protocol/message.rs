@@ -1,4 +1,6 @@
 //! What members say to each other. Any message may be lost, repeated or late without harm.
+//!
+//! The serde names are those of wire version 1, which a transport that writes names depends on.
 
 use std::time::Duration;
 
@@ -26,15 +28,15 @@ impl Message {
     /// Whether it belongs to a stream of entries or of a checkpoint. Such messages go fastest in
     /// order. The others are small and urgent, and should have a connection of their own.
     pub fn is_bulk(&self) -> bool {
-        matches!(self.body, Body::Entries(_) | Body::Base(_) | Body::Mend { .. })
+        matches!(self.body, Body::Entries(_) | Body::Snapshot(_) | Body::RepairReply { .. })
     }
 
     /// How many bytes of entries or checkpoint it carries.
     pub fn payload_len(&self) -> usize {
         match &self.body {
             Body::Entries(entries) => entries.batches.len(),
-            Body::Base(base) => base.chunk.len() + base.start.as_ref().map_or(0, Bytes::len),
-            Body::Mend { batches, .. } => batches.len(),
+            Body::Snapshot(chunk) => chunk.bytes.len() + chunk.start.as_ref().map_or(0, Bytes::len),
+            Body::RepairReply { batches, .. } => batches.len(),
             _ => 0,
         }
     }
@@ -53,22 +55,26 @@ pub(super) struct Sender {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Body {
-    /// Which group do you belong to? The only message that crosses groups, with its answer.
+    /// Which cluster do you belong to? The only message that crosses clusters, with its answer.
     Hello {
         address: String,
         /// Comes back in the answer.
         run: u64,
     },
-    Greeting(Box<Greeting>),
+    #[serde(rename = "Greeting")]
+    HelloReply(Box<HelloReply>),
     Record(Box<VersionedRecord>),
     /// Have you lost the leader too?
-    Probe,
-    Stance(Stance),
+    #[serde(rename = "Probe")]
+    PreVote,
+    #[serde(rename = "Stance")]
+    PreVoteReply(PreVoteReply),
     /// Asks for entries, reports progress and, sent to a candidate, is a vote.
     Fetch(Fetch),
     Entries(Entries),
     /// The owner of the epoch is alive.
-    Beat {
+    #[serde(rename = "Beat")]
+    Heartbeat {
         round: u64,
     },
     /// A log ending at `of` is not a prefix of the leader's, whose nearest epoch ends at `at`.
@@ -76,17 +82,21 @@ pub(super) enum Body {
         of: Position,
         at: Position,
     },
-    Base(Base),
+    #[serde(rename = "Base")]
+    Snapshot(SnapshotChunk),
     /// The owner of the epoch will not lead in it, or no longer does.
     Resigned,
-    /// The leader asks this follower to stand at once.
-    TakeOver,
+    /// The leader asks this follower to campaign at once.
+    #[serde(rename = "TakeOver")]
+    TimeoutNow,
     /// Asks any member for batches to repair damage with.
-    Damaged {
+    #[serde(rename = "Damaged")]
+    RepairRequest {
         from: Offset,
     },
     /// The answer, which is empty if the member cannot help.
-    Mend {
+    #[serde(rename = "Mend")]
+    RepairReply {
         from: Offset,
         batches: Bytes,
         first_offset: Offset,
@@ -94,23 +104,24 @@ pub(super) enum Body {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Greeting {
+pub(super) struct HelloReply {
     /// The run that asked, so that an answer to a former self is not taken for news.
     pub run: u64,
-    pub group: Option<VersionedRecord>,
-    pub held: Option<Held>,
+    #[serde(rename = "group")]
+    pub versioned: Option<VersionedRecord>,
+    pub held: Option<LocalLog>,
 }
 
-/// The log that a node without a group has in its directory.
+/// The log that a node without a cluster has in its directory.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Held {
+pub(super) struct LocalLog {
     pub log: LogId,
     /// Unknown if the last batch is damaged.
     pub end: Option<Position>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Stance {
+pub(super) struct PreVoteReply {
     pub has_leader: bool,
     pub can_lead: bool,
     pub position: Position,
@@ -125,16 +136,17 @@ pub(super) struct Fetch {
     pub received: Position,
     pub synced: Position,
     pub mark: Offset,
-    /// The offer being downloaded, and how many of its bytes have arrived.
+    /// The snapshot being downloaded, and how many of its bytes have arrived.
     pub download: Option<(u64, u64)>,
     /// Whether it wants the checkpoint although its log is long enough.
     pub is_stranded: bool,
-    pub condition: Condition,
+    #[serde(rename = "condition")]
+    pub health: Health,
 }
 
 /// What a member reports besides its position.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Condition {
+pub(super) struct Health {
     pub damaged: bool,
     pub full: bool,
     pub hung: bool,
@@ -143,10 +155,22 @@ pub(super) struct Condition {
     pub compacted: Offset,
 }
 
-impl Condition {
+impl Health {
     /// Whether the member could take over as leader and do the work.
     pub fn is_fit(&self) -> bool {
-        !(self.damaged || self.full || self.hung || self.retiring)
+        self.problem().is_none()
+    }
+
+    /// The worst that is wrong with it, in words for an operator.
+    pub fn problem(&self) -> Option<&'static str> {
+        [
+            (self.hung, "its disk hangs"),
+            (self.full, "its disk is full"),
+            (self.damaged, "it is repairing damage"),
+            (self.retiring, "it is stopping"),
+        ]
+        .into_iter()
+        .find_map(|(applies, text)| applies.then_some(text))
     }
 }
 
@@ -166,14 +190,17 @@ pub(super) struct Entries {
 
 /// A piece of what replaces the entries that the leader has trimmed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Base {
-    pub offer: u64,
+pub(super) struct SnapshotChunk {
+    /// Tells the snapshot from any other that the leader has opened.
+    #[serde(rename = "offer")]
+    pub snapshot: u64,
     /// Where the leader's log starts.
     pub position: Position,
     pub checkpoint: Option<Offset>,
-    /// Where `chunk` belongs in the checkpoint.
+    /// Where `bytes` belong in the checkpoint.
     pub at: u64,
-    pub chunk: Bytes,
+    #[serde(rename = "chunk")]
+    pub bytes: Bytes,
     /// The store's snapshot of epochs and producers. It comes with the last chunk.
     pub start: Option<Bytes>,
 }

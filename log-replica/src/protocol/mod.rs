@@ -7,34 +7,31 @@
 
 mod action;
 mod addresses;
-mod appends;
 mod bugs;
-mod catch_up;
 mod cleaning;
 mod clock;
 mod config;
 mod context;
+mod damages;
 mod election;
 mod follower;
 mod forming;
 mod history;
-mod in_sync;
 mod job;
 mod leader;
 mod machine;
 mod mark;
-mod membership;
 mod message;
 mod node_file;
 mod participant;
-mod progress;
 mod record;
+mod record_state;
 mod recovery;
 mod repair;
-mod requests;
-mod roll_call;
+mod report;
 #[cfg(all(test, feature = "net"))]
 pub(crate) mod samples;
+mod snapshot;
 mod status;
 mod storage;
 mod store;
@@ -50,8 +47,10 @@ pub use config::Config;
 pub use job::{Done, Job};
 pub use machine::Protocol;
 pub use message::Message;
+/// The first release's name for [`ClusterRecord`].
+pub use record::ClusterRecord as GroupRecord;
 pub use record::{
-    ClusterId, CommitRule, GroupRecord, Identity, Member, NodeId, Standing, VersionedRecord,
+    ClusterId, ClusterRecord, CommitRule, Identity, Member, NodeId, Standing, VersionedRecord,
 };
 pub use recovery::{Recovery, recover};
 pub use status::{Counters, ReplicaStatus, Role, Status};

@@ -23,11 +23,11 @@ const CAPACITY: usize = 6 << 10;
 pub(super) struct NodeState {
     pub id: NodeId,
     pub identity: Identity,
-    pub group: Option<VersionedRecord>,
+    pub versioned: Option<VersionedRecord>,
     pub former: Option<Former>,
 }
 
-/// The group that this directory left in a forced recovery.
+/// The cluster that this directory left in a forced recovery.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Former {
     pub cluster: ClusterId,

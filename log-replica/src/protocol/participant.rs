@@ -1,29 +1,30 @@
-//! A node that belongs to a group: it gives each input to the part that it now plays.
+//! A node that belongs to a cluster: it gives each input to the part that it now plays.
 //!
 //! The record decides the part. When its epoch rises, whatever the node was doing ends, and it
 //! becomes a candidate if this very process took the epoch, or else a follower.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use log_core::Epoch;
 use log_segment::{Error, ErrorKind};
 
-use super::action::Action;
+use super::action::{Action, Refusal, Reply, Request, RequestId};
 use super::cleaning::Cleaner;
 use super::context::Context;
-use super::election::{self, Candidate, Canvass};
+use super::election::{self, Candidate, PreVote};
 use super::follower::Follower;
-use super::forming::Introduction;
+use super::forming::PeerCheck;
 use super::job::{Outcome, Write, Written};
 use super::leader::Leader;
 use super::mark::MarkRecorder;
-use super::message::{Body, Greeting, Message, Sender, Stance};
+use super::message::{Body, HelloReply, Message, PreVoteReply, Sender};
 use super::record::{ClusterId, NodeId, VersionedRecord};
-use super::repair::{self, Repairer};
+use super::repair::Repairer;
+use super::report::Report;
+use super::status::Status;
 use super::transfer::{Cause, Transfer};
 
-pub(super) enum Part {
+enum RoleState {
     Follower(Box<Follower>),
     Candidate(Candidate),
     Leader(Box<Leader>),
@@ -31,15 +32,15 @@ pub(super) enum Part {
 
 pub(super) struct Participant {
     pub cx: Context,
-    pub part: Part,
+    role: RoleState,
     /// Present while this node is a follower without a leader.
-    pub canvass: Option<Canvass>,
-    pub transfer: Option<Transfer>,
-    pub introduction: Introduction,
+    pre_vote: Option<PreVote>,
+    transfer: Option<Transfer>,
+    peer_check: PeerCheck,
     pub cleaner: Cleaner,
     repairer: Repairer,
     recorder: MarkRecorder,
-    /// The group that this directory left in a forced recovery.
+    /// The cluster that this directory left in a forced recovery.
     former: Option<ClusterId>,
     announced: Option<NodeId>,
     handed_over_at: Option<Duration>,
@@ -50,7 +51,7 @@ pub(super) struct Participant {
 impl Participant {
     pub fn new(mut cx: Context, former: Option<ClusterId>) -> Self {
         let record = cx.record();
-        let is_founder = cx.group.version == 0 && cx.is_admitted();
+        let is_founder = cx.records.version() == 0 && cx.is_admitted();
         let founders = record.members.values();
         let founders = founders.filter_map(|m| Some((m.identity?, m.address.clone())));
         let joined = Action::Joined {
@@ -58,7 +59,7 @@ impl Participant {
             log: record.log,
             founders: is_founder.then(|| founders.collect()),
         };
-        cx.actions.extend([joined, Action::RecordChanged, Action::ReadRecord]);
+        [joined, Action::RecordChanged, Action::ReadRecord].into_iter().for_each(|it| cx.emit(it));
         if is_founder {
             cx.propose(cx.record().clone());
         }
@@ -68,11 +69,11 @@ impl Participant {
             cx.addresses.on_announced(cx.now, cx.config.id, cx.config.address(), nonce);
         }
         Self {
-            part: Part::Follower(Follower::new(&mut cx, false).into()),
+            role: RoleState::Follower(Follower::new(&mut cx, false).into()),
             cx,
-            canvass: None,
+            pre_vote: None,
             transfer: None,
-            introduction: Introduction::default(),
+            peer_check: PeerCheck::default(),
             cleaner: Cleaner::default(),
             repairer: Repairer::default(),
             recorder: MarkRecorder::default(),
@@ -84,10 +85,10 @@ impl Participant {
     }
 
     pub fn leader(&self) -> Option<NodeId> {
-        match &self.part {
-            Part::Leader(leader) => leader.is_established.then_some(self.cx.id()),
-            Part::Follower(follower) => follower.confirmed_leader(&self.cx),
-            Part::Candidate(_) => None,
+        match &self.role {
+            RoleState::Leader(leader) => leader.is_established().then_some(self.cx.id()),
+            RoleState::Follower(follower) => follower.confirmed_leader(&self.cx),
+            RoleState::Candidate(_) => None,
         }
     }
 
@@ -99,39 +100,33 @@ impl Participant {
             self.on_record(stored);
         } else if Some(other) != self.former {
             let message = format!(
-                "this directory belongs to group {own}, but the coordinator holds group {other}: \
-                 give this node its own directory, or the group its own key"
+                "this directory belongs to cluster {own}, but the coordinator holds cluster {other}: \
+                 give this node its own directory, or the cluster its own key"
             );
             cx.fail(Error::new(ErrorKind::InvalidInput, message));
-        } else if stored.version > cx.superseded {
-            cx.superseded = stored.version;
+        } else if cx.records.supersede(stored.version) {
             cx.send_proposal();
         }
     }
 
-    fn on_record(&mut self, group: VersionedRecord) {
+    fn on_record(&mut self, versioned: VersionedRecord) {
         let cx = &mut self.cx;
-        // A coordinator that was restored to an older state can give an epoch out a second time.
-        let is_rival = group.record.epoch == cx.epoch() && group.record.owner != cx.record().owner;
-        if group.version <= cx.group.version || group.record.epoch < cx.epoch() || is_rival {
-            return;
-        }
-        let old = cx.group.clone();
-        cx.adopt(Arc::new(group));
-        cx.actions.push_back(Action::RecordChanged);
+        let Some(old) = cx.records.adopt(versioned) else { return };
+        cx.addresses.on_record(cx.now, &cx.records.newest().record);
+        cx.emit(Action::RecordChanged);
         if cx.epoch() > old.record.epoch {
-            let part = if cx.record().owner == Some(cx.as_owner()) {
-                tracing::info!(epoch = %cx.epoch(), "standing for election");
+            let role = if cx.record().owner == Some(cx.as_owner()) {
+                tracing::info!(epoch = %cx.epoch(), "campaigning");
                 cx.counters.elections += 1;
-                Part::Candidate(Candidate::new(cx))
+                RoleState::Candidate(Candidate::new(cx))
             } else {
-                Part::Follower(Follower::new(cx, true).into())
+                RoleState::Follower(Follower::new(cx, true).into())
             };
-            return self.play(part);
+            return self.play(role);
         }
-        match &mut self.part {
-            Part::Leader(leader) => {
-                let (old, new) = (&old.record, &cx.group.record);
+        match &mut self.role {
+            RoleState::Leader(leader) => {
+                let (old, new) = (&old.record, &cx.records.newest().record);
                 if old.in_sync != new.in_sync {
                     tracing::info!(in_sync = ?new.in_sync, "the in-sync set has changed");
                     cx.counters.in_sync_changes += 1;
@@ -142,52 +137,109 @@ impl Participant {
                 }
                 leader.on_record(cx);
             }
-            Part::Follower(follower) => follower.report_soon(),
-            Part::Candidate(_) => {}
+            RoleState::Follower(follower) => follower.report_soon(),
+            RoleState::Candidate(_) => {}
         }
     }
 
-    fn play(&mut self, part: Part) {
-        self.canvass = None;
-        if let Part::Leader(leader) = std::mem::replace(&mut self.part, part) {
+    fn play(&mut self, role: RoleState) {
+        self.pre_vote = None;
+        if let RoleState::Leader(leader) = std::mem::replace(&mut self.role, role) {
             leader.close(&mut self.cx);
         }
     }
 
-    pub fn resign(&mut self, reason: &str) {
+    /// Answers all that waits, and tells the peers, now that the protocol has failed.
+    pub fn stop(&mut self) {
+        if !matches!(self.role, RoleState::Follower(_)) {
+            self.resign("the node cannot go on");
+        }
+        if let Some(transfer) = self.transfer.take() {
+            transfer.settle(&mut self.cx, None);
+        }
+    }
+
+    /// Every request gets exactly one answer.
+    pub fn on_request(&mut self, id: RequestId, request: Request) {
+        let (known, cx) = (self.leader(), &mut self.cx);
+        let is_handover = matches!(request, Request::HandOver);
+        if is_handover {
+            cx.retire();
+        }
+        let RoleState::Leader(leader) = &mut self.role else {
+            return cx.reply(id, request.without_leading().ok_or_else(|| cx.redirect(known)));
+        };
+        if self.transfer.is_none() || request.is_question() {
+            let transfer = leader.on_request(cx, &self.cleaner, id, request);
+            self.transfer = self.transfer.take().or(transfer);
+        } else if is_handover {
+            cx.refuse(id, ErrorKind::Unavailable, "leadership is already moving");
+        } else {
+            cx.reply(id, Err(cx.redirect(None)));
+        }
+    }
+
+    pub fn on_unreachable(&mut self, peer: NodeId) {
+        if peer != self.cx.id() && self.cx.addresses.set_unreachable(peer, true) {
+            match &mut self.role {
+                RoleState::Leader(leader) => leader.on_unreachable(),
+                _ => self.pre_vote.iter_mut().for_each(|pre_vote| pre_vote.forget(peer)),
+            }
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let report = Report {
+            cx: &self.cx,
+            known_leader: self.leader(),
+            leader: if let RoleState::Leader(leader) = &self.role { Some(leader) } else { None },
+            follower: if let RoleState::Follower(follower) = &self.role {
+                Some(follower)
+            } else {
+                None
+            },
+            pre_vote: self.pre_vote.as_ref(),
+        };
+        report.status(self.peer_check.problem(&self.cx), self.cleaner.problem())
+    }
+
+    fn resign(&mut self, reason: &str) {
         let cx = &mut self.cx;
         tracing::warn!(epoch = %cx.epoch(), "giving up the epoch: {reason}");
         cx.counters.resignations += 1;
-        cx.proposal = None;
+        cx.records.withdraw();
         for id in cx.peers() {
             cx.send(id, Body::Resigned);
         }
         let follower = Follower::new(cx, false);
-        self.play(Part::Follower(follower.into()));
+        self.play(RoleState::Follower(follower.into()));
     }
 
     pub fn on_message(&mut self, Message { sender, body }: Message) {
         let cx = &mut self.cx;
-        let is_own_group = sender.cluster == Some(cx.record().cluster);
-        if is_own_group && cx.record().admits(sender.id, sender.identity) {
+        let is_own_cluster = sender.cluster == Some(cx.record().cluster);
+        if is_own_cluster && cx.record().admits(sender.id, sender.identity) {
             match &body {
                 Body::Hello { address, .. } if sender.id != cx.id() => {
                     let nonce = cx.unique();
                     cx.addresses.on_announced(cx.now, sender.id, address, nonce);
                 }
-                Body::Greeting(answer) => cx.addresses.on_answer(cx.now, sender.id, answer.run),
+                Body::HelloReply(answer) => cx.addresses.on_answer(cx.now, sender.id, answer.run),
                 _ => {}
             }
         }
         match (body, sender.cluster) {
             (Body::Hello { address, run }, _) => {
-                let greeting =
-                    Greeting { run, group: Some(VersionedRecord::clone(&cx.group)), held: None };
-                cx.send_at(sender.id, address.into(), Body::Greeting(greeting.into()));
+                let answer = HelloReply {
+                    run,
+                    versioned: Some(VersionedRecord::clone(cx.records.newest())),
+                    held: None,
+                };
+                cx.send_at(sender.id, address.into(), Body::HelloReply(answer.into()));
             }
-            (body, _) if is_own_group && sender.id != cx.id() => self.on_peer(sender, body),
-            (Body::Greeting(_), Some(other)) if !is_own_group && Some(other) != self.former => {
-                self.introduction.on_stranger(cx, sender.id, other);
+            (body, _) if is_own_cluster && sender.id != cx.id() => self.on_peer(sender, body),
+            (Body::HelloReply(_), Some(other)) if !is_own_cluster && Some(other) != self.former => {
+                self.peer_check.on_stranger(cx, sender.id, other);
             }
             _ => {}
         }
@@ -195,94 +247,98 @@ impl Participant {
 
     fn on_peer(&mut self, sender: Sender, body: Body) {
         let cx = &mut self.cx;
-        self.introduction.is_done = true;
-        cx.unreachable.remove(&sender.id);
-        if sender.version < cx.group.version {
+        self.peer_check.on_member_heard();
+        cx.addresses.set_unreachable(sender.id, false);
+        if sender.version < cx.records.version() {
             cx.send_record(sender.id);
         }
         let is_current = sender.epoch == cx.epoch();
         let is_from_owner = is_current && cx.record().owner() == Some(sender.id);
-        match (body, &mut self.part) {
-            (Body::Record(group), _) => self.on_stored(*group),
-            (Body::Greeting(greeting), _) => {
-                greeting.group.into_iter().for_each(|group| self.on_stored(group));
+        match (body, &mut self.role) {
+            (Body::Record(versioned), _) => self.on_stored(*versioned),
+            (Body::HelloReply(answer), _) => {
+                answer.versioned.into_iter().for_each(|versioned| self.on_stored(versioned));
             }
-            (Body::Damaged { from }, _) => self.repairer.on_damaged(cx, sender.id, from),
-            (Body::Mend { from, batches, first_offset }, _) => {
-                self.repairer.on_mend(cx, sender.id, from, batches, first_offset);
+            (Body::RepairRequest { from }, _) => self.repairer.on_request(cx, sender.id, from),
+            (Body::RepairReply { from, batches, first_offset }, _) => {
+                self.repairer.on_reply(cx, sender.id, from, batches, first_offset);
             }
-            (Body::Probe, part) => {
-                let has_leader = match part {
-                    Part::Follower(follower) => follower.has_leader(cx),
-                    Part::Candidate(_) | Part::Leader(_) => true,
+            (Body::PreVote, role) => {
+                let has_leader = match role {
+                    RoleState::Follower(follower) => follower.has_leader(cx),
+                    RoleState::Candidate(_) | RoleState::Leader(_) => true,
                 };
-                let stance =
-                    Stance { has_leader, can_lead: cx.can_lead(), position: cx.log.position() };
-                cx.send(sender.id, Body::Stance(stance));
+                let reply = PreVoteReply {
+                    has_leader,
+                    can_lead: cx.can_lead(),
+                    position: cx.log.position(),
+                };
+                cx.send(sender.id, Body::PreVoteReply(reply));
             }
             _ if !is_current => {}
-            (Body::Stance(stance), _) => {
-                if let Some(canvass) = &mut self.canvass {
-                    canvass.on_stance(cx, sender, stance);
+            (Body::PreVoteReply(reply), _) => {
+                if let Some(pre_vote) = &mut self.pre_vote {
+                    pre_vote.on_reply(cx, sender, reply);
                 }
             }
-            (Body::Fetch(fetch), Part::Leader(leader)) => leader.on_fetch(cx, sender, fetch),
-            (Body::Fetch(fetch), Part::Candidate(candidate)) => {
+            (Body::Fetch(fetch), RoleState::Leader(leader)) => leader.on_fetch(cx, sender, fetch),
+            (Body::Fetch(fetch), RoleState::Candidate(candidate)) => {
                 candidate.on_fetch(cx, sender, fetch);
             }
-            (Body::Fetch(_), Part::Follower(_)) => cx.send(sender.id, Body::Resigned),
-            (Body::TakeOver, Part::Follower(_)) if is_from_owner => election::stand(cx),
-            (body, Part::Follower(follower)) if is_from_owner => follower.on_message(cx, body),
+            (Body::Fetch(_), RoleState::Follower(_)) => cx.send(sender.id, Body::Resigned),
+            (Body::TimeoutNow, RoleState::Follower(_)) if is_from_owner => election::campaign(cx),
+            (body, RoleState::Follower(follower)) if is_from_owner => follower.on_message(cx, body),
             _ => {}
         }
     }
 
     /// Takes the news that a large message is on its way to a peer, or from it.
-    pub fn on_transfer(&mut self, peer: NodeId) {
+    pub fn on_activity(&mut self, peer: NodeId) {
         let cx = &self.cx;
-        self.repairer.on_transfer(cx.now, peer);
-        match &mut self.part {
-            Part::Leader(leader) => {
-                leader.followers.get_mut(&peer).into_iter().for_each(|it| it.on_transfer(cx));
-            }
-            Part::Follower(follower) if follower.leader == Some(peer) => follower.on_transfer(cx),
+        self.repairer.on_activity(cx.now, peer);
+        match &mut self.role {
+            RoleState::Leader(leader) => leader.followers.on_activity(cx, peer),
+            RoleState::Follower(follower) if follower.follows(peer) => follower.on_activity(cx),
             _ => {}
         }
     }
 
     pub fn on_done(&mut self, outcome: Outcome) {
         let cx = &mut self.cx;
-        match (outcome, &mut self.part) {
+        match (outcome, &mut self.role) {
             (Outcome::Written(written, result), _) => self.on_written(written, result),
-            (Outcome::Submitted(result), part) => {
+            (Outcome::Submitted(result), role) => {
                 cx.finish_write();
-                match part {
-                    Part::Leader(leader) => leader.on_submitted(cx, result),
+                match role {
+                    RoleState::Leader(leader) => leader.on_submitted(cx, result),
                     _ => cx.note_write(&result),
                 }
             }
             (Outcome::MarkRecorded(result), _) => self.recorder.on_recorded(cx, result),
-            (Outcome::Read { epoch, peer, after, result }, Part::Leader(leader))
+            (Outcome::Read { epoch, peer, after, result }, RoleState::Leader(leader))
                 if epoch == cx.epoch() =>
             {
-                leader.on_read(cx, peer, after, result);
+                leader.followers.on_read(cx, peer, after, result);
             }
-            (Outcome::ReadBase { epoch, peer, result }, Part::Leader(leader))
+            (Outcome::ReadSnapshot { epoch, peer, result }, RoleState::Leader(leader))
                 if epoch == cx.epoch() =>
             {
-                leader.on_base_read(cx, peer, result);
+                leader.followers.on_chunk_read(cx, peer, result);
             }
-            (Outcome::Read { .. } | Outcome::ReadBase { .. } | Outcome::Discarded, _) => {}
+            (Outcome::Read { .. } | Outcome::ReadSnapshot { .. } | Outcome::Discarded, _) => {}
             (Outcome::ReadForRepair { peer, from, batches }, _) => {
                 self.repairer.on_read(cx, peer, from, batches);
             }
-            (Outcome::Mended(result), _) => self.repairer.on_step(cx, result),
+            (Outcome::Repaired(result), _) => self.repairer.on_step(cx, result),
             (Outcome::Scrubbed(result), _) => self.repairer.on_scrubbed(cx, result),
             (Outcome::Cleaned(result), _) => self.cleaner.on_cleaned(cx, result),
             (Outcome::Compacted(result), _) => self.cleaner.on_compacted(cx, result),
-            (Outcome::CheckpointChecked(result), _) => repair::on_checkpoint_checked(cx, result),
+            (Outcome::CheckpointChecked(result), _) => cx.damages.on_checkpoint_checked(result),
+            (Outcome::RetentionPlanned(request, Ok(before)), _) if request.trims => {
+                self.on_request(request.id, Request::Trim { before });
+            }
             (Outcome::RetentionPlanned(request, start), _) => {
-                self.on_retention_planned(request, start);
+                cx.reply(request.id, start.map(Reply::Mark).map_err(Refusal::Error));
             }
         }
     }
@@ -295,17 +351,17 @@ impl Participant {
         }
         match (written, result) {
             (Written::Sync, Ok(())) | (Written::Append, Ok(())) => {}
-            (Written::Save(group), Ok(())) => cx.saved = group,
+            (Written::Save(versioned), Ok(())) => cx.records.on_saved(versioned),
             (Written::Sync | Written::Save(_), Err(error)) => cx.fail(error),
             (Written::Begin(epoch), result) => self.on_begun(epoch, result),
             (_, Err(error)) => {
-                if let Part::Follower(follower) = &mut self.part {
+                if let RoleState::Follower(follower) = &mut self.role {
                     follower.pause(cx, &error);
                 }
             }
-            (Written::Chunk { offer, writer }, Ok(())) => {
-                if let Part::Follower(follower) = &mut self.part {
-                    follower.download.on_written(offer, writer);
+            (Written::Chunk { snapshot, writer }, Ok(())) => {
+                if let RoleState::Follower(follower) = &mut self.role {
+                    follower.on_chunk_written(snapshot, writer);
                 }
             }
             (written @ (Written::Cut | Written::Reset | Written::Install(_)), Ok(())) => {
@@ -317,34 +373,34 @@ impl Participant {
     fn on_rewritten(&mut self, written: &Written) {
         let cx = &mut self.cx;
         let end = cx.log.position();
-        cx.damage = cx.log.damage();
+        cx.damages.refresh(&*cx.log);
         if let Written::Cut = written {
             tracing::info!("cut a diverged tail: the log now ends at {end}");
             cx.counters.truncations += 1;
         } else {
             let first_offset = cx.log.first_offset();
             tracing::info!(%first_offset, "replaced the start of the log");
-            cx.actions.push_back(Action::Installed { first_offset });
+            cx.emit(Action::Installed { first_offset });
             if let Written::Install(checkpoint) = written {
                 cx.counters.installs += 1;
                 cx.raise_mark(first_offset);
-                cx.applied = checkpoint.unwrap_or_default();
+                cx.limits.applied = checkpoint.unwrap_or_default();
             } else {
                 cx.counters.resets += 1;
-                (cx.mark, cx.applied, cx.lost_below) = Default::default();
+                cx.on_log_emptied();
             }
-            (cx.compacted, cx.damaged_checkpoint) = Default::default();
+            cx.limits.compacted = Default::default();
+            cx.damages.on_snapshot_installed();
             self.cleaner.start_over();
         }
-        if let Part::Follower(follower) = &mut self.part {
-            follower.download = Default::default();
-            follower.restart(cx);
+        if let RoleState::Follower(follower) = &mut self.role {
+            follower.on_log_replaced(cx);
         }
     }
 
     fn on_begun(&mut self, epoch: Epoch, result: Result<(), Error>) {
         let cx = &mut self.cx;
-        let Part::Candidate(candidate) = &mut self.part else { return };
+        let RoleState::Candidate(candidate) = &mut self.role else { return };
         if epoch != cx.epoch() {
             return;
         }
@@ -353,10 +409,10 @@ impl Participant {
         }
         tracing::info!(%epoch, "elected");
         let mut leader = Leader::new(cx);
-        for (sender, fetch) in std::mem::take(&mut candidate.fetches).into_values() {
+        for (sender, fetch) in candidate.take_fetches() {
             leader.on_fetch(cx, sender, fetch);
         }
-        self.part = Part::Leader(leader.into());
+        self.role = RoleState::Leader(leader.into());
     }
 
     /// Runs once a heartbeat.
@@ -364,25 +420,25 @@ impl Participant {
         let cx = &mut self.cx;
         self.repairer.tick(cx);
         if cx.addresses.conclude(cx.now) {
-            cx.actions.push_back(Action::RecordChanged);
+            cx.emit(Action::RecordChanged);
         }
         for (id, address, nonce) in cx.addresses.greetings() {
             cx.greet(id, address, nonce);
         }
         // A swap that was given up can still land, and a watch can miss it.
         let is_due = cx.since(self.read_at) > cx.config.failure_timeout * 16;
-        if self.introduction.tick(cx, self.canvass.is_some()) || is_due {
+        if self.peer_check.tick(cx, self.pre_vote.is_some()) || is_due {
             self.read_at = cx.now;
-            cx.actions.push_back(Action::ReadRecord);
+            cx.emit(Action::ReadRecord);
         }
-        if cx.proposal.as_ref().is_some_and(|p| cx.since(p.sent_at) >= cx.config.heartbeat() / 2) {
-            let is_follower = matches!(self.part, Part::Follower(_));
-            if is_follower && self.canvass.is_none() && cx.group.version > 0 {
-                cx.proposal = None;
+        if cx.records.proposal().is_some_and(|p| cx.since(p.sent_at) >= cx.config.heartbeat() / 2) {
+            let is_follower = matches!(self.role, RoleState::Follower(_));
+            if is_follower && self.pre_vote.is_none() && cx.records.version() > 0 {
+                cx.records.withdraw();
             }
             cx.send_proposal();
         }
-        if let Part::Leader(leader) = &mut self.part
+        if let RoleState::Leader(leader) = &mut self.role
             && let Err(reason) = leader.tick(cx)
         {
             self.resign(reason);
@@ -392,24 +448,16 @@ impl Participant {
     /// Does whatever the inputs so far have made possible.
     pub fn advance(&mut self) {
         let cx = &mut self.cx;
-        let (saved, group) = (&cx.saved, &cx.group);
-        let is_stale = saved.version != group.version
-            && (!cx.is_fenced()
-                || saved.version == 0
-                || saved.record.members != group.record.members
-                || saved.record.tombstones_below != group.record.tombstones_below);
-        if is_stale && cx.can_write() {
-            cx.write(Write::Save(cx.group.clone()));
-        }
-        if let Part::Candidate(candidate) = &mut self.part
+        cx.save_record();
+        if let RoleState::Candidate(candidate) = &mut self.role
             && let Err(reason) = candidate.advance(cx)
         {
             self.resign(reason);
         }
-        match self.part {
-            Part::Follower(_) => self.follow(),
-            Part::Leader(_) => self.lead(),
-            Part::Candidate(_) => {}
+        match self.role {
+            RoleState::Follower(_) => self.follow(),
+            RoleState::Leader(_) => self.lead(),
+            RoleState::Candidate(_) => {}
         }
         let leader = self.leader();
         let cx = &mut self.cx;
@@ -420,50 +468,53 @@ impl Participant {
         self.cleaner.advance(cx);
         self.transfer.take_if(|transfer| transfer.settle(cx, leader));
         if std::mem::replace(&mut self.announced, leader) != leader {
-            cx.actions.push_back(Action::LeaderChanged { leader, epoch: cx.epoch() });
+            cx.emit(Action::LeaderChanged { leader, epoch: cx.epoch() });
         }
     }
 
     fn follow(&mut self) {
-        let (cx, Part::Follower(follower)) = (&mut self.cx, &mut self.part) else { return };
+        let (cx, RoleState::Follower(follower)) = (&mut self.cx, &mut self.role) else { return };
         follower.advance(cx);
-        if follower.has_leader(cx) || cx.group.version == 0 {
-            self.canvass = None;
+        if follower.has_leader(cx) || cx.records.version() == 0 {
+            self.pre_vote = None;
             return;
         }
-        if let (None, Some(suspect)) = (&self.canvass, follower.lost_leader()) {
+        if let (None, Some(suspect)) = (&self.pre_vote, follower.lost_leader()) {
             tracing::warn!(leader = %suspect, "lost the leader");
-            cx.unreachable.insert(suspect);
-            cx.actions.push_back(Action::Suspect(suspect));
+            cx.addresses.set_unreachable(suspect, true);
+            cx.emit(Action::Suspect(suspect));
         }
-        self.canvass.get_or_insert_default().advance(cx);
+        self.pre_vote.get_or_insert_default().advance(cx);
     }
 
     fn lead(&mut self) {
-        let (cx, Part::Leader(leader)) = (&mut self.cx, &mut self.part) else { return };
-        leader.advance(cx, &self.recorder);
+        let (cx, RoleState::Leader(leader)) = (&mut self.cx, &mut self.role) else { return };
+        leader.advance(cx, |cx| self.recorder.acknowledgeable(cx));
         let rest = cx.config.failure_timeout * 4;
-        let is_full = cx.condition().full;
-        if (is_full || cx.damaged_checkpoint.is_some())
+        let is_full = cx.health().full;
+        if (is_full || cx.damages.checkpoint().is_some())
             && self.transfer.is_none()
             && self.handed_over_at.is_none_or(|at| cx.since(at) > rest)
-            && let Some(heir) = leader.heir(cx)
-            && (is_full || !leader.followers[&heir].wants_checkpoint)
+            && let Some(successor) = leader.followers.successor(cx)
+            && (is_full || !successor.wants_checkpoint())
         {
+            let successor = successor.id();
             let cause = if is_full { "the disk is full" } else { "the checkpoint is damaged" };
-            tracing::warn!(%heir, "{cause}: passing leadership on");
+            tracing::warn!(%successor, "{cause}: passing leadership on");
             self.handed_over_at = Some(cx.now);
-            self.transfer = Some(Transfer::new(cx, heir, Cause::Ailing));
+            self.transfer = Some(Transfer::new(cx, successor, Cause::Unwell));
         }
-        if let Some(transfer) = &mut self.transfer {
-            transfer.push(cx, leader);
+        if let Some(transfer) = &mut self.transfer
+            && leader.has_replicated_all_to(cx, transfer.successor())
+        {
+            transfer.send_timeout_now(cx);
         }
     }
 
     /// Whether timers are running that a heartbeat is too coarse for.
-    pub fn is_hurried(&self) -> bool {
-        self.canvass.as_ref().is_some_and(Canvass::is_hurried)
+    pub fn needs_fine_timer(&self) -> bool {
+        self.pre_vote.as_ref().is_some_and(PreVote::needs_fine_timer)
             || self.recorder.is_behind(&self.cx)
-            || matches!(&self.part, Part::Leader(leader) if leader.roll_calls.are_open())
+            || matches!(&self.role, RoleState::Leader(leader) if leader.needs_fine_timer())
     }
 }

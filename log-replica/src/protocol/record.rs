@@ -1,4 +1,4 @@
-//! The group's record, which the coordinator keeps, and the quorums that follow from it.
+//! The cluster's record, which the coordinator keeps, and the quorums that follow from it.
 //!
 //! Only two kinds of writer change a record: a node that takes the next epoch, and the owner of
 //! the current one. So an owner whose swap succeeds knows that nobody has been elected since.
@@ -10,7 +10,7 @@ use log_core::{Epoch, LogId, Offset, Position};
 use log_segment::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
-/// The most members that a group can have. With [`MAX_ADDRESS`] it bounds a record's size.
+/// The most members that a cluster can have. With [`MAX_ADDRESS`] it bounds a record's size.
 pub(super) const MAX_MEMBERS: usize = 15;
 /// The longest address: a full host name and a port.
 pub(super) const MAX_ADDRESS: usize = 260;
@@ -25,7 +25,7 @@ pub struct NodeId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Identity(pub u64);
 
-/// A random number for one group.
+/// A random number for one cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClusterId(pub u128);
 
@@ -72,7 +72,7 @@ pub enum Standing {
     Voter,
 }
 
-/// One member of a group.
+/// One member of a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Member {
@@ -91,11 +91,11 @@ pub(super) struct Owner {
     pub run: u64,
 }
 
-/// What a group has agreed on.
+/// What a cluster has agreed on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct GroupRecord {
-    /// The group's id.
+pub struct ClusterRecord {
+    /// The cluster's id.
     pub cluster: ClusterId,
     /// The id of the log that it keeps.
     pub log: LogId,
@@ -104,13 +104,13 @@ pub struct GroupRecord {
     pub(super) owner: Option<Owner>,
     /// Voters and learners.
     pub members: BTreeMap<NodeId, Member>,
-    /// The commit rule, fixed when the group formed.
+    /// The commit rule, fixed when the cluster formed.
     pub commit: CommitRule,
     /// Under [`CommitRule::InSync`], the seats that a commit waits for. Otherwise empty.
     pub in_sync: BTreeSet<NodeId>,
     /// The least size of the in-sync set, if it is not a majority.
     pub(super) min_in_sync: Option<usize>,
-    /// The end of the log that the group was formed from. A shorter log cannot lead.
+    /// The end of the log that the cluster was formed from. A shorter log cannot lead.
     pub adopted: Position,
     /// Every member trims its log to here.
     pub first_offset: Offset,
@@ -125,17 +125,17 @@ pub struct VersionedRecord {
     /// Rises with every write. Zero: the coordinator has not stored the record yet.
     pub version: u64,
     /// The record.
-    pub record: GroupRecord,
+    pub record: ClusterRecord,
 }
 
 impl VersionedRecord {
     /// `record`, as the coordinator has it under `version`.
-    pub fn new(version: u64, record: GroupRecord) -> Self {
+    pub fn new(version: u64, record: ClusterRecord) -> Self {
         Self { version, record }
     }
 }
 
-impl GroupRecord {
+impl ClusterRecord {
     /// The bytes to give a coordinator.
     pub fn to_bytes(&self) -> Vec<u8> {
         postcard::to_extend(self, vec![FORMAT]).expect("a record always encodes")
@@ -151,8 +151,8 @@ impl GroupRecord {
         record.and_then(|(record, rest)| rest.is_empty().then_some(record)).ok_or_else(|| {
             Error::new(
                 ErrorKind::Unsupported,
-                "the coordinator holds a group record that this version cannot read: \
-                 upgrade this node, or give the group a key of its own",
+                "the coordinator holds a cluster record that this version cannot read: \
+                 upgrade this node, or give the cluster a key of its own",
             )
         })
     }
@@ -233,13 +233,13 @@ pub(super) mod tests {
     use super::*;
 
     /// A record whose members are numbered from 1, all seats in sync.
-    pub fn group(rule: CommitRule, standings: &[Standing]) -> GroupRecord {
+    pub fn record_of(rule: CommitRule, standings: &[Standing]) -> ClusterRecord {
         let member = |(id, &standing)| {
             let member =
                 Member { address: format!("node-{id}:1"), identity: Some(Identity(id)), standing };
             (NodeId(id), member)
         };
-        let mut record = GroupRecord {
+        let mut record = ClusterRecord {
             cluster: ClusterId(1),
             log: LogId(2),
             epoch: Epoch(3),
@@ -259,7 +259,7 @@ pub(super) mod tests {
     }
 
     fn agreed(rule: CommitRule, standings: &[Standing], ends: &[u64]) -> u64 {
-        group(rule, standings).agreed(|id| ends[id.0 as usize - 1])
+        record_of(rule, standings).agreed(|id| ends[id.0 as usize - 1])
     }
 
     #[test]
@@ -282,15 +282,15 @@ pub(super) mod tests {
 
     #[test]
     fn record_survives_its_encoding_and_other_bytes_are_refused() {
-        let record = group(CommitRule::InSync, &[Standing::Voter; 3]);
+        let record = record_of(CommitRule::InSync, &[Standing::Voter; 3]);
         let bytes = record.to_bytes();
-        assert_eq!(GroupRecord::from_bytes(&bytes).unwrap(), record);
+        assert_eq!(ClusterRecord::from_bytes(&bytes).unwrap(), record);
         for newer in [[&[FORMAT + 1], &bytes[1..]].concat(), [&bytes[..], &[0]].concat()] {
-            let error = GroupRecord::from_bytes(&newer).unwrap_err();
+            let error = ClusterRecord::from_bytes(&newer).unwrap_err();
             assert!(error.to_string().contains("upgrade"), "{error}");
         }
         for length in 0..bytes.len() {
-            assert!(GroupRecord::from_bytes(&bytes[..length]).is_err());
+            assert!(ClusterRecord::from_bytes(&bytes[..length]).is_err());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The operator's way out when a group has lost its quorum for good.
+//! The operator's way out when a cluster has lost its quorum for good.
 
 use std::fmt;
 use std::ops::Range;
@@ -17,7 +17,7 @@ use super::store::lock;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Recovery {
-    /// The node whose log the new group starts from.
+    /// The node whose log the new cluster starts from.
     pub id: NodeId,
     /// The mark that it knew. Entries from here on are kept, but may not have been committed.
     pub high_watermark: Offset,
@@ -29,13 +29,13 @@ pub struct Recovery {
     pub dropped: Vec<NodeId>,
 }
 
-/// Takes a stopped node out of its group, so that it next starts as the only voter of a new one.
+/// Takes a stopped node out of its cluster, so that it next starts as the only voter of a new one.
 ///
 /// Whatever the old group committed without this node is lost, so choose the survivor with the
 /// greatest log. Entries that are damaged here are given up too. The other members must be wiped before they return.
 pub fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Recovery, Error> {
     let outside = || {
-        let message = format!("{dir:?} is not the directory of a group's member");
+        let message = format!("{dir:?} is not the directory of a cluster's member");
         Error::new(ErrorKind::NotALog, message)
     };
     if !disk.list(dir).is_ok_and(|names| names.iter().any(|name| name == node_file::NAME)) {
@@ -44,14 +44,15 @@ pub fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Reco
     let _lock = lock(&*disk, dir)?;
     let file = NodeFile::open(disk.clone(), dir)?;
     let state = file.read()?.ok_or_else(outside)?;
-    let former = state.group.as_ref().map(|VersionedRecord { record, .. }| Former {
+    let former = state.versioned.as_ref().map(|VersionedRecord { record, .. }| Former {
         cluster: record.cluster,
         epoch: record.epoch,
         tombstones_below: record.tombstones_below,
     });
-    // Without a group, an earlier recovery has been cut short or is being repeated.
+    // Without a cluster, an earlier recovery has been cut short or is being repeated.
     let former = former.or(state.former).ok_or_else(outside)?;
-    let members = state.group.iter().flat_map(|group| group.record.members.keys().copied());
+    let members =
+        state.versioned.iter().flat_map(|versioned| versioned.record.members.keys().copied());
     let log = log_segment::log_id(disk.clone(), dir)?.ok_or_else(outside)?;
     let options = options.disk(disk.clone()).background(false).create(false);
     let replica = options.open_replica(dir, log)?;
@@ -62,10 +63,10 @@ pub fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Reco
         damaged: Vec::new(),
         dropped: members.filter(|&id| id != state.id).collect(),
     };
-    // This one write leaves the group. It comes first, so that the old group never sees a log
+    // This one write leaves the cluster. It comes first, so that the old cluster never sees a log
     // that has been tampered with.
     let identity = Identity(disk.random());
-    file.write(&NodeState { id: state.id, identity, group: None, former: Some(former) })?;
+    file.write(&NodeState { id: state.id, identity, versioned: None, former: Some(former) })?;
     replica.into_local()?.close()?;
     recovery.damaged = log_segment::repair(dir, None, true, &options)?.lost;
     Ok(recovery)
@@ -76,9 +77,9 @@ impl fmt::Display for Recovery {
         let Self { id, high_watermark, next_offset, damaged, dropped } = self;
         write!(
             f,
-            "Node {id} will start a new group, with the entries below offset {next_offset}. "
+            "Node {id} will start a new cluster, with the entries below offset {next_offset}. "
         )?;
-        write!(f, "Any that the old group acknowledged from there on are lost.")?;
+        write!(f, "Any that the old cluster acknowledged from there on are lost.")?;
         if high_watermark < next_offset {
             write!(
                 f,

@@ -17,7 +17,7 @@ use super::record::NodeId;
 use super::trash::Guarded;
 
 /// How many failure timeouts a peer may take over its answer while bytes arrive from it.
-const TRANSFER_TIMEOUTS: u32 = 80;
+const MAX_ANSWER_TIMEOUTS: u32 = 80;
 
 /// How a step of a repair ended.
 pub(super) enum Step {
@@ -26,7 +26,7 @@ pub(super) enum Step {
 }
 
 /// The repair of one stretch.
-struct Mending {
+struct ActiveRepair {
     damage: Damage,
     /// Absent while a job has it.
     repair: Option<Guarded<Repair>>,
@@ -42,7 +42,7 @@ struct Mending {
 
 #[derive(Default)]
 pub(super) struct Repairer {
-    mending: Option<Mending>,
+    active: Option<ActiveRepair>,
     /// Picks the next stretch, so that one which nobody has does not block the others.
     turn: usize,
     resume_at: Duration,
@@ -58,11 +58,7 @@ pub(super) struct Repairer {
 impl Repairer {
     /// Runs once a heartbeat.
     pub fn tick(&mut self, cx: &mut Context) {
-        let known = cx.damage.len();
-        cx.damage = cx.log.damage();
-        if let Some(damage) = cx.damage.get(known) {
-            tracing::warn!(%damage, "found damage");
-        }
+        cx.damages.refresh(&*cx.log);
         let rate = cx.config.scrub_bytes_per_second as f64;
         if rate > 0.0 && !self.is_scrubbing && self.scrub_at <= cx.now {
             self.is_scrubbing = true;
@@ -73,26 +69,25 @@ impl Repairer {
         if !std::mem::replace(&mut self.has_checked_checkpoint, true) {
             cx.start(Work::CheckCheckpoint);
         }
-        self.mending.take_if(|m| m.repair.is_some() && !cx.damage.contains(&m.damage));
+        self.active.take_if(|m| m.repair.is_some() && !cx.damages.segments().contains(&m.damage));
         let timeout = cx.config.failure_timeout;
-        let is_late = |mending: &Mending| {
-            cx.since(mending.moved_at) > timeout
-                || cx.since(mending.asked_at) > timeout * TRANSFER_TIMEOUTS
+        let is_late = |active: &ActiveRepair| {
+            cx.since(active.moved_at) > timeout
+                || cx.since(active.asked_at) > timeout * MAX_ANSWER_TIMEOUTS
         };
-        if self.mending.as_ref().is_some_and(|mending| mending.repair.is_some() && is_late(mending))
-        {
+        if self.active.as_ref().is_some_and(|active| active.repair.is_some() && is_late(active)) {
             self.ask_another(cx);
         }
         self.begin(cx);
     }
 
     fn begin(&mut self, cx: &mut Context) {
-        if self.mending.is_some() || cx.damage.is_empty() || cx.now < self.resume_at {
+        if self.active.is_some() || cx.damages.segments().is_empty() || cx.now < self.resume_at {
             return;
         }
-        let damage = cx.damage[self.turn % cx.damage.len()].clone();
-        cx.start(Work::Mend { damage: damage.clone(), repair: None, batches: Bytes::new() });
-        self.mending = Some(Mending {
+        let damage = cx.damages.segments()[self.turn % cx.damages.segments().len()].clone();
+        cx.start(Work::Repair { damage: damage.clone(), repair: None, batches: Bytes::new() });
+        self.active = Some(ActiveRepair {
             damage,
             repair: None,
             from: Offset::MAX,
@@ -104,28 +99,28 @@ impl Repairer {
     }
 
     pub fn on_step(&mut self, cx: &mut Context, result: Result<Step, Error>) {
-        let Some(mending) = &mut self.mending else { return };
+        let Some(active) = &mut self.active else { return };
         match result {
             Ok(Step::Wants { repair, from }) => {
-                mending.repair = Some(repair);
-                if from == mending.from {
+                active.repair = Some(repair);
+                if from == active.from {
                     return self.ask_another(cx);
                 }
-                let helper = mending.sources.last().copied();
-                (mending.from, mending.sources, mending.trimmed) = (from, cx.peers(), None);
-                mending
+                let helper = active.sources.last().copied();
+                (active.from, active.sources, active.trimmed) = (from, cx.peers(), None);
+                active
                     .sources
-                    .sort_by_key(|id| (Some(*id) == helper, !cx.unreachable.contains(id)));
+                    .sort_by_key(|id| (Some(*id) == helper, !cx.addresses.is_unreachable(*id)));
                 self.ask(cx);
             }
             Ok(Step::Finished) => {
-                tracing::info!(damage = %mending.damage, "repaired");
+                tracing::info!(damage = %active.damage, "repaired");
                 cx.counters.repairs += 1;
-                let remaining = cx.log.damage();
-                if remaining.contains(&mending.damage) {
+                cx.damages.refresh(&*cx.log);
+                if cx.damages.segments().contains(&active.damage) {
                     self.give_up(cx);
                 }
-                (cx.damage, self.mending) = (remaining, None);
+                self.active = None;
                 self.begin(cx);
             }
             Err(error) => {
@@ -136,28 +131,31 @@ impl Repairer {
     }
 
     fn ask(&mut self, cx: &mut Context) {
-        let Some(mending) = &mut self.mending else { return };
-        if let Some(&peer) = mending.sources.last() {
-            (mending.asked_at, mending.moved_at) = (cx.now, cx.now);
-            return cx.send(peer, Body::Damaged { from: mending.from });
+        let Some(active) = &mut self.active else { return };
+        if let Some(&peer) = active.sources.last() {
+            (active.asked_at, active.moved_at) = (cx.now, cx.now);
+            return cx.send(peer, Body::RepairRequest { from: active.from });
         }
-        // The group has moved on from these entries, so this replica can do without them too.
-        cx.lost_below = mending.trimmed.unwrap_or(cx.lost_below);
+        // No peer could help. If that is because they have trimmed these entries, this replica can
+        // do without them too.
+        if let Some(first_offset) = active.trimmed {
+            cx.damages.give_up_below(first_offset);
+        }
         self.give_up(cx);
     }
 
     fn ask_another(&mut self, cx: &mut Context) {
-        self.mending.as_mut().map(|mending| mending.sources.pop());
+        self.active.as_mut().map(|active| active.sources.pop());
         self.ask(cx);
     }
 
     fn give_up(&mut self, cx: &Context) {
-        self.mending = None;
+        self.active = None;
         self.turn += 1;
         self.resume_at = cx.now + cx.config.heartbeat() * 2;
     }
 
-    pub fn on_mend(
+    pub fn on_reply(
         &mut self,
         cx: &mut Context,
         peer: NodeId,
@@ -165,27 +163,27 @@ impl Repairer {
         batches: Bytes,
         first_offset: Offset,
     ) {
-        let is_awaited = |m: &&mut Mending| {
+        let is_awaited = |m: &&mut ActiveRepair| {
             m.repair.is_some() && m.from == from && m.sources.last() == Some(&peer)
         };
-        let Some(mending) = self.mending.as_mut().filter(is_awaited) else { return };
+        let Some(active) = self.active.as_mut().filter(is_awaited) else { return };
         if first_offset > from {
-            mending.trimmed = Some(mending.trimmed.map_or(first_offset, |t| t.min(first_offset)));
+            active.trimmed = Some(active.trimmed.map_or(first_offset, |t| t.min(first_offset)));
         }
         if batches.is_empty() {
             return self.ask_another(cx);
         }
-        let (damage, repair) = (mending.damage.clone(), mending.repair.take());
-        cx.start(Work::Mend { damage, repair, batches });
+        let (damage, repair) = (active.damage.clone(), active.repair.take());
+        cx.start(Work::Repair { damage, repair, batches });
     }
 
-    pub fn on_transfer(&mut self, now: Duration, peer: NodeId) {
-        if let Some(mending) = self.mending.as_mut().filter(|m| m.sources.last() == Some(&peer)) {
-            mending.moved_at = now;
+    pub fn on_activity(&mut self, now: Duration, peer: NodeId) {
+        if let Some(active) = self.active.as_mut().filter(|m| m.sources.last() == Some(&peer)) {
+            active.moved_at = now;
         }
     }
 
-    pub fn on_damaged(&mut self, cx: &mut Context, peer: NodeId, from: Offset) {
+    pub fn on_request(&mut self, cx: &mut Context, peer: NodeId, from: Offset) {
         if cx.record().members.contains_key(&peer) && self.serving.insert(peer) {
             cx.start(Work::ReadForRepair { peer, from, max_bytes: cx.config.fetch_bytes });
         }
@@ -193,7 +191,7 @@ impl Repairer {
 
     pub fn on_read(&mut self, cx: &mut Context, peer: NodeId, from: Offset, batches: Bytes) {
         self.serving.remove(&peer);
-        cx.send(peer, Body::Mend { from, batches, first_offset: cx.log.first_offset() });
+        cx.send(peer, Body::RepairReply { from, batches, first_offset: cx.log.first_offset() });
     }
 
     pub fn on_scrubbed(&mut self, cx: &mut Context, result: Result<Option<Offset>, Error>) {
@@ -210,17 +208,5 @@ impl Repairer {
                 self.scrub_at = cx.now + cx.config.failure_timeout * 8;
             }
         }
-    }
-}
-
-pub(super) fn on_checkpoint_checked(cx: &mut Context, result: Result<Option<Offset>, Error>) {
-    match result {
-        Ok(damaged) => {
-            if let Some(offset) = damaged.filter(|_| damaged != cx.damaged_checkpoint) {
-                tracing::warn!("the checkpoint at {offset} is damaged");
-            }
-            cx.damaged_checkpoint = damaged;
-        }
-        Err(error) => tracing::warn!(%error, "cannot check the checkpoint"),
     }
 }

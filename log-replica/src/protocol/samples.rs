@@ -5,10 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use log_core::{Epoch, LogId, Offset, Position};
 
-use super::message::{Base, Body, Condition, Entries, Fetch, Greeting, Held, Sender, Stance};
+use super::message::{
+    Body, Entries, Fetch, Health, HelloReply, LocalLog, PreVoteReply, Sender, SnapshotChunk,
+};
 use super::node_file::{Former, NodeState};
 use super::record::Owner;
-use super::record::tests::group;
+use super::record::tests::record_of;
 use super::*;
 use crate::frozen::Samples;
 
@@ -17,13 +19,13 @@ fn at(epoch: u64, offset: u64) -> Position {
 }
 
 fn stored() -> VersionedRecord {
-    let record = GroupRecord {
+    let record = ClusterRecord {
         owner: Some(Owner { id: NodeId(1), run: 4 }),
         min_in_sync: Some(2),
         adopted: at(5, 6),
         first_offset: Offset(7),
         tombstones_below: Offset(8),
-        ..group(CommitRule::InSync, &[Standing::Voter, Standing::Replacing, Standing::Learner])
+        ..record_of(CommitRule::InSync, &[Standing::Voter, Standing::Replacing, Standing::Learner])
     };
     VersionedRecord { version: 9, record }
 }
@@ -57,7 +59,7 @@ pub(crate) fn status() -> Status {
     }
 }
 
-fn fetch(condition: Condition) -> Body {
+fn fetch(health: Health) -> Body {
     Body::Fetch(Fetch {
         session: 1,
         round: 2,
@@ -66,21 +68,21 @@ fn fetch(condition: Condition) -> Body {
         mark: Offset(7),
         download: Some((8, 9)),
         is_stranded: true,
-        condition: Condition { applied: Offset(10), compacted: Offset(11), ..condition },
+        health: Health { applied: Offset(10), compacted: Offset(11), ..health },
     })
 }
 
 pub(crate) fn add(samples: &mut Samples) {
     let batches = || Bytes::from("batches");
-    let held = Some(Held { log: LogId(2), end: Some(at(3, 4)) });
+    let held = Some(LocalLog { log: LogId(2), end: Some(at(3, 4)) });
     let bodies = vec![
         Body::Hello { address: "host:1".into(), run: 1 },
-        Body::Greeting(Greeting { run: 1, group: Some(stored()), held }.into()),
+        Body::HelloReply(HelloReply { run: 1, versioned: Some(stored()), held }.into()),
         Body::Record(stored().into()),
-        Body::Probe,
-        Body::Stance(Stance { has_leader: false, can_lead: true, position: at(2, 3) }),
-        fetch(Condition { damaged: true, full: true, ..Condition::default() }),
-        fetch(Condition { damaged: true, hung: true, ..Condition::default() }),
+        Body::PreVote,
+        Body::PreVoteReply(PreVoteReply { has_leader: false, can_lead: true, position: at(2, 3) }),
+        fetch(Health { damaged: true, full: true, ..Health::default() }),
+        fetch(Health { damaged: true, hung: true, ..Health::default() }),
         Body::Entries(Entries {
             session: 1,
             round: 2,
@@ -90,25 +92,25 @@ pub(crate) fn add(samples: &mut Samples) {
             mark: Offset(5),
             applied: Offset(6),
         }),
-        Body::Beat { round: 1 },
+        Body::Heartbeat { round: 1 },
         Body::Diverged { of: at(1, 2), at: at(3, 4) },
-        Body::Base(Base {
-            offer: 1,
+        Body::Snapshot(SnapshotChunk {
+            snapshot: 1,
             position: at(2, 3),
             checkpoint: Some(Offset(4)),
             at: 5,
-            chunk: "chunk".into(),
+            bytes: "chunk".into(),
             start: Some("start".into()),
         }),
         Body::Resigned,
-        Body::TakeOver,
-        Body::Damaged { from: Offset(1) },
-        Body::Mend { from: Offset(1), batches: batches(), first_offset: Offset(2) },
+        Body::TimeoutNow,
+        Body::RepairRequest { from: Offset(1) },
+        Body::RepairReply { from: Offset(1), batches: batches(), first_offset: Offset(2) },
     ];
     samples.every("peer-body", bodies);
     let (id, identity, cluster) = (NodeId(1), Identity(2), ClusterId(3));
     let sender = Sender { id, identity, cluster: Some(cluster), version: 4, epoch: Epoch(5) };
-    samples.one("peer-message", Message { sender, body: fetch(Condition::default()) });
+    samples.one("peer-message", Message { sender, body: fetch(Health::default()) });
 
     use {Role::*, Standing::*};
     samples.every("role", vec![Leader, Candidate, Follower, Role::Learner, Outsider]);
@@ -116,5 +118,5 @@ pub(crate) fn add(samples: &mut Samples) {
     samples.every("rule", vec![CommitRule::Majority, CommitRule::InSync]);
     samples.bytes("group-record", &stored().record.to_bytes());
     let former = Some(Former { cluster, epoch: Epoch(4), tombstones_below: Offset(5) });
-    samples.one("node-state", NodeState { id, identity, group: Some(stored()), former });
+    samples.one("node-state", NodeState { id, identity, versioned: Some(stored()), former });
 }

@@ -1,6 +1,6 @@
 //! A node's directory: its log and its own file, and the running of the protocol's jobs on them.
 //!
-//! The log is opened, made or adopted only once the node has a group to join. Until then a
+//! The log is opened, made or adopted only once the node has a cluster to join. Until then a
 //! directory that turns out to be the wrong one has had nothing in it changed.
 
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use log_segment::{Damage, Error, ErrorKind, Log, Options, Replica, SyncMode};
 
 use super::history::History;
 use super::job::{Done, Job, Outcome, Work, Write, Written};
-use super::message::Held;
+use super::message::LocalLog;
 use super::node_file::{NodeFile, NodeState};
 use super::record::{ClusterId, Identity, NodeId, VersionedRecord};
 use super::storage::{INLINE_BYTES, Placed, Storage};
@@ -29,8 +29,8 @@ struct Inner {
     options: Options,
     /// The node's file as it was at opening.
     found: NodeState,
-    /// The log that a directory without a group held at opening.
-    held: Option<Held>,
+    /// The log that a directory without a cluster held at opening.
+    held: Option<LocalLog>,
     joined: OnceLock<(ClusterId, Replica)>,
     trash: Trash,
     /// Absent once closed.
@@ -82,18 +82,18 @@ impl Store {
         }
         let log = log_segment::log_id(disk.clone(), &dir)?;
         // A member without its log has forgotten what it held, and must not pass for itself.
-        let is_whole = |s: &NodeState| log.is_some() || s.group.is_none() && s.former.is_none();
+        let is_whole = |s: &NodeState| log.is_some() || s.versioned.is_none() && s.former.is_none();
         let found = match state.filter(is_whole) {
             Some(state) => state,
             None => {
                 let identity = Identity(disk.random());
-                let state = NodeState { id, identity, group: None, former: None };
+                let state = NodeState { id, identity, versioned: None, former: None };
                 file.write(&state)?;
                 state
             }
         };
         let (joined, mut held) = (OnceLock::new(), None);
-        if let Some(VersionedRecord { record, .. }) = &found.group {
+        if let Some(VersionedRecord { record, .. }) = &found.versioned {
             let replica = options.open_replica(&dir, record.log)?;
             joined.get_or_init(|| (record.cluster, replica));
         } else if let Some(log) = log {
@@ -102,7 +102,7 @@ impl Store {
                 Err(error) if error.kind() == ErrorKind::Damaged => None,
                 end => Some(end?),
             };
-            held = Some(Held { log, end });
+            held = Some(LocalLog { log, end });
         }
         let file = Mutex::new(Some((file, lock)));
         Ok(Self(Arc::new(Inner {
@@ -121,12 +121,12 @@ impl Store {
         self.0.found.identity
     }
 
-    /// The group that it belongs to, once it does.
+    /// The cluster that it belongs to, once it does.
     pub fn cluster(&self) -> Option<ClusterId> {
         self.0.joined.get().map(|(cluster, _)| *cluster)
     }
 
-    /// The log, once the directory belongs to a group. Read it and checkpoint it, but append
+    /// The log, once the directory belongs to a cluster. Read it and checkpoint it, but append
     /// only through the protocol.
     pub fn log(&self) -> Option<Log> {
         self.opened().ok().map(|replica| replica.log().clone())
@@ -142,9 +142,9 @@ impl Store {
     /// Does a job. It blocks, and may be called from many threads at once.
     pub fn run(&self, Job(job): Job) -> Done {
         Done(match (job, self.opened()) {
-            (Work::Write(Write::Save(group)), _) => {
-                let result = self.save(&group);
-                Outcome::Written(Written::Save(group), result)
+            (Work::Write(Write::Save(versioned)), _) => {
+                let result = self.save(&versioned);
+                Outcome::Written(Written::Save(versioned), result)
             }
             (job, Ok(replica)) => work::run(replica, &self.0.trash, job),
             (_, Err(error)) => Outcome::Written(Written::Sync, Err(error)),
@@ -166,20 +166,20 @@ impl Store {
 
     fn opened(&self) -> Result<&Replica, Error> {
         let joined = self.0.joined.get().map(|(_, replica)| replica);
-        joined.ok_or_else(|| Error::new(ErrorKind::Unavailable, "the node has no group yet"))
+        joined.ok_or_else(|| Error::new(ErrorKind::Unavailable, "the node has no cluster yet"))
     }
 
-    fn save(&self, group: &VersionedRecord) -> Result<(), Error> {
+    fn save(&self, versioned: &VersionedRecord) -> Result<(), Error> {
         let file = self.file();
         let Some((file, _)) = &*file else {
             return Err(Error::new(ErrorKind::Closed, "the node's store is closed"));
         };
         // The log comes first, so that a member's file without a log means a lost log.
-        let open = || self.0.options.open_replica(&self.0.dir, group.record.log);
+        let open = || self.0.options.open_replica(&self.0.dir, versioned.record.log);
         let replica = self.0.joined.get().is_none().then(open).transpose()?;
-        file.write(&NodeState { group: Some(group.clone()), ..self.0.found.clone() })?;
+        file.write(&NodeState { versioned: Some(versioned.clone()), ..self.0.found.clone() })?;
         if let Some(replica) = replica {
-            self.0.joined.get_or_init(|| (group.record.cluster, replica));
+            self.0.joined.get_or_init(|| (versioned.record.cluster, replica));
         }
         Ok(())
     }
@@ -192,7 +192,7 @@ impl Store {
         &self.0.trash
     }
 
-    pub(super) fn held(&self) -> Option<Held> {
+    pub(super) fn held(&self) -> Option<LocalLog> {
         self.0.held
     }
 

@@ -9,11 +9,11 @@ use log_segment::{
     CheckpointWriter, Damage, Error, ErrorKind, Log, Repair, Replica, Source, Start,
 };
 
-use super::catch_up::Offer;
-use super::cleaning::{Plan, Survey};
+use super::cleaning::{CleanReport, Plan};
 use super::job::{Outcome, Work, Write, Written};
-use super::message::Base;
+use super::message::SnapshotChunk;
 use super::repair::Step;
+use super::snapshot::OpenSnapshot;
 use super::trash::{Guarded, Trash};
 
 pub(super) fn run(replica: &Replica, trash: &Trash, work: Work) -> Outcome {
@@ -25,17 +25,17 @@ pub(super) fn run(replica: &Replica, trash: &Trash, work: Work) -> Outcome {
         Work::Read { epoch, peer, after, max_bytes } => {
             Outcome::Read { epoch, peer, after, result: read(replica, after, max_bytes) }
         }
-        Work::ReadBase { epoch, peer, offer, at, max_bytes } => {
-            let offer = offer.or_else(|id| make_offer(replica, trash, id));
-            let result = offer.and_then(|offer| read_base(offer, at, max_bytes));
-            Outcome::ReadBase { epoch, peer, result }
+        Work::ReadSnapshot { epoch, peer, snapshot, at, max_bytes } => {
+            let snapshot = snapshot.or_else(|id| open_snapshot(replica, trash, id));
+            let result = snapshot.and_then(|snapshot| read_chunk(snapshot, at, max_bytes));
+            Outcome::ReadSnapshot { epoch, peer, result }
         }
         Work::ReadForRepair { peer, from, max_bytes } => {
             let batches = replica.log().read_for_repair(from, max_bytes).unwrap_or_default();
             Outcome::ReadForRepair { peer, from, batches }
         }
-        Work::Mend { damage, repair, batches } => {
-            Outcome::Mended(mend(replica, trash, &damage, repair, &batches))
+        Work::Repair { damage, repair, batches } => {
+            Outcome::Repaired(step_repair(replica, trash, &damage, repair, &batches))
         }
         Work::Scrub { from, max_bytes } => Outcome::Scrubbed(replica.scrub(from, max_bytes)),
         Work::CheckCheckpoint => Outcome::CheckpointChecked(replica.check_checkpoint()),
@@ -71,21 +71,21 @@ fn write(replica: &Replica, trash: &Trash, write: Write) -> Outcome {
         Write::Append(batches) => (Written::Append, replica.submit_encoded(&batches).map(drop)),
         Write::Cut(position) => (Written::Cut, replica.cut(position)),
         Write::Reset => (Written::Reset, replica.install(&Start::default(), None)),
-        Write::Base { base, writer, keeps_log } => {
-            let offer = base.offer;
-            match (write_chunk(replica, &base, writer.map(Guarded::into_inner)), &base.start) {
-                (Err(error), _) => (Written::Chunk { offer, writer: None }, Err(error)),
+        Write::Snapshot { chunk, writer, keeps_log } => {
+            let snapshot = chunk.snapshot;
+            match (write_chunk(replica, &chunk, writer.map(Guarded::into_inner)), &chunk.start) {
+                (Err(error), _) => (Written::Chunk { snapshot, writer: None }, Err(error)),
                 (Ok(writer), None) => {
-                    (Written::Chunk { offer, writer: writer.map(|it| trash.guard(it)) }, Ok(()))
+                    (Written::Chunk { snapshot, writer: writer.map(|it| trash.guard(it)) }, Ok(()))
                 }
                 (Ok(writer), Some(_)) if keeps_log => (
-                    Written::Install(base.checkpoint),
+                    Written::Install(chunk.checkpoint),
                     writer.map_or(Ok(()), |writer| writer.commit()),
                 ),
                 (Ok(writer), Some(start)) => {
                     let start = Start::from_bytes(start);
                     (
-                        Written::Install(base.checkpoint),
+                        Written::Install(chunk.checkpoint),
                         start.and_then(|start| replica.install(&start, writer)),
                     )
                 }
@@ -120,42 +120,46 @@ fn read(replica: &Replica, after: Position, max_bytes: usize) -> Result<(Bytes, 
     Ok((batches, end))
 }
 
-fn make_offer(replica: &Replica, trash: &Trash, id: u64) -> Result<Arc<Offer>, Error> {
+fn open_snapshot(replica: &Replica, trash: &Trash, id: u64) -> Result<Arc<OpenSnapshot>, Error> {
     // In this order, because the log is never trimmed past its newest checkpoint.
     let start = replica.start()?;
     let checkpoint = replica.log().latest_checkpoint()?.map(|it| trash.guard(it));
     let (position, start) = (start.position(), start.to_bytes().into());
-    Ok(Arc::new(Offer { id, position, start, checkpoint }))
+    Ok(Arc::new(OpenSnapshot { id, position, start, checkpoint }))
 }
 
-fn read_base(offer: Arc<Offer>, at: u64, max_bytes: usize) -> Result<(Arc<Offer>, Base), Error> {
-    let (chunk, length) = match &offer.checkpoint {
+fn read_chunk(
+    snapshot: Arc<OpenSnapshot>,
+    at: u64,
+    max_bytes: usize,
+) -> Result<(Arc<OpenSnapshot>, SnapshotChunk), Error> {
+    let (bytes, length) = match &snapshot.checkpoint {
         Some(checkpoint) => (checkpoint.read_at(at, max_bytes)?, checkpoint.size()),
         None => (Bytes::new(), 0),
     };
-    let base = Base {
-        offer: offer.id,
-        position: offer.position,
-        checkpoint: offer.checkpoint.as_ref().map(|checkpoint| checkpoint.offset()),
+    let chunk = SnapshotChunk {
+        snapshot: snapshot.id,
+        position: snapshot.position,
+        checkpoint: snapshot.checkpoint.as_ref().map(|checkpoint| checkpoint.offset()),
         at,
-        start: (at.saturating_add(chunk.len() as u64) >= length).then(|| offer.start.clone()),
-        chunk,
+        start: (at.saturating_add(bytes.len() as u64) >= length).then(|| snapshot.start.clone()),
+        bytes,
     };
-    Ok((offer, base))
+    Ok((snapshot, chunk))
 }
 
 fn write_chunk(
     replica: &Replica,
-    base: &Base,
+    chunk: &SnapshotChunk,
     writer: Option<CheckpointWriter>,
 ) -> Result<Option<CheckpointWriter>, Error> {
-    let Some(offset) = base.checkpoint else { return Ok(None) };
+    let Some(offset) = chunk.checkpoint else { return Ok(None) };
     let mut writer = writer.map_or_else(|| replica.incoming_checkpoint(offset), Ok)?;
-    writer.write_all(&base.chunk).map_err(Error::from)?;
+    writer.write_all(&chunk.bytes).map_err(Error::from)?;
     Ok(Some(writer))
 }
 
-fn mend(
+fn step_repair(
     replica: &Replica,
     trash: &Trash,
     damage: &Damage,
@@ -172,7 +176,7 @@ fn mend(
     }
 }
 
-fn clean(replica: &Replica, plan: &Plan) -> Result<Survey, Error> {
+fn clean(replica: &Replica, plan: &Plan) -> Result<CleanReport, Error> {
     let log = replica.log();
     let checkpoint = log.stats()?.checkpoint;
     if checkpoint.is_some() || !plan.state_machine {
@@ -184,7 +188,7 @@ fn clean(replica: &Replica, plan: &Plan) -> Result<Survey, Error> {
             replica.retain(retention, plan.applied, plan.least_cursor)?;
         }
     }
-    Ok(Survey { checkpoint, compacted: replica.compacted() })
+    Ok(CleanReport { checkpoint, compacted: replica.compacted() })
 }
 
 fn retained_start(replica: &Replica, plan: &Plan) -> Result<Offset, Error> {

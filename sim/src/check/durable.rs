@@ -5,7 +5,7 @@
 //! for the crashes that would bring it about.
 
 use log_core::{Offset, Position};
-use log_replica::protocol::{CommitRule, GroupRecord, Identity, NodeId, Standing};
+use log_replica::protocol::{ClusterRecord, CommitRule, Identity, NodeId, Standing};
 
 /// What a machine's disk is sure to hold.
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ impl Held {
 
 pub(crate) fn every_possible_leader_has<'a>(
     committed: Position,
-    record: &GroupRecord,
+    record: &ClusterRecord,
     held: impl Fn(NodeId) -> Option<&'a Held>,
 ) {
     let seats = || record.members.iter().filter(|(_, m)| m.standing != Standing::Learner);

@@ -11,47 +11,45 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use log_core::Batch;
 use log_segment::{Error, ErrorKind, Log, Options, Result};
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
+use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Types;
+use super::format::{Entry, EntryId, Snapshot, Vote};
 use crate::net::frame::decode;
 use crate::runtime::unblock;
 
 /// The first byte of every change and of every checkpoint.
 const FORMAT: u8 = 1;
 
-pub(super) type SavedSnapshot = (SnapshotMetaOf<Types>, Bytes);
-
 #[derive(Serialize, Deserialize)]
 pub(super) enum Change {
-    Vote(VoteOf<Types>),
-    Entry(EntryOf<Types>),
+    Vote(Vote),
+    Entry(Entry),
     TruncateFrom(u64),
-    Purge(LogIdOf<Types>),
-    Snapshot(SavedSnapshot),
+    Purge(EntryId),
+    Snapshot(Snapshot),
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Image {
-    vote: Option<VoteOf<Types>>,
-    purged: Option<LogIdOf<Types>>,
-    entries: BTreeMap<u64, EntryOf<Types>>,
-    snapshot: Option<SavedSnapshot>,
+    vote: Option<Vote>,
+    purged: Option<EntryId>,
+    entries: BTreeMap<u64, Entry>,
+    snapshot: Option<Snapshot>,
 }
 
 impl Image {
     pub fn apply(&mut self, change: Change) {
         match change {
             Change::Vote(vote) => self.vote = Some(vote),
-            Change::Entry(entry) => drop(self.entries.insert(entry.log_id.index, entry)),
+            Change::Entry(entry) => drop(self.entries.insert(entry.id.index, entry)),
             Change::TruncateFrom(index) => drop(self.entries.split_off(&index)),
             Change::Purge(last) => {
                 self.entries = self.entries.split_off(&(last.index + 1));
@@ -59,7 +57,7 @@ impl Image {
             }
             // One that was being built can finish after a newer one was installed.
             Change::Snapshot(new) => {
-                if self.snapshot.as_ref().is_none_or(|old| old.0.last_log_id <= new.0.last_log_id) {
+                if self.snapshot.as_ref().is_none_or(|old| old.last <= new.last) {
                     self.snapshot = Some(new);
                 }
             }
@@ -67,13 +65,15 @@ impl Image {
     }
 }
 
+/// When a write began, and how long it took if it has ended.
+type Timing = (Instant, Option<Duration>);
+
 #[derive(Clone)]
 pub(crate) struct Journal {
     /// Locked for the length of a write, so that the image changes in the journal's order.
     log: Arc<Mutex<Log>>,
     image: Arc<Mutex<Image>>,
-    /// When the last write began, and how long it took if it has ended.
-    last_write: Arc<Mutex<Option<(Instant, Option<Duration>)>>>,
+    last_write: Arc<Mutex<Option<Timing>>>,
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
@@ -162,13 +162,13 @@ impl Journal {
         written.await.map_err(io::Error::other)
     }
 
-    pub(super) fn snapshot(&self) -> Option<SavedSnapshot> {
+    pub(super) fn snapshot(&self) -> Option<Snapshot> {
         self.image.lock().snapshot.clone()
     }
 
     /// Every entry that is held, committed or not.
     pub fn entries(&self) -> Vec<EntryOf<Types>> {
-        self.image.lock().entries.values().cloned().collect()
+        self.image.lock().entries.values().cloned().map(Into::into).collect()
     }
 
     /// Blocks.
@@ -194,11 +194,14 @@ impl RaftLogReader<Types> for Journal {
         let image = self.image.lock();
         // Bounding only the start keeps a backward range from panicking.
         let onward = image.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
-        Ok(onward.take_while(|(index, _)| range.contains(index)).map(|(_, e)| e.clone()).collect())
+        Ok(onward
+            .take_while(|(index, _)| range.contains(index))
+            .map(|(_, e)| e.clone().into())
+            .collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        Ok(self.image.lock().vote)
+        Ok(self.image.lock().vote.map(Into::into))
     }
 }
 
@@ -207,8 +210,9 @@ impl RaftLogStorage<Types> for Journal {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let image = self.image.lock();
-        let last = image.entries.last_key_value().map(|(_, entry)| entry.log_id);
-        Ok(LogState { last_purged_log_id: image.purged, last_log_id: last.or(image.purged) })
+        let last = image.entries.last_key_value().map(|(_, entry)| entry.id.into());
+        let purged = image.purged.map(Into::into);
+        Ok(LogState { last_purged_log_id: purged, last_log_id: last.or(purged) })
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -216,7 +220,7 @@ impl RaftLogStorage<Types> for Journal {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        self.record(vec![Change::Vote(*vote)]).await
+        self.record(vec![Change::Vote((*vote).into())]).await
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
@@ -224,7 +228,7 @@ impl RaftLogStorage<Types> for Journal {
         I: IntoIterator<Item = EntryOf<Types>> + Send,
         I::IntoIter: Send,
     {
-        self.record(entries.into_iter().map(Change::Entry).collect()).await?;
+        self.record(entries.into_iter().map(|entry| Change::Entry(entry.into())).collect()).await?;
         callback.io_completed(Ok(()));
         Ok(())
     }
@@ -234,6 +238,6 @@ impl RaftLogStorage<Types> for Journal {
     }
 
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
-        self.record(vec![Change::Purge(last)]).await
+        self.record(vec![Change::Purge(last.into())]).await
     }
 }

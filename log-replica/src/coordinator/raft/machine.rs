@@ -25,14 +25,14 @@ pub(super) struct Applied {
 }
 
 impl Applied {
-    fn restore(meta: &SnapshotMetaOf<Types>, table: &[u8]) -> io::Result<Self> {
+    fn restore(Snapshot { meta, snapshot: table }: &SnapshotOf<Types, Bytes>) -> io::Result<Self> {
         let membership = meta.last_membership.clone();
         Ok(Self { table: decode(table)?, last: meta.last_log_id, membership })
     }
 
     /// What the journal's snapshot holds.
     pub fn saved(journal: &Journal) -> io::Result<Self> {
-        journal.snapshot().map_or(Ok(Self::default()), |(meta, table)| Self::restore(&meta, &table))
+        journal.snapshot().map_or(Ok(Self::default()), |saved| Self::restore(&saved.into()))
     }
 
     pub fn apply(&mut self, entry: EntryOf<Types>) -> Option<Swap> {
@@ -99,14 +99,15 @@ impl RaftStateMachine<Types> for Machine {
         meta: &SnapshotMetaOf<Types>,
         table: Bytes,
     ) -> io::Result<()> {
-        let applied = Applied::restore(meta, &table)?;
-        self.journal.record(vec![Change::Snapshot((meta.clone(), table))]).await?;
+        let snapshot = Snapshot { meta: meta.clone(), snapshot: table };
+        let applied = Applied::restore(&snapshot)?;
+        self.journal.record(vec![Change::Snapshot(snapshot.into())]).await?;
         self.applied.send_replace(applied);
         Ok(())
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Bytes>>> {
-        Ok(self.journal.snapshot().map(|(meta, snapshot)| Snapshot { meta, snapshot }))
+        Ok(self.journal.snapshot().map(Into::into))
     }
 }
 
@@ -123,7 +124,8 @@ impl RaftSnapshotBuilder<Types> for Frozen {
         let Applied { table, last, membership } = &self.applied;
         let meta = SnapshotMeta { last_log_id: *last, last_membership: membership.clone() };
         let snapshot = Bytes::from(encode(table).map_err(io::Error::other)?);
-        self.journal.record(vec![Change::Snapshot((meta.clone(), snapshot.clone()))]).await?;
-        Ok(Snapshot { meta, snapshot })
+        let snapshot = Snapshot { meta, snapshot };
+        self.journal.record(vec![Change::Snapshot(snapshot.clone().into())]).await?;
+        Ok(snapshot)
     }
 }

@@ -4,6 +4,7 @@
 //! takes calls and forwards them to raft's leader.
 
 mod elections;
+mod format;
 mod journal;
 mod machine;
 mod members;
@@ -22,29 +23,17 @@ use bytes::Bytes;
 use log_segment::{Error, ErrorKind, Result};
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{InitializeError, RaftError};
-use openraft::{BasicNode, Raft, ReadPolicy, Snapshot, SnapshotPolicy};
-use serde::{Deserialize, Serialize};
+use openraft::raft::VoteResponse;
+use openraft::{BasicNode, Raft, ReadPolicy, SnapshotPolicy};
 
 use self::elections::Elections;
+use self::format::SwapCommand;
 pub(crate) use self::journal::Journal;
 use self::machine::{Applied, Machine};
 pub(crate) use self::members::Wanted;
 use self::transport::{Addressed, Operation, Outcome, Question, Transport};
 use super::{Coordinator, Reply, Swap, Versioned};
 use crate::runtime::{Task, closed, unblock};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct SwapCommand {
-    name: String,
-    expected: u64,
-    value: Option<Bytes>,
-}
-
-impl std::fmt::Display for SwapCommand {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "swap {:?} from version {}", self.name, self.expected)
-    }
-}
 
 openraft::declare_raft_types!(pub(crate) Types: D = SwapCommand, R = Option<Swap>);
 
@@ -69,7 +58,7 @@ fn failed(cause: impl std::fmt::Display) -> Error {
 }
 
 impl Embedded {
-    /// `founders` are the identities and addresses that a new group starts with.
+    /// `founders` are the identities and addresses that a new cluster starts with.
     pub async fn start(
         journal: Journal,
         identity: u64,
@@ -156,21 +145,26 @@ impl Embedded {
             self.elections.on_heard();
         }
         let raft = &self.raft;
+        let voted = |response: VoteResponse<Types>| Outcome::Vote(response.into());
         let answered = match question {
             Question::Forwarded(operation) => return self.lead(operation).await,
             Question::Append(request) => {
-                raft.append_entries(request).await.map(Outcome::Append).map_err(failed)
+                let appended = raft.append_entries(request.into()).await;
+                appended.map(|response| Outcome::Append(response.into())).map_err(failed)
             }
-            Question::Vote(request) => raft.vote(request).await.map(Outcome::Vote).map_err(failed),
+            Question::Vote(request) => raft.vote(request.into()).await.map(voted).map_err(failed),
             Question::PreVote(request) => {
-                raft.pre_vote(request).await.map(Outcome::Vote).map_err(failed)
+                raft.pre_vote(request.into()).await.map(voted).map_err(failed)
             }
-            Question::Snapshot(vote, (meta, snapshot)) => {
-                let installed = raft.install_full_snapshot(vote, Snapshot { meta, snapshot });
-                installed.await.map(Outcome::Snapshot).map_err(failed)
+            Question::Snapshot(vote, snapshot) => {
+                let installed = raft.install_full_snapshot(vote.into(), snapshot.into()).await;
+                installed.map(|response| Outcome::Snapshot(response.vote.into())).map_err(failed)
             }
             Question::Transfer(request) => {
-                raft.handle_transfer_leader(request).await.map(Outcome::Transfer).map_err(failed)
+                let handled = raft.handle_transfer_leader(request.into()).await;
+                handled
+                    .map(|response| Outcome::Transfer(response.map_err(Into::into)))
+                    .map_err(failed)
             }
         };
         answered.unwrap_or_else(|error| Outcome::Failed(error.to_string()))

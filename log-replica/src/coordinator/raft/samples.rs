@@ -4,16 +4,21 @@ use std::collections::BTreeSet;
 
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderError,
-    TransferLeaderRequest, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, TransferLeaderError, TransferLeaderRequest,
+    VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{Entry, EntryPayload, LogId, Membership, SnapshotMeta, StoredMembership, Vote};
 
-use super::journal::{Change, Image, SavedSnapshot, encode, seal};
+use super::journal::{Change, Image, encode, seal};
 use super::*;
 use crate::coordinator::table::Table;
 use crate::frozen::Samples;
+
+/// One of openraft's values as ours, after it has been through both conversions.
+fn both_ways<Theirs: From<Ours>, Ours: From<Theirs>>(value: Theirs) -> Ours {
+    Theirs::from(Ours::from(value)).into()
+}
 
 fn at(index: u64) -> LogIdOf<Types> {
     LogId::new(LeaderId { term: 2, node_id: 3 }, index)
@@ -38,16 +43,21 @@ fn entries() -> Vec<EntryOf<Types>> {
     (11..).zip(payloads).map(|(index, payload)| Entry { log_id: at(index), payload }).collect()
 }
 
-fn snapshot() -> SavedSnapshot {
+pub(super) fn snapshot() -> format::Snapshot {
     let mut table = Table::default();
     table.swap("name", 0, Some("value".into()));
     let last_membership = StoredMembership::new(Some(at(9)), membership());
-    (SnapshotMeta { last_log_id: Some(at(10)), last_membership }, encode(&table).unwrap().into())
+    let meta = SnapshotMeta { last_log_id: Some(at(10)), last_membership };
+    both_ways(openraft::Snapshot { meta, snapshot: Bytes::from(encode(&table).unwrap()) })
 }
 
 fn changes() -> Vec<Change> {
-    let mut changes: Vec<_> = entries().into_iter().map(Change::Entry).collect();
-    changes.extend([Change::Vote(vote()), Change::TruncateFrom(13), Change::Purge(at(10))]);
+    let mut changes: Vec<_> = entries().into_iter().map(both_ways).map(Change::Entry).collect();
+    changes.extend([
+        Change::Vote(both_ways(vote())),
+        Change::TruncateFrom(13),
+        Change::Purge(both_ways(at(10))),
+    ]);
     changes.push(Change::Snapshot(snapshot()));
     changes
 }
@@ -61,11 +71,11 @@ pub(crate) fn add(samples: &mut Samples) {
         leader_commit: Some(at(11)),
     };
     let questions = vec![
-        Question::Append(append),
-        Question::Vote(VoteRequest::new(vote(), last)),
-        Question::PreVote(VoteRequest::new(vote(), last)),
-        Question::Snapshot(vote(), snapshot()),
-        Question::Transfer(TransferLeaderRequest::new(vote(), 7, last)),
+        Question::Append(both_ways(append)),
+        Question::Vote(both_ways(VoteRequest::new(vote(), last))),
+        Question::PreVote(both_ways(VoteRequest::new(vote(), last))),
+        Question::Snapshot(vote().into(), snapshot()),
+        Question::Transfer(both_ways(TransferLeaderRequest::new(vote(), 7, last))),
         Question::Forwarded(Operation::Swap(swap())),
     ];
     samples.every("raft-question", questions);
@@ -76,15 +86,15 @@ pub(crate) fn add(samples: &mut Samples) {
         TransferLeaderError::VoteChanged { expected: vote(), actual: Vote::new(6, 7) };
     let not_flushed = TransferLeaderError::LogNotFlushed { expected: last, actual: None };
     let outcomes = vec![
-        Outcome::Append(AppendEntriesResponse::Success),
-        Outcome::Append(AppendEntriesResponse::PartialSuccess(last)),
-        Outcome::Append(AppendEntriesResponse::Conflict),
-        Outcome::Append(AppendEntriesResponse::HigherVote(vote())),
-        Outcome::Vote(VoteResponse::new(vote(), last, true)),
-        Outcome::Snapshot(SnapshotResponse::new(vote())),
+        Outcome::Append(both_ways(AppendEntriesResponse::Success)),
+        Outcome::Append(both_ways(AppendEntriesResponse::PartialSuccess(last))),
+        Outcome::Append(both_ways(AppendEntriesResponse::Conflict)),
+        Outcome::Append(both_ways(AppendEntriesResponse::HigherVote(vote()))),
+        Outcome::Vote(both_ways(VoteResponse::new(vote(), last, true))),
+        Outcome::Snapshot(vote().into()),
         Outcome::Transfer(Ok(())),
-        Outcome::Transfer(Err(vote_changed)),
-        Outcome::Transfer(Err(not_flushed)),
+        Outcome::Transfer(Err(both_ways(vote_changed))),
+        Outcome::Transfer(Err(both_ways(not_flushed))),
         Outcome::Read(record.clone()),
         Outcome::List(vec![("name".into(), record.clone())]),
         Outcome::Swap(Swap::Done(6)),

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use super::*;
 use crate::coordinator::contract::{self, settle};
 use crate::net::budget::Budget;
-use crate::net::handshake::{GroupId, Hello, Purpose, accept};
+use crate::net::handshake::{ClusterKey, Hello, Purpose, accept};
 use crate::net::service::{Budgets, Responder, serve};
 use crate::net::tls::{Credentials, Security};
 
@@ -48,7 +48,7 @@ async fn answer_on(listener: TcpListener, member: Arc<OnceLock<Arc<Embedded>>>) 
     }
 }
 
-/// Founds a group with identities from 1, or restarts a group of one.
+/// Founds a cluster with identities from 1, or restarts a cluster of one.
 async fn start(dir: &Path, size: u64) -> (Vec<Arc<Embedded>>, Vec<Task>) {
     let (mut founders, mut slots, mut servers) = (BTreeMap::new(), Vec::new(), Vec::new());
     for identity in 1..=size {
@@ -61,7 +61,7 @@ async fn start(dir: &Path, size: u64) -> (Vec<Arc<Embedded>>, Vec<Task>) {
     let mut members = Vec::new();
     for (identity, slot) in (1..).zip(slots) {
         let purpose = Purpose::Coordinator { address: founders[&identity].clone() };
-        let hello = Hello { purpose, group: Some(GroupId { cluster: 1, log: LogId(1) }) };
+        let hello = Hello { purpose, cluster: Some(ClusterKey { cluster: 1, log: LogId(1) }) };
         let credentials = Credentials::load(&Security::default()).unwrap();
         let transport = Transport::new(credentials, hello, Duration::from_secs(10));
         let journal = Journal::open(&dir.join(identity.to_string())).unwrap();
@@ -131,7 +131,7 @@ async fn slow_peer(patience: Duration) -> (Transport, String, Task) {
         let (stream, budget) = (caller.welcome(None).await.unwrap(), Budget::new(1 << 20));
         let _ = serve(stream, &Budgets::new(transport::FRAME_BYTES, budget), handle).await;
     });
-    let hello = Hello { purpose: Purpose::Coordinator { address: address.clone() }, group: None };
+    let hello = Hello { purpose: Purpose::Coordinator { address: address.clone() }, cluster: None };
     (Transport::new(credentials(), hello, patience), address, peer)
 }
 
@@ -148,7 +148,7 @@ async fn a_dial_outlives_the_callers_who_give_up_on_it() {
 #[tokio::test]
 async fn a_snapshot_may_take_longer_than_other_questions() {
     let (transport, address, _peer) = slow_peer(SLOW / 10).await;
-    let snapshot = Question::Snapshot(openraft::Vote::new(1, 1), Default::default());
+    let snapshot = Question::Snapshot(openraft::Vote::new(1, 1).into(), samples::snapshot());
     assert!(matches!(transport.ask(&address, 1, snapshot).await, Outcome::List(_)));
 }
 

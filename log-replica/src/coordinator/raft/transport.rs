@@ -22,15 +22,15 @@ use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::journal::SavedSnapshot;
-use super::{SwapCommand, Types};
+use super::Types;
+use super::format::{self, SwapCommand};
 use crate::coordinator::{Swap, Versioned};
 use crate::net::handshake::{Hello, dial};
 use crate::net::link::Link;
 use crate::net::printable;
 use crate::net::tls::Credentials;
 
-/// Enough for a snapshot with as many cursors as a group may have.
+/// Enough for a snapshot with as many cursors as a cluster may have.
 pub(crate) const FRAME_BYTES: usize = 17 << 20;
 /// For a snapshot, whose time openraft leaves to the transport to limit, and for a vote, which is
 /// lost if it is given up while a slow disk syncs it.
@@ -45,20 +45,20 @@ pub(crate) enum Operation {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Question {
-    Append(AppendEntriesRequest<Types>),
-    Vote(VoteRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    Snapshot(VoteOf<Types>, SavedSnapshot),
-    Transfer(TransferLeaderRequest<Types>),
+    Append(format::AppendRequest),
+    Vote(format::VoteRequest),
+    PreVote(format::VoteRequest),
+    Snapshot(format::Vote, format::Snapshot),
+    Transfer(format::TransferRequest),
     Forwarded(Operation),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Outcome {
-    Append(AppendEntriesResponse<Types>),
-    Vote(VoteResponse<Types>),
-    Snapshot(SnapshotResponse<Types>),
-    Transfer(TransferLeaderResponse<Types>),
+    Append(format::AppendResponse),
+    Vote(format::VoteResponse),
+    Snapshot(format::Vote),
+    Transfer(Result<(), format::TransferRefusal>),
     Read(Versioned),
     List(Vec<(String, Versioned)>),
     Swap(Swap),
@@ -173,7 +173,7 @@ impl Peer {
 
     async fn ballot(&self, question: Question) -> Rpc<VoteResponse<Types>> {
         match self.ask(question).await {
-            Outcome::Vote(response) => Ok(response),
+            Outcome::Vote(response) => Ok(response.into()),
             other => Err(other.unreachable().into()),
         }
     }
@@ -187,8 +187,8 @@ impl RaftNetworkV2<Types> for Peer {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Rpc<AppendEntriesResponse<Types>> {
-        match self.ask(Question::Append(request)).await {
-            Outcome::Append(response) => Ok(response),
+        match self.ask(Question::Append(request.into())).await {
+            Outcome::Append(response) => Ok(response.into()),
             other => Err(other.unreachable().into()),
         }
     }
@@ -198,7 +198,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Rpc<VoteResponse<Types>> {
-        self.ballot(Question::Vote(request)).await
+        self.ballot(Question::Vote(request.into())).await
     }
 
     async fn pre_vote(
@@ -206,7 +206,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Rpc<VoteResponse<Types>> {
-        self.ballot(Question::PreVote(request)).await
+        self.ballot(Question::PreVote(request.into())).await
     }
 
     async fn full_snapshot(
@@ -216,11 +216,11 @@ impl RaftNetworkV2<Types> for Peer {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let question = Question::Snapshot(vote, (snapshot.meta, snapshot.snapshot));
+        let question = Question::Snapshot(vote.into(), snapshot.into());
         tokio::select! {
             closed = cancel => Err(closed.into()),
             outcome = self.ask(question) => match outcome {
-                Outcome::Snapshot(response) => Ok(response),
+                Outcome::Snapshot(vote) => Ok(SnapshotResponse::new(vote.into())),
                 other => Err(other.unreachable().into()),
             },
         }
@@ -231,8 +231,8 @@ impl RaftNetworkV2<Types> for Peer {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Rpc<TransferLeaderResponse<Types>> {
-        match self.ask(Question::Transfer(request)).await {
-            Outcome::Transfer(response) => Ok(response),
+        match self.ask(Question::Transfer(request.into())).await {
+            Outcome::Transfer(response) => Ok(response.map_err(Into::into)),
             other => Err(other.unreachable().into()),
         }
     }

@@ -1,0 +1,416 @@
+//! Where one log's leader is, and which replica can answer. It tries again when that changes.
+//!
+//! All known nodes are asked at once, so one that is frozen or cut off delays nothing. A leader
+//! that cannot be reached is called through a member that can.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use log_core::{Epoch, Limits, Offset};
+use log_segment::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::deadline::Deadline;
+use super::pool::{Endpoint, Lane, Pool};
+use crate::api::{ClientRequest, Failure, LONG_POLL, NodeInfo, Response, unexpected};
+use crate::net::address;
+use crate::runtime::deadline_in;
+
+/// How long the leader has to answer for itself before a member is asked to relay.
+const RELAY_DELAY: Duration = Duration::from_millis(400);
+/// How long an answer may be overdue before other nodes are asked whether one of them leads.
+pub(super) const OVERDUE: Duration = Duration::from_millis(200);
+/// How long to wait for a leader when any replica would do.
+const LEADER_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct KnownLeader {
+    pub endpoint: Endpoint,
+    pub epoch: Epoch,
+}
+
+/// The replica that a series of reads stays with while it serves them.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Affinity {
+    current: Option<Endpoint>,
+    /// The replica that was last left, which is asked last.
+    shunned: Option<String>,
+}
+
+impl Affinity {
+    pub fn move_on(&mut self) {
+        self.shunned = self.current.take().map(|endpoint| endpoint.address);
+    }
+}
+
+#[derive(Default)]
+struct Known {
+    members: Vec<String>,
+    epoch: Epoch,
+    leader: Option<KnownLeader>,
+    /// Whether the last leader was reached through another member.
+    was_relayed: bool,
+    limits: Limits,
+    /// Whether `limits` are a leader's, which are the ones that count.
+    has_leaders_limits: bool,
+    /// The last thing that went wrong with each address, for the message when time runs out.
+    troubles: BTreeMap<String, Error>,
+}
+
+pub(super) struct Route {
+    pub pool: Arc<Pool>,
+    known: Mutex<Known>,
+    /// The highest committed offset that this client has heard of. No read stops short of it.
+    mark: AtomicU64,
+}
+
+fn unavailable(address: &str, state: &str) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("{address} {state}"))
+}
+
+impl Route {
+    pub fn new(pool: Arc<Pool>) -> Self {
+        let known = Mutex::new(Known { limits: pool.presumed_limits(), ..Known::default() });
+        Self { pool, known, mark: AtomicU64::new(0) }
+    }
+
+    pub fn mark(&self) -> Offset {
+        Offset(self.mark.load(Ordering::Acquire))
+    }
+
+    pub fn raise_mark(&self, mark: Offset) {
+        self.mark.fetch_max(mark.0, Ordering::AcqRel);
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.known.lock().limits
+    }
+
+    /// The given addresses first, then the other members'.
+    pub fn addresses(&self) -> Vec<String> {
+        let known = self.known.lock();
+        let learned = known.members.iter().filter(|address| !self.pool.seeds().contains(address));
+        self.pool.seeds().iter().chain(learned).cloned().collect()
+    }
+
+    pub fn note(&self, address: &str, trouble: Error) {
+        self.known.lock().troubles.insert(address.to_owned(), trouble);
+    }
+
+    /// The error for a call that ran out of time.
+    pub fn timed_out(&self, waited: Duration, in_doubt: bool) -> Error {
+        let known = self.known.lock();
+        let mut causes: Vec<_> = known.troubles.values().map(Error::to_string).collect();
+        causes.dedup();
+        if causes.is_empty() {
+            causes.push(format!("no answer from {}", self.pool.seeds().join(", ")));
+        }
+        let full = known.troubles.values().any(|trouble| trouble.kind() == ErrorKind::Full);
+        let (kind, what) = match (in_doubt, full) {
+            (true, _) => (ErrorKind::OutcomeUnknown, "the outcome is unknown"),
+            (false, true) => (ErrorKind::Full, "the cluster has no room"),
+            (false, false) => (ErrorKind::Unavailable, "the cluster is unavailable"),
+        };
+        let waited = humantime::format_duration(waited);
+        Error::new(kind, format!("{what} after {waited}: {}", causes.join("; ")))
+    }
+
+    /// Gives up on a connection that has gone silent.
+    pub fn hang_up(&self, to: &Endpoint, lane: Lane) {
+        self.pool.redial(to, lane);
+        self.note(&to.address, unavailable(&to.address, "does not answer"));
+    }
+
+    async fn locate(&self, to: &Endpoint, leading: Option<Epoch>) -> Result<NodeInfo> {
+        let address = &to.address;
+        let asked =
+            self.pool.ask_patiently(to, ClientRequest::Locate { leading }, 12 * LONG_POLL, None);
+        let response = asked.await.ok_or_else(|| unavailable(address, "does not answer"))?;
+        let Response::NodeInfo(view) = response? else { return Err(unexpected()) };
+        if let Some(cluster) = view.cluster {
+            self.pool.check_cluster(address, cluster, &view.addresses).await?;
+            self.raise_mark(view.mark);
+        }
+        let mut known = self.known.lock();
+        if view.epoch >= known.epoch {
+            known.has_leaders_limits &= view.epoch == known.epoch;
+            if view.leads || !known.has_leaders_limits {
+                (known.limits, known.has_leaders_limits) = (view.limits, view.leads);
+            }
+            known.epoch = view.epoch;
+            known.members = view.addresses.clone();
+            known.members.retain(|member| address::host(member).is_ok());
+        }
+        Ok(view)
+    }
+
+    /// Asks every node, again and again, until one gives a fitting view. `delay` says how long an
+    /// address waits for its first turn. Fails only if every node refuses this client for good.
+    async fn search(
+        &self,
+        leading: Option<Epoch>,
+        delay: impl Fn(usize, &str) -> Duration,
+        fits: impl Fn(&NodeInfo) -> bool,
+    ) -> Result<(String, NodeInfo)> {
+        let probe = |address: String, pause: Duration, attempt: u32| async move {
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+            // The first answer must come at once: it names the other members.
+            let to = Endpoint::direct(address);
+            let view = self.locate(&to, leading.filter(|_| attempt > 0)).await;
+            (to.address, attempt, view)
+        };
+        let (mut asked, mut refusing) = (HashSet::new(), HashSet::new());
+        let mut probes = FuturesUnordered::new();
+        loop {
+            for (rank, address) in self.addresses().into_iter().enumerate() {
+                if asked.insert(address.clone()) {
+                    let pause = delay(rank, &address);
+                    probes.push(probe(address, pause, 0));
+                }
+            }
+            let Some((address, attempt, view)) = probes.next().await else {
+                return Err(Error::new(ErrorKind::InvalidInput, "no address was given"));
+            };
+            let mut pause = RETRY_PAUSE * (attempt.min(19) + 1);
+            match view {
+                Ok(view) if fits(&view) => return Ok((address, view)),
+                Ok(view) => {
+                    refusing.remove(&address);
+                    let state = match view {
+                        NodeInfo { cluster: None, .. } => "waits for its peers to form a cluster",
+                        NodeInfo { has_leader: false, .. } => "knows of no leader",
+                        NodeInfo { leads: false, .. } => "follows another node",
+                        _ => "leads, but has not answered",
+                    };
+                    self.note(&address, unavailable(&address, state));
+                    if leading.is_some() {
+                        pause = Duration::from_millis(attempt.min(1).into());
+                    }
+                }
+                Err(error) => {
+                    if error.kind() == ErrorKind::InvalidInput {
+                        refusing.insert(address.clone());
+                        if refusing.len() == asked.len() || self.pool.is_mixed() {
+                            return Err(error);
+                        }
+                    }
+                    self.note(&address, error);
+                }
+            }
+            probes.push(probe(address, pause, attempt.saturating_add(1)));
+        }
+    }
+
+    /// Waits until any node answers.
+    pub async fn reach(&self) -> Result<()> {
+        self.search(None, |_, _| Duration::ZERO, |_| true).await.map(drop)
+    }
+
+    async fn find_leader(&self, least: Epoch) -> Result<KnownLeader> {
+        let leads = |view: &NodeInfo| view.leads && view.epoch >= least;
+        let leader = tokio::select! {
+            biased;
+            found = self.search(Some(least), |_, _| Duration::ZERO, leads) => {
+                let (address, view) = found?;
+                KnownLeader { endpoint: Endpoint::direct(address), epoch: view.epoch }
+            }
+            leader = self.find_relay(least) => leader,
+        };
+        let mut known = self.known.lock();
+        known.troubles.retain(|with, _| *with == leader.endpoint.address);
+        known.was_relayed = leader.endpoint.is_relayed;
+        Ok(known.leader.insert(leader).clone())
+    }
+
+    /// A member that passes connections on to the leader. It is slow on purpose, so that a leader
+    /// that can be reached is found first.
+    async fn find_relay(&self, least: Epoch) -> KnownLeader {
+        let head_start = if self.known.lock().was_relayed { RETRY_PAUSE } else { RELAY_DELAY };
+        let follows = |view: &NodeInfo| view.has_leader && !view.leads && view.epoch >= least;
+        loop {
+            sleep(head_start).await;
+            if let Ok((address, _)) = self.search(None, |_, _| Duration::ZERO, follows).await {
+                let endpoint = Endpoint { address, is_relayed: true };
+                match self.locate(&endpoint, None).await {
+                    Ok(view) if view.leads && view.epoch >= least => {
+                        // The leader may have been elected just now, and be about to answer.
+                        sleep(head_start / 2).await;
+                        return KnownLeader { endpoint, epoch: view.epoch };
+                    }
+                    Ok(_) => self.pool.redial(&endpoint, Lane::Calls),
+                    Err(error) => self.note(&endpoint.address, error),
+                }
+            }
+            sleep(OVERDUE).await;
+        }
+    }
+
+    pub async fn leader(&self) -> Result<KnownLeader> {
+        let known = self.known.lock().leader.clone();
+        match known {
+            Some(leader) => Ok(leader),
+            None => self.find_leader(Epoch(0)).await,
+        }
+    }
+
+    pub fn forget(&self, leader: &KnownLeader) {
+        self.known.lock().leader.take_if(|known| known == leader);
+    }
+
+    /// Resolves once some node leads in a later epoch.
+    pub async fn superseded(&self, epoch: Epoch) {
+        if self.find_leader(epoch.next()).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Puts a request to the leader, whoever that is or becomes.
+    pub async fn call_leader(&self, request: ClientRequest, limit: Duration) -> Result<Response> {
+        let (mut in_doubt, mut on_the_wire) = (false, false);
+        let attempts = async {
+            loop {
+                let leader = self.leader().await?;
+                let attempt = async {
+                    let link = self.pool.link(&leader.endpoint, Lane::Calls).await?;
+                    on_the_wire = true;
+                    let answer = link.call(request.clone()).await?;
+                    if matches!(answer, Err(Failure::NotLeader)) && leader.endpoint.is_relayed {
+                        self.pool.redial(&leader.endpoint, Lane::Calls);
+                    }
+                    let answer = answer.map_err(Error::from);
+                    on_the_wire =
+                        matches!(&answer, Err(e) if e.kind() == ErrorKind::OutcomeUnknown);
+                    answer
+                };
+                let replaced = async {
+                    sleep(OVERDUE).await;
+                    self.superseded(leader.epoch).await;
+                };
+                let answer = tokio::select! {
+                    biased;
+                    answer = attempt => Some(answer),
+                    () = replaced => None,
+                };
+                in_doubt |= std::mem::take(&mut on_the_wire);
+                let Some(answer) = answer else { continue };
+                let Err(error) = answer else { return answer };
+                match error.kind() {
+                    ErrorKind::Unavailable | ErrorKind::OutcomeUnknown => {}
+                    ErrorKind::Conflict if in_doubt && request.changes_state() => {
+                        let message = format!("an earlier attempt may have succeeded: {error}");
+                        return Err(Error::new(ErrorKind::OutcomeUnknown, message));
+                    }
+                    _ => return Err(error),
+                }
+                self.note(&leader.endpoint.address, error);
+                self.forget(&leader);
+                sleep(RETRY_PAUSE).await;
+            }
+        };
+        match timeout_at(deadline_in(limit), attempts).await {
+            Ok(answer) => answer,
+            Err(_) => {
+                Err(self.timed_out(limit, request.changes_state() && (in_doubt || on_the_wire)))
+            }
+        }
+    }
+
+    /// Puts a request to one replica, and to others if that one fails.
+    pub async fn call_replica(
+        &self,
+        affinity: &mut Affinity,
+        request: &ClientRequest,
+        deadline: &Deadline,
+    ) -> Result<Response> {
+        let attempts = deadline.limit(self.try_replicas(affinity, request, deadline));
+        attempts.await.unwrap_or_else(|| Err(self.timed_out(deadline.timeout(), false)))
+    }
+
+    async fn try_replicas(
+        &self,
+        affinity: &mut Affinity,
+        request: &ClientRequest,
+        deadline: &Deadline,
+    ) -> Result<Response> {
+        let mut damaged = HashSet::new();
+        let mut patience = 4 * LONG_POLL;
+        loop {
+            let to = match affinity.current.clone() {
+                Some(to) => to,
+                None => {
+                    let delay = |rank: usize, address: &str| {
+                        let shunned = affinity.shunned.as_deref() == Some(address);
+                        let last = shunned || damaged.contains(address);
+                        Duration::from_millis(30 * rank as u64 + if last { 300 } else { 0 })
+                    };
+                    Endpoint::direct(
+                        self.search(None, delay, |view| view.cluster.is_some()).await?.0,
+                    )
+                }
+            };
+            affinity.current = Some(to.clone());
+            match self.pool.ask_patiently(&to, request.clone(), patience, Some(deadline)).await {
+                Some(Err(error)) if error.kind() == ErrorKind::Unavailable => {
+                    self.note(&to.address, error)
+                }
+                Some(Err(error)) if error.kind() == ErrorKind::Damaged => {
+                    // Coming back to a damaged replica means that no other could be reached.
+                    if !damaged.insert(to.address) {
+                        return Err(error);
+                    }
+                }
+                Some(answer) => return answer,
+                // Every replica may be busy, and take longer to begin its answer.
+                None => {
+                    self.note(&to.address, unavailable(&to.address, "does not answer"));
+                    patience = patience.saturating_mul(2);
+                }
+            }
+            deadline.forget_progress();
+            affinity.move_on();
+        }
+    }
+
+    /// The way to whoever says that it leads now, if one does so soon.
+    pub async fn leader_at_hand(&self) -> Option<Endpoint> {
+        Some(timeout(LEADER_PATIENCE, self.find_leader(Epoch(0))).await.ok()?.ok()?.endpoint)
+    }
+
+    /// The leader if there is one at hand, or else any replica.
+    pub async fn freshest(&self) -> Affinity {
+        Affinity { current: self.leader_at_hand().await, shunned: None }
+    }
+
+    /// The leader, if there is one at hand and it is not the replica that `asked` stays with.
+    pub async fn leader_other_than(&self, asked: &Affinity) -> Option<Affinity> {
+        let leader = self.freshest().await;
+        (leader.current.is_some() && leader.current != asked.current).then_some(leader)
+    }
+
+    /// Learns the leader's mark, if there is a leader at hand.
+    pub async fn refresh_mark(&self) {
+        if let Ok(Response::Offset(mark)) =
+            self.call_leader(ClientRequest::ConfirmMark, LEADER_PATIENCE).await
+        {
+            self.raise_mark(mark);
+        }
+    }
+
+    /// Gives `work` until `limit`.
+    pub async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let done = timeout_at(deadline_in(limit), work).await;
+        done.unwrap_or_else(|_| Err(self.timed_out(limit, false)))
+    }
+}

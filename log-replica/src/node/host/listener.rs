@@ -1,0 +1,136 @@
+//! The node's one port: lets callers in, within the limits, and hands each to its service.
+//!
+//! Clients cannot crowd out peers or the store. Only clients count towards the limit on connections,
+//! none may keep one of the last file descriptors, and when too many handshakes are open it is the
+//! oldest that gives way.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::relay::Upstream;
+use super::{Host, requests};
+use crate::coordinator::raft::transport::{FRAME_BYTES, Outcome};
+use crate::net::budget::Budget;
+use crate::net::descriptors::reserved_below;
+use crate::net::handshake::{Listener, Purpose, Relay, accept};
+use crate::net::service::{Budgets, Responder, serve};
+use crate::net::{Stream, printable};
+
+pub(in crate::node) async fn run(host: Arc<Host>, listener: Listener) {
+    let mut connections = JoinSet::new();
+    let mut handshakes: VecDeque<oneshot::Sender<()>> = VecDeque::new();
+    loop {
+        let (socket, from) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(cause) => {
+                tracing::warn!("cannot accept a connection: {cause}");
+                handshakes.pop_front();
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        while connections.try_join_next().is_some() {}
+        handshakes.retain(|handshake| !handshake.is_closed());
+        // A caller on a reserved descriptor may be a peer, so a few of them are heard out.
+        let in_reserve =
+            reserved_below(&socket).map_or(usize::MAX, |limit| limit as usize / 32 + 1);
+        if handshakes.len() >= host.config.max_handshakes.min(in_reserve) {
+            handshakes.pop_front();
+        }
+        let (handshake, evicted) = oneshot::channel();
+        handshakes.push_back(handshake);
+        let host = host.clone();
+        connections.spawn(async move {
+            let Err(cause) = attend(&host, socket, evicted).await else { return };
+            let text = printable(&cause.to_string());
+            match cause.kind() {
+                io::ErrorKind::InvalidData | io::ErrorKind::Other => {
+                    host.measures.rejected_connections.inc();
+                    tracing::warn!("closed the connection from {from}: {text}");
+                }
+                _ => tracing::debug!("lost the connection from {from}: {text}"),
+            }
+        });
+        // A caller whose greeting is already here gets in before later ones can push it out.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Counts a client's connection for as long as it lives.
+struct Seat<'a>(&'a Host);
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.0.measures.connections.dec();
+    }
+}
+
+async fn attend(
+    host: &Arc<Host>,
+    socket: TcpStream,
+    evicted: oneshot::Receiver<()>,
+) -> io::Result<()> {
+    let (limit, descriptor_limit) = (host.config.max_connections, reserved_below(&socket));
+    let handshake = async {
+        let caller = accept(socket, &host.credentials).await?;
+        let (purpose, right) = (caller.hello.purpose.clone(), caller.right);
+        let seat =
+            (purpose == Purpose::Client).then(|| (host.measures.connections.inc(), Seat(host)));
+        if seat.as_ref().is_some_and(|(others, _)| *others as usize >= limit) {
+            drop(seat);
+            let reason =
+                format!("it has its limit of {limit} client connections (max_connections)");
+            return Err(caller.turn_away(reason).await);
+        }
+        if let Some(limit) = descriptor_limit.filter(|_| seat.is_some()) {
+            drop(seat);
+            let reason = format!("it is near its limit of {limit} open files (ulimit -n)");
+            return Err(caller.turn_away(reason).await);
+        }
+        let upstream = match caller.relay {
+            Some(Relay::ToLeader) => Upstream::dial(host, right).await,
+            _ => Ok(None),
+        };
+        let upstream = match upstream {
+            Ok(upstream) => upstream,
+            Err(reason) => return Err(caller.turn_away(reason).await),
+        };
+        let cluster = host.cluster();
+        Ok((caller.welcome(cluster).await?, purpose, right, upstream, seat))
+    };
+    let (stream, purpose, right, upstream, _seat) = tokio::select! {
+        biased;
+        done = timeout(host.config.handshake_timeout, handshake) => {
+            done.map_err(|_| io::Error::other("it did not finish its handshake in time"))??
+        }
+        _ = evicted => return Err(io::Error::other("too many handshakes are open")),
+    };
+    match (purpose, upstream) {
+        (_, Some(upstream)) => upstream.serve(host, stream).await,
+        (Purpose::Client, _) => requests::serve(host, stream, right).await,
+        (Purpose::Peer { address }, _) => host.peers.receive(stream, &address).await,
+        (Purpose::Coordinator { .. }, _) => coordinate(host, stream).await,
+    }
+}
+
+async fn coordinate(host: &Host, stream: Stream) -> io::Result<()> {
+    let mut answers = JoinSet::new();
+    let handle = |question, responder: Responder<Outcome>| {
+        while answers.try_join_next().is_some() {}
+        match host.records.raft().cloned() {
+            Some(raft) => {
+                _ = answers.spawn(async move { responder.send(raft.answer(question).await) })
+            }
+            None => responder.send(Outcome::Refused("this node runs no coordinator yet".into())),
+        }
+        None
+    };
+    serve(stream, &Budgets::new(FRAME_BYTES, Budget::new(FRAME_BYTES)), handle).await
+}
