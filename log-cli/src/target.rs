@@ -45,7 +45,7 @@ macro_rules! either {
 pub(crate) use either;
 
 fn url(target: &Path) -> Option<&str> {
-    target.to_str().filter(|text| log_replica::is_url(text))
+    target.to_str().filter(|text| log_segment::is_url(text))
 }
 
 impl Target {
@@ -80,7 +80,7 @@ impl Access {
 
 /// A mistyped URL must not become a directory full of entries that nobody replicates.
 pub fn directory(target: &Path) -> Result<&Path> {
-    Config::check_directory(target).map(|()| target)
+    log_segment::check_directory(target).map(|()| target)
 }
 
 impl Opened {

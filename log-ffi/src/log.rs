@@ -83,8 +83,7 @@ pub unsafe extern "C" fn tidelog_open(
         if dir.starts_with("tidelog:") {
             return Err(invalid(format!("{dir:?} names a group: use tidelog_connect")));
         }
-        #[cfg(feature = "replication")]
-        log_replica::Config::check_directory(dir)?;
+        log_segment::check_directory(dir)?;
         let log = options.unwrap_or(&tidelog_options::default()).for_open()?.open(dir)?;
         *out = Some(Box::new(tidelog_log::new(Target::Local(log), false)));
         Ok(())

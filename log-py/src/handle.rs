@@ -266,7 +266,7 @@ impl Handle {
         let source = Self(self.0.clone());
         let options = log_segment::Options::new();
         Pending::spawn(move || {
-            log_replica::Config::check_directory(&dir)?;
+            log_segment::check_directory(&dir)?;
             source.with_source(|it| log_segment::backup(it, dir, &options)).map(pair)
         })
     }

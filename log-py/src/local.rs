@@ -4,7 +4,6 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use log_replica::Config;
 use log_segment::{Compaction, Error, ErrorKind, Limits, Options, ReadMode, SyncMode};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -63,7 +62,7 @@ impl Settings {
 #[pyfunction]
 pub fn open(py: Python<'_>, dir: PathBuf, settings: Settings) -> PyResult<Handle> {
     crate::logging::start();
-    unblocked(py, || Config::check_directory(&dir))?;
+    unblocked(py, || log_segment::check_directory(&dir))?;
     let (options, mut locked) = (settings.options(), None);
     let opened = in_slices(py, Some(settings.lock_timeout), |slice| {
         match options.clone().lock_timeout(slice).open(&dir) {
@@ -83,7 +82,7 @@ pub fn repair(dir: PathBuf, source: Option<&Handle>, accept_loss: bool) -> PyRes
     crate::logging::start();
     let source = source.map(|handle| Handle(handle.0.clone()));
     Pending::spawn(move || {
-        Config::check_directory(&dir)?;
+        log_segment::check_directory(&dir)?;
         let repair = |source: Option<&dyn log_segment::Source>| {
             log_segment::repair(dir, source, accept_loss, &Options::new())
         };

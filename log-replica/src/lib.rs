@@ -44,8 +44,6 @@ with_net! {
     pub use coordinator::Coordinator;
     #[doc(hidden)]
     pub use fuzz::fuzz_wire;
-    #[doc(hidden)]
-    pub use net::address::is_url;
     pub use net::tls::Security;
     pub use node::{Leadership, Node, recover};
     pub use runtime::Call;

@@ -23,6 +23,7 @@ mod source;
 mod spawn;
 mod stats;
 mod store;
+mod target;
 mod workers;
 mod write;
 
@@ -59,4 +60,5 @@ pub use source::{Source, Summary};
 #[doc(hidden)]
 pub use spawn::spawn_thread;
 pub use stats::{SegmentStats, Stats};
+pub use target::{check_directory, is_url};
 pub use write::Ticket;

@@ -2,14 +2,9 @@
 
 use std::net::{Ipv6Addr, SocketAddr};
 
-use log_segment::{Error, ErrorKind, Result};
+use log_segment::{Error, ErrorKind, Result, is_url};
 
 const SCHEME: &str = "tidelog://";
-
-/// Whether `target` names a cluster (`tidelog://...`) rather than a directory.
-pub fn is_url(target: &str) -> bool {
-    target.get(..SCHEME.len()).is_some_and(|start| start.eq_ignore_ascii_case(SCHEME))
-}
 
 /// The addresses in `tidelog://HOST:PORT[,HOST:PORT...]`.
 pub(crate) fn parse_url(url: &str) -> Result<Vec<String>> {

@@ -6,11 +6,13 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use log_segment::Result;
-use log_segment::disk::OsDisk;
+use crate::disk::OsDisk;
+use crate::{Error, Result};
 
-use super::{Config, invalid};
-use crate::net::address::is_url;
+/// Whether `target` is a cluster's URL, `tidelog://...`, rather than a directory.
+pub fn is_url(target: &str) -> bool {
+    target.split_once("://").is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("tidelog"))
+}
 
 /// Whether `text` ends in a port, or is a host that could hardly be anything else.
 fn is_address(text: &str) -> bool {
@@ -37,28 +39,25 @@ fn resembles_cluster(text: &str) -> bool {
     has_scheme || parts.any(|part| is_address(part.trim()))
 }
 
-impl Config {
-    /// Refuses a `dir` that was probably meant as a cluster, unless it already holds a log.
-    #[doc(hidden)]
-    pub fn check_directory(dir: &Path) -> Result<()> {
-        let text = dir.to_string_lossy();
-        if is_url(&text) {
-            let message = format!(
-                "{text:?} is not a directory, and one is needed here: give a log's or a node's"
-            );
-            return Err(invalid(message));
-        }
-        let holds_log =
-            || dir.is_dir() && !matches!(log_segment::log_id(Arc::new(OsDisk), dir), Ok(None));
-        if !resembles_cluster(&text) || holds_log() {
-            return Ok(());
-        }
-        Err(invalid(format!(
-            "{text:?} looks like a network address, not a directory: a cluster is written \
-             tidelog://HOST:PORT[,HOST:PORT...], and a directory of this name {:?}",
-            format!("./{text}")
-        )))
+/// Refuses a `dir` that was probably meant as a cluster, unless it already holds a log. Call it on
+/// a name that a person has typed, before opening it. A name that starts with `./` always passes.
+pub fn check_directory(dir: &Path) -> Result<()> {
+    let text = dir.to_string_lossy();
+    if is_url(&text) {
+        return Err(Error::invalid(format!(
+            "{text:?} is not a directory, and one is needed here: give a log's or a node's"
+        )));
     }
+    let holds_log =
+        || dir.is_dir() && !matches!(crate::open::log_id(Arc::new(OsDisk), dir), Ok(None));
+    if !resembles_cluster(&text) || holds_log() {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "{text:?} looks like a network address, not a directory: a cluster is written \
+         tidelog://HOST:PORT[,HOST:PORT...], and a directory of this name {:?}",
+        format!("./{text}")
+    )))
 }
 
 #[cfg(test)]
