@@ -125,7 +125,8 @@ pub(crate) fn deadline_in(timeout: Duration) -> tokio::time::Instant {
 /// from a socket to the protocol and on to another socket wakes nobody.
 ///
 /// The thread blocks the host's signals, and so does every thread that it starts, such as those of
-/// the blocking pool. That includes the SIGPIPE of a write to a dead peer, which would end a C host.
+/// the blocking pool. That includes the SIGPIPE of a write to a dead peer, which would end a C
+/// host.
 #[derive(Debug)]
 pub(crate) struct EventLoop {
     executor: Executor,

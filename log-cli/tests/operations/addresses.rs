@@ -35,7 +35,7 @@ fn a_client_that_reaches_one_follower_only_is_passed_on_to_each_leader() {
     let mut cluster = cluster.started();
     let leader = cluster.leader();
     let (door, heir) = (leader % 3 + 1, (leader + 1) % 3 + 1);
-    // A client's greeting, whose length depends on whether it names a cluster. Nodes' are unlike it.
+    // Only a client's greeting has one of these lengths, which depend on the cluster's id.
     for length in [2].into_iter().chain(34..=40u8) {
         let greeting = format!("tidelog\0\x01\0{}\0\0", char::from(length));
         [leader, heir].iter().for_each(|id| cluster.proxy(*id).cut_from(&greeting));

@@ -10,10 +10,10 @@ use crate::cluster::{Cluster, run};
 
 const SMALL: [&str; 2] = ["--segment-bytes", "16KiB"];
 
-/// Appends so many entries of 1,000 bytes under one key, each in a batch of its own.
+/// Appends so many entries of 4,000 bytes under one key, each in a batch of its own.
 fn fill(client: &Client, entries: u64) {
     for _ in 0..entries {
-        client.append(Record::new(&[b'x'; 1000]).key(b"key")).unwrap();
+        client.append(Record::new(&[b'x'; 4000]).key(b"key")).unwrap();
     }
 }
 
@@ -68,7 +68,7 @@ fn one_node_with_shorter_retention_or_with_compaction_drops_nothing_and_is_named
     let mut cluster = cluster.started();
     for leader in ["1", "2"] {
         run(&["transfer-leader", &cluster.url(), "--to", leader], b"");
-        fill(&cluster.client(), 200);
+        fill(&cluster.client(), 50);
         assert_eq!(cluster.first_offsets(), [Offset(0); 3]);
         let warnings = cluster.healthy()["warnings"].to_string();
         let named = "max_bytes (32.0 KiB on node 1, unset on node 2, unset on node 3)";
@@ -84,7 +84,7 @@ fn one_node_with_shorter_retention_or_with_compaction_drops_nothing_and_is_named
     cluster.ids().into_iter().for_each(|id| cluster.kill(id));
     let cluster = cluster.started();
     wait_until("all have dropped some", || !cluster.first_offsets().contains(&Offset(0)));
-    assert!(cluster.first_offsets().iter().all(|first| *first < Offset(200)));
+    assert!(cluster.first_offsets().iter().all(|first| *first < Offset(50)));
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn a_leader_whose_clock_is_days_ahead_expires_nothing_early() {
     let cluster = cluster.started();
     for leader in ["2", "1"] {
         run(&["transfer-leader", &cluster.url(), "--to", leader], b"");
-        fill(&cluster.client(), 200);
+        fill(&cluster.client(), 50);
         assert_eq!(cluster.first_offsets(), [Offset(0); 3]);
     }
 }

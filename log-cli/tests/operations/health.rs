@@ -49,7 +49,9 @@ fn a_restored_etcd_is_named_and_recovery_leads_back_with_every_entry() {
         if id == leader { cluster.kill(id) } else { cluster.wipe(id) }
     }
     run(&["recover", cluster.dir(leader).to_str().unwrap(), "--accept-loss"], b"");
+    cluster.start(leader);
+    run(&["append", &cluster.url(), "--timeout", "90s"], b"three\n");
     let cluster = cluster.started();
     assert_eq!(cluster.healthy()["replicas"].as_array().unwrap().len(), 3);
-    assert_eq!(run(&["cat", &cluster.url()], b""), "one\ntwo\n");
+    assert_eq!(run(&["cat", &cluster.url()], b""), "one\ntwo\nthree\n");
 }

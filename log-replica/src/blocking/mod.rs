@@ -4,7 +4,8 @@
 //! dropping a handle leaves the parent's alone.
 //!
 //! To wait in slices, between checks for a signal say, start the call through `as_async()` and
-//! use [`Call::wait_timeout`](crate::Call::wait_timeout) or [`Ticket::wait_timeout`](crate::Ticket).
+//! use [`Call::wait_timeout`](crate::Call::wait_timeout) or
+//! [`Ticket::wait_timeout`](crate::Ticket).
 
 mod client;
 mod node;

@@ -131,7 +131,8 @@ impl Client {
         self.spawn(|route| async move { route.within(limit, gather(&route)).await })
     }
 
-    /// Waits until the status has no problems. Fails with `Unavailable`, naming them, at the timeout.
+    /// Waits until the status has no problems. Fails with `Unavailable`, naming them, at the
+    /// timeout.
     pub fn wait_healthy(&self) -> Call<ClusterStatus> {
         let limit = self.timeout;
         self.spawn(|route| async move {

@@ -87,7 +87,8 @@ impl Pool {
         self.cluster.get().copied()
     }
 
-    /// Takes the cluster and the members that the node at `address` has named, unless it is another.
+    /// Takes the cluster and the members that the node at `address` has named, unless it is
+    /// another.
     pub async fn check_cluster(
         &self,
         address: &str,
@@ -157,7 +158,8 @@ impl Pool {
         Ok(slot.insert(Arc::new(Link::new(stream, &to.address, frame::MAX_BYTES))).clone())
     }
 
-    /// Makes the next call dial again. Behind a load balancer or a relay, that may reach another node.
+    /// Makes the next call dial again. Behind a load balancer or a relay, that may reach another
+    /// node.
     pub fn redial(&self, to: &Endpoint, lane: Lane) {
         self.links.lock().remove(&(to.clone(), lane));
     }

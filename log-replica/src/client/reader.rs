@@ -71,7 +71,8 @@ impl ReadTask {
                         return Ok(Fetched { chunk, affinity, checked });
                     }
                 }
-                // A replica that is cut off from its cluster would keep this reader waiting for ever.
+                // A replica that is cut off from its cluster would keep this reader waiting for
+                // ever.
                 AtMark::Wait if !chunk.has_leader => affinity.move_on(),
                 AtMark::Wait => {}
             }

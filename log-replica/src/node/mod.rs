@@ -330,8 +330,8 @@ async fn wait_applied(host: &Host, offset: Offset) -> Result<()> {
     }
 }
 
-/// Makes a stopped node the only voter of a new cluster with the same log, after the old cluster has
-/// lost its quorum for good. Entries that this copy lacks are lost, acknowledged or not.
+/// Makes a stopped node the only voter of a new cluster with the same log, after the old cluster
+/// has lost its quorum for good. Entries that this copy lacks are lost, acknowledged or not.
 pub fn recover(dir: impl AsRef<Path>) -> Result<Recovery> {
     Config::check_directory(dir.as_ref())?;
     protocol::recover(Arc::new(OsDisk), dir.as_ref(), Options::new())

@@ -37,7 +37,7 @@ pub(super) struct CleanReport {
 
 #[derive(Default)]
 pub(super) struct Cleaner {
-    /// The least cursor, once the driver has said.
+    /// `None` until the driver has read the cursors, and `Some(None)` if there are none.
     least_cursor: Option<Option<Offset>>,
     /// The last failure, until the same kind of work succeeds.
     clean_error: Option<Error>,

@@ -285,8 +285,8 @@ impl Context {
         }
     }
 
-    /// Whether this node has damage that no peer can repair, and no checkpoint of its own beyond it.
-    /// Only a leader's checkpoint can then carry it past the damage.
+    /// Whether this node has damage that no peer can repair, and no checkpoint of its own beyond
+    /// it. Only a leader's checkpoint can then carry it past the damage.
     pub fn is_stranded(&self) -> bool {
         self.limits.applied.max(self.log.first_offset()) < self.damages.lost_below()
     }

@@ -36,6 +36,7 @@ pub(super) fn campaign(cx: &mut Context) {
 /// A follower's search for others that have no leader.
 #[derive(Default)]
 pub(super) struct PreVote {
+    /// Each with whether its sender is an admitted voter, and when it came.
     replies: BTreeMap<NodeId, Dated<(PreVoteReply, bool)>>,
     asked_at: Option<Duration>,
     rounds: u32,
@@ -89,7 +90,8 @@ impl PreVote {
     /// How long to let others go first, or `None` if this node should not campaign.
     fn delay(&self, cx: &Context) -> Option<Duration> {
         let (record, own) = (cx.record(), cx.log.position());
-        let replies = || self.replies.iter().map(|(&id, &((s, v), _))| (id, s, v));
+        let replies =
+            || self.replies.iter().map(|(&id, &((reply, is_voter), _))| (id, reply, is_voter));
         if !cx.can_lead() || replies().any(|(_, reply, _)| reply.has_leader) {
             return None;
         }
@@ -106,12 +108,14 @@ impl PreVote {
         }
         let rank = |position, id| (position, Reverse(id));
         let better = replies()
-            .filter(|&(id, s, _)| s.can_lead && rank(s.position, id) > rank(own, cx.id()))
+            .filter(|&(id, reply, _)| {
+                reply.can_lead && rank(reply.position, id) > rank(own, cx.id())
+            })
             .count() as u32;
         // Without a majority of replies, we may be the ones who are cut off. Wait longer, so that a
         // leader that is still alive can remove us from the in-sync set before we depose it.
-        let doubt = if votes < record.majority() { 4 } else { 0 };
-        Some(cx.config.failure_timeout / 2 * (better + doubt))
+        let extra = if votes < record.majority() { 4 } else { 0 };
+        Some(cx.config.failure_timeout / 2 * (better + extra))
     }
 }
 
@@ -121,6 +125,7 @@ pub(super) struct Candidate {
     announced_at: Option<Duration>,
     /// The first fetch of each fenced member, kept to be answered on winning.
     fetches: BTreeMap<NodeId, (Sender, Fetch)>,
+    /// Whether a job is writing the marker.
     is_beginning: bool,
 }
 
@@ -160,8 +165,8 @@ impl Candidate {
         if !cx.can_lead() {
             return Err("it is not fit to lead");
         }
-        // Our own position is final only once the fence is on disk: until then, a write for the last
-        // leader may still be running.
+        // Our own position is final only once the fence is on disk: until then, a write for the
+        // last leader may still be running.
         if self.is_beginning || !cx.is_fenced() || !cx.can_write() {
             return Ok(());
         }

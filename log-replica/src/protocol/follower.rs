@@ -29,9 +29,12 @@ pub(super) struct Follower {
     is_confirmed: bool,
     /// Whether this log is known to be a prefix of the leader's.
     is_matched: bool,
+    /// Names the stream that this follower wants. A new one makes the leader start again.
     session: u64,
+    /// The newest round of heartbeats heard, which each fetch echoes.
     round: u64,
     inbox: VecDeque<Entries>,
+    /// Where to cut a diverged tail, as soon as the disk is free.
     cut: Option<Position>,
     leader_mark: Offset,
     /// After a refused write, when to try again.
@@ -41,8 +44,9 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    /// Follows the current owner. `is_news` gives a new owner time to make itself heard.
-    pub fn new(cx: &mut Context, is_news: bool) -> Self {
+    /// Follows the owner of the newest epoch. One that has only just taken it is presumed alive for
+    /// a failure timeout, and any other only once it has been heard.
+    pub fn new(cx: &mut Context, is_new_epoch: bool) -> Self {
         let leader = cx.record().owner().filter(|&id| id != cx.id());
         let mut cut = None;
         if cx.config.planted(Bug::TruncateToMark) {
@@ -53,7 +57,7 @@ impl Follower {
         Self {
             leader,
             download: Download::default(),
-            heard_at: is_news.then_some(cx.now),
+            heard_at: is_new_epoch.then_some(cx.now),
             is_confirmed: false,
             is_matched: false,
             session: cx.unique(),

@@ -22,7 +22,9 @@ use super::record::{
 };
 use super::status::{Counters, ReplicaStatus, Role, Status};
 
-/// A recovered cluster skips this many epochs, which the lost members may have used unseen.
+/// A recovered cluster skips this many epochs. The lost members may have taken some that the
+/// survivor never heard of, and an epoch that is used twice would make different logs look the
+/// same.
 const RECOVERY_GAP: u64 = 1 << 20;
 
 fn mismatch(message: String) -> Error {

@@ -105,7 +105,7 @@ pub(super) enum Body {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct HelloReply {
-    /// The run that asked, so that an answer to a former self is not taken for news.
+    /// From the [`Body::Hello`], so that an answer to an earlier process is not taken as current.
     pub run: u64,
     #[serde(rename = "group")]
     pub versioned: Option<VersionedRecord>,
@@ -201,7 +201,7 @@ pub(super) struct SnapshotChunk {
     pub at: u64,
     #[serde(rename = "chunk")]
     pub bytes: Bytes,
-    /// The store's snapshot of epochs and producers. It comes with the last chunk.
+    /// The epochs and producers at the log's start. It comes with the last chunk.
     pub start: Option<Bytes>,
 }
 

@@ -1,6 +1,6 @@
-//! A node that belongs to a cluster: it gives each input to the part that it now plays.
+//! A node that belongs to a cluster: it gives each input to the role that it now has.
 //!
-//! The record decides the part. When its epoch rises, whatever the node was doing ends, and it
+//! The record decides the role. When its epoch rises, whatever the node was doing ends, and it
 //! becomes a candidate if this very process took the epoch, or else a follower.
 
 use std::time::Duration;
@@ -42,7 +42,9 @@ pub(super) struct Participant {
     recorder: MarkRecorder,
     /// The cluster that this directory left in a forced recovery.
     former: Option<ClusterId>,
+    /// The leader that the driver was last told of.
     announced: Option<NodeId>,
+    /// When this node last tried to pass leadership on because it is unwell.
     handed_over_at: Option<Duration>,
     /// When the coordinator was last asked for the record.
     read_at: Duration,
@@ -100,8 +102,8 @@ impl Participant {
             self.on_record(stored);
         } else if Some(other) != self.former {
             let message = format!(
-                "this directory belongs to cluster {own}, but the coordinator holds cluster {other}: \
-                 give this node its own directory, or the cluster its own key"
+                "this directory belongs to cluster {own}, but the coordinator holds cluster \
+                 {other}: give this node its own directory, or the cluster its own key"
             );
             cx.fail(Error::new(ErrorKind::InvalidInput, message));
         } else if cx.records.supersede(stored.version) {
@@ -122,7 +124,7 @@ impl Participant {
             } else {
                 RoleState::Follower(Follower::new(cx, true).into())
             };
-            return self.play(role);
+            return self.take_role(role);
         }
         match &mut self.role {
             RoleState::Leader(leader) => {
@@ -142,7 +144,7 @@ impl Participant {
         }
     }
 
-    fn play(&mut self, role: RoleState) {
+    fn take_role(&mut self, role: RoleState) {
         self.pre_vote = None;
         if let RoleState::Leader(leader) = std::mem::replace(&mut self.role, role) {
             leader.close(&mut self.cx);
@@ -212,7 +214,7 @@ impl Participant {
             cx.send(id, Body::Resigned);
         }
         let follower = Follower::new(cx, false);
-        self.play(RoleState::Follower(follower.into()));
+        self.take_role(RoleState::Follower(follower.into()));
     }
 
     pub fn on_message(&mut self, Message { sender, body }: Message) {
@@ -425,7 +427,8 @@ impl Participant {
         for (id, address, nonce) in cx.addresses.greetings() {
             cx.greet(id, address, nonce);
         }
-        // A swap that was given up can still land, and a watch can miss it.
+        // A swap that was withdrawn can still take effect, and the coordinator's watch may miss it.
+        // So the record is also read now and then, even while all is well.
         let is_due = cx.since(self.read_at) > cx.config.failure_timeout * 16;
         if self.peer_check.tick(cx, self.pre_vote.is_some()) || is_due {
             self.read_at = cx.now;

@@ -22,7 +22,8 @@ pub(super) struct RecordState {
     /// The record on this node's disk. Its epoch is the fence.
     saved: Arc<VersionedRecord>,
     proposal: Option<Proposal>,
-    /// After a forced recovery, the version of the former cluster's record, which is to be replaced.
+    /// After a forced recovery, the version of the former cluster's record, which is to be
+    /// replaced.
     superseded: u64,
 }
 

@@ -32,7 +32,8 @@ pub struct Recovery {
 /// Takes a stopped node out of its cluster, so that it next starts as the only voter of a new one.
 ///
 /// Whatever the old group committed without this node is lost, so choose the survivor with the
-/// greatest log. Entries that are damaged here are given up too. The other members must be wiped before they return.
+/// greatest log. Entries that are damaged here are given up too. The other members must be wiped
+/// before they return.
 pub fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Recovery, Error> {
     let outside = || {
         let message = format!("{dir:?} is not the directory of a cluster's member");

@@ -36,7 +36,8 @@ struct ActiveRepair {
     asked_at: Duration,
     /// When a large message from that peer, which may be the answer, last made progress.
     moved_at: Duration,
-    /// The least start of the peers' logs that start after `from`. No leader's checkpoint is older.
+    /// The least first offset among the peers that have trimmed `from` away. Whichever of them
+    /// leads has a checkpoint at or after it.
     trimmed: Option<Offset>,
 }
 

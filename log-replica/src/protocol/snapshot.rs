@@ -1,8 +1,8 @@
 //! Brings back a follower whose next entry the leader has trimmed.
 //!
 //! It first gets a *snapshot*: the leader's newest checkpoint, chunk by chunk, and then the store's
-//! account of where the log starts. Each fetch says how much has arrived, so a lost chunk costs only
-//! itself. Nothing changes at the follower until the last chunk. This is the follower's side.
+//! account of where the log starts. Each fetch says how much has arrived, so a lost chunk costs
+//! only itself. Nothing changes at the follower until the last chunk. This is the follower's side.
 
 use bytes::Bytes;
 use log_core::Position;
@@ -34,9 +34,9 @@ pub(super) struct Download {
 
 /// Whether a snapshot is of use to this node.
 ///
-/// Replacing the log is safe only if that makes it greater, for else entries would go that the
-/// leader has counted. A node that is stranded, or whose own checkpoint is damaged, takes the
-/// checkpoint alone.
+/// The leader may have counted our entries towards a commit. So the log is replaced only by a
+/// snapshot that starts beyond its end. A node that is stranded, or whose own checkpoint is
+/// damaged, takes the checkpoint alone.
 fn is_useful(cx: &Context, chunk: &SnapshotChunk) -> bool {
     let helps = |offset| match cx.is_stranded() {
         true => offset >= cx.damages.lost_below(),

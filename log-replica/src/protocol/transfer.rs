@@ -1,7 +1,7 @@
 //! Passing leadership on: on request, before stopping, or because the leader needs help.
 //!
 //! The leader takes no more appends, waits until the successor has its whole log, and tells it to
-//! stand. The election is an ordinary one, so a transfer can waste time but lose nothing.
+//! campaign. The election is an ordinary one, so a transfer can waste time but lose nothing.
 
 use std::time::Duration;
 

@@ -121,7 +121,8 @@ fn read(replica: &Replica, after: Position, max_bytes: usize) -> Result<(Bytes, 
 }
 
 fn open_snapshot(replica: &Replica, trash: &Trash, id: u64) -> Result<Arc<OpenSnapshot>, Error> {
-    // In this order, because the log is never trimmed past its newest checkpoint.
+    // The start is read first. A trim never passes the newest checkpoint, so the checkpoint that is
+    // read afterwards cannot be older than that start.
     let start = replica.start()?;
     let checkpoint = replica.log().latest_checkpoint()?.map(|it| trash.guard(it));
     let (position, start) = (start.position(), start.to_bytes().into());

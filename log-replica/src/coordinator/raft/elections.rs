@@ -2,7 +2,8 @@
 //!
 //! openraft has one setting both for how long a leader may be silent and for how long a vote may
 //! take. The first must be short. The second must cover two syncs on a slow disk, or no election
-//! would ever finish. So openraft's own timer is set long, and this calls the elections in its place.
+//! would ever finish. So openraft's own timer is set long, and this calls the elections in its
+//! place.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -89,7 +90,8 @@ impl Elections {
         let _alone = self.campaigning.lock().await;
         let began = Instant::now();
         for pause in [20, 40, 80, 160, 320] {
-            // A leader that was only slow may be back. One that has just died was heard a moment ago.
+            // A leader that was only slow may be back. One that has just died was heard a moment
+            // ago.
             let is_back = *self.heard_at.lock() > began + self.heartbeat && self.leader() == dead;
             if self.is_retired.load(Ordering::Relaxed)
                 || is_back

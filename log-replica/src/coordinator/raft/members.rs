@@ -1,7 +1,7 @@
 //! Who is in raft and who leads it.
 //!
-//! Raft's membership follows the cluster's. Its elections are hurried when the cluster has found its
-//! leader dead, because the cluster's own election waits for them.
+//! Raft's membership follows the cluster's. Its elections are hurried when the cluster has found
+//! its leader dead, because the cluster's own election waits for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -13,7 +13,8 @@ use crate::node::partition::Partition;
 use crate::protocol::Job;
 use crate::runtime::{closed, unblock};
 
-/// How many calls may run for clients at once. The rest of the pool is left for the protocol's jobs.
+/// How many calls may run for clients at once. The rest of the pool is left for the protocol's
+/// jobs.
 const CLIENT_CALLS: usize = 8;
 
 /// Syncs and other writes have a thread of their own, since every commit waits for them.

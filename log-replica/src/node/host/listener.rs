@@ -1,8 +1,8 @@
 //! The node's one port: lets callers in, within the limits, and hands each to its service.
 //!
-//! Clients cannot crowd out peers or the store. Only clients count towards the limit on connections,
-//! none may keep one of the last file descriptors, and when too many handshakes are open it is the
-//! oldest that gives way.
+//! Clients cannot crowd out peers or the store. Only clients count towards the limit on
+//! connections, none may keep one of the last file descriptors, and when too many handshakes are
+//! open it is the oldest that gives way.
 
 use std::collections::VecDeque;
 use std::io;

@@ -16,8 +16,8 @@ use crate::node::records::Records;
 use crate::protocol::{self, ClusterRecord, Standing, Store};
 use crate::runtime::unblock;
 
-/// The journal is made before the node joins a cluster, so that a member without one is known to have
-/// lost it. Such a member has forgotten its votes, and could let one epoch be given out twice.
+/// The journal is made before the node joins a cluster, so that a member without one is known to
+/// have lost it. Such a member has forgotten its votes, and could let one epoch be given out twice.
 pub(in crate::node) async fn open_journal(
     records: &Records,
     store: &Store,
@@ -64,7 +64,8 @@ pub(in crate::node) async fn run(host: Arc<Host>, journal: Journal) -> Error {
 
 fn wanted(record: &ClusterRecord) -> Wanted {
     let known = || record.members.values().filter_map(|member| Some((member.identity?.0, member)));
-    // A replacement votes in raft only when it does in the cluster. Until then its seat stays empty.
+    // A replacement votes in raft only when it does in the cluster. Until then its seat stays
+    // empty.
     let settled = record.members.values().all(|member| member.standing != Standing::Replacing);
     let voters = known().filter(|(_, member)| member.standing == Standing::Voter);
     Wanted {

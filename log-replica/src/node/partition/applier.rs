@@ -100,8 +100,8 @@ impl<S: StateMachine> Applier<S> {
         let mut state = self.state.lock();
         let resets = self.partition.resets.load(Ordering::SeqCst);
         if std::mem::replace(&mut state.resets, resets) != resets && state.applied > Offset(0) {
-            let message = "this node was out of the cluster while deletions were compacted away, so \
-                           its state may hold deleted keys: restart this node";
+            let message = "this node was out of the cluster while deletions were compacted away, \
+                           so its state may hold deleted keys: restart this node";
             state.failure = Some(Error::new(ErrorKind::Gone, message));
         }
         if let Some(failure) = &state.failure {

@@ -16,6 +16,7 @@ use crate::protocol::{ClusterRecord, Request};
 
 /// How often a node that has nothing to clean compares its settings with the others'.
 const IDLE_INTERVAL: Duration = Duration::from_secs(60);
+const WARNING_INTERVAL: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 /// Clocks that differ by less count as equal.
 const CLOCK_TOLERANCE: Duration = Duration::from_millis(500);
@@ -29,9 +30,9 @@ pub(super) async fn run(partition: &Partition, host: &dyn Services) -> Error {
     loop {
         let retains = leaderships.borrow_and_update().is_leader && config.retention.is_some();
         let rest = match round(partition, host, retains).await {
-            Ok(()) if config.retention.is_some() || config.compaction.is_some() => {
-                config.clean_interval
-            }
+            Ok(()) if retains || config.compaction.is_some() => config.clean_interval,
+            // Its warnings should not outlast by long the start of the member that they name.
+            Ok(()) if !partition.settings.warnings().is_empty() => WARNING_INTERVAL,
             Ok(()) => IDLE_INTERVAL,
             Err(failure) => {
                 tracing::debug!("cleaning waits: {}", Error::from(failure));

@@ -126,7 +126,7 @@ impl Driver {
             Action::Joined { log, founders, .. } => {
                 let held = self.partition.store.log().ok_or_else(closed)?;
                 tracing::info!(
-                    "holds offsets {} to {} of log {log}, and fetches any later ones from the cluster",
+                    "holds offsets {} to {} of log {log}, and fetches any later ones",
                     held.first_offset(),
                     held.next_offset()
                 );

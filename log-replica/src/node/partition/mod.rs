@@ -190,7 +190,8 @@ impl Partition {
         self.store.close()
     }
 
-    /// Does a job. Blocks. The protocol waits for every job, so one that panics stops the partition.
+    /// Does a job. Blocks. The protocol waits for every job, so one that panics stops the
+    /// partition.
     pub fn work(&self, job: Job) {
         let name = job.name();
         self.tell(match catch_unwind(AssertUnwindSafe(|| self.store.run(job))) {

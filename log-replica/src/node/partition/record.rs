@@ -63,7 +63,8 @@ impl RecordCalls {
 
     /// `known` is the newest version of the record that this node has seen.
     pub fn read(&mut self, known: u64) {
-        // A coordinator in the nodes starts only once they have a cluster, so it is empty until then.
+        // A coordinator in the nodes starts only once they have a cluster, so it is empty until
+        // then.
         if self.partition.records.embedded && self.partition.joined.borrow().is_none() {
             return self.partition.tell(Event::Record(None));
         }

@@ -194,8 +194,8 @@ impl Appends {
                 let message = format!("the append may or may not have been stored: {error}");
                 cx.refuse(id, ErrorKind::OutcomeUnknown, message);
             }
-            // A client takes these as final. But they were judged by this node's log, which is stale
-            // if it has been deposed.
+            // A client takes these as final. But they were judged by this node's log, which is
+            // stale if it has been deposed.
             ErrorKind::Conflict | ErrorKind::ProducerExpired => {
                 let end = cx.log.position().offset;
                 read_index.add(cx, id, Query::Refusal(error, end));

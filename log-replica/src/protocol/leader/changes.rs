@@ -1,8 +1,9 @@
 //! The leader's changes to the record: members, the in-sync set and the limits of cleaning.
 //!
-//! One rule makes them all safe: a record is proposed only when those whom it trusts hold
-//! everything committed. Until then it is *staged*, and the mark waits for them, so that a member
-//! which is always a moment behind can still qualify.
+//! One rule makes them all safe: a record is proposed only when the members that could elect a
+//! leader under it hold everything committed. Under steady appends a member is always a moment
+//! behind, and would never qualify. So the record is first *staged*, and the mark waits until they
+//! have caught up.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -91,7 +92,7 @@ pub(super) struct Changes {
     /// Trims that are in the record and not yet done on this node.
     trims: Vec<(RequestId, Offset, Duration)>,
     staged: Option<(ClusterRecord, Duration)>,
-    /// After staging has held commits up in vain, when it may be tried again.
+    /// If a staged record had to be given up, none may hold commits up again before this time.
     stage_after: Duration,
     needs_review: bool,
 }
@@ -120,8 +121,8 @@ impl Changes {
             return;
         };
         let is_in_use = holder.is_polling(cx) && holder.heard_within(cx, cx.config.heartbeat() * 3);
-        // A node that joins empties its log if the record says that it is outdated. So it may be admitted
-        // only once it has seen this very version of the record.
+        // A node that joins empties its log if the record says that it is outdated. So it may be
+        // admitted only once it has seen this very version of the record.
         if is_in_use || sender.version != cx.records.version() || cx.records.proposal().is_some() {
             return;
         }
@@ -174,7 +175,8 @@ impl Changes {
         }
     }
 
-    /// Whether `next` is proven, or is likely to be soon enough for the mark to wait.
+    /// Whether the quorums of `next` hold everything committed, or are close enough for the mark to
+    /// wait.
     fn can_stage(&self, cx: &Context, followers: &Followers, next: &ClusterRecord) -> bool {
         let holds = |id| followers.synced(cx, id) >= committed(cx);
         let may_wait = cx.now >= self.stage_after;
@@ -202,7 +204,8 @@ impl Changes {
             })
     }
 
-    /// Answers the wishes that are met or wrong, and returns the record for the next.
+    /// Answers the requests that are already met or are invalid, and returns the record for the
+    /// next.
     fn next_requested(&mut self, cx: &mut Context, followers: &Followers) -> Option<ClusterRecord> {
         loop {
             let waiting = self.requested.front()?;
@@ -282,7 +285,8 @@ fn has_expired(cx: &Context, since: Duration) -> bool {
     cx.since(since) > cx.config.failure_timeout * PATIENCE
 }
 
-/// What those whom `next` trusts anew have reached. `None` if it asks nothing of anybody.
+/// How far the quorums of `next` are known to hold the log: the least that any newly counted member
+/// has reached, and a majority of the seats if those change. `None` if no quorum changes.
 fn proof<T: Ord + Copy + Default>(
     current: &ClusterRecord,
     next: &ClusterRecord,

@@ -22,8 +22,8 @@ pub(super) fn shrunk(cx: &Context, followers: &Followers) -> Option<ClusterRecor
     let is_ready = |id: &NodeId| is_sound(id) && followers.synced(cx, *id) >= committed(cx);
     set.extend(record.seats().filter(is_ready));
 
-    // If the set would now be below its least size, the best of the slow members stay in it. Keeping
-    // a dead one would be no use, since no commit could then finish.
+    // If the set would now be below its least size, the best of the slow members stay in it.
+    // Keeping a dead one would be no use, since no commit could then finish.
     let mut slow: Vec<_> = (record.in_sync.difference(&set))
         .filter_map(|id| followers.get(*id))
         .filter(|follower| follower.is_alive(cx))

@@ -277,8 +277,8 @@ impl Leader {
         if waited > Some(timeout * 4) && !agreed(cx, is_heard) {
             return Err("it cannot commit without the coordinator, which does not answer");
         }
-        // Damaged entries that no follower has yet cannot be repaired, and nothing after them can be
-        // sent. Another leader can go on without them, since they were never acknowledged.
+        // Damaged entries that no follower has yet cannot be repaired, and nothing after them can
+        // be sent. Another leader can go on without them, since they were never acknowledged.
         let blocks_commits = cx.damages.segments().iter().any(|it| it.offsets.end > cx.mark());
         self.damaged_since = blocks_commits.then(|| self.damaged_since.unwrap_or(cx.now));
         if self.damaged_since.is_some_and(|at| cx.since(at) > timeout) {

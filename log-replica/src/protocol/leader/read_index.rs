@@ -1,7 +1,7 @@
 //! Answers that are true only if this node still leads, as in Raft's ReadIndex.
 //!
-//! A leader can be deposed without knowing it. So it starts a round of heartbeats after the question
-//! has come, and answers once a commit quorum has echoed that round. No clock is trusted.
+//! A leader can be deposed without knowing it. So it starts a round of heartbeats after the
+//! question has come, and answers once a commit quorum has echoed that round. No clock is trusted.
 
 use std::collections::VecDeque;
 

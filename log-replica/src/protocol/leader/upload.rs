@@ -32,8 +32,8 @@ impl Upload {
         self.gone.is_some_and(|gone| fetch.received <= gone)
     }
 
-    /// Every fetch repeats the request until the chunk has arrived. Answering each would fill a slow
-    /// link with copies, so a chunk goes again only once it seems lost.
+    /// Every fetch repeats the request until the chunk has arrived. Answering each would fill a
+    /// slow link with copies, so a chunk goes again only once it seems lost.
     pub fn request(&mut self, cx: &Context, fetch: &Fetch) {
         let snapshot = self.snapshot.as_ref().map(|snapshot| snapshot.id);
         let resumed = fetch.download.filter(|&(id, _)| Some(id) == snapshot);
