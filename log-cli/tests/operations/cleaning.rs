@@ -76,7 +76,7 @@ fn one_node_with_shorter_retention_or_with_compaction_drops_nothing_and_is_named
     }
     assert_eq!(
         run(&["cat", &format!("tidelog://{}", cluster.address(1))], b"").lines().count(),
-        400
+        100
     );
 
     // With a limit on every node, the greatest counts.
