@@ -183,6 +183,15 @@ impl Context {
         self.send_at(id, address, hello);
     }
 
+    /// Tests the address that this node was started with against the one in the record. If it has
+    /// moved and comes to lead, nobody else can store its new address.
+    pub fn check_own_address(&mut self) {
+        if self.is_admitted() {
+            let nonce = self.unique();
+            self.addresses.on_announced(self.now, self.config.id, self.config.address(), nonce);
+        }
+    }
+
     pub fn send_record(&mut self, to: NodeId) {
         self.send(to, Body::Record(Box::new(VersionedRecord::clone(self.records.newest()))));
     }

@@ -65,11 +65,7 @@ impl Participant {
         if is_founder {
             cx.propose(cx.record().clone());
         }
-        // If this node has moved and comes to lead, nobody else can store its new address.
-        if cx.is_admitted() {
-            let nonce = cx.unique();
-            cx.addresses.on_announced(cx.now, cx.config.id, cx.config.address(), nonce);
-        }
+        cx.check_own_address();
         Self {
             role: RoleState::Follower(Follower::new(&mut cx, false).into()),
             cx,
@@ -115,6 +111,9 @@ impl Participant {
         let cx = &mut self.cx;
         let Some(old) = cx.records.adopt(versioned) else { return };
         cx.addresses.on_record(cx.now, &cx.records.newest().record);
+        if old.record.members.get(&cx.id()) != cx.record().members.get(&cx.id()) {
+            cx.check_own_address();
+        }
         cx.emit(Action::RecordChanged);
         if cx.epoch() > old.record.epoch {
             let role = if cx.record().owner == Some(cx.as_owner()) {

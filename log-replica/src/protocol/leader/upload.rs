@@ -11,6 +11,9 @@ use crate::protocol::message::Fetch;
 use crate::protocol::record::NodeId;
 use crate::protocol::snapshot::OpenSnapshot;
 
+/// After this many failure timeouts a chunk counts as lost, even if the link has been busy.
+const MAX_CHUNK_TIMEOUTS: u32 = 40;
+
 #[derive(Default)]
 pub(super) struct Upload {
     /// A position after which the leader's log could not be read.
@@ -18,8 +21,17 @@ pub(super) struct Upload {
     snapshot: Option<Arc<OpenSnapshot>>,
     /// The byte from which the follower wants a chunk.
     requested: Option<u64>,
-    /// The session and the byte of the last request, and when its chunk last made progress.
-    serving: Option<((u64, u64), Duration)>,
+    serving: Option<Serving>,
+}
+
+/// The last request that was taken.
+#[derive(Clone, Copy)]
+struct Serving {
+    /// The follower's session, and the byte that it wants.
+    wanted: (u64, u64),
+    since: Duration,
+    /// When a large message to the follower, which may be the chunk, last made progress.
+    moved_at: Duration,
 }
 
 impl Upload {
@@ -38,18 +50,23 @@ impl Upload {
         let snapshot = self.snapshot.as_ref().map(|snapshot| snapshot.id);
         let resumed = fetch.download.filter(|&(id, _)| Some(id) == snapshot);
         let wanted = (fetch.session, resumed.map_or(0, |(_, at)| at));
-        let is_on_its_way =
-            |(served, at)| served == wanted && cx.since(at) < cx.config.failure_timeout;
+        let timeout = cx.config.failure_timeout;
+        let is_on_its_way = |serving: Serving| {
+            serving.wanted == wanted
+                && cx.since(serving.moved_at) < timeout
+                && cx.since(serving.since) < timeout * MAX_CHUNK_TIMEOUTS
+        };
         if !self.serving.is_some_and(is_on_its_way) {
             self.snapshot.take_if(|snapshot| {
                 snapshot.position <= fetch.received && fetch.download.is_none()
             });
-            (self.requested, self.serving) = (Some(wanted.1), Some((wanted, cx.now)));
+            self.requested = Some(wanted.1);
+            self.serving = Some(Serving { wanted, since: cx.now, moved_at: cx.now });
         }
     }
 
     pub fn on_activity(&mut self, now: Duration) {
-        self.serving = self.serving.map(|(served, _)| (served, now));
+        self.serving = self.serving.map(|serving| Serving { moved_at: now, ..serving });
     }
 
     /// Takes the snapshot that a chunk has just been read from, or `None` if the read failed.
