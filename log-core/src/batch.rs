@@ -225,7 +225,6 @@ impl Batch {
     }
 
     /// Appends the form in which a client sends the batch to a leader.
-    #[doc(hidden)]
     pub fn to_wire(&self, out: &mut Vec<u8>) {
         for option in [self.seen, self.if_next_offset] {
             out.extend(option.map_or(UNSET, u64::from).to_le_bytes());
@@ -234,7 +233,6 @@ impl Batch {
     }
 
     /// Checks and decodes what [`Self::to_wire`] wrote.
-    #[doc(hidden)]
     pub fn from_wire(bytes: &[u8]) -> Result<Self, FormatError> {
         let mut rest = Take(bytes);
         let mut option = || {

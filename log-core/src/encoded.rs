@@ -137,7 +137,6 @@ impl<'a> EncodedBatch<'a> {
 
     /// As [`Self::decode`], given the header that was already decoded from `bytes`.
     #[inline]
-    #[doc(hidden)]
     pub fn with_header(header: BatchHeader, bytes: &'a [u8]) -> Result<Self, FormatError> {
         let bytes = bytes.get(..header.length as usize).ok_or(FormatError::Incomplete)?;
         let batch =
@@ -159,7 +158,6 @@ impl<'a> EncodedBatch<'a> {
 
     /// Where its rows and entries lie.
     #[inline]
-    #[doc(hidden)]
     pub fn table(&self) -> Table {
         self.table
     }
@@ -177,14 +175,12 @@ impl<'a> EncodedBatch<'a> {
 
     /// Where entry number `index` lies.
     #[inline]
-    #[doc(hidden)]
     pub fn slot(&self, index: u32) -> Result<Slot, FormatError> {
         self.table.slot(self.bytes, index)
     }
 
     /// The number of entries below `offset`, which is the index of the first at or after it.
     #[inline]
-    #[doc(hidden)]
     pub fn index_of(&self, offset: Offset) -> u32 {
         let delta = offset - self.header.first_offset;
         if self.header.count == self.header.span {
@@ -231,7 +227,6 @@ impl<'a> EncodedBatch<'a> {
     ///
     /// A batch that loses part of its span loses its producer too: a retry could not be answered
     /// with the first offsets.
-    #[doc(hidden)]
     pub fn rewrite(
         &self,
         offsets: Range<Offset>,

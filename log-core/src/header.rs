@@ -52,7 +52,6 @@ impl BatchHeader {
     }
 
     /// A batch without entries that covers `span` offsets from `start`.
-    #[doc(hidden)]
     #[inline]
     pub fn gap(start: Position, span: u32, append_time: i64) -> Self {
         Self {
@@ -87,7 +86,6 @@ impl BatchHeader {
     }
 
     /// Whether a header could start here: a test of two bytes, for searching past damage.
-    #[doc(hidden)]
     pub fn may_start(bytes: &[u8]) -> bool {
         bytes.get(4..6) == Some(&[VERSION, NO_CODEC])
     }
@@ -169,7 +167,7 @@ impl BatchHeader {
 
     /// A row is a checksum and an end, and also an offset once the batch has gaps.
     #[inline]
-    pub(crate) fn row_bytes(&self) -> usize {
+    pub fn row_bytes(&self) -> usize {
         if self.count == self.span { 8 } else { 12 }
     }
 

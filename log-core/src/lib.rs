@@ -12,12 +12,10 @@ mod ids;
 mod take;
 
 pub use batch::{Batch, Limits, Prepared};
-#[doc(hidden)]
 pub use encoded::{DenseTable, Slot, Table};
 pub use encoded::{EncodedBatch, batches};
 pub use entry::{EntryRef, Headers, Record};
 pub use error::{FormatError, TooLarge};
 pub use header::BatchHeader;
 pub use ids::{Epoch, LogId, Offset, Position, Producer};
-#[doc(hidden)]
 pub use take::Take;

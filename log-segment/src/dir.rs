@@ -1,4 +1,4 @@
-//! A log's directory: the names of its files, and disk calls whose errors name the file.
+//! A log's directory: disk calls whose errors name the file.
 
 use std::io;
 use std::ops::Range;
@@ -6,65 +6,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use log_core::Offset;
-
-use crate::disk::{Access, Disk, DiskFile, Lock};
-use crate::file_cache::Member;
-use crate::format::Flaw;
+use crate::disk::{Access, Disk, DiskFile, Lock, PAGE};
+use crate::file_cache::CacheHandle;
+use crate::format::{Flaw, MANIFEST, SPARE};
 use crate::{Error, ErrorKind, Result};
 
-pub(crate) const MANIFEST: &str = "manifest";
-pub(crate) const MARKS: &str = "marks";
-pub(crate) const LOCK: &str = "lock";
-pub(crate) const SPARE: &str = "segment.spare";
 const RESERVE: &str = "reserve";
-
-/// The unit in which the system reads, writes and frees a file.
-pub(crate) const PAGE: u64 = 4096;
 
 /// Room that is given up when the disk is full, so that the log can still be rolled and trimmed.
 const RESERVE_BYTES: u64 = 256 << 10;
-
-/// The files that are named by an offset and a generation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
-    Segment,
-    Index,
-    NewIndex,
-    Checkpoint,
-}
-
-impl Kind {
-    fn extension(self) -> &'static str {
-        match self {
-            Self::Segment => "log",
-            Self::Index => "index",
-            Self::NewIndex => "index.new",
-            Self::Checkpoint => "checkpoint",
-        }
-    }
-
-    pub fn name(self, offset: Offset, generation: u64) -> String {
-        format!("{offset:020}-{generation}.{}", self.extension())
-    }
-
-    /// The parts of a name that [`Self::name`] made. Any other file is not ours.
-    pub fn parse(name: &str) -> Option<(Self, Offset, u64)> {
-        let (offset, rest) = name.split_once('-')?;
-        let (generation, extension) = rest.split_once('.')?;
-        let kinds = [Self::Segment, Self::Index, Self::NewIndex, Self::Checkpoint];
-        let kind = kinds.into_iter().find(|kind| kind.extension() == extension)?;
-        let (offset, generation) = (Offset(offset.parse().ok()?), generation.parse().ok()?);
-        (kind.name(offset, generation) == name).then_some((kind, offset, generation))
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Dir {
     pub disk: Arc<dyn Disk>,
     pub path: PathBuf,
     /// The log's place in the process's cache of open files.
-    pub cache: Arc<Member>,
+    pub cache: Arc<CacheHandle>,
 }
 
 fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -210,11 +167,11 @@ impl Dir {
 
     /// Runs `step`, and on a full disk again without the spare, and then without the reserve.
     pub fn with_reserve<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
-        self.giving_up(RESERVE, || self.giving_up(SPARE, &mut step))
+        self.retry_without(RESERVE, || self.retry_without(SPARE, &mut step))
     }
 
     /// Runs `step`, and once more without the file `name` if the disk is full.
-    pub fn giving_up<T>(&self, name: &str, mut step: impl FnMut() -> Result<T>) -> Result<T> {
+    pub fn retry_without<T>(&self, name: &str, mut step: impl FnMut() -> Result<T>) -> Result<T> {
         match step() {
             Err(error) if error.kind() == ErrorKind::Full && self.remove(name)? => step(),
             outcome => outcome,

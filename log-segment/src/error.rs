@@ -41,7 +41,7 @@ kinds! {
     Damaged = 4,
     /// Another writer has the directory.
     Locked = 5,
-    /// A group had no leader or quorum in time. Nothing was stored.
+    /// A cluster had no leader or quorum in time. Nothing was stored.
     Unavailable = 6,
     /// The append may or may not have been stored.
     OutcomeUnknown = 7,
@@ -142,21 +142,18 @@ impl Error {
     }
 
     /// `asked` is below `first_offset`, the start of the log.
-    #[doc(hidden)]
     pub fn gone(asked: Offset, first_offset: Offset) -> Self {
         let message = format!("offset {asked} is gone: the log starts at {first_offset}");
         Self::new(ErrorKind::Gone, message).with(|error| error.first_offset = Some(first_offset))
     }
 
     /// Reports `damage`.
-    #[doc(hidden)]
     pub fn damaged(damage: Damage) -> Self {
         let message = format!("{damage}; `tidelog repair` restores it from another copy");
         Self::new(ErrorKind::Damaged, message).with(|error| error.damage = Some(damage))
     }
 
     /// The operating system refused to do `action` (such as "read") to `path`.
-    #[doc(hidden)]
     pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         let error = match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::new(

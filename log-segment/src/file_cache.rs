@@ -1,8 +1,8 @@
 //! One budget of open files for all logs of a process.
 //!
-//! A log keeps its own handles, so using one takes no shared lock. The cache only lists the logs that
-//! have files open. When a log opens one more and the process is over budget, the logs that have
-//! not been used lately are told to close theirs. That is the clock algorithm, over logs.
+//! A log keeps its own handles, so using one takes no shared lock. The cache only lists the logs
+//! that have files open. When a log opens one more and the process is over budget, the logs that
+//! have not been used lately are told to close theirs. That is the clock algorithm, over logs.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
@@ -14,42 +14,42 @@ use crate::locks::Mutex;
 /// One call looks at no more logs than this, however many cannot close their files.
 const MAX_STEPS: usize = 16;
 
-static CLOCK: PerProcess<Mutex<Clock>> = PerProcess::new();
+static RING: PerProcess<Mutex<Ring>> = PerProcess::new();
 static BUDGET: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// The logs that have files open. The first is the next to be looked at.
 #[derive(Default)]
-struct Clock {
-    members: BTreeMap<u64, Arc<Member>>,
+struct Ring {
+    handles: BTreeMap<u64, Arc<CacheHandle>>,
     last_key: u64,
 }
 
-impl Clock {
-    fn push(&mut self, member: Arc<Member>) {
+impl Ring {
+    fn push(&mut self, handle: Arc<CacheHandle>) {
         self.last_key += 1;
-        member.key.store(self.last_key, Ordering::SeqCst);
-        self.members.insert(self.last_key, member);
+        handle.key.store(self.last_key, Ordering::SeqCst);
+        self.handles.insert(self.last_key, handle);
     }
 }
 
 /// A log, as the cache sees it.
 pub(crate) trait Evict: Send + Sync {
-    /// Closes the files that are not in use, and calls [`Member::keep_listed`] if any are left. It
-    /// may leave that to another thread, unless `at_once`.
+    /// Closes the files that are not in use, and calls [`CacheHandle::keep_listed`] if any are
+    /// left. It may leave that to another thread, unless `at_once`.
     fn evict(&self, at_once: bool);
 }
 
 /// One log's place in the cache. Until it has joined, and after it has left, it does nothing.
 #[derive(Debug, Default)]
-pub(crate) struct Member {
+pub(crate) struct CacheHandle {
     log: OnceLock<Weak<dyn Evict>>,
-    /// Its key in the clock, or 0 if it is not listed. Changed only under the clock's lock.
+    /// Its key in the ring, or 0 if it is not listed. Changed only under the ring's lock.
     key: AtomicU64,
     has_left: AtomicBool,
     was_used: AtomicBool,
 }
 
-impl Member {
+impl CacheHandle {
     pub fn join(self: &Arc<Self>, log: Weak<dyn Evict>) {
         BUDGET.store((descriptor_limit() / 8).clamp(64, 1024), Ordering::Relaxed);
         self.log.get_or_init(|| log);
@@ -58,13 +58,13 @@ impl Member {
 
     pub fn leave(&self) {
         if self.log.get().is_some() {
-            let mut clock = CLOCK.get().lock();
+            let mut ring = RING.get().lock();
             self.has_left.store(true, Ordering::Relaxed);
-            clock.members.remove(&self.key.swap(0, Ordering::SeqCst));
+            ring.handles.remove(&self.key.swap(0, Ordering::SeqCst));
         }
     }
 
-    /// Spares the log's files the next time that the clock comes round.
+    /// Spares the log's files the next time that it is looked at.
     #[inline]
     pub fn note_use(&self) {
         if !self.was_used.load(Ordering::Relaxed) {
@@ -74,9 +74,9 @@ impl Member {
 
     pub fn keep_listed(self: &Arc<Self>) {
         if self.log.get().is_some() && self.key.load(Ordering::SeqCst) == 0 {
-            let mut clock = CLOCK.get().lock();
+            let mut ring = RING.get().lock();
             if self.key.load(Ordering::SeqCst) == 0 && !self.has_left.load(Ordering::Relaxed) {
-                clock.push(self.clone());
+                ring.push(self.clone());
             }
         }
     }
@@ -90,22 +90,22 @@ impl Member {
         if excess == 0 || self.log.get().is_none() {
             return;
         }
-        let (mut clock, mut unused) = (CLOCK.get().lock(), Vec::new());
-        for _ in 0..MAX_STEPS.min(clock.members.len()) {
-            let Some((_, member)) = clock.members.pop_first() else { break };
-            if Arc::ptr_eq(&member, self) || member.was_used.swap(false, Ordering::Relaxed) {
-                clock.push(member);
+        let (mut ring, mut unused) = (RING.get().lock(), Vec::new());
+        for _ in 0..MAX_STEPS.min(ring.handles.len()) {
+            let Some((_, handle)) = ring.handles.pop_first() else { break };
+            if Arc::ptr_eq(&handle, self) || handle.was_used.swap(false, Ordering::Relaxed) {
+                ring.push(handle);
                 continue;
             }
-            member.key.store(0, Ordering::SeqCst);
-            unused.push(member);
+            handle.key.store(0, Ordering::SeqCst);
+            unused.push(handle);
             if unused.len() == excess {
                 break;
             }
         }
-        drop(clock);
+        drop(ring);
         // Closing a file can wait for its disk, so it is left to the workers while they keep up.
-        for log in unused.iter().filter_map(|member| member.log.get()?.upgrade()) {
+        for log in unused.iter().filter_map(|handle| handle.log.get()?.upgrade()) {
             log.evict(excess > budget);
         }
     }

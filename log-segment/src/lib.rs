@@ -1,22 +1,32 @@
 #![doc = include_str!("../README.md")]
 
 mod checkpoint;
+mod checkpoint_writer;
 mod clean;
 mod cursor;
+mod cursors;
 mod dir;
 pub mod disk;
 mod error;
 mod file_cache;
+mod files;
+mod following;
 mod format;
+#[cfg(feature = "sim")]
+mod fuzz;
 mod locks;
 mod log;
+mod maintenance;
+mod manifest;
 mod mend;
 mod open;
 mod options;
 mod park;
 mod read;
+mod reader;
 mod register;
 mod replica;
+mod segments;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod source;
@@ -24,41 +34,33 @@ mod spawn;
 mod stats;
 mod store;
 mod target;
+mod verify;
+mod wakeups;
 mod workers;
 mod write;
 
 pub use bytes::Bytes;
-pub use checkpoint::{Checkpoint, CheckpointWriter};
+pub use checkpoint::Checkpoint;
+pub use checkpoint_writer::CheckpointWriter;
 pub use cursor::Cursor;
-#[doc(hidden)]
-pub use disk::ForkGuard;
+pub use disk::fork::ForkGuard;
 pub use error::{Damage, Error, ErrorKind, Result};
-#[doc(hidden)]
 pub use format::PRODUCER_WINDOW;
-#[doc(hidden)]
-pub use format::fuzz;
+#[cfg(feature = "sim")]
+pub use fuzz::fuzz;
 pub use log::Log;
 pub use log_core::{Batch, Epoch, Headers, Limits, LogId, Offset, Position, Producer, Record};
-#[doc(hidden)]
-pub use mend::Repair;
-pub use mend::{Repaired, Verified, backup, repair};
-#[doc(hidden)]
-pub use open::log_id;
+pub use mend::{Repair, Repaired, backup, repair};
 pub use options::{Compaction, Options, ReadMode, Retention, SyncMode};
-#[doc(hidden)]
 pub use park::park_for;
-#[doc(hidden)]
-pub use read::Entries;
-pub use read::{Entry, OffsetRange, Reader};
-#[doc(hidden)]
+pub use read::{Entries, Entry, OffsetRange};
+pub use reader::Reader;
 pub use register::Register;
-#[doc(hidden)]
 pub use replica::Replica;
-#[doc(hidden)]
-pub use source::Start;
-pub use source::{Source, Summary};
-#[doc(hidden)]
+pub use segments::log_id;
+pub use source::{Source, Start, Summary};
 pub use spawn::spawn_thread;
 pub use stats::{SegmentStats, Stats};
 pub use target::{check_directory, is_url};
+pub use verify::Verified;
 pub use write::Ticket;

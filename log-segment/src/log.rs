@@ -7,16 +7,22 @@ use std::sync::Arc;
 
 use log_core::{Batch, LogId, Offset, Record};
 
-use crate::clean::Hold;
-use crate::dir::Dir;
-use crate::format::Role;
-use crate::open::{open_read_only, open_writer};
-use crate::store::{Gauge, Reach, Store};
-use crate::write::{Dropping, Queued};
-use crate::{
-    Checkpoint, CheckpointWriter, Cursor, Entry, Error, OffsetRange, Options, Reader, Result,
-    Retention, Stats, SyncMode, Ticket, Verified,
-};
+use crate::checkpoint::{Checkpoint, latest_checkpoint};
+use crate::checkpoint_writer::CheckpointWriter;
+use crate::clean::{TombstoneHold, restart_at, truncate_from};
+use crate::cursor::Cursor;
+use crate::cursors::Cursors;
+use crate::format::LogKind;
+use crate::manifest::DropCause;
+use crate::options::{Options, Retention, SyncMode};
+use crate::read::{Entry, OffsetRange, entry_at, offset_at, producers_at};
+use crate::reader::Reader;
+use crate::segments::{ReadLimit, Segments};
+use crate::stats::{Stats, stats};
+use crate::store::Store;
+use crate::verify::{Verified, verify};
+use crate::write::{Appender, Queued, Ticket};
+use crate::{Error, Result};
 
 /// One log in one directory.
 ///
@@ -24,17 +30,13 @@ use crate::{
 /// [`Self::close`], or when its last clone, reader and cursor are dropped.
 #[derive(Clone)]
 pub struct Log {
-    pub(crate) store: Arc<Store>,
-    _closer: Arc<Closer>,
+    pub(crate) store: Store,
 }
 
-struct Closer(Arc<Store>);
-
-impl Drop for Closer {
-    fn drop(&mut self) {
-        if let Err(error) = self.0.close() {
-            tracing::error!("closing {:?}: {error}", self.0.dir.path);
-        }
+impl Options {
+    /// Opens the log in `dir`, and recovers it if its last writer crashed.
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<Log> {
+        Log::open_as(self, dir.as_ref(), LogKind::Local, None)
     }
 }
 
@@ -53,23 +55,10 @@ impl Log {
     pub(crate) fn open_as(
         options: &Options,
         dir: &Path,
-        role: Role,
+        kind: LogKind,
         id: Option<LogId>,
     ) -> Result<Self> {
-        options.check()?;
-        let dir = Dir::new(options.disk.clone(), dir)?;
-        let store = match options.read_only {
-            true => open_read_only(options, dir)?,
-            false => open_writer(options, dir, role, id)?,
-        };
-        let log = Self { _closer: Arc::new(Closer(store.clone())), store };
-        if options.background && !options.read_only {
-            log.store.start_tasks()?;
-        }
-        if options.disk.uses_descriptors() {
-            log.store.dir.cache.join(Arc::<Store>::downgrade(&log.store));
-        }
-        Ok(log)
+        Store::open(options, dir, kind, id).map(|store| Self { store })
     }
 
     /// Makes all that was submitted durable, and lets go of the directory. Other calls, waiting
@@ -80,51 +69,53 @@ impl Log {
 
     /// Fails if the log is closed, or was opened before this process forked.
     pub fn check(&self) -> Result<()> {
-        self.store.check()
+        self.store.segments.check()
     }
 
     /// The log's identity, which its replicas and backups share.
     pub fn id(&self) -> LogId {
-        self.store.id
+        self.store.segments.id
     }
 
     /// Its directory.
     pub fn path(&self) -> &Path {
-        &self.store.dir.path
+        &self.store.segments.dir.path
     }
 
     /// The largest entry, key and batch that it takes.
     pub fn limits(&self) -> log_core::Limits {
-        self.store.options.limits
+        self.store.segments.options.limits
     }
 
-    fn gauge(&self, gauge: &Gauge) -> Offset {
-        // If a read-only log cannot be brought up to date, its next read says why.
-        let _ = self.store.check().and_then(|()| self.store.follow(false));
-        gauge.get()
+    /// The segments, brought up to date if another process writes them.
+    fn latest(&self) -> &Segments {
+        let segments = &self.store.segments;
+        // If that fails, the next read says why.
+        let _ = segments.check().and_then(|()| segments.follow(false));
+        segments
     }
 
     /// The low-water mark: the first offset that can be read.
     pub fn first_offset(&self) -> Offset {
-        self.gauge(&self.store.first_offset)
+        self.latest().first_offset()
     }
 
     /// Every entry below this is committed, and only those are read.
     pub fn high_watermark(&self) -> Offset {
-        self.gauge(&self.store.high_watermark)
+        self.latest().high_watermark()
     }
 
     /// The offset that the next entry gets.
     pub fn next_offset(&self) -> Offset {
-        self.gauge(&self.store.next_offset)
+        self.latest().next_offset()
     }
 
     /// The sequence number of the last batch from `producer`, if the log remembers it.
     pub fn last_sequence(&self, producer: u64) -> Result<Option<u64>> {
-        let end = self.store.current()?.end(Reach::Durable);
+        let end = self.store.segments.current()?.end(ReadLimit::Durable);
         Ok(match &self.store.writer {
-            Some(writer) => writer.producers.lock().last_sequence(producer),
-            None => self.store.producers_at(end)?.last_sequence(producer),
+            Some(writer) => writer.appender.producers().last_sequence(producer),
+            None => producers_at(&self.store.segments, end)?.last_sequence(producer),
         })
     }
 
@@ -135,18 +126,28 @@ impl Log {
 
     /// Appends entries that survive a crash together or not at all.
     pub fn append_batch(&self, batch: &Batch) -> Result<Range<Offset>> {
-        self.settle(self.store.submit(batch)?)
+        self.settle(self.appender()?.submit(batch)?)
     }
 
     /// Gives one entry its offset at once, and makes it durable later. It blocks only while the
     /// queue is full or a segment is being sealed.
     pub fn submit<'a>(&self, record: impl Into<Record<'a>>) -> Result<Ticket> {
-        Ok(Ticket::new(&self.store, self.submit_one(record.into())?))
+        self.ticket(self.submit_one(record.into())?)
     }
 
     /// As [`Self::submit`], for a batch.
     pub fn submit_batch(&self, batch: &Batch) -> Result<Ticket> {
-        Ok(Ticket::new(&self.store, self.store.submit(batch)?))
+        self.ticket(self.appender()?.submit(batch)?)
+    }
+
+    /// Its calls check for themselves that the log takes changes.
+    #[inline]
+    fn appender(&self) -> Result<&Arc<Appender>> {
+        self.store.writer.as_ref().map_or_else(|| self.store.appender(), |it| Ok(&it.appender))
+    }
+
+    fn ticket(&self, queued: Queued) -> Result<Ticket> {
+        Ok(Ticket::new(self.appender()?, queued))
     }
 
     fn submit_one(&self, record: Record<'_>) -> Result<Queued> {
@@ -154,11 +155,11 @@ impl Log {
         const KEPT_BYTES: usize = 64 << 10;
         thread_local!(static SPARE: RefCell<Batch> = RefCell::default());
 
-        self.store.options.limits.check(&record)?;
+        self.store.segments.options.limits.check(&record)?;
         let submit = |batch: &mut Batch| {
             batch.clear();
             batch.push(record);
-            self.store.submit(batch)
+            self.appender()?.submit(batch)
         };
         // The spare is gone while a thread ends, and in use if a waker appends from within a flush.
         let with_spare =
@@ -169,22 +170,23 @@ impl Log {
 
     #[inline]
     fn settle(&self, queued: Queued) -> Result<Range<Offset>> {
-        if let (SyncMode::Always, Some(writer)) = (self.store.options.sync_mode, &self.store.writer)
+        if let (SyncMode::Always, Some(writer)) =
+            (self.store.segments.options.sync_mode, &self.store.writer)
         {
-            self.store.wait_for(writer, queued.number)?;
+            writer.appender.wait_for(queued.number)?;
         }
         Ok(queued.offsets)
     }
 
     /// Makes all that has been submitted durable.
     pub fn sync(&self) -> Result<()> {
-        self.store.sync()
+        self.appender()?.sync()
     }
 
     /// Makes the entry at `offset` and all before it durable. It returns at once if they are.
     pub fn sync_to(&self, offset: impl Into<Offset>) -> Result<()> {
-        let (offset, end) = (offset.into(), self.store.next_offset.get());
-        if offset < self.store.current()?.end(Reach::Durable) {
+        let (offset, end) = (offset.into(), self.store.segments.next_offset());
+        if offset < self.store.segments.current()?.end(ReadLimit::Durable) {
             return Ok(());
         }
         if offset > end {
@@ -195,97 +197,99 @@ impl Log {
 
     /// The committed entries in `range`. With no start, it begins at [`Self::first_offset`].
     pub fn read(&self, range: impl OffsetRange) -> Result<Reader> {
-        Reader::new(self.clone(), range, Reach::Committed)
+        Reader::new(self.store.clone(), range, ReadLimit::Committed)
     }
 
     /// As [`Self::read`], with the entries that this handle has submitted and a crash may yet take
     /// back.
     pub fn read_uncommitted(&self, range: impl OffsetRange) -> Result<Reader> {
-        let reach = if self.store.writer.is_some() { Reach::Written } else { Reach::Committed };
-        Reader::new(self.clone(), range, reach)
+        let read_limit =
+            if self.store.writer.is_some() { ReadLimit::Written } else { ReadLimit::Committed };
+        Reader::new(self.store.clone(), range, read_limit)
     }
 
     /// The entry at `offset`, or `None` if that is not committed or was removed by compaction.
     pub fn get(&self, offset: impl Into<Offset>) -> Result<Option<Entry>> {
-        self.store.get(offset.into())
+        entry_at(&self.store.segments, offset.into())
     }
 
     /// The offset of the first entry whose [timestamp](Entry::timestamp) is `time` or later, in
     /// Unix milliseconds; or else the high-water mark.
     pub fn offset_at(&self, time: i64) -> Result<Offset> {
-        self.store.offset_at(time)
+        offset_at(&self.store.segments, time)
     }
 
     /// Starts a checkpoint of the state after every entry below `offset`.
     pub fn checkpoint(&self, offset: impl Into<Offset>) -> Result<CheckpointWriter> {
-        CheckpointWriter::new(self, offset.into(), false)
+        CheckpointWriter::new(&self.store, offset.into(), false)
     }
 
     /// The newest checkpoint, checked from end to end. If that is damaged, it is the one before,
     /// provided that the log still reaches back to it. `None` means that none was ever taken.
     pub fn latest_checkpoint(&self) -> Result<Option<Checkpoint>> {
-        self.store.latest_checkpoint()
+        latest_checkpoint(&self.store.segments)
     }
 
     /// The cursor called `name`. It exists once it has been committed.
     pub fn cursor(&self, name: &str) -> Result<Cursor> {
-        Cursor::new(self.clone(), name)
+        Cursor::new(self.store.clone(), name)
     }
 
     /// Every cursor with its offset, by name.
     pub fn cursors(&self) -> Result<Vec<(String, Offset)>> {
-        self.store.check()?;
-        self.store.cursors()
+        self.store.segments.check()?;
+        Cursors(&self.store.segments).all()
     }
 
     /// Makes `offset` the first of the log, and deletes the segments that lie wholly below it. It
-    /// passes cursors, but not the high-water mark or the newest checkpoint. On a disk that is nearly
-    /// full, it also frees what lies below `offset` of the next segment.
+    /// passes cursors, but not the high-water mark or the newest checkpoint. On a disk that is
+    /// nearly full, it also frees what lies below `offset` of the next segment.
     pub fn trim_before(&self, offset: impl Into<Offset>) -> Result<()> {
-        self.store.trim_before(offset.into())
+        self.store.writer()?.maintenance.trimmer.trim_before(offset.into())
     }
 
     /// Drops the segments that `rule` allows, now. On a disk that is nearly full, it also drops the
     /// batches that it allows of the next one.
     pub fn retain(&self, rule: &Retention) -> Result<()> {
-        self.store.retain_local(rule, Dropping::ForGood)
+        self.store.writer()?.maintenance.trimmer.retain_local(rule, DropCause::Explicit)
     }
 
     /// Seals the active segment and compacts the log now, at full speed.
     pub fn compact(&self) -> Result<()> {
-        self.store.roll_if(|_| true)?;
-        let rule = self.store.options.compaction.clone().unwrap_or_default();
-        self.store.compact(&rule, Hold::Cursors, false)
+        let writer = self.store.writer()?;
+        writer.appender.roll_if(|_| true)?;
+        let rule = self.store.segments.options.compaction.clone().unwrap_or_default();
+        writer.maintenance.compactor.compact(&rule, TombstoneHold::Cursors, false)
     }
 
     /// Removes the entries from `offset` on. It refuses to pass a checkpoint, a cursor, or the
     /// point up to which compaction has dropped entries.
     pub fn truncate_from(&self, offset: impl Into<Offset>) -> Result<()> {
-        self.store.truncate_from(offset.into(), false)
+        truncate_from(self.store.appender()?, offset.into(), false)
     }
 
     /// As [`Self::truncate_from`], and removes the checkpoints and cursors that are in the way.
     pub fn truncate_discarding(&self, offset: impl Into<Offset>) -> Result<()> {
-        self.store.truncate_from(offset.into(), true)
+        truncate_from(self.store.appender()?, offset.into(), true)
     }
 
     /// Removes every entry and checkpoint, and the cursors past `offset`, and goes on from there.
     pub fn restart_at(&self, offset: impl Into<Offset>) -> Result<()> {
-        self.store.restart_at(offset.into())
+        restart_at(self.store.appender()?, offset.into())
     }
 
     /// Reads and checks every entry, checkpoint and cursor.
     pub fn verify(&self) -> Result<Verified> {
-        self.store.verify()
+        verify(&self.store.segments)
     }
 
     /// Describes the log.
     pub fn stats(&self) -> Result<Stats> {
-        self.store.stats()
+        stats(&self.store)
     }
 
     /// Does one round of the background work, for a log that was opened with `background(false)`.
     pub fn maintain(&self) -> Result<()> {
-        self.store.maintain()
+        self.store.writer()?.maintenance.run_once()
     }
 }

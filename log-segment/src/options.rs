@@ -1,15 +1,13 @@
 //! How a log is opened, and the rules by which it is cleaned.
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use log_core::{Limits, LogId};
+use log_core::Limits;
 
 use crate::disk::{Disk, OsDisk};
-use crate::format::Role;
-use crate::{Error, Log, Replica, Result};
+use crate::{Error, Result};
 
 /// When appended entries are made durable. Readers see only durable entries in every mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -124,7 +122,8 @@ impl Compaction {
         memory_bytes: usize,
         /// How fast background compaction reads and writes. Default 64 MiB a second.
         bytes_per_second: u64,
-        /// With `false` a local log compacts only when [`Log::compact`] is called.
+        /// With `false` a local log compacts only when [`Log::compact`](crate::Log::compact) is
+        /// called.
         background: bool,
     }
 }
@@ -228,8 +227,8 @@ impl Options {
         max_producers: usize,
         /// How much may wait to be written before a submit blocks. Default 8 MiB.
         queue_bytes: usize,
-        /// With `false` the log uses no thread of ours: whoever waits for a ticket does its sync, and
-        /// the caller runs [`Log::maintain`] about twice a second.
+        /// With `false` the log uses no thread of ours: whoever waits for a ticket does its sync,
+        /// and the caller runs [`Log::maintain`](crate::Log::maintain) about twice a second.
         background: bool,
         /// Lets appends use the reserve that keeps a log trimmable on a full disk.
         use_reserve: bool,
@@ -239,21 +238,6 @@ impl Options {
     #[must_use]
     pub fn progress(self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self { progress: Progress(Some(Arc::new(report))), ..self }
-    }
-
-    /// Opens the log in `dir`, and recovers it if its last writer crashed.
-    pub fn open(&self, dir: impl AsRef<Path>) -> Result<Log> {
-        Log::open_as(self, dir.as_ref(), Role::Local, None)
-    }
-
-    /// Opens or makes one copy of the replicated log `id`. A local log with that id becomes one,
-    /// with all its entries committed.
-    #[doc(hidden)]
-    pub fn open_replica(&self, dir: impl AsRef<Path>, id: LogId) -> Result<Replica> {
-        if self.read_only {
-            return Err(Error::invalid("a replica writes: use `open` to read its directory"));
-        }
-        Log::open_as(self, dir.as_ref(), Role::Replica, Some(id)).map(Replica::new)
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -279,10 +263,4 @@ impl Options {
     pub(crate) fn seal_age(&self) -> Duration {
         self.segment_age.min(self.retention.max_age.unwrap_or(Duration::MAX))
     }
-}
-
-/// A duration in the unit of the log's clock.
-#[inline]
-pub(crate) fn millis(duration: Duration) -> i64 {
-    duration.as_millis().try_into().unwrap_or(i64::MAX)
 }

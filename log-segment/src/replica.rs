@@ -1,20 +1,46 @@
-//! A log whose history and high-water mark are decided by a group.
+//! A log whose history and high-water mark are decided by a cluster.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use log_core::{Batch, Epoch, FormatError, Offset, Position};
+use log_core::{Batch, Epoch, FormatError, LogId, Offset, Position};
 
-use crate::clean::Hold;
-use crate::format::{Role, Splice};
+use crate::checkpoint::is_checkpoint_damaged;
+use crate::checkpoint_writer::CheckpointWriter;
+use crate::clean::TombstoneHold;
+use crate::following::{read_encoded, read_recent};
+use crate::format::{LogKind, Splice};
+use crate::log::Log;
+use crate::maintenance::Maintenance;
+use crate::mend::Repair;
+use crate::options::{Compaction, Options, Retention};
 use crate::read::received_flaw;
-use crate::store::{Reach, Store};
-use crate::write::Queued;
-use crate::{
-    CheckpointWriter, Compaction, Damage, Error, Log, Repair, Result, Retention, Start, Ticket,
-};
+use crate::segments::ReadLimit;
+use crate::source::{Start, install, start_of};
+use crate::verify::{Verified, scrub};
+use crate::write::{Appender, Ticket};
+use crate::{Damage, Error, Result};
 
 /// One copy of a replicated log: what a replication protocol needs beyond [`Log`].
 ///
-/// It cleans only when told to, since what may go depends on the other copies.
+/// [`Options::open_replica`] opens one. It stores and checks, and your protocol decides: who leads,
+/// what is committed, and what may be cleaned. `examples/replicate.rs` drives three of them.
+///
+/// | to | call |
+/// |---|---|
+/// | lead | [`Self::begin_epoch`], then append to [`Self::log`] and send [`Self::read_encoded`] |
+/// | follow | [`Self::submit_encoded`], then report what [`Self::sync`] returns |
+/// | commit | [`Self::set_high_watermark`] on every copy, once a quorum has synced that far |
+/// | rejoin | find the last position shared with the leader's [`Self::epochs`], and [`Self::cut`] to it |
+/// | catch up past a trim | [`Self::install`] the leader's [`Self::start`], with an [`Self::incoming_checkpoint`] |
+/// | mend | [`Self::scrub`], then [`Self::repair`] each [`Self::damage`] from another copy |
+/// | clean | [`Self::retain`] and [`Self::compact`]. It never cleans by itself, since what may go depends on the other copies. |
+///
+/// Your protocol must see to two things. One copy at most appends in each epoch, so that a
+/// [`Position`] names the same entries everywhere. And a copy leads only if it has every committed
+/// entry.
 ///
 /// # On an event loop
 ///
@@ -23,14 +49,33 @@ use crate::{
 /// [`Self::position`], [`Self::synced_position`], [`Self::epochs`], [`Self::damage`],
 /// [`Self::compacted`] and [`Self::purged`], and the log's `first_offset`, `high_watermark`,
 /// `next_offset` and `last_sequence`. Any other call may block.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Replica {
     log: Log,
+    appender: Arc<Appender>,
+}
+
+impl Options {
+    /// Opens or makes one copy of the replicated log `id`. A local log with that id becomes one,
+    /// with all its entries committed.
+    pub fn open_replica(&self, dir: impl AsRef<Path>, id: LogId) -> Result<Replica> {
+        if self.read_only {
+            return Err(Error::invalid("a replica writes: use `open` to read its directory"));
+        }
+        let log = Log::open_as(self, dir.as_ref(), LogKind::Replica, Some(id))?;
+        Ok(Replica { appender: log.store.appender()?.clone(), log })
+    }
+}
+
+impl fmt::Debug for Replica {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replica").field("log", &self.log).finish_non_exhaustive()
+    }
 }
 
 impl Replica {
-    pub(crate) fn new(log: Log) -> Self {
-        Self { log }
+    fn maintenance(&self) -> Result<&Maintenance> {
+        Ok(&self.log.store.writer()?.maintenance)
     }
 
     /// The log, for reads, checkpoints and trims, and for a leader's appends. Those take the last
@@ -41,55 +86,57 @@ impl Replica {
 
     /// The end of all that has been submitted. Damage does not change it.
     pub fn position(&self) -> Position {
-        Position::new(self.log.store.view().layout.history.last(), self.log.store.next_offset.get())
+        Position::new(
+            self.appender.segments.state().layout.history.last(),
+            self.appender.segments.next_offset(),
+        )
     }
 
     /// The end of what is durable.
     pub fn synced_position(&self) -> Position {
-        let view = self.log.store.view();
-        Position::new(view.layout.history.last(), view.end(Reach::Durable))
+        let state = self.appender.segments.state();
+        Position::new(state.layout.history.last(), state.end(ReadLimit::Durable))
     }
 
     /// Makes all that has been submitted durable, and records the high-water mark. It also
     /// allocates room for [`Self::try_submit`] if little is left. Other threads may submit
     /// meanwhile.
     pub fn sync(&self) -> Result<Position> {
-        let store = &self.log.store;
-        store.sync()?;
+        self.appender.sync()?;
         self.record_high_watermark()?;
-        store.allocate_ahead(store.writable()?);
+        self.appender.check_writable()?;
+        self.appender.allocate_ahead();
         Ok(self.synced_position())
     }
 
-    /// As [`Log::submit_batch`], without waiting for the disk. It gives `None`, and changes nothing,
-    /// where that would roll, allocate, write, read or wait: call that one on another thread then.
+    /// As [`Log::submit_batch`], without waiting for the disk. It gives `None`, and changes
+    /// nothing, where that would roll, allocate, write, read or wait: call that one on another
+    /// thread then.
     pub fn try_submit(&self, batch: &Batch) -> Result<Option<Ticket>> {
-        let store = &self.log.store;
-        Ok(store.try_submit(batch)?.map(|queued| Ticket::without_demand(store, queued)))
+        let queued = self.appender.try_submit(batch)?;
+        Ok(queued.map(|queued| Ticket::without_sync_request(&self.appender, queued)))
     }
 
     /// As [`Self::submit_encoded`], for as many whole batches from the front as it can take without
     /// waiting for the disk. It also stops at a marker and at a new epoch. Returns the bytes taken.
     pub fn try_submit_encoded(&self, batches: &[u8]) -> Result<usize> {
-        self.log.store.try_submit_encoded(batches)
+        self.appender.try_submit_encoded(batches)
     }
 
     /// A ticket for all that has been submitted so far.
     pub fn synced(&self) -> Ticket {
-        let end = self.log.store.next_offset.get();
-        let number = self.log.store.writer.as_ref().map_or(0, |writer| writer.last_number());
-        Ticket::new(&self.log.store, Queued { offsets: end..end, number, is_duplicate: false })
+        Ticket::for_all(&self.appender)
     }
 
     /// Where each epoch starts, oldest first, from the epoch of the entry before the first on.
     pub fn epochs(&self) -> Vec<Position> {
-        self.log.store.view().layout.history.0.clone()
+        self.appender.segments.state().layout.history.0.clone()
     }
 
     /// Writes the marker of a later epoch. It and all before it are durable on return. It works on
     /// a full disk.
     pub fn begin_epoch(&self, epoch: Epoch) -> Result<()> {
-        self.log.store.exclusive()?.begin_epoch(epoch)
+        self.appender.exclusive()?.begin_epoch(epoch)
     }
 
     /// Checks and queues batches and markers from [`Self::read_encoded`] on another copy. They must
@@ -99,8 +146,8 @@ impl Replica {
             let batch =
                 batch.and_then(|it| it.is_intact().then_some(it).ok_or(FormatError::EntryChecksum));
             let batch =
-                batch.map_err(|flaw| received_flaw(self.log.store.next_offset.get(), flaw))?;
-            self.log.store.submit_encoded(&batch)?;
+                batch.map_err(|flaw| received_flaw(self.appender.segments.next_offset(), flaw))?;
+            self.appender.submit_encoded(&batch)?;
         }
         Ok(self.position())
     }
@@ -108,13 +155,13 @@ impl Replica {
     /// The batches and markers that follow `after`, durable or not, of about `max_bytes`: at least
     /// one if there is any. It stops before damage, and fails if that comes first.
     pub fn read_encoded(&self, after: Position, max_bytes: usize) -> Result<Bytes> {
-        self.log.store.read_encoded(after, max_bytes)
+        read_encoded(&self.appender, after, max_bytes)
     }
 
     /// As [`Self::read_encoded`], from memory alone, which holds the last 4 MiB that were appended
     /// here. `None` if what follows `after` is not there, or if that call would fail.
     pub fn read_recent(&self, after: Position, max_bytes: usize) -> Option<Bytes> {
-        self.log.store.read_recent(after, max_bytes)
+        read_recent(&self.appender, after, max_bytes)
     }
 
     /// Raises the high-water mark, as far as entries have been submitted. Readers get there as
@@ -127,13 +174,9 @@ impl Replica {
     /// As [`Self::set_high_watermark`], in memory alone. Other processes, and this log after a
     /// restart, see the mark once it has been [recorded](Self::record_high_watermark).
     pub fn raise_high_watermark(&self, offset: Offset) -> Result<()> {
-        let store = &self.log.store;
-        let writer = store.writable()?;
-        if offset > store.view().group_mark {
-            store.update(|view| {
-                view.group_mark = view.group_mark.max(offset.min(store.next_offset.get()))
-            });
-            writer.wakeups.tick.set();
+        self.appender.check_writable()?;
+        if self.appender.segments.raise_mark(offset) {
+            self.appender.wakeups.tick.set();
         }
         Ok(())
     }
@@ -141,21 +184,22 @@ impl Replica {
     /// Writes the high-water mark to the directory, unless it is there already. [`Self::sync`],
     /// closing, and the log's own timer do so too.
     pub fn record_high_watermark(&self) -> Result<()> {
-        self.log.store.publish(self.log.store.writable()?)
+        self.appender.check_writable()?;
+        self.appender.manifest.write_marks()
     }
 
     /// Drops the entries from `to.offset` on and the epochs after `to.epoch`, durably. It refuses
     /// to go below the high-water mark.
     pub fn cut(&self, to: Position) -> Result<()> {
-        let mut log = self.log.store.exclusive()?;
-        let view = self.log.store.view();
-        let later = view.layout.history.after(to.epoch).map_or(Offset::MAX, |start| start.offset);
-        let offset = to.offset.min(later).min(log.tip.next_offset);
+        let mut log = self.appender.exclusive()?;
+        let state = self.appender.segments.state();
+        let later = state.layout.history.after(to.epoch).map_or(Offset::MAX, |start| start.offset);
+        let offset = to.offset.min(later).min(log.next_offset());
         let stays = |start: &Position| start.epoch <= to.epoch && start.offset <= offset;
         let (mark, is_known) =
-            (view.end(Reach::Committed), view.layout.history.0.iter().any(stays));
-        let is_needed = offset < log.tip.next_offset || !view.layout.history.0.iter().all(stays);
-        drop(view);
+            (state.end(ReadLimit::Committed), state.layout.history.0.iter().any(stays));
+        let is_needed = offset < log.next_offset() || !state.layout.history.0.iter().all(stays);
+        drop(state);
         if offset < mark || !is_known {
             return Err(Error::conflict(format!(
                 "cannot cut to {to}: {mark} entries are committed"
@@ -164,8 +208,8 @@ impl Replica {
         if !is_needed {
             return Ok(());
         }
-        log.cut(offset, |view, edit| {
-            let epochs = &view.layout.history.0;
+        log.cut(offset, |state, edit| {
+            let epochs = &state.layout.history.0;
             edit.epochs = Splice::new(epochs.partition_point(stays)..epochs.len(), vec![]);
             Ok(())
         })
@@ -173,41 +217,42 @@ impl Replica {
 
     /// Where the log starts, for a copy that is to start there too.
     pub fn start(&self) -> Result<Start> {
-        self.log.store.start()
+        start_of(&self.appender.segments)
     }
 
-    /// Takes the bytes of a checkpoint from another copy. Its offset may be past the end of the log.
+    /// Takes the bytes of a checkpoint from another copy. Its offset may be past the end of the
+    /// log.
     pub fn incoming_checkpoint(&self, offset: Offset) -> Result<CheckpointWriter> {
-        CheckpointWriter::new(&self.log, offset, true)
+        CheckpointWriter::new(&self.log.store, offset, true)
     }
 
-    /// Reads the newest checkpoint from end to end, and gives its offset if it is damaged or missing.
-    /// An [incoming one](Self::incoming_checkpoint) then takes its place: at the same offset, or
-    /// at a lower one that the log still reaches.
+    /// Reads the newest checkpoint from end to end, and gives its offset if it is damaged or
+    /// missing. An [incoming one](Self::incoming_checkpoint) then takes its place: at the same
+    /// offset, or at a lower one that the log still reaches.
     pub fn check_checkpoint(&self) -> Result<Option<Offset>> {
-        let store = &self.log.store;
-        let newest = store.current()?.layout.head.checkpoints.last().copied();
+        let segments = &*self.appender.segments;
+        let newest = segments.current()?.layout.head.checkpoints.last().copied();
         let Some(saved) = newest else { return Ok(None) };
-        Ok(store.is_checkpoint_damaged(saved)?.then_some(saved.offset))
+        Ok(is_checkpoint_damaged(segments, saved)?.then_some(saved.offset))
     }
 
     /// Drops everything and goes on empty from `start`, with `checkpoint`, atomically and durably.
     pub fn install(&self, start: &Start, checkpoint: Option<CheckpointWriter>) -> Result<()> {
-        self.log.store.install(start, checkpoint, Role::Replica)
+        install(&self.log.store, start, checkpoint, LogKind::Replica)
     }
 
     /// The damage to segments that has been found so far: on opening, by reads, or by scrubbing.
     pub fn damage(&self) -> Vec<Damage> {
-        self.log.store.damage()
+        self.appender.segments.damage()
     }
 
     /// Checks about `max_bytes` from `from` on, and adds what it finds to [`Self::damage`]. It says
     /// where to go on, or `None` at the end.
     pub fn scrub(&self, from: Offset, max_bytes: usize) -> Result<Option<Offset>> {
-        let (mut from, mut report) = (from, crate::Verified::default());
+        let (mut from, mut report) = (from, Verified::default());
         loop {
             let left = (max_bytes as u64).saturating_sub(report.bytes);
-            match self.log.store.scrub(from, left, &mut report)? {
+            match scrub(&self.appender.segments, from, left, &mut report)? {
                 Some(next) if report.bytes < max_bytes as u64 => from = next,
                 next => return Ok(next),
             }
@@ -220,66 +265,48 @@ impl Replica {
     }
 
     /// Drops the segments that `rule` allows, given how far every member has applied the log and
-    /// where the group's last cursor stands.
+    /// where the cluster's last cursor stands.
     pub fn retain(&self, rule: &Retention, applied: Offset, cursor: Option<Offset>) -> Result<()> {
-        self.log.store.retain(rule, applied, cursor)
+        self.log.trim_before(self.retained_start(rule, applied, cursor)?)
     }
 
-    /// Where the log would start after [`Self::retain`] with the same arguments. It changes nothing.
+    /// Where the log would start after [`Self::retain`] with the same arguments. It changes
+    /// nothing.
     pub fn retained_start(
         &self,
         rule: &Retention,
         applied: Offset,
         cursor: Option<Offset>,
     ) -> Result<Offset> {
-        self.log.store.retained_start(rule, applied, cursor)
+        self.maintenance()?.trimmer.retained_start(rule, applied, cursor)
     }
 
     /// Compacts the sealed segments at the rule's rate. Tombstones at or
     /// after `tombstones_below` stay.
     pub fn compact(&self, rule: &Compaction, tombstones_below: Offset) -> Result<()> {
-        self.log.store.compact(rule, Hold::From(tombstones_below), true)
+        self.maintenance()?.compactor.compact(rule, TombstoneHold::From(tombstones_below), true)
     }
 
     /// Whether enough is new, or old enough, for [`Self::compact`] to be worth its cost. It is not
     /// while a compaction runs.
     pub fn is_compaction_due(&self) -> Result<bool> {
-        self.log.store.is_compaction_due()
+        self.maintenance()?.compactor.is_compaction_due()
     }
 
     /// Below this offset each key appears once.
     pub fn compacted(&self) -> Offset {
-        self.log.store.view().layout.head.clean
+        self.appender.segments.state().layout.head.clean
     }
 
     /// No tombstone at or after this offset has been dropped.
     pub fn purged(&self) -> Offset {
-        self.log.store.view().layout.head.purged
+        self.appender.segments.state().layout.head.purged
     }
 
-    /// Leaves the group: the log becomes a local one, in a new epoch, and all its entries count as committed.
+    /// Leaves the cluster: the log becomes a local one, in a new epoch, and all its entries count
+    /// as committed.
     pub fn into_local(self) -> Result<Log> {
-        self.log.store.exclusive()?.leave_origin()?;
+        self.appender.exclusive()?.make_local()?;
         Ok(self.log)
-    }
-}
-
-impl Store {
-    pub fn install(
-        &self,
-        start: &Start,
-        checkpoint: Option<CheckpointWriter>,
-        role: Role,
-    ) -> Result<()> {
-        let position = start.position();
-        if checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.offset() < position.offset) {
-            return Err(Error::invalid("the checkpoint is older than the start of the log"));
-        }
-        let (saved, file) = checkpoint.map(CheckpointWriter::finish).transpose()?.unzip();
-        let producers =
-            start.producers.clone().handed_over(self.options.max_producers, position.offset);
-        self.exclusive()?.restart(position, producers, saved, role)?;
-        file.map(crate::write::NewFile::keep);
-        Ok(())
     }
 }

@@ -5,10 +5,16 @@ use std::path::Path;
 use bytes::Bytes;
 use log_core::{LogId, Offset, Position, Take};
 
-use crate::format::{FileKind, History, Producers, Put, take_frame, take_list};
-use crate::read::Want;
-use crate::store::{Reach, Store};
-use crate::{Error, Log, Result};
+use crate::checkpoint::open_checkpoint;
+use crate::checkpoint_writer::CheckpointWriter;
+use crate::cursors::Cursors;
+use crate::files::NewFile;
+use crate::format::{FileKind, History, LogKind, Producers, Put, take_frame, take_list};
+use crate::log::Log;
+use crate::read::{Purpose, copy_batches, producers_at};
+use crate::segments::{ReadLimit, Segments};
+use crate::store::Store;
+use crate::{Error, Result};
 
 /// A copy of a log to read from, on this machine or another.
 pub trait Source {
@@ -96,7 +102,6 @@ impl Summary {
     }
 
     /// Where the log starts.
-    #[doc(hidden)]
     pub fn start(&self) -> &Start {
         &self.start
     }
@@ -108,7 +113,6 @@ impl Summary {
 
     /// The same with other cursors, for a log that keeps them elsewhere.
     #[must_use]
-    #[doc(hidden)]
     pub fn with_cursors(self, cursors: Vec<(String, Offset)>) -> Self {
         Self { cursors, ..self }
     }
@@ -157,34 +161,31 @@ impl Summary {
     }
 }
 
-impl Store {
-    #[doc(hidden)]
-    pub fn start(&self) -> Result<Start> {
-        loop {
-            let view = self.current()?;
-            let position = view.layout.history.position_at(view.first_offset());
-            drop(view);
-            let producers = self.producers_at(position.offset)?;
-            if self.first_offset.get() == position.offset {
-                return Ok(Start { position, producers });
-            }
+pub(crate) fn start_of(segments: &Segments) -> Result<Start> {
+    loop {
+        let state = segments.current()?;
+        let position = state.layout.history.position_at(state.first_offset());
+        drop(state);
+        let producers = producers_at(segments, position.offset)?;
+        if segments.first_offset() == position.offset {
+            return Ok(Start { position, producers });
         }
     }
+}
 
-    fn read_stored(
-        &self,
-        from: Offset,
-        want: Want,
-        reach: Reach,
-        max_bytes: usize,
-    ) -> Result<Bytes> {
-        let (view, mut out) = (self.current()?, Vec::new());
-        view.check_not_gone(from)?;
-        let end = view.end(reach);
-        drop(view);
-        self.copy_batches(from..end, want, max_bytes, &mut out)?;
-        Ok(out.into())
-    }
+fn read_stored(
+    segments: &Segments,
+    from: Offset,
+    purpose: Purpose,
+    read_limit: ReadLimit,
+    max_bytes: usize,
+) -> Result<Bytes> {
+    let (state, mut out) = (segments.current()?, Vec::new());
+    state.check_not_gone(from)?;
+    let end = state.end(read_limit);
+    drop(state);
+    copy_batches(segments, from..end, purpose, max_bytes, &mut out)?;
+    Ok(out.into())
 }
 
 impl Source for Log {
@@ -195,15 +196,16 @@ impl Source for Log {
     fn describe(&self) -> Result<Summary> {
         loop {
             // Cursors come first, so that none of them is past the mark.
-            let (start, cursors) = (self.store.start()?, self.store.cursors()?);
-            let view = self.store.current()?;
-            let head = &view.layout.head;
+            let (start, cursors) =
+                (start_of(&self.store.segments)?, Cursors(&self.store.segments).all()?);
+            let state = self.store.segments.current()?;
+            let head = &state.layout.head;
             if head.first_offset == start.position.offset {
                 return Ok(Summary {
-                    id: self.store.id,
+                    id: self.store.segments.id,
                     start,
-                    history: view.layout.history.clone(),
-                    high_watermark: view.end(Reach::Committed),
+                    history: state.layout.history.clone(),
+                    high_watermark: state.end(ReadLimit::Committed),
                     cut_floor: head.cut_floor,
                     clean: head.clean,
                     purged: head.purged,
@@ -215,20 +217,40 @@ impl Source for Log {
     }
 
     fn read_batches(&self, from: Offset, max_bytes: usize) -> Result<Bytes> {
-        self.store.read_stored(from, Want::Reading, Reach::Committed, max_bytes)
+        read_stored(&self.store.segments, from, Purpose::Reading, ReadLimit::Committed, max_bytes)
     }
 
     fn read_for_repair(&self, from: Offset, max_bytes: usize) -> Result<Bytes> {
-        self.store.read_stored(from, Want::Repairing, Reach::Durable, max_bytes)
+        read_stored(&self.store.segments, from, Purpose::Repairing, ReadLimit::Durable, max_bytes)
     }
 
     fn read_checkpoint(&self, offset: Offset, position: u64, max_bytes: usize) -> Result<Bytes> {
-        let view = self.store.current()?;
-        let saved = view.layout.head.checkpoints.iter().rfind(|it| it.offset == offset).copied();
-        drop(view);
-        match saved.map(|saved| self.store.open_checkpoint(saved)).transpose()?.flatten() {
+        let state = self.store.segments.current()?;
+        let saved = state.layout.head.checkpoints.iter().rfind(|it| it.offset == offset).copied();
+        drop(state);
+        match saved.map(|saved| open_checkpoint(&self.store.segments, saved)).transpose()?.flatten()
+        {
             Some(checkpoint) => checkpoint.read_at(position, max_bytes),
             None => Err(Error::conflict(format!("the checkpoint at {offset} has been replaced"))),
         }
     }
+}
+
+/// Drops all that `store` holds, and has it go on empty from `start`, with `checkpoint`.
+pub(crate) fn install(
+    store: &Store,
+    start: &Start,
+    checkpoint: Option<CheckpointWriter>,
+    kind: LogKind,
+) -> Result<()> {
+    let position = start.position();
+    if checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.offset() < position.offset) {
+        return Err(Error::invalid("the checkpoint is older than the start of the log"));
+    }
+    let (saved, file) = checkpoint.map(CheckpointWriter::finish).transpose()?.unzip();
+    let producers =
+        start.producers.clone().for_copy(store.segments.options.max_producers, position.offset);
+    store.appender()?.exclusive()?.restart(position, producers, saved, kind)?;
+    file.map(NewFile::keep);
+    Ok(())
 }

@@ -8,7 +8,8 @@
 use std::io;
 use std::thread::{Builder, JoinHandle};
 
-/// A thread raises these by its own fault. Blocked, they would end the process without its handlers.
+/// A thread raises these by its own fault. Blocked, they would end the process without its
+/// handlers.
 const SYNCHRONOUS: [libc::c_int; 7] = [
     libc::SIGSEGV,
     libc::SIGBUS,

@@ -1,12 +1,10 @@
 //! A description of a log, for people and for monitoring.
 
-use std::sync::atomic::Ordering;
-
 use log_core::Offset;
 
-use crate::dir::Kind;
-use crate::format::Segment;
-use crate::store::{Reach, Store};
+use crate::format::{Extension, Segment};
+use crate::segments::ReadLimit;
+use crate::store::Store;
 use crate::{Damage, Result};
 
 /// The write rate is that of the segments written to within this many milliseconds.
@@ -60,36 +58,34 @@ pub struct SegmentStats {
     pub last_append: Option<i64>,
 }
 
-impl Store {
-    pub fn stats(&self) -> Result<Stats> {
-        self.check()?;
-        let (dir, writer) = (&self.dir, self.writer.as_ref());
-        let free_bytes = dir.free_bytes()?;
-        let cleaning_error = writer.and_then(|it| it.background.cleaning_error());
-        let (damage, view) = (self.damage(), self.current()?);
-        let segments = &view.layout.segments;
-        let describe = |segment: &Segment| SegmentStats {
-            file: segment.name(Kind::Segment),
-            first_offset: segment.first_offset,
-            next_offset: segment.next_offset,
-            bytes: segment.bytes,
-            last_append: (!segment.is_empty()).then_some(segment.last_time),
-        };
-        Ok(Stats {
-            first_offset: view.first_offset(),
-            high_watermark: view.end(Reach::Committed),
-            next_offset: self.next_offset.get(),
-            bytes: segments.iter().map(|segment| segment.bytes).sum(),
-            segments: segments.iter().map(describe).collect(),
-            checkpoint: view.layout.newest_checkpoint(),
-            bytes_per_second: write_rate(segments, dir.disk.now()),
-            free_bytes,
-            syncs: writer.map_or(0, |writer| writer.syncs.load(Ordering::Relaxed)),
-            torn_bytes: self.torn_bytes,
-            damage,
-            cleaning_error: cleaning_error.map(|error| error.to_string()),
-        })
-    }
+pub(crate) fn stats(store: &Store) -> Result<Stats> {
+    store.segments.check()?;
+    let (dir, writer) = (&store.segments.dir, store.writer.as_ref());
+    let free_bytes = dir.free_bytes()?;
+    let cleaning_error = writer.and_then(|it| it.maintenance.cleaning_error());
+    let (damage, state) = (store.segments.damage(), store.segments.current()?);
+    let segments = &state.layout.segments;
+    let describe = |segment: &Segment| SegmentStats {
+        file: segment.name(Extension::Segment),
+        first_offset: segment.first_offset,
+        next_offset: segment.next_offset,
+        bytes: segment.bytes,
+        last_append: (!segment.is_empty()).then_some(segment.last_time),
+    };
+    Ok(Stats {
+        first_offset: state.first_offset(),
+        high_watermark: state.end(ReadLimit::Committed),
+        next_offset: store.segments.next_offset(),
+        bytes: segments.iter().map(|segment| segment.bytes).sum(),
+        segments: segments.iter().map(describe).collect(),
+        checkpoint: state.layout.newest_checkpoint(),
+        bytes_per_second: write_rate(segments, dir.disk.now()),
+        free_bytes,
+        syncs: writer.map_or(0, |writer| writer.appender.syncs()),
+        torn_bytes: store.segments.torn_bytes,
+        damage,
+        cleaning_error: cleaning_error.map(|error| error.to_string()),
+    })
 }
 
 fn write_rate(segments: &[Segment], now: i64) -> f64 {

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::disk::OsDisk;
+use crate::segments::log_id;
 use crate::{Error, Result};
 
 /// Whether `target` is a cluster's URL, `tidelog://...`, rather than a directory.
@@ -48,8 +49,7 @@ pub fn check_directory(dir: &Path) -> Result<()> {
             "{text:?} is not a directory, and one is needed here: give a log's or a node's"
         )));
     }
-    let holds_log =
-        || dir.is_dir() && !matches!(crate::open::log_id(Arc::new(OsDisk), dir), Ok(None));
+    let holds_log = || dir.is_dir() && !matches!(log_id(Arc::new(OsDisk), dir), Ok(None));
     if !resembles_cluster(&text) || holds_log() {
         return Ok(());
     }

@@ -51,7 +51,8 @@ fn limit_descriptors(count: usize) -> usize {
 /// Whether `dir` is on ext4, xfs, btrfs or tmpfs, where a lock on a file needs no descriptor.
 fn maps_keep_locks(dir: &Path) -> bool {
     let dir = fs::File::open(dir).unwrap();
-    // SAFETY: `statfs` is plain integers, the descriptor is open, and the pointer is to one of them.
+    // SAFETY: `statfs` is plain integers, the descriptor is open, and the pointer is to one of
+    // them.
     let kind = unsafe {
         let mut stats: libc::statfs = std::mem::zeroed();
         libc::fstatfs(std::os::fd::AsRawFd::as_raw_fd(&dir), &raw mut stats);

@@ -8,15 +8,15 @@ use log_core::{LogId, Offset};
 use super::{BLOCK_BYTES, FRAME_BYTES, block_position, decode_block};
 use crate::dir::File;
 use crate::disk::Access;
-use crate::format::{FileKind, Flaw, PREAMBLE_BYTES, Saved};
-use crate::store::Store;
+use crate::format::{CheckpointInfo, FileKind, Flaw, PREAMBLE_BYTES};
+use crate::segments::Segments;
 use crate::{ErrorKind, Result};
 
 /// An installed checkpoint. It stays readable after newer ones have replaced it.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
     file: File,
-    saved: Saved,
+    saved: CheckpointInfo,
 }
 
 impl Checkpoint {
@@ -84,53 +84,57 @@ impl io::Read for Stream {
     }
 }
 
-impl Store {
-    /// Opens a checkpoint without reading it. `None` if it has just been replaced.
-    pub fn open_checkpoint(&self, saved: Saved) -> Result<Option<Checkpoint>> {
-        if let Some(file) = self.dir.open(&saved.name(), Access::Read)? {
-            return Ok(Some(Checkpoint { file, saved }));
-        }
-        self.follow(true)?;
-        match self.view().layout.head.checkpoints.contains(&saved) {
-            true => Err(Flaw::MISSING.in_file(&self.dir.join(&saved.name()))),
-            false => Ok(None),
-        }
+/// Opens a checkpoint without reading it. `None` if it has just been replaced.
+pub(crate) fn open_checkpoint(
+    segments: &Segments,
+    saved: CheckpointInfo,
+) -> Result<Option<Checkpoint>> {
+    if let Some(file) = segments.dir.open(&saved.name(), Access::Read)? {
+        return Ok(Some(Checkpoint { file, saved }));
     }
-
-    /// As [`Self::open_checkpoint`], after checking all of it.
-    pub fn checked_checkpoint(&self, saved: Saved) -> Result<Option<Checkpoint>> {
-        let checkpoint = self.open_checkpoint(saved)?;
-        checkpoint.iter().try_for_each(|checkpoint| checkpoint.verify(self.id))?;
-        Ok(checkpoint)
+    segments.follow(true)?;
+    match segments.state().layout.head.checkpoints.contains(&saved) {
+        true => Err(Flaw::MISSING.in_file(&segments.dir.join(&saved.name()))),
+        false => Ok(None),
     }
+}
 
-    /// Whether a listed checkpoint is missing or fails its checksums.
-    pub fn is_checkpoint_damaged(&self, saved: Saved) -> Result<bool> {
-        match self.checked_checkpoint(saved) {
-            Err(error) if error.kind() == ErrorKind::Damaged => Ok(true),
-            checked => checked.map(|_| false),
-        }
+/// As [`open_checkpoint`], after checking all of it.
+pub(crate) fn checked_checkpoint(
+    segments: &Segments,
+    saved: CheckpointInfo,
+) -> Result<Option<Checkpoint>> {
+    let checkpoint = open_checkpoint(segments, saved)?;
+    checkpoint.iter().try_for_each(|checkpoint| checkpoint.verify(segments.id))?;
+    Ok(checkpoint)
+}
+
+/// Whether a listed checkpoint is missing or fails its checksums.
+pub(crate) fn is_checkpoint_damaged(segments: &Segments, saved: CheckpointInfo) -> Result<bool> {
+    match checked_checkpoint(segments, saved) {
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok(true),
+        checked => checked.map(|_| false),
     }
+}
 
-    /// The newest checkpoint that is whole, as long as a replay from it gives the right state.
-    pub fn latest_checkpoint(&self) -> Result<Option<Checkpoint>> {
-        'anew: loop {
-            let head = self.current()?.layout.head.clone();
-            let mut damage = None;
-            for saved in head.checkpoints.into_iter().rev() {
-                if damage.is_some() && saved.offset < head.first_offset.max(head.purged) {
-                    break;
-                }
-                match self.checked_checkpoint(saved) {
-                    Ok(None) => continue 'anew,
-                    Err(error) if error.kind() == ErrorKind::Damaged => {
-                        tracing::error!("{error}");
-                        damage.get_or_insert(error);
-                    }
-                    found => return found,
-                }
+/// The newest checkpoint that is whole, as long as a replay from it gives the right state.
+pub(crate) fn latest_checkpoint(segments: &Segments) -> Result<Option<Checkpoint>> {
+    'anew: loop {
+        let head = segments.current()?.layout.head.clone();
+        let mut damage = None;
+        for saved in head.checkpoints.into_iter().rev() {
+            if damage.is_some() && saved.offset < head.first_offset.max(head.purged) {
+                break;
             }
-            return damage.map_or(Ok(None), Err);
+            match checked_checkpoint(segments, saved) {
+                Ok(None) => continue 'anew,
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    tracing::error!("{error}");
+                    damage.get_or_insert(error);
+                }
+                found => return found,
+            }
         }
+        return damage.map_or(Ok(None), Err);
     }
 }

@@ -5,99 +5,148 @@
 //! In that order a tombstone goes only with or after the values that it deletes, so a crash at any
 //! point brings no deleted key back.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use log_core::{BatchHeader, EncodedBatch, Epoch, Offset, Position};
 
 use super::keys::Keys;
-use crate::disk::Lock;
-use crate::format::{Edit, Producers, Segment, Splice};
-use crate::options::millis;
-use crate::read::{Step, Walk};
-use crate::store::{Reach, Store, View};
-use crate::write::{Dropping, NewSegment, RECHECK, TICK, Writer};
-use crate::{Compaction, Damage, Error, ErrorKind, ReadMode, Result};
+use crate::cursors::Cursors;
+use crate::disk::{Lock, millis};
+use crate::files::NewSegment;
+use crate::format::{Edit, Extension, Producers, Segment, Splice};
+use crate::locks::{Condvar, Mutex};
+use crate::manifest::DropCause;
+use crate::options::{Compaction, ReadMode};
+use crate::read::{producers_at, seek_with};
+use crate::segments::{LogState, ReadLimit, Segments, Step, Walk, damaged_entries};
+use crate::wakeups::{RECHECK, TICK, time_until};
+use crate::write::Appender;
+use crate::{Damage, Error, ErrorKind, Result};
 
 /// Which tombstones stay, whatever their age.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Hold {
+pub(crate) enum TombstoneHold {
     /// Those that any of this log's cursors has yet to reach.
     Cursors,
     /// Those at or after this offset.
     From(Offset),
 }
 
-/// Entries from here on are left alone: they are not committed or sealed, or a restart replays them.
-fn limit(view: &View) -> Offset {
-    let sealed = view.layout.active().first_offset.min(view.end(Reach::Committed));
-    view.layout.newest_checkpoint().map_or(sealed, |checkpoint| checkpoint.min(sealed))
+/// Entries from here on are left alone: they are not committed or sealed, or a restart replays
+/// them.
+fn limit(state: &LogState) -> Offset {
+    let sealed = state.layout.active().first_offset.min(state.end(ReadLimit::Committed));
+    state.layout.newest_checkpoint().map_or(sealed, |checkpoint| checkpoint.min(sealed))
 }
 
-impl Store {
+/// Compacts one log, one run at a time.
+#[derive(Debug)]
+pub(crate) struct Compactor {
+    appender: Arc<Appender>,
+    segments: Arc<Segments>,
+    /// Held throughout a run. It says when tombstones that were too young for the last are due.
+    tombstones_due: Mutex<Option<i64>>,
+    is_stopped: Mutex<bool>,
+    stopped: Condvar,
+}
+
+impl Compactor {
+    pub fn new(appender: &Arc<Appender>) -> Self {
+        Self {
+            appender: appender.clone(),
+            segments: appender.segments.clone(),
+            tombstones_due: Mutex::default(),
+            is_stopped: Mutex::default(),
+            stopped: Condvar::default(),
+        }
+    }
+
+    /// Wakes a run that is pausing to keep to its rate, so that it finds the log closed.
+    pub fn stop(&self) {
+        *self.is_stopped.lock() = true;
+        self.stopped.notify_all();
+    }
+
+    fn pause(&self, time: Duration) {
+        drop(self.stopped.wait_while(self.is_stopped.lock(), time, |is_stopped| !*is_stopped));
+    }
+
     /// Whether there is as much new as clean, which bounds how often a byte is rewritten, or a
     /// tombstone has come of age.
     pub fn is_compaction_due(&self) -> Result<bool> {
-        let idle = self.writable()?.background.compaction.try_lock();
+        self.appender.check_writable()?;
+        let idle = self.tombstones_due.try_lock();
         let Some(tombstones_due) = idle.map(|due| *due) else { return Ok(false) };
-        let view = self.view();
-        let (limit, clean) = (limit(&view), view.layout.head.clean);
+        let state = self.segments.state();
+        let (limit, clean) = (limit(&state), state.layout.head.clean);
         let (mut old, mut new) = (0, 0);
-        for segment in view.layout.sealed().iter().filter(|it| it.first_offset < limit) {
+        for segment in state.layout.sealed().iter().filter(|it| it.first_offset < limit) {
             *if segment.next_offset.min(limit) <= clean { &mut old } else { &mut new } +=
                 segment.bytes;
         }
         // What tombstones an earlier writer left is not known.
-        let has_old_tombstones = tombstones_due.is_none_or(|due| due <= self.dir.disk.now());
+        let has_old_tombstones =
+            tombstones_due.is_none_or(|due| due <= self.segments.dir.disk.now());
         Ok(new > 0 && new >= old || old > 0 && has_old_tombstones)
     }
 
     /// When tombstones that were too young for the last compaction will be old enough.
     pub fn next_compaction(&self) -> Option<Duration> {
-        let Some(due) = self.writer.as_ref()?.background.compaction.try_lock().map(|it| *it) else {
+        let Some(due) = self.tombstones_due.try_lock().map(|it| *it) else {
             // A caller is compacting, and what it leaves is not known yet.
             return Some(TICK);
         };
-        let due = due.filter(|&due| due < i64::MAX && due > self.dir.disk.now() - millis(TICK))?;
-        Some(self.time_until(due).min(RECHECK))
+        let due =
+            due.filter(|&due| due < i64::MAX && due > self.segments.dir.disk.now() - millis(TICK))?;
+        Some(time_until(&*self.segments.dir.disk, due).min(RECHECK))
     }
 
     /// Where the hold stands now, with the lock that keeps it from moving back.
-    fn pin(&self, hold: Hold) -> Result<(Offset, Option<Lock>)> {
+    fn pin(&self, hold: TombstoneHold) -> Result<(Offset, Option<Lock>)> {
         match hold {
-            Hold::From(offset) => Ok((offset, None)),
-            Hold::Cursors => {
-                let lock = self.lock_cursors()?;
-                self.settle_cursors()?;
-                Ok((self.least_cursor()?.unwrap_or(Offset::MAX), Some(lock)))
+            TombstoneHold::From(offset) => Ok((offset, None)),
+            TombstoneHold::Cursors => {
+                let lock = Cursors(&self.segments).lock()?;
+                Cursors(&self.segments).settle()?;
+                Ok((Cursors(&self.segments).least()?.unwrap_or(Offset::MAX), Some(lock)))
             }
         }
     }
 
-    pub fn compact(&self, rule: &Compaction, hold: Hold, is_throttled: bool) -> Result<()> {
-        let writer = self.writable()?;
-        let mut tombstones_due = writer.background.compaction.lock();
+    pub fn compact(
+        &self,
+        rule: &Compaction,
+        hold: TombstoneHold,
+        is_throttled: bool,
+    ) -> Result<()> {
+        self.appender.check_writable()?;
+        let mut tombstones_due = self.tombstones_due.lock();
         let rate = is_throttled.then_some(rule.bytes_per_second.max(1));
-        let mut meter =
-            Meter { store: self, writer, rate, start: Instant::now(), done: 0, total: 0 };
-        let (goal, now) = (limit(&self.view()), self.dir.disk.now());
+        let mut throttle =
+            Throttle { compactor: self, rate, start: Instant::now(), done: 0, total: 0 };
+        let (goal, now) = (limit(&self.segments.state()), self.segments.dir.disk.now());
         loop {
-            let (tombstones_below, first_offset) = (self.pin(hold)?.0, self.first_offset.get());
-            let passed = Pass::learn(self, rule, goal, &mut meter).and_then(|mut pass| {
-                (pass.hold, pass.tombstones_below) = (hold, tombstones_below);
-                pass.expiry = now.saturating_sub(millis(rule.tombstone_grace));
-                pass.rewrite(&mut meter)?;
-                if pass.end.offset >= goal {
-                    // Segments that have shrunk may now fit together.
-                    pass.is_merging = true;
-                    pass.rewrite(&mut meter)?;
-                }
-                Ok(pass)
-            });
+            let (tombstones_below, first_offset) =
+                (self.pin(hold)?.0, self.segments.first_offset());
+            let passed = Pass::build_key_map(&self.appender, rule, goal, &mut throttle).and_then(
+                |mut pass| {
+                    (pass.hold, pass.tombstones_below) = (hold, tombstones_below);
+                    pass.expiry = now.saturating_sub(millis(rule.tombstone_grace));
+                    pass.rewrite(&mut throttle)?;
+                    if pass.end.offset >= goal {
+                        // Segments that have shrunk may now fit together.
+                        pass.is_merging = true;
+                        pass.rewrite(&mut throttle)?;
+                    }
+                    Ok(pass)
+                },
+            );
             let pass = match passed {
                 // A trim has overtaken the pass, or a cursor has come to need a tombstone.
                 Err(error)
                     if error.kind() == ErrorKind::Gone
-                        && self.first_offset.get() > first_offset =>
+                        && self.segments.first_offset() > first_offset =>
                 {
                     continue;
                 }
@@ -113,7 +162,7 @@ impl Store {
                 let wait = millis(rule.tombstone_grace).max(60_000);
                 *tombstones_due =
                     Some(if pass.keeps_tombstones { now.saturating_add(wait) } else { i64::MAX });
-                writer.wakeups.tick.set();
+                self.appender.wakeups.tick.set();
                 return Ok(());
             }
         }
@@ -121,32 +170,31 @@ impl Store {
 }
 
 /// Counts the bytes that compaction moves, reports them, and holds it to its rate.
-struct Meter<'a> {
-    store: &'a Store,
-    writer: &'a Writer,
+struct Throttle<'a> {
+    compactor: &'a Compactor,
     rate: Option<u64>,
     start: Instant,
     done: u64,
     total: u64,
 }
 
-impl Meter<'_> {
+impl Throttle<'_> {
     fn spend(&mut self, bytes: u32) -> Result<()> {
         let before = self.done;
         self.done += u64::from(bytes);
         if before >> 18 != self.done >> 18 {
-            self.store.options.progress.report(self.done, self.total);
-            if let Some(rate) = self.rate.filter(|_| self.store.options.background) {
+            self.compactor.segments.options.progress.report(self.done, self.total);
+            if let Some(rate) = self.rate.filter(|_| self.compactor.segments.options.background) {
                 let due = Duration::from_secs_f64(self.done as f64 / rate as f64);
-                self.writer.background.pause(due.saturating_sub(self.start.elapsed()));
+                self.compactor.pause(due.saturating_sub(self.start.elapsed()));
             }
         }
-        self.store.check()
+        self.compactor.segments.check()
     }
 }
 
 struct Pass<'a> {
-    store: &'a Store,
+    appender: &'a Appender,
     keys: Keys,
     /// The keys are those of the entries from `clean` to `end`.
     clean: Offset,
@@ -154,7 +202,7 @@ struct Pass<'a> {
     first_offset: Offset,
     /// Batches that a retry may still ask about keep their headers.
     producers: Producers,
-    hold: Hold,
+    hold: TombstoneHold,
     /// Where the hold stood when the pass began.
     tombstones_below: Offset,
     /// Tombstones appended at or before this time are old enough to go.
@@ -171,35 +219,36 @@ fn changed_meanwhile() -> Error {
 }
 
 impl<'a> Pass<'a> {
-    fn learn(
-        store: &'a Store,
+    fn build_key_map(
+        appender: &'a Appender,
         rule: &Compaction,
         goal: Offset,
-        meter: &mut Meter<'_>,
+        throttle: &mut Throttle<'_>,
     ) -> Result<Self> {
-        let producers = meter.writer.producers.lock().clone();
-        let view = store.view();
-        let (clean, first_offset) = (view.layout.head.clean, view.first_offset());
-        let history = view.layout.history.clone();
-        let below = view.layout.sealed().iter().filter(|it| it.first_offset < goal);
+        let (segments, producers) = (&*appender.segments, appender.producers().clone());
+        let state = segments.state();
+        let (clean, first_offset) = (state.layout.head.clean, state.first_offset());
+        let history = state.layout.history.clone();
+        let below = state.layout.sealed().iter().filter(|it| it.first_offset < goal);
         let work = below.map(|it| it.bytes * if it.next_offset > clean { 3 } else { 2 });
-        meter.total = meter.done + work.sum::<u64>();
-        drop(view);
+        throttle.total = throttle.done + work.sum::<u64>();
+        drop(state);
 
         let (mut keys, mut end) = (Keys::new(rule.memory_bytes), clean.max(first_offset));
         'full: while end < goal {
-            end = end.max(store.first_offset.get());
-            let mut walk = store.seek_with(end, Reach::Durable, ReadMode::Pread)?;
+            end = end.max(segments.first_offset());
+            let mut walk = seek_with(segments, end, ReadLimit::Durable, ReadMode::Pread)?;
             let segment = walk.segment;
             if end >= segment.next_offset && end < goal {
                 return Err(changed_meanwhile());
             }
             while let Some(batch) = next_batch(&mut walk)?.filter(|_| end < goal) {
                 // Compaction cannot know what damaged entries would supersede, so it stops at any.
-                let batch = batch.map_err(|damage| store.found(&segment, damage))?;
-                meter.spend(batch.header().length)?;
+                let batch = batch.map_err(|damage| segments.report_damage(&segment, damage))?;
+                throttle.spend(batch.header().length)?;
                 for entry in batch.entries().skip(batch.index_of(end) as usize) {
-                    let (offset, entry) = entry.map_err(|_| damage_in(store, &segment, &batch))?;
+                    let (offset, entry) =
+                        entry.map_err(|_| damage_in(segments, &segment, &batch))?;
                     if let Some(key) = entry.key().filter(|_| (end..goal).contains(&offset))
                         && !keys.insert(key, offset)
                     {
@@ -211,13 +260,13 @@ impl<'a> Pass<'a> {
             }
         }
         Ok(Self {
-            store,
+            appender,
             keys,
             clean,
             end: history.position_at(end.min(goal)),
             first_offset,
             producers,
-            hold: Hold::From(Offset(0)),
+            hold: TombstoneHold::From(Offset(0)),
             tombstones_below: Offset(0),
             expiry: i64::MIN,
             keeps_tombstones: false,
@@ -227,24 +276,25 @@ impl<'a> Pass<'a> {
     }
 
     /// Whether the entries that this pass has learnt from are still the log's.
-    fn check_standing(&self, view: &View) -> Result<()> {
+    fn check_still_valid(&self, state: &LogState) -> Result<()> {
         let end = self.end.offset;
-        let stands = end <= view.end(Reach::Committed)
-            && view.layout.newest_checkpoint().is_none_or(|checkpoint| end <= checkpoint)
-            && (end < view.first_offset() || view.layout.history.position_at(end) == self.end);
-        if stands && view.layout.head.clean == self.clean {
+        let is_valid = end <= state.end(ReadLimit::Committed)
+            && state.layout.newest_checkpoint().is_none_or(|checkpoint| end <= checkpoint)
+            && (end < state.first_offset() || state.layout.history.position_at(end) == self.end);
+        if is_valid && state.layout.head.clean == self.clean {
             Ok(())
         } else {
             Err(changed_meanwhile())
         }
     }
 
-    fn rewrite(&mut self, meter: &mut Meter<'_>) -> Result<()> {
-        let (store, limit) = (self.store, self.store.options.seal_bytes());
+    fn rewrite(&mut self, throttle: &mut Throttle<'_>) -> Result<()> {
+        let segments = &*self.appender.segments;
+        let limit = segments.options.seal_bytes();
         let mut next = Offset(0);
         loop {
-            let view = store.view();
-            let candidates = &view.layout.sealed()[view.layout.find(next)..];
+            let state = segments.state();
+            let candidates = &state.layout.sealed()[state.layout.find(next)..];
             let candidates = candidates.iter().take_while(|it| it.first_offset < self.end.offset);
             let mut bytes = 0;
             let fits = |segment: &&Segment| {
@@ -252,108 +302,113 @@ impl<'a> Pass<'a> {
                 bytes += segment.bytes;
                 is_first || bytes <= limit
             };
-            let group: Vec<_> = candidates.take_while(fits).copied().collect();
-            drop(view);
-            let Some(last) = group.last() else { break };
+            let inputs: Vec<_> = candidates.take_while(fits).copied().collect();
+            drop(state);
+            let Some(last) = inputs.last() else { break };
             next = last.next_offset;
-            match self.replace(&group, meter) {
+            match self.replace(&inputs, throttle) {
                 // Retention got there first.
-                Err(_) if store.first_offset.get() >= group[0].next_offset => {
-                    next = store.first_offset.get()
+                Err(_) if segments.first_offset() >= inputs[0].next_offset => {
+                    next = segments.first_offset()
                 }
                 replaced => replaced?,
             }
         }
         if self.clean < self.end.offset {
-            store.commit(|view, edit| {
+            self.appender.manifest.commit(|state, edit| {
                 edit.head.clean = self.end.offset;
-                self.check_standing(view)
+                self.check_still_valid(state)
             })?;
             self.clean = self.end.offset;
         }
         Ok(())
     }
 
-    /// Swaps `group` for one segment without its garbage, unless that would change nothing.
-    fn replace(&mut self, group: &[Segment], meter: &mut Meter<'_>) -> Result<()> {
-        let (store, first) = (self.store, group[0]);
-        if group.len() == 1 && (self.is_merging || !self.sift(&first, None, meter)?) {
+    /// Swaps `inputs` for one segment without its garbage, unless that would change nothing.
+    fn replace(&mut self, inputs: &[Segment], throttle: &mut Throttle<'_>) -> Result<()> {
+        let (segments, first) = (&*self.appender.segments, inputs[0]);
+        if inputs.len() == 1 && (self.is_merging || !self.filter_segment(&first, None, throttle)?) {
             return Ok(());
         }
-        let producers = store.producers_at(first.first_offset)?;
-        let mut new =
-            NewSegment::create(&meter.writer.claim, store.id, first.first_offset, &producers)?;
+        let producers = producers_at(segments, first.first_offset)?;
+        let mut new = NewSegment::create(
+            &self.appender.writer_lock,
+            segments.id,
+            first.first_offset,
+            &producers,
+        )?;
         let mut has_dropped = false;
-        for segment in group {
-            has_dropped |= self.sift(segment, Some(&mut new), meter)?;
+        for segment in inputs {
+            has_dropped |= self.filter_segment(segment, Some(&mut new), throttle)?;
         }
         new.finish()?;
-        let purges = self.purged > store.view().layout.head.purged;
-        let pinned = purges.then(|| store.pin(self.hold)).transpose()?;
+        let purges = self.purged > segments.state().layout.head.purged;
+        let pinned = purges.then(|| throttle.compactor.pin(self.hold)).transpose()?;
         if pinned.as_ref().is_some_and(|(held_from, _)| *held_from < self.purged) {
             return Err(Error::conflict("a cursor moved back during compaction: compact again"));
         }
-        let swap = |view: &View, edit: &mut Edit| {
-            self.check_standing(view)?;
-            let start = view.layout.index_of(&first).ok_or_else(changed_meanwhile)?;
-            if view.layout.sealed().get(start..start + group.len()) != Some(group) {
+        let swap = |state: &LogState, edit: &mut Edit| {
+            self.check_still_valid(state)?;
+            let start = state.layout.index_of(&first).ok_or_else(changed_meanwhile)?;
+            if state.layout.sealed().get(start..start + inputs.len()) != Some(inputs) {
                 return Err(changed_meanwhile());
             }
-            edit.segments = Splice::new(start..start + group.len(), vec![new.segment]);
+            edit.segments = Splice::new(start..start + inputs.len(), vec![new.segment]);
             edit.head.purged = edit.head.purged.max(self.purged);
             if has_dropped {
                 edit.head.cut_floor = edit.head.cut_floor.max(self.end.offset);
             }
             Ok(())
         };
-        let removed = store.commit_and(Dropping::ForGood, swap, |_| {})?;
+        let removed = self.appender.manifest.commit_edit(DropCause::Explicit, None, swap)?;
         drop(pinned);
-        store.save_index(&new.segment, &new.index, None);
+        segments.save_index(&new.segment, &new.index, None);
         new.file.keep();
-        store.wind_down(removed);
+        removed.wind_down(segments);
         Ok(())
     }
 
     /// Copies what stays of `segment` to `out`, and says whether anything goes. Without `out` it
     /// stops as soon as it knows.
-    fn sift(
+    fn filter_segment(
         &mut self,
         segment: &Segment,
         mut out: Option<&mut NewSegment>,
-        meter: &mut Meter<'_>,
+        throttle: &mut Throttle<'_>,
     ) -> Result<bool> {
-        let store = self.store;
-        let mut walk = store.walk_afresh(segment)?.ok_or_else(changed_meanwhile)?;
+        let segments = &*self.appender.segments;
+        let mut walk = segments.walk_afresh(segment)?.ok_or_else(changed_meanwhile)?;
         let (mut has_dropped, mut stays, mut bytes) = (false, Vec::new(), Vec::new());
         loop {
             let batch = match next_batch(&mut walk)? {
                 Some(Ok(batch)) => batch,
                 None => break,
                 // Nobody reads or repairs what has been trimmed, so damage there is just dropped.
-                Some(Err(hole)) if hole.offsets.end <= self.first_offset => {
+                Some(Err(damaged)) if damaged.offsets.end <= self.first_offset => {
                     if let Some(out) = &mut out {
-                        out.push_lost(Epoch(0), hole.offsets.end, segment.last_time);
+                        out.push_lost(Epoch(0), damaged.offsets.end, segment.last_time);
                     }
                     continue;
                 }
-                Some(Err(damage)) => return Err(store.found(segment, damage)),
+                Some(Err(damage)) => return Err(segments.report_damage(segment, damage)),
             };
             let header = batch.header();
-            meter.spend(header.length)?;
+            throttle.spend(header.length)?;
             stays.clear();
             let trimmed = batch.index_of(self.first_offset) as usize;
             for entry in batch.entries() {
                 stays.push(match entry {
                     Ok((offset, entry)) => self.is_merging || self.keeps(header, offset, entry),
                     Err(_) if stays.len() < trimmed => false,
-                    Err(_) => return Err(damage_in(store, segment, &batch)),
+                    Err(_) => return Err(damage_in(segments, segment, &batch)),
                 });
             }
             let is_whole = !stays.contains(&false);
             has_dropped |= !is_whole;
             let Some(out) = &mut out else { if has_dropped { break } else { continue } };
-            let is_on_record = header.producer.is_some_and(|it| self.producers.find(it).is_some());
-            if !stays.contains(&true) && !is_on_record {
+            let is_in_producer_table =
+                header.producer.is_some_and(|it| self.producers.find(it).is_some());
+            if !stays.contains(&true) && !is_in_producer_table {
                 out.push_gap(header);
             } else if is_whole {
                 out.push(header, batch.as_bytes())?;
@@ -361,8 +416,8 @@ impl<'a> Pass<'a> {
                 bytes.clear();
                 let all = header.first_offset..header.next_offset();
                 let thinned =
-                    batch.rewrite(all, |index| stays[index as usize], store.id, &mut bytes);
-                out.push(&thinned.map_err(|_| damage_in(store, segment, &batch))?, &bytes)?;
+                    batch.rewrite(all, |index| stays[index as usize], segments.id, &mut bytes);
+                out.push(&thinned.map_err(|_| damage_in(segments, segment, &batch))?, &bytes)?;
             }
         }
         Ok(has_dropped)
@@ -374,8 +429,8 @@ impl<'a> Pass<'a> {
         offset: Offset,
         entry: log_core::EntryRef<'_>,
     ) -> bool {
-        let judged = self.first_offset..self.end.offset;
-        let Some(key) = entry.key().filter(|_| judged.contains(&offset)) else { return true };
+        let compacted = self.first_offset..self.end.offset;
+        let Some(key) = entry.key().filter(|_| compacted.contains(&offset)) else { return true };
         if self.keys.newest(key).is_some_and(|newest| newest > offset) {
             return false;
         }
@@ -394,16 +449,17 @@ impl<'a> Pass<'a> {
 fn next_batch(walk: &mut Walk) -> Result<Option<Result<EncodedBatch<'_>, Damage>>> {
     Ok(match walk.step()? {
         Step::End => None,
-        Step::Hole(damage) => Some(Err(damage)),
+        Step::Damaged(damage) => Some(Err(damage)),
         Step::Batch(header) => Some(walk.batch(header)?),
     })
 }
 
-fn damage_in(store: &Store, segment: &Segment, batch: &EncodedBatch<'_>) -> Error {
+fn damage_in(segments: &Segments, segment: &Segment, batch: &EncodedBatch<'_>) -> Error {
     let header = batch.header();
-    let runs = crate::read::damaged_entries(batch);
-    let first = runs.into_iter().find(|run| run.end > store.first_offset.get());
+    let runs = damaged_entries(batch);
+    let first = runs.into_iter().find(|run| run.end > segments.first_offset());
     let offsets = first.unwrap_or(header.first_offset..header.next_offset());
-    let file = store.dir.join(&segment.name(crate::dir::Kind::Segment));
-    store.found(segment, Damage::new(file, offsets, log_core::FormatError::EntryChecksum))
+    let file = segments.dir.join(&segment.name(Extension::Segment));
+    segments
+        .report_damage(segment, Damage::new(file, offsets, log_core::FormatError::EntryChecksum))
 }

@@ -3,79 +3,104 @@
 //! A rule drops whole segments. It goes on batch by batch only where the disk is nearly full, or in
 //! a segment that is larger than the whole log may be and has been trimmed before.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use log_core::Offset;
 
-use super::punch::MIN_HOLE;
-use crate::format::{Edit, Role, Segment, Splice};
-use crate::options::millis;
-use crate::read::Step;
-use crate::store::{Reach, Store, View};
-use crate::write::{Dropping, RECHECK, Removed, TICK};
-use crate::{Error, ErrorKind, ReadMode, Result, Retention};
+use super::punch::{MIN_HOLE, Puncher, is_disk_nearly_full};
+use crate::cursors::Cursors;
+use crate::disk::millis;
+use crate::format::{Edit, LogKind, Segment, Splice};
+use crate::manifest::{DropCause, Removed};
+use crate::options::{ReadMode, Retention};
+use crate::read::seek_with;
+use crate::segments::{LogState, ReadLimit, Segments, Step};
+use crate::wakeups::{RECHECK, TICK, time_until};
+use crate::write::Appender;
+use crate::{Error, ErrorKind, Result};
 
-impl Store {
+/// Moves the start of one log forward.
+#[derive(Debug)]
+pub(crate) struct Trimmer {
+    appender: Arc<Appender>,
+    segments: Arc<Segments>,
+    puncher: Puncher,
+}
+
+impl Trimmer {
+    pub fn new(appender: &Arc<Appender>) -> Self {
+        Self {
+            appender: appender.clone(),
+            segments: appender.segments.clone(),
+            puncher: Puncher::default(),
+        }
+    }
+
+    /// Frees what has been trimmed of the first segment, if the disk needs it.
+    pub fn free_trimmed(&self) {
+        self.puncher.free_trimmed(&self.appender);
+    }
+
     pub fn trim_before(&self, offset: Offset) -> Result<()> {
-        self.writable()?;
-        // A replica's cursors are kept by its group.
-        let has_cursors = self.view().layout.head.role != Role::Replica;
-        let lock = has_cursors.then(|| self.lock_cursors()).transpose()?;
-        let removed = self.trim(offset, Dropping::ForGood)?;
+        self.appender.check_writable()?;
+        // A replica's cursors are kept by its cluster.
+        let has_cursors = self.segments.state().layout.head.kind != LogKind::Replica;
+        let lock = has_cursors.then(|| Cursors(&self.segments).lock()).transpose()?;
+        let removed = self.trim(offset, DropCause::Explicit)?;
         drop(lock);
-        self.wind_down(removed);
+        removed.wind_down(&self.segments);
         self.free_trimmed();
         Ok(())
     }
 
-    fn trim(&self, offset: Offset, dropping: Dropping) -> Result<Removed> {
-        self.writable()?;
-        if offset <= self.first_offset.get() {
+    fn trim(&self, offset: Offset, cause: DropCause) -> Result<Removed> {
+        self.appender.check_writable()?;
+        if offset <= self.segments.first_offset() {
             return Ok(Removed::default());
         }
-        if offset > self.high_watermark.get() {
-            self.sync()?;
+        if offset > self.segments.high_watermark() {
+            self.appender.sync()?;
         }
-        check_trim(&self.view(), offset)?;
-        match self.roll_if(|active| active.next_offset == offset) {
+        check_trim(&self.segments.state(), offset)?;
+        match self.appender.roll_if(|active| active.next_offset == offset) {
             // The active segment then stays, and the others make room.
             Err(error) if error.kind() == ErrorKind::Full => {}
             rolled => rolled?,
         }
-        let build = |view: &View, edit: &mut Edit| {
-            check_trim(view, offset)?;
-            edit.head.first_offset = offset.max(view.first_offset());
-            edit.epochs = view.layout.history.trim(edit.head.first_offset);
-            edit.segments = Splice::new(0..view.layout.find(offset), vec![]);
+        let build = |state: &LogState, edit: &mut Edit| {
+            check_trim(state, offset)?;
+            edit.head.first_offset = offset.max(state.first_offset());
+            edit.epochs = state.layout.history.trim(edit.head.first_offset);
+            edit.segments = Splice::new(0..state.layout.find(offset), vec![]);
             Ok(())
         };
-        let removed = self.commit_and(dropping, build, |_| {})?;
-        self.recall_producers().map(|()| removed)
+        let removed = self.appender.manifest.commit_edit(cause, None, build)?;
+        self.appender.rebuild_producers().map(|()| removed)
     }
 
-    /// Applies `rule`, given how far the log has been applied and where the last cursor stands.
-    pub fn retain(&self, rule: &Retention, applied: Offset, cursor: Option<Offset>) -> Result<()> {
-        self.trim_before(self.retained_start(rule, applied, cursor)?)
-    }
-
-    /// Where the log would start after [`Self::retain`].
+    /// Where `rule` would start the log, given how far that has been applied and where the last
+    /// cursor stands.
     pub fn retained_start(
         &self,
         rule: &Retention,
         applied: Offset,
         cursor: Option<Offset>,
     ) -> Result<Offset> {
-        self.writable()?;
-        let (now, view) = (self.dir.disk.now(), self.view());
-        let holds = [view.layout.newest_checkpoint(), cursor.filter(|_| !rule.pass_cursors)];
-        let floor = holds.into_iter().flatten().fold(view.end(Reach::Committed), Offset::min);
-        let plan = Plan { rule, applied, floor, now };
-        let (start, bytes) = plan.after_whole_segments(&view);
-        let segment = view.segment(start, Reach::Durable);
-        let is_split = plan.is_split(&view, &segment, bytes);
-        drop(view);
+        self.appender.check_writable()?;
+        let (now, state) = (self.segments.dir.disk.now(), self.segments.state());
+        let holds = [state.layout.newest_checkpoint(), cursor.filter(|_| !rule.pass_cursors)];
+        let floor = holds.into_iter().flatten().fold(state.end(ReadLimit::Committed), Offset::min);
+        let plan = RetentionPlan { rule, applied, floor, now };
+        let (start, bytes) = plan.after_whole_segments(&state);
+        let segment = state.segment(start, ReadLimit::Durable);
+        let is_split = plan.is_split(&state, &segment, bytes);
+        drop(state);
         let may_drop_more = start < floor && plan.drops(start + 1, segment.first_time, bytes);
-        if may_drop_more && segment.bytes >= MIN_HOLE && (is_split || self.is_disk_nearly_full()?) {
+        if may_drop_more
+            && segment.bytes >= MIN_HOLE
+            && (is_split || is_disk_nearly_full(&self.segments)?)
+        {
             return self.after_batches(&plan, start, bytes);
         }
         Ok(start)
@@ -83,9 +108,16 @@ impl Store {
 
     /// Where the log starts once the plan has dropped all that it may of the segment at `start`.
     /// That segment and the later ones take `bytes`.
-    fn after_batches(&self, plan: &Plan<'_>, mut start: Offset, bytes: u64) -> Result<Offset> {
-        let mut walk = match self.seek_with(start, Reach::Durable, ReadMode::Pread) {
-            Err(error) if error.kind() == ErrorKind::Gone => return Ok(self.first_offset.get()),
+    fn after_batches(
+        &self,
+        plan: &RetentionPlan<'_>,
+        mut start: Offset,
+        bytes: u64,
+    ) -> Result<Offset> {
+        let mut walk = match seek_with(&self.segments, start, ReadLimit::Durable, ReadMode::Pread) {
+            Err(error) if error.kind() == ErrorKind::Gone => {
+                return Ok(self.segments.first_offset());
+            }
             walk => walk?,
         };
         loop {
@@ -101,50 +133,51 @@ impl Store {
 
     /// When the log's rule may drop more, though nothing is appended.
     pub fn next_retention(&self) -> Option<Duration> {
-        let rule = &self.options.retention;
+        let rule = &self.segments.options.retention;
         // Another process may move a cursor at any time, and nothing announces that.
         let without_cursors = self.retained_start(rule, Offset::MAX, None).ok();
-        if without_cursors.is_none_or(|start| start > self.first_offset.get()) {
+        if without_cursors.is_none_or(|start| start > self.segments.first_offset()) {
             return Some(TICK);
         }
-        let oldest = Some(self.view().layout.segments[0]).filter(|it| !it.is_empty())?;
+        let oldest = Some(self.segments.state().layout.segments[0]).filter(|it| !it.is_empty())?;
         let expiry = rule.max_age.map(|age| oldest.last_time.saturating_add(millis(age)));
         match expiry {
-            Some(time) if time > self.dir.disk.now() - millis(TICK) => {
-                Some(self.time_until(time).min(RECHECK))
+            Some(time) if time > self.segments.dir.disk.now() - millis(TICK) => {
+                Some(time_until(&*self.segments.dir.disk, time).min(RECHECK))
             }
             _ => (expiry.is_some() || oldest.bytes >= MIN_HOLE).then_some(RECHECK),
         }
     }
 
     /// Applies `rule` by this log's own checkpoints and cursors.
-    pub fn retain_local(&self, rule: &Retention, dropping: Dropping) -> Result<()> {
-        self.writable()?;
+    pub fn retain_local(&self, rule: &Retention, cause: DropCause) -> Result<()> {
+        self.appender.check_writable()?;
         let start = || -> Result<Offset> {
-            let cursor = self.least_cursor()?;
-            let applied = cursor.into_iter().chain(self.view().layout.newest_checkpoint()).min();
+            let cursor = Cursors(&self.segments).least()?;
+            let applied =
+                cursor.into_iter().chain(self.segments.state().layout.newest_checkpoint()).min();
             self.retained_start(rule, applied.unwrap_or_default(), cursor)
         };
-        if start()? <= self.first_offset.get() {
+        if start()? <= self.segments.first_offset() {
             self.free_trimmed();
             return Ok(());
         }
-        let lock = self.lock_cursors()?;
-        self.settle_cursors()?;
-        let removed = self.trim(start()?, dropping)?;
+        let lock = Cursors(&self.segments).lock()?;
+        Cursors(&self.segments).settle()?;
+        let removed = self.trim(start()?, cause)?;
         drop(lock);
-        self.wind_down(removed);
+        removed.wind_down(&self.segments);
         self.free_trimmed();
         Ok(())
     }
 }
 
-fn check_trim(view: &View, offset: Offset) -> Result<()> {
-    let mark = view.end(Reach::Committed);
+fn check_trim(state: &LogState, offset: Offset) -> Result<()> {
+    let mark = state.end(ReadLimit::Committed);
     if offset > mark {
         return Err(Error::invalid(format!("cannot trim before {offset}: the log ends at {mark}")));
     }
-    match view.layout.newest_checkpoint() {
+    match state.layout.newest_checkpoint() {
         Some(newest) if offset > newest => Err(Error::conflict(format!(
             "cannot trim before {offset}: a restart replays from the checkpoint at {newest}, so \
              take a later one first"
@@ -154,7 +187,7 @@ fn check_trim(view: &View, offset: Offset) -> Result<()> {
 }
 
 /// A rule, with what it is applied to.
-struct Plan<'a> {
+struct RetentionPlan<'a> {
     rule: &'a Retention,
     applied: Offset,
     /// Nothing from here on may go.
@@ -162,20 +195,20 @@ struct Plan<'a> {
     now: i64,
 }
 
-impl Plan<'_> {
+impl RetentionPlan<'_> {
     /// Where the log starts once all the segments have gone that may, and the size of the others.
-    fn after_whole_segments(&self, view: &View) -> (Offset, u64) {
-        let (layout, rule) = (&view.layout, self.rule);
+    fn after_whole_segments(&self, state: &LogState) -> (Offset, u64) {
+        let (layout, rule) = (&state.layout, self.rule);
         let expired =
             rule.max_age.map_or(0, |age| expired(&layout.segments, self.now, millis(age)));
         let mut bytes: u64 =
             rule.max_bytes.map_or(0, |_| layout.segments.iter().map(|it| it.bytes).sum());
-        let mut start = view.first_offset();
+        let mut start = state.first_offset();
         for (index, segment) in layout.segments.iter().enumerate() {
             // Only age takes the active segment too, so that a quiet log still expires.
             let is_sealed = index < layout.sealed().len();
             let is_too_much = rule.max_bytes.is_some_and(|limit| bytes > limit)
-                && !self.is_split(view, segment, bytes);
+                && !self.is_split(state, segment, bytes);
             let is_applied = rule.drop_applied && segment.next_offset <= self.applied;
             if segment.next_offset > self.floor
                 || !(index < expired || is_sealed && (is_too_much || is_applied))
@@ -190,11 +223,11 @@ impl Plan<'_> {
 
     /// Whether `segment` was sealed to free its start, and is larger than the log may be. Dropping
     /// it whole could then leave nothing of the size that the last trim was asked to keep.
-    fn is_split(&self, view: &View, segment: &Segment, bytes: u64) -> bool {
+    fn is_split(&self, state: &LogState, segment: &Segment, bytes: u64) -> bool {
         let is_oversized =
             |limit| segment.bytes > limit && bytes.saturating_sub(segment.bytes) < limit;
-        segment.first_offset < view.first_offset()
-            && segment.generation != view.layout.active().generation
+        segment.first_offset < state.first_offset()
+            && segment.generation != state.layout.active().generation
             && segment.bytes >= MIN_HOLE
             && self.rule.max_bytes.is_some_and(is_oversized)
     }

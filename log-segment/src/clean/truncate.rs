@@ -3,85 +3,87 @@
 
 use log_core::{Offset, Position};
 
-use crate::format::{Edit, Producers, Role};
-use crate::store::{Store, View};
-use crate::write::Exclusive;
+use crate::cursors::Cursors;
+use crate::format::{Edit, LogKind, Producers};
+use crate::segments::LogState;
+use crate::write::{Appender, Exclusive};
 use crate::{Error, Result};
 
-impl Store {
-    /// With `discard`, checkpoints and cursors past `offset` go; otherwise they prevent the cut.
-    pub fn truncate_from(&self, offset: Offset, discard: bool) -> Result<()> {
-        self.writable()?;
-        let _lock = self.lock_cursors()?;
-        let mut log = self.exclusive_local()?;
-        let end = log.tip.next_offset;
-        if offset > end {
-            return Err(Error::invalid(format!(
-                "cannot truncate from {offset}: the log ends at {end}"
+/// With `discard`, checkpoints and cursors past `offset` go; otherwise they prevent the cut.
+pub(crate) fn truncate_from(appender: &Appender, offset: Offset, discard: bool) -> Result<()> {
+    appender.check_writable()?;
+    let _lock = Cursors(&appender.segments).lock()?;
+    let mut log = exclusive_local(appender)?;
+    let end = log.next_offset();
+    if offset > end {
+        return Err(Error::invalid(format!(
+            "cannot truncate from {offset}: the log ends at {end}"
+        )));
+    }
+    if offset == end {
+        return Ok(());
+    }
+    let start = Position::new(log.next_local_epoch(), offset);
+    let check = |state: &LogState| {
+        state.check_not_gone(offset)?;
+        let compacted = state.layout.head.cut_floor;
+        if offset < compacted {
+            return Err(Error::conflict(format!(
+                "cannot truncate from {offset}: compaction has dropped older entries in favour \
+                 of those up to {compacted}"
             )));
         }
-        if offset == end {
-            return Ok(());
+        match state.layout.newest_checkpoint() {
+            Some(at) if at > offset && !discard => Err(in_the_way(offset, "a checkpoint", at)),
+            _ => Ok(()),
         }
-        let start = Position::new(log.fresh_epoch(), offset);
-        let check = |view: &View| {
-            view.check_not_gone(offset)?;
-            let compacted = view.layout.head.cut_floor;
-            if offset < compacted {
-                return Err(Error::conflict(format!(
-                    "cannot truncate from {offset}: compaction has dropped older entries in favour \
-                     of those up to {compacted}"
-                )));
-            }
-            match view.layout.newest_checkpoint() {
-                Some(at) if at > offset && !discard => Err(in_the_way(offset, "a checkpoint", at)),
-                _ => Ok(()),
-            }
-        };
-        check(&self.view())?;
-        self.clear_cursors_past(offset, discard)?;
-        log.cut(offset, |view, edit: &mut Edit| {
-            check(view)?;
-            edit.head.checkpoints.retain(|saved| saved.offset <= offset);
-            (edit.epochs, edit.head.role) = (view.layout.history.begin(start), Role::Local);
-            Ok(())
-        })
-    }
+    };
+    check(&appender.segments.state())?;
+    clear_cursors_past(appender, offset, discard)?;
+    log.cut(offset, |state, edit: &mut Edit| {
+        check(state)?;
+        edit.head.checkpoints.retain(|saved| saved.offset <= offset);
+        (edit.epochs, edit.head.kind) = (state.layout.history.begin(start), LogKind::Local);
+        Ok(())
+    })
+}
 
-    /// Drops all entries and checkpoints, and the cursors past `offset`, and goes on from there.
-    pub fn restart_at(&self, offset: Offset) -> Result<()> {
-        self.writable()?;
-        if offset > Offset::MAX {
-            return Err(Error::invalid(format!("no offset is larger than {}", Offset::MAX)));
-        }
-        let _lock = self.lock_cursors()?;
-        let mut log = self.exclusive_local()?;
-        self.clear_cursors_past(offset, true)?;
-        let start = Position::new(log.fresh_epoch(), offset);
-        log.restart(start, Producers::new(self.options.max_producers, offset), None, Role::Local)
+/// Drops all entries and checkpoints, and the cursors past `offset`, and goes on from there.
+pub(crate) fn restart_at(appender: &Appender, offset: Offset) -> Result<()> {
+    appender.check_writable()?;
+    if offset > Offset::MAX {
+        return Err(Error::invalid(format!("no offset is larger than {}", Offset::MAX)));
     }
+    let _lock = Cursors(&appender.segments).lock()?;
+    let mut log = exclusive_local(appender)?;
+    clear_cursors_past(appender, offset, true)?;
+    let start = Position::new(log.next_local_epoch(), offset);
+    log.restart(
+        start,
+        Producers::new(appender.segments.options.max_producers, offset),
+        None,
+        LogKind::Local,
+    )
+}
 
-    fn exclusive_local(&self) -> Result<Exclusive<'_>> {
-        let log = self.exclusive()?;
-        if log.role == Role::Replica {
-            return Err(Error::invalid(
-                "a replica's entries are its group's, and cannot be taken back",
-            ));
-        }
-        Ok(log)
+fn exclusive_local(appender: &Appender) -> Result<Exclusive<'_>> {
+    let log = appender.exclusive()?;
+    if log.kind() == LogKind::Replica {
+        return Err(Error::invalid(
+            "a replica's entries are its cluster's, and cannot be taken back",
+        ));
     }
+    Ok(log)
+}
 
-    fn clear_cursors_past(&self, offset: Offset, discard: bool) -> Result<()> {
-        self.settle_cursors()?;
-        let mut past = self.cursors()?;
-        past.retain(|&(_, at)| at > offset);
-        match past.first() {
-            None => Ok(()),
-            Some((name, at)) if !discard => {
-                Err(in_the_way(offset, &format!("cursor {name:?}"), *at))
-            }
-            Some(_) => self.delete_cursors(past.iter().map(|(name, _)| name)),
-        }
+fn clear_cursors_past(appender: &Appender, offset: Offset, discard: bool) -> Result<()> {
+    Cursors(&appender.segments).settle()?;
+    let mut past = Cursors(&appender.segments).all()?;
+    past.retain(|&(_, at)| at > offset);
+    match past.first() {
+        None => Ok(()),
+        Some((name, at)) if !discard => Err(in_the_way(offset, &format!("cursor {name:?}"), *at)),
+        Some(_) => Cursors(&appender.segments).delete(past.iter().map(|(name, _)| name)),
     }
 }
 

@@ -91,19 +91,19 @@ const FREE: i32 = -1;
 
 /// The descriptors that a child closes, in a list that it can walk without taking a mutex.
 #[derive(Debug)]
-struct Slot {
+struct FdSlot {
     fd: AtomicI32,
-    next: OnceLock<Box<Slot>>,
+    next: OnceLock<Box<FdSlot>>,
 }
 
-static HELD: Slot = Slot::new();
+static HELD: FdSlot = FdSlot::new();
 
-impl Slot {
+impl FdSlot {
     const fn new() -> Self {
         Self { fd: AtomicI32::new(FREE), next: OnceLock::new() }
     }
 
-    fn claim(fd: i32) -> &'static Self {
+    fn occupy(fd: i32) -> &'static Self {
         let mut slot = &HELD;
         while slot.fd.load(Ordering::Relaxed) != FREE
             || slot.fd.compare_exchange(FREE, fd, Ordering::SeqCst, Ordering::SeqCst).is_err()
@@ -130,14 +130,14 @@ fn close_inherited() {
 #[derive(Debug)]
 pub struct Uninherited<T> {
     owner: ManuallyDrop<T>,
-    slot: &'static Slot,
+    slot: &'static FdSlot,
     process: ForkGuard,
 }
 
 impl<T: AsRawFd> Uninherited<T> {
     /// `owner` must own its descriptor.
     pub fn new(owner: T) -> Self {
-        let (process, slot) = (ForkGuard::new(), Slot::claim(owner.as_raw_fd()));
+        let (process, slot) = (ForkGuard::new(), FdSlot::occupy(owner.as_raw_fd()));
         Self { owner: ManuallyDrop::new(owner), slot, process }
     }
 }

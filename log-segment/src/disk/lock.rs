@@ -44,8 +44,8 @@ pub(super) fn try_lock_file(path: &Path) -> io::Result<Option<Lock>> {
     Ok(ByDescriptor::try_new(path)?.map(|lock| Box::new(lock) as Lock))
 }
 
-/// A directory cannot be opened for writing, so it takes only shared locks. Each contender takes one
-/// and then looks for another's: of two that race, at least one gives way.
+/// A directory cannot be opened for writing, so it takes only shared locks. Each contender takes
+/// one and then looks for another's: of two that race, at least one gives way.
 pub(super) fn try_lock_dir(dir: &Path) -> io::Result<Option<Lock>> {
     let lock = ByDescriptor::new(File::open(dir)?);
     request(&lock.file, libc::F_OFD_SETLK, libc::F_RDLCK)?;

@@ -6,7 +6,7 @@
 //! Methods added later will have default bodies.
 
 mod file_system;
-mod fork;
+pub(crate) mod fork;
 mod lock;
 mod os;
 mod owner;
@@ -17,13 +17,22 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 pub(crate) use fork::PerProcess;
-#[doc(hidden)]
-pub use fork::{ForkGuard, Uninherited};
+pub use fork::Uninherited;
 pub use os::OsDisk;
 pub(crate) use os::{descriptor_limit, open_files};
+
+/// The unit in which the system reads, writes and frees a file.
+pub(crate) const PAGE: u64 = 4096;
+
+/// A duration in the unit of [`Disk::now`].
+#[inline]
+pub(crate) fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
 
 /// What a file is opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,8 +90,8 @@ pub trait Disk: Debug + Send + Sync {
         Ok(())
     }
 
-    /// Whether `dir` exists, and syncing it after a change to it also makes durable its own name and
-    /// those of the directories above it. If not, the store syncs each of them.
+    /// Whether `dir` exists, and syncing it after a change to it also makes durable its own name
+    /// and those of the directories above it. If not, the store syncs each of them.
     fn sync_covers_ancestors(&self, _dir: &Path) -> bool {
         false
     }

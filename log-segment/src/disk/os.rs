@@ -19,10 +19,8 @@ use memmap2::{MmapOptions, MmapRaw};
 use super::file_system::FileSystem;
 use super::lock::{self, try_set};
 use super::status::{FileId, id_and_size, id_of};
-use super::{Access, Disk, DiskFile, FileIdentity, Lock, owner};
-use crate::dir::PAGE;
+use super::{Access, Disk, DiskFile, FileIdentity, Lock, PAGE, millis, owner};
 use crate::locks::Mutex;
-use crate::options::millis;
 
 /// The real file system and clock. New files take the owner and mode of the log that they join.
 #[derive(Clone, Copy, Debug, Default)]
@@ -275,7 +273,8 @@ impl DiskFile for OsFile {
     /// The first write to an allocated block changes the file's metadata, and its sync must then
     /// go through the journal. Writing zeros pays that once for many small appends.
     fn prepare(&self, range: Range<u64>) {
-        // Larger writes would make the cache use large pages, and each sync would write a whole one.
+        // Larger writes would make the cache use large pages, and each sync would write a whole
+        // one.
         static ZEROS: [u8; 4096] = [0; 4096];
         let mut position = range.start;
         while position < range.end {

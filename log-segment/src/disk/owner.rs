@@ -10,7 +10,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
-use crate::dir::{Kind, LOCK, MANIFEST, MARKS};
+use crate::format::{Extension, LOCK, MANIFEST, MARKS};
 
 const GROUP: u32 = 0o070;
 const OTHERS: u32 = 0o007;
@@ -80,7 +80,7 @@ fn log_file(dir: &Path) -> Option<Metadata> {
     let named = |name: &str| dir.join(name).metadata().ok().filter(Metadata::is_file);
     let segment = || {
         let names = fs::read_dir(dir).ok()?.flatten().flat_map(|it| it.file_name().into_string());
-        names.filter(|name| Kind::parse(name).is_some()).find_map(|name| named(&name))
+        names.filter(|name| Extension::parse(name).is_some()).find_map(|name| named(&name))
     };
     named(MANIFEST).or_else(|| named(MARKS)).or_else(segment).or_else(|| named(LOCK))
 }

@@ -15,6 +15,9 @@ pub(crate) struct Point {
 }
 
 impl Point {
+    /// Stands for the timestamps of damaged batches, so that no search by time passes over them.
+    pub const UNREADABLE: i64 = i64::MAX;
+
     pub fn end_of(segment: &Segment) -> Self {
         Self { place: segment.end(), max_timestamp: segment.max_timestamp }
     }

@@ -6,15 +6,14 @@ use std::ops::Range;
 
 use log_core::{LogId, Offset, Position, Take};
 
-use super::{FileKind, Flaw, History, Put, Segment, put_frame, take_frame, take_list};
-use crate::dir::Kind;
+use super::{Extension, FileKind, Flaw, History, Put, Segment, put_frame, take_frame, take_list};
 
 /// Who may write the log, and what decides its high-water mark.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum LogKind {
     #[default]
     Local,
-    /// Its mark comes from its group.
+    /// Its mark comes from its cluster.
     Replica,
     /// A local log that still shares its epoch with the log that it was copied from.
     Backup,
@@ -22,16 +21,16 @@ pub(crate) enum Role {
 
 /// An installed checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Saved {
+pub(crate) struct CheckpointInfo {
     pub offset: Offset,
     pub generation: u64,
     /// The length of the application's state, without the file's framing.
     pub length: u64,
 }
 
-impl Saved {
+impl CheckpointInfo {
     pub fn name(&self) -> String {
-        Kind::Checkpoint.name(self.offset, self.generation)
+        Extension::Checkpoint.name(self.offset, self.generation)
     }
 }
 
@@ -42,7 +41,7 @@ pub(crate) struct Head {
     pub revision: u64,
     /// No file has this generation or a later one.
     pub next_generation: u64,
-    pub role: Role,
+    pub kind: LogKind,
     pub first_offset: Offset,
     pub high_watermark: Offset,
     /// Entries have been dropped in favour of later ones below this, so no cut may pass it.
@@ -52,7 +51,7 @@ pub(crate) struct Head {
     /// No tombstone at or after this has been dropped.
     pub purged: Offset,
     /// Oldest first.
-    pub checkpoints: Vec<Saved>,
+    pub checkpoints: Vec<CheckpointInfo>,
 }
 
 /// Replaces a stretch of a list.
@@ -101,7 +100,7 @@ impl Edit {
     pub fn encode(&self, nonce: u64, out: &mut Vec<u8>) {
         let head = &self.head;
         put_frame(out, |out| {
-            out.put(&[head.revision, head.next_generation, head.role as u64]);
+            out.put(&[head.revision, head.next_generation, head.kind as u64]);
             out.put(&[head.first_offset.0, head.high_watermark.0]);
             out.put(&[head.cut_floor.0, head.clean.0, head.purged.0]);
             out.put_list(head.checkpoints.iter(), |out, saved| {
@@ -121,14 +120,15 @@ impl Edit {
         let head = Head {
             revision: number(rest)?,
             next_generation: number(rest)?,
-            role: *[Role::Local, Role::Replica, Role::Backup].get(number(rest)? as usize)?,
+            kind: *[LogKind::Local, LogKind::Replica, LogKind::Backup]
+                .get(number(rest)? as usize)?,
             first_offset: offset(rest)?,
             high_watermark: offset(rest)?,
             cut_floor: offset(rest)?,
             clean: offset(rest)?,
             purged: offset(rest)?,
             checkpoints: take_list(rest, |rest| {
-                Some(Saved {
+                Some(CheckpointInfo {
                     offset: offset(rest)?,
                     generation: rest.u64()?,
                     length: number(rest)?,

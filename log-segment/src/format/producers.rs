@@ -52,7 +52,7 @@ impl Producers {
     }
 
     /// The same table on a copy that starts at `first_offset`, and can repair nothing before it.
-    pub fn handed_over(mut self, limit: usize, first_offset: Offset) -> Self {
+    pub fn for_copy(mut self, limit: usize, first_offset: Offset) -> Self {
         if self.unknown_from.take().is_some() {
             self.forget_below(first_offset);
         }

@@ -2,8 +2,7 @@
 
 use log_core::{BatchHeader, LogId, Offset, Take};
 
-use super::{FileKind, Flaw, Producers, Put};
-use crate::dir::Kind;
+use super::{Extension, FileKind, Flaw, Producers, Put};
 
 /// A boundary between batches: a byte position in a segment, and the offset that starts there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,7 +63,7 @@ impl Segment {
         })
     }
 
-    pub fn name(&self, kind: Kind) -> String {
+    pub fn name(&self, kind: Extension) -> String {
         kind.name(self.first_offset, self.generation)
     }
 

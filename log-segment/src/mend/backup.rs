@@ -9,10 +9,15 @@ use std::path::Path;
 use log_core::{EncodedBatch, FormatError, Offset};
 
 use super::FETCH_BYTES;
+use crate::checkpoint_writer::CheckpointWriter;
+use crate::cursors::Cursors;
 use crate::dir::Dir;
-use crate::format::Role;
+use crate::format::LogKind;
+use crate::log::Log;
+use crate::options::{Options, SyncMode};
 use crate::read::received_flaw;
-use crate::{CheckpointWriter, Error, ErrorKind, Log, Options, Result, Source, Summary, SyncMode};
+use crate::source::{Source, Summary, install};
+use crate::{Error, ErrorKind, Result};
 
 /// A copy that cleaning overtakes this often will never finish.
 const MAX_ATTEMPTS: u32 = 20;
@@ -29,13 +34,13 @@ pub fn backup(
     if let Some(original) = source.directory().filter(|_| options.create) {
         Dir::new(options.disk.clone(), dir.as_ref())?.prepare_copy(original)?;
     }
-    let log = Log::open_as(&options, dir.as_ref(), Role::Backup, Some(summary.id))?;
+    let log = Log::open_as(&options, dir.as_ref(), LogKind::Backup, Some(summary.id))?;
     let mut is_first = log.first_offset() == log.next_offset()
-        && log.store.view().layout.newest_checkpoint().is_none();
+        && log.store.segments.state().layout.newest_checkpoint().is_none();
     let mut attempts = 0;
     let start = loop {
         if is_first {
-            log.store.install(&summary.start, None, Role::Backup)?;
+            install(&log.store, &summary.start, None, LogKind::Backup)?;
         }
         let start = log.next_offset();
         match copy(source, &summary, &log, is_first) {
@@ -90,7 +95,7 @@ fn copy(source: &dyn Source, summary: &Summary, log: &Log, is_first: bool) -> Re
         }
         let total =
             u128::from(bytes) * u128::from(end - start) / u128::from(log.next_offset() - start);
-        log.store.options.progress.report(bytes, total as u64);
+        log.store.segments.options.progress.report(bytes, total as u64);
     }
     log.sync()?;
     // Compaction may have gone on during the copy, in favour of entries that it does not reach.
@@ -98,7 +103,7 @@ fn copy(source: &dyn Source, summary: &Summary, log: &Log, is_first: bool) -> Re
     if after.cut_floor > end && after.cut_floor > summary.cut_floor {
         return copy(source, &after, log, false);
     }
-    log.store.commit(|_, edit| {
+    log.store.appender()?.manifest.commit(|_, edit| {
         edit.head.cut_floor = edit.head.cut_floor.max(after.cut_floor.min(end));
         edit.head.purged = edit.head.purged.max(after.purged.min(end));
         if is_first {
@@ -108,11 +113,11 @@ fn copy(source: &dyn Source, summary: &Summary, log: &Log, is_first: bool) -> Re
     })?;
     let newest = summary.checkpoints.iter().rfind(|(offset, _)| *offset <= end);
     if let Some(&(offset, length)) = newest
-        && log.store.view().layout.newest_checkpoint() < Some(offset)
+        && log.store.segments.state().layout.newest_checkpoint() < Some(offset)
     {
         copy_checkpoint(source, log, offset, length)?;
     }
-    let mut stale = log.store.cursor_names()?;
+    let mut stale = Cursors(&log.store.segments).names()?;
     for (name, offset) in &summary.cursors {
         stale.retain(|known| known != name);
         log.cursor(name)?.restore(end.min(*offset))?;
@@ -132,7 +137,7 @@ fn truncated() -> Error {
 }
 
 fn check_continues(summary: &Summary, log: &Log) -> Result<()> {
-    let end = log.store.view().layout.history.position_at(log.next_offset());
+    let end = log.store.segments.state().layout.history.position_at(log.next_offset());
     let first_offset = summary.start.position().offset;
     if end.offset < first_offset {
         let way_out = "the backup cannot be continued, so back up into a new directory";
@@ -163,7 +168,7 @@ fn copy_batch(log: &Log, summary: &Summary, batch: EncodedBatch<'_>) -> Result<(
         let rewritten = batch.rewrite(offsets, |_| true, summary.id, &mut clipped);
         rewritten.and_then(|header| EncodedBatch::with_header(header, &clipped))
     };
-    log.store.submit_encoded(&batch.map_err(|flaw| received_flaw(next, flaw))?)
+    log.store.appender()?.submit_encoded(&batch.map_err(|flaw| received_flaw(next, flaw))?)
 }
 
 pub(super) fn copy_checkpoint(
@@ -172,7 +177,7 @@ pub(super) fn copy_checkpoint(
     offset: Offset,
     length: u64,
 ) -> Result<()> {
-    let (mut writer, mut position) = (CheckpointWriter::new(log, offset, true)?, 0);
+    let (mut writer, mut position) = (CheckpointWriter::new(&log.store, offset, true)?, 0);
     while position < length {
         let bytes = source.read_checkpoint(offset, position, FETCH_BYTES)?;
         position += bytes.len() as u64;

@@ -6,14 +6,20 @@ use std::path::{Path, PathBuf};
 
 use log_core::Offset;
 
+use super::FETCH_BYTES;
+use super::aside::copy_aside;
 use super::backup::copy_checkpoint;
 use super::rebuild::rebuild;
-use super::{FETCH_BYTES, Repair};
-use crate::dir::{Dir, Kind};
-use crate::disk::Access;
-use crate::format::{Head, Role};
-use crate::open::Found;
-use crate::{Damage, Error, ErrorKind, Log, Options, Result, Source, Summary};
+use super::rewrite::Repair;
+use crate::checkpoint::latest_checkpoint;
+use crate::cursors::Cursors;
+use crate::dir::Dir;
+use crate::format::{Extension, Head, LogKind};
+use crate::log::Log;
+use crate::options::Options;
+use crate::segments::StoredLog;
+use crate::source::{Source, Summary};
+use crate::{Damage, Error, ErrorKind, Result};
 
 /// What a repair did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -72,7 +78,7 @@ pub fn repair(
     let options = options.clone().read_only(false).create(false).background(false);
     let dir = Dir::new(options.disk.clone(), dir.as_ref())?;
     let mut done = Repaired::default();
-    let layout = match Found::read(&dir) {
+    let layout = match StoredLog::read(&dir) {
         Err(error) if error.kind() == ErrorKind::Damaged => {
             let damage = error.damage().cloned().ok_or(error)?;
             if !accept_loss {
@@ -80,11 +86,11 @@ pub fn repair(
             }
             done.kept_aside = rebuild(&dir, &options)?;
             done.damage.push(damage);
-            Found::read(&dir)?.layout
+            StoredLog::read(&dir)?.layout
         }
         found => found?.layout,
     };
-    let log = Log::open_as(&options, &dir.path, layout.head.role, None)?;
+    let log = Log::open_as(&options, &dir.path, layout.head.kind, None)?;
     let summary = source.map(|source| source.describe()).transpose()?;
     if let Some(other) = summary.as_ref().filter(|summary| summary.id != log.id()) {
         let message = format!("the source is log {}, and this is log {}", other.id, log.id());
@@ -92,7 +98,7 @@ pub fn repair(
     }
     let source = source.zip(summary.as_ref());
     let mut mender =
-        Mender { log, source, accept_loss, is_replica: layout.head.role == Role::Replica, done };
+        Mender { log, source, accept_loss, is_replica: layout.head.kind == LogKind::Replica, done };
 
     // One file that is beyond repair does not keep the others from being mended.
     let (found, mut failure) = (mender.log.verify()?.damage, None);
@@ -104,7 +110,7 @@ pub fn repair(
         }
     }
     mender.drop_unreachable_checkpoints()?;
-    let left = mender.log.store.view().layout.head.clone();
+    let left = mender.log.store.segments.state().layout.head.clone();
     let is_left = |offset: &Offset| left.checkpoints.iter().any(|saved| saved.offset == *offset);
     let mut lost: Vec<_> = layout.head.checkpoints.iter().map(|saved| saved.offset).collect();
     lost.retain(|offset| !is_left(offset));
@@ -132,8 +138,8 @@ struct Mender<'a> {
 impl Mender<'_> {
     fn mend(&mut self, damage: &Damage) -> Result<()> {
         let name = damage.file.file_name().unwrap_or_default().to_string_lossy();
-        match Kind::parse(&name) {
-            Some((Kind::Segment, ..)) => self.mend_segment(damage, &name),
+        match Extension::parse(&name) {
+            Some((Extension::Segment, ..)) => self.mend_segment(damage, &name),
             Some((_, offset, generation)) => self.mend_checkpoint(damage, offset, generation),
             None => self.mend_cursors(damage),
         }
@@ -142,8 +148,8 @@ impl Mender<'_> {
     fn consent_to_loss(&self, damage: Damage) -> Result<()> {
         match self.accept_loss {
             true if self.is_replica => Err(Error::invalid(
-                "a node's log must not differ from its group's: start the node and let it repair \
-                 itself, or use `tidelog recover` if the group is lost",
+                "a node's log must not differ from its cluster's: start the node and let it repair \
+                 itself, or use `tidelog recover` if the cluster is lost",
             )),
             true => Ok(()),
             false => Err(beyond_repair(damage)),
@@ -161,7 +167,7 @@ impl Mender<'_> {
             }
         }
         if !lost.is_empty() {
-            self.done.kept_aside.extend(keep_aside(&self.log.store.dir, name)?);
+            self.done.kept_aside.extend(copy_aside(&self.log.store.segments.dir, name)?);
         }
         repair.finish()?;
         self.done.lost.extend(lost);
@@ -171,7 +177,7 @@ impl Mender<'_> {
     fn fetch(&self, repair: &mut Repair, offset: Offset) -> Result<bool> {
         let Some((source, summary)) = self.source else { return Ok(false) };
         // A copy that is less compacted may have values whose tombstones are gone here.
-        let Head { purged, clean, .. } = self.log.store.view().layout.head;
+        let Head { purged, clean, .. } = self.log.store.segments.state().layout.head;
         if offset < purged && summary.clean < purged && !repair.knows_the_batch() {
             return Ok(false);
         }
@@ -186,9 +192,9 @@ impl Mender<'_> {
     }
 
     fn mend_checkpoint(&mut self, damage: &Damage, offset: Offset, generation: u64) -> Result<()> {
-        let store = &self.log.store;
-        let position = store.view().layout.history.position_at(offset);
-        let is_newest = store.view().layout.newest_checkpoint() == Some(offset);
+        let segments = &*self.log.store.segments;
+        let position = segments.state().layout.history.position_at(offset);
+        let is_newest = segments.state().layout.newest_checkpoint() == Some(offset);
         if let Some((source, summary)) = self.source.filter(|_| is_newest)
             && let Some(&(_, length)) = summary.checkpoints.iter().rfind(|(at, _)| *at == offset)
             && summary.history.position_at(offset) == position
@@ -196,15 +202,16 @@ impl Mender<'_> {
             copy_checkpoint(source, &self.log, offset, length)?;
         }
         // Nothing is lost with it as long as a restart has another to load.
-        if let Err(error) = store.latest_checkpoint() {
+        if let Err(error) = latest_checkpoint(segments) {
             error.damage().ok_or_else(|| error.clone())?;
             self.consent_to_loss(damage.clone())?;
-            self.done
-                .kept_aside
-                .extend(keep_aside(&store.dir, &Kind::Checkpoint.name(offset, generation))?);
+            self.done.kept_aside.extend(copy_aside(
+                &segments.dir,
+                &Extension::Checkpoint.name(offset, generation),
+            )?);
         }
-        store.commit(|view, edit| {
-            let head = &view.layout.head;
+        self.log.store.appender()?.manifest.commit(|state, edit| {
+            let head = &state.layout.head;
             edit.head.checkpoints.retain(|saved| saved.generation != generation);
             // An older one must not become the newest if a replay from it would miss entries.
             if edit.head.checkpoints.last() != head.checkpoints.last() {
@@ -217,12 +224,12 @@ impl Mender<'_> {
 
     /// A rebuilt manifest may list only checkpoints from below the start of the log.
     fn drop_unreachable_checkpoints(&self) -> Result<()> {
-        let store = &self.log.store;
-        let newest = store.view().layout.newest_checkpoint();
-        if newest.is_none_or(|newest| newest >= store.first_offset.get()) {
+        let segments = &*self.log.store.segments;
+        let newest = segments.state().layout.newest_checkpoint();
+        if newest.is_none_or(|newest| newest >= segments.first_offset()) {
             return Ok(());
         }
-        store.commit(|_, edit| {
+        self.log.store.appender()?.manifest.commit(|_, edit| {
             edit.head.checkpoints.clear();
             Ok(())
         })
@@ -230,7 +237,7 @@ impl Mender<'_> {
 
     /// A consumer whose cursor is lost starts over, so that too needs consent.
     fn mend_cursors(&mut self, damage: &Damage) -> Result<()> {
-        for name in self.log.store.cursor_names()? {
+        for name in Cursors(&self.log.store.segments).names()? {
             let cursor = self.log.cursor(&name)?;
             if cursor.offset().is_err_and(|error| error.damage() == Some(damage)) {
                 let cursors = self.source.iter().flat_map(|(_, summary)| &summary.cursors);
@@ -242,20 +249,4 @@ impl Mender<'_> {
         }
         Ok(())
     }
-}
-
-/// Copies a file, durably, to a name that the store never touches. What cannot be read becomes
-/// zeros. `None` if it is missing.
-pub(super) fn keep_aside(dir: &Dir, name: &str) -> Result<Option<PathBuf>> {
-    let Some(original) = dir.open(name, Access::Read)? else { return Ok(None) };
-    let taken = dir.list()?;
-    let mut names = (1..).map(|number| format!("{name}.damaged-{number}"));
-    let copy = dir.create(&names.find(|name| !taken.contains(name)).unwrap_or_default())?;
-    for position in (0..original.size()?).step_by(FETCH_BYTES) {
-        let length = (original.size()? - position).min(FETCH_BYTES as u64);
-        copy.write(position, &original.read_past_errors(position, length as usize)?.0)?;
-    }
-    copy.sync()?;
-    dir.sync()?;
-    Ok(Some(copy.path))
 }

@@ -8,31 +8,36 @@ use std::path::PathBuf;
 
 use log_core::{LogId, Offset, Position, Take};
 
-use super::offline::keep_aside;
-use crate::dir::{self, Dir, Kind};
+use super::aside::copy_aside;
+use crate::checkpoint::length_of;
+use crate::dir::Dir;
 use crate::disk::Access;
-use crate::format::{FileKind, Head, History, Layout, PREAMBLE_BYTES, Place, Saved, Segment};
-use crate::open::{Found, install_manifest, read_layout};
-use crate::read::{OpenSegment, Step, Walk};
-use crate::write::Claim;
-use crate::{Error, ErrorKind, Options, ReadMode, Result};
+use crate::files::WriterLock;
+use crate::format::{
+    CheckpointInfo, Extension, FileKind, Head, History, Layout, MANIFEST, MARKS, PREAMBLE_BYTES,
+    Place, Segment,
+};
+use crate::open::install_manifest;
+use crate::options::{Options, ReadMode};
+use crate::segments::{OpenSegment, Step, StoredLog, Walk, read_layout};
+use crate::{Error, ErrorKind, Result};
 
 /// Returns the copies that it kept of what it replaced or could not place.
 pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
-    let _claim = Claim::take(dir, options.lock_timeout)?;
+    let _lock = WriterLock::take(dir, options.lock_timeout)?;
     // The caller looked without the lock, and another writer or repair may have been at work.
-    match Found::read(dir) {
+    match StoredLog::read(dir) {
         Err(error) if error.kind() == ErrorKind::Damaged => {}
         found => return found.map(|_| Vec::new()),
     }
     let names = dir.list()?;
-    let files: BTreeSet<_> = names.iter().filter_map(|name| Kind::parse(name)).collect();
+    let files: BTreeSet<_> = names.iter().filter_map(|name| Extension::parse(name)).collect();
     // What can still be read of the old manifest is better than a guess.
     let old = read_layout(dir).ok().map(|(old, _)| old);
     let listed = old
         .iter()
         .flat_map(|old| &old.segments)
-        .map(|it| (Kind::Segment, it.first_offset, it.generation));
+        .map(|it| (Extension::Segment, it.first_offset, it.generation));
     let listed: BTreeMap<_, _> =
         listed.filter(|file| files.contains(file)).map(|file| (file.1, file.2)).collect();
     // A file that was to replace one which is still there may be only half written.
@@ -45,16 +50,17 @@ pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
         layout.head.first_offset = layout.head.first_offset.max(old.head.first_offset).min(end);
         layout.head.revision = old.head.revision + 1;
         // A checkpoint whose file is missing stays listed, so that its loss is reported.
-        let is_missing =
-            |it: &Saved| !files.contains(&(Kind::Checkpoint, it.offset, it.generation));
+        let is_missing = |it: &CheckpointInfo| {
+            !files.contains(&(Extension::Checkpoint, it.offset, it.generation))
+        };
         let missing = old.head.checkpoints.into_iter().filter(is_missing);
         layout.head.checkpoints.extend(missing.filter(|saved| saved.offset <= end));
     }
-    for &(_, offset, generation) in files.iter().filter(|file| file.0 == Kind::Checkpoint) {
-        let saved = Saved { offset, generation, length: 0 };
+    for &(_, offset, generation) in files.iter().filter(|file| file.0 == Extension::Checkpoint) {
+        let saved = CheckpointInfo { offset, generation, length: 0 };
         if let Some(file) = dir.open(&saved.name(), Access::Read)?.filter(|_| offset <= end) {
-            let length = crate::checkpoint::length_of(file.size()?);
-            layout.head.checkpoints.push(Saved { length, ..saved });
+            let length = length_of(file.size()?);
+            layout.head.checkpoints.push(CheckpointInfo { length, ..saved });
         }
     }
     layout.head.checkpoints.sort_by_key(|saved| (saved.offset, saved.generation));
@@ -64,19 +70,19 @@ pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
 
     // The next open removes the segments that are not listed, and cuts the last one's tail.
     let is_safe = |generation| layout.sealed().iter().any(|it| it.generation == generation);
-    let at_risk = files.iter().filter(|file| file.0 == Kind::Segment && !is_safe(file.2));
+    let at_risk = files.iter().filter(|file| file.0 == Extension::Segment && !is_safe(file.2));
     let mut at_risk: Vec<_> = at_risk.map(|file| file.0.name(file.1, file.2)).collect();
-    at_risk.extend([dir::MANIFEST, dir::MARKS].map(String::from));
-    let kept = at_risk.iter().filter_map(|name| keep_aside(dir, name).transpose());
+    at_risk.extend([MANIFEST, MARKS].map(String::from));
+    let kept = at_risk.iter().filter_map(|name| copy_aside(dir, name).transpose());
     let kept = kept.collect::<Result<_>>()?;
     install_manifest(dir, &layout)?;
     Ok(kept)
 }
 
 /// Where files overlap, the later generation has replaced the earlier.
-fn from_segments(dir: &Dir, files: &[(Kind, Offset, u64)]) -> Result<Layout> {
+fn from_segments(dir: &Dir, files: &[(Extension, Offset, u64)]) -> Result<Layout> {
     let mut newest = BTreeMap::new();
-    for &(_, offset, generation) in files.iter().filter(|file| file.0 == Kind::Segment) {
+    for &(_, offset, generation) in files.iter().filter(|file| file.0 == Extension::Segment) {
         if let Some((id, segment)) = read_header(dir, offset, generation)? {
             let known = newest.entry(offset).or_insert((id, segment));
             if known.1.generation < generation {
@@ -106,7 +112,7 @@ fn from_segments(dir: &Dir, files: &[(Kind, Offset, u64)]) -> Result<Layout> {
         loop {
             match walk.step()? {
                 Step::End => break,
-                Step::Hole(_) => {}
+                Step::Damaged(_) => {}
                 Step::Batch(header) => {
                     segment.add(&header);
                     segment = segment.ending_at(walk.at);
@@ -141,7 +147,7 @@ fn from_segments(dir: &Dir, files: &[(Kind, Offset, u64)]) -> Result<Layout> {
 }
 
 fn read_header(dir: &Dir, offset: Offset, generation: u64) -> Result<Option<(LogId, Segment)>> {
-    let Some(file) = dir.open(&Kind::Segment.name(offset, generation), Access::Read)? else {
+    let Some(file) = dir.open(&Extension::Segment.name(offset, generation), Access::Read)? else {
         return Ok(None);
     };
     let front = file.read(0, PREAMBLE_BYTES + 8)?;

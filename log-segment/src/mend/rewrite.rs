@@ -1,16 +1,16 @@
-//! Mends one segment by writing it anew: its own good batches, with the holes between them filled
-//! from other copies. The old file stays in place until the new one is whole.
+//! Mends one segment by writing it anew: its own good batches, with the damaged ranges between them
+//! filled from other copies. The old file stays in place until the new one is whole.
 
 use std::ops::Range;
 
-use log_core::{BatchHeader, EncodedBatch, Offset};
+use log_core::{BatchHeader, EncodedBatch, LogId, Offset};
 
-use crate::dir::Kind;
-use crate::format::{History, Segment, Splice};
-use crate::read::{Step, Walk};
-use crate::store::Store;
-use crate::write::NewSegment;
-use crate::{Damage, Error, Log, Result};
+use crate::files::NewSegment;
+use crate::format::{Extension, History, Segment, Splice};
+use crate::log::Log;
+use crate::read::producers_at;
+use crate::segments::{Step, Walk, damaged_entries};
+use crate::{Damage, Error, Result};
 
 /// The mending of one segment. Call [`Self::wanted`], [`Self::supply`] what another copy's
 /// [`read_for_repair`](crate::Source::read_for_repair) gives for that offset, and repeat until
@@ -19,16 +19,16 @@ use crate::{Damage, Error, Log, Result};
 pub struct Repair {
     log: Log,
     /// `None` if the segment had already left the log.
-    work: Option<Work>,
+    work: Option<Rewrite>,
 }
 
 #[derive(Debug)]
-struct Work {
+struct Rewrite {
     old: Walk,
     new: NewSegment,
     history: History,
-    /// The hole that is being filled ends here.
-    hole_end: Offset,
+    /// The damaged range that is being filled ends here.
+    damage_end: Offset,
     /// The best copy so far of the wanted batch: its header and table are whole, some entries not.
     partial: Option<Vec<u8>>,
     /// The first offset that came from elsewhere in a shape that may differ from this log's.
@@ -39,41 +39,46 @@ struct Work {
 
 impl Repair {
     pub(crate) fn new(log: &Log, damage: &Damage) -> Result<Self> {
-        let (store, writer) = (&log.store, log.store.writable()?);
+        let (segments, appender) = (&*log.store.segments, log.store.appender()?);
         let name = damage.file.file_name().and_then(|name| name.to_str());
-        let Some((Kind::Segment, offset, generation)) = name.and_then(Kind::parse) else {
+        let Some((Extension::Segment, offset, generation)) = name.and_then(Extension::parse) else {
             return Err(Error::invalid(format!("{:?} is not a segment", damage.file)));
         };
-        if store.view().layout.active().generation == generation {
-            store.exclusive()?.roll()?;
+        if segments.state().layout.active().generation == generation {
+            appender.exclusive()?.roll()?;
         }
-        let view = store.view();
-        let index = view.layout.index_of(&Segment::new(generation, offset, 0));
+        let state = segments.state();
+        let index = state.layout.index_of(&Segment::new(generation, offset, 0));
         let (segment, history) =
-            (index.map(|it| view.layout.segments[it]), view.layout.history.clone());
-        drop(view);
-        let Some(old) = segment.map(|it| store.walk_afresh(&it)).transpose()?.flatten() else {
+            (index.map(|it| state.layout.segments[it]), state.layout.history.clone());
+        drop(state);
+        let Some(old) = segment.map(|it| segments.walk_afresh(&it)).transpose()?.flatten() else {
             return Ok(Self { log: log.clone(), work: None });
         };
-        let new =
-            NewSegment::create(&writer.claim, store.id, offset, &store.producers_at(offset)?)?;
+        let new = NewSegment::create(
+            &appender.writer_lock,
+            segments.id,
+            offset,
+            &producers_at(segments, offset)?,
+        )?;
         let (partial, reshaped_from, cut_floor) = (None, None, Offset(0));
-        let work = Work { old, new, history, hole_end: offset, partial, reshaped_from, cut_floor };
+        let work =
+            Rewrite { old, new, history, damage_end: offset, partial, reshaped_from, cut_floor };
         Ok(Self { log: log.clone(), work: Some(work) })
     }
 
-    /// Copies up to the next hole, and says from which offset it needs batches.
+    /// Copies up to the next damaged range, and says from which offset it needs batches.
     pub fn wanted(&mut self) -> Result<Option<Offset>> {
         let Some(work) = &mut self.work else { return Ok(None) };
-        let store = &self.log.store;
-        store.check()?;
+        let segments = &*self.log.store.segments;
+        segments.check()?;
         loop {
             // Nobody needs what has been trimmed, and nobody may have it.
-            let trimmed = store.first_offset.get().min(work.hole_end);
+            let trimmed = segments.first_offset().min(work.damage_end);
             if work.new.next_offset() < trimmed {
-                work.salvage(store, trimmed, false)?;
+                work.salvage(segments.id, trimmed, false)?;
             }
-            if work.new.next_offset() < work.hole_end {
+            if work.new.next_offset() < work.damage_end {
                 return Ok(Some(work.new.next_offset()));
             }
             if !work.copy_next()? {
@@ -82,8 +87,9 @@ impl Repair {
         }
     }
 
-    /// Takes from `batches` whatever fills the hole, and says whether anything did. A batch counts
-    /// only if this log's own history has its epoch at its offset, so any copy is a safe source.
+    /// Takes from `batches` whatever fills the damaged range, and says whether anything did. A
+    /// batch counts only if this log's own history has its epoch at its offset, so any copy is a
+    /// safe source.
     pub fn supply(&mut self, batches: &[u8]) -> Result<bool> {
         self.supply_from(batches, Some(Offset(0)))
     }
@@ -103,23 +109,24 @@ impl Repair {
             }
             let is_ours =
                 header.first_offset <= next && header.epoch == work.history.epoch_of(next);
-            if next >= work.hole_end || !is_ours {
+            if next >= work.damage_end || !is_ours {
                 break;
             }
-            has_helped |= work.take(&self.log.store, &batch, cut_floor)?;
+            has_helped |= work.take(self.log.id(), &batch, cut_floor)?;
         }
         Ok(has_helped)
     }
 
-    /// Whether the hole is only some entries of a known batch. No copy can fill those wrongly.
+    /// Whether the damaged range is only some entries of a known batch. No copy can fill those
+    /// wrongly.
     pub(super) fn knows_the_batch(&self) -> bool {
         self.work.as_ref().is_some_and(|work| work.partial.is_some())
     }
 
-    /// Gives up on what the hole lacks, and says which offsets that is.
+    /// Gives up on what the damaged range lacks, and says which offsets that is.
     pub(super) fn accept_loss(&mut self) -> Result<Vec<Range<Offset>>> {
         let Some(work) = &mut self.work else { return Ok(vec![]) };
-        work.salvage(&self.log.store, work.hole_end, true)
+        work.salvage(self.log.id(), work.damage_end, true)
     }
 
     /// Swaps the mended segment in, durably.
@@ -127,13 +134,16 @@ impl Repair {
         if let Some(offset) = self.wanted()? {
             return Err(Error::conflict(format!("the repair still lacks offset {offset}")));
         }
-        let (Some(mut work), store) = (self.work, &self.log.store) else { return Ok(()) };
+        let (Some(mut work), segments) = (self.work, &self.log.store.segments) else {
+            return Ok(());
+        };
         work.new.finish()?;
         let (old, mut is_gone) = (work.old.segment, false);
-        let swapped = store.commit(|view, edit| {
-            let index = view.layout.index_of(&old);
+        let appender = self.log.store.appender()?;
+        let swapped = appender.manifest.commit(|state, edit| {
+            let index = state.layout.index_of(&old);
             is_gone = index.is_none();
-            let index = index.filter(|&index| view.layout.segments[index] == old);
+            let index = index.filter(|&index| state.layout.segments[index] == old);
             let index =
                 index.ok_or_else(|| Error::conflict("the segment was cut: repair it again"))?;
             edit.segments = Splice::new(index..index + 1, vec![work.new.segment]);
@@ -145,26 +155,26 @@ impl Repair {
             return Ok(());
         }
         swapped?;
-        store.save_index(&work.new.segment, &work.new.index, None);
+        segments.save_index(&work.new.segment, &work.new.index, None);
         work.new.file.keep();
-        store.recall_producers()
+        appender.rebuild_producers()
     }
 }
 
-impl Work {
-    /// Copies one batch of the old file, or opens the next hole. `false` at the end.
+impl Rewrite {
+    /// Copies one batch of the old file, or opens the next damaged range. `false` at the end.
     fn copy_next(&mut self) -> Result<bool> {
         self.partial = None;
         match self.old.step()? {
             Step::End => return Ok(false),
-            Step::Hole(_) => {}
+            Step::Damaged(_) => {}
             Step::Batch(header) => match self.old.batch(header)? {
                 Ok(batch) if batch.is_intact() => self.new.push(&header, batch.as_bytes())?,
                 Ok(batch) => self.partial = Some(batch.as_bytes().to_vec()),
                 Err(_) => {}
             },
         }
-        self.hole_end = self.old.at.offset;
+        self.damage_end = self.old.at.offset;
         Ok(true)
     }
 
@@ -178,17 +188,17 @@ impl Work {
     /// Uses a batch that covers the wanted offset, and says whether it helped.
     fn take(
         &mut self,
-        store: &Store,
+        id: LogId,
         offered: &EncodedBatch<'_>,
         cut_floor: Option<Offset>,
     ) -> Result<bool> {
         let (header, next) = (*offered.header(), self.new.next_offset());
         let (mut bytes, mut has_helped) = (Vec::new(), false);
-        let offsets = next..self.epoch_end().min(self.hole_end);
+        let offsets = next..self.epoch_end().min(self.damage_end);
         if let Some(partial) = &mut self.partial {
-            has_helped = patch(partial, offered, store);
-            if let Ok(batch) = EncodedBatch::decode(partial, store.id)
-                && let Ok(whole) = batch.rewrite(offsets.clone(), |_| true, store.id, &mut bytes)
+            has_helped = patch(partial, offered, id);
+            if let Ok(batch) = EncodedBatch::decode(partial, id)
+                && let Ok(whole) = batch.rewrite(offsets.clone(), |_| true, id, &mut bytes)
             {
                 self.partial = None;
                 return self.new.push(&whole, &bytes).map(|()| true);
@@ -201,7 +211,7 @@ impl Work {
         if header.count < header.span && cut_floor.is_none() {
             return Ok(has_helped);
         }
-        match offered.rewrite(offsets, |_| true, store.id, &mut bytes) {
+        match offered.rewrite(offsets, |_| true, id, &mut bytes) {
             Ok(taken) => {
                 self.partial = None;
                 self.reshaped_from.get_or_insert(next);
@@ -221,16 +231,16 @@ impl Work {
 
     /// Goes on to `end` with what is whole of the wanted batch, if `keeps`, and gaps for the rest.
     /// Returns the offsets that had to be left out.
-    fn salvage(&mut self, store: &Store, end: Offset, keeps: bool) -> Result<Vec<Range<Offset>>> {
+    fn salvage(&mut self, id: LogId, end: Offset, keeps: bool) -> Result<Vec<Range<Offset>>> {
         let mut lost = Vec::new();
         if let Some(partial) = self.partial.take_if(|_| keeps)
-            && let Ok(batch) = EncodedBatch::decode(&partial, store.id)
+            && let Ok(batch) = EncodedBatch::decode(&partial, id)
         {
             let (offsets, mut bytes) =
                 (self.new.next_offset()..self.epoch_end().min(end), Vec::new());
             let is_whole = |index| batch.slot(index).is_ok_and(|slot| slot.entry(&partial).is_ok());
-            if let Ok(header) = batch.rewrite(offsets, is_whole, store.id, &mut bytes) {
-                lost = crate::read::damaged_entries(&batch);
+            if let Ok(header) = batch.rewrite(offsets, is_whole, id, &mut bytes) {
+                lost = damaged_entries(&batch);
                 self.new.push(&header, &bytes)?;
             }
         }
@@ -243,17 +253,16 @@ impl Work {
         }
         // A batch that lies wholly behind is of no more use.
         let next = self.new.next_offset();
-        self.partial.take_if(|it| {
-            BatchHeader::decode(it, store.id).is_ok_and(|it| it.next_offset() <= next)
-        });
+        self.partial
+            .take_if(|it| BatchHeader::decode(it, id).is_ok_and(|it| it.next_offset() <= next));
         Ok(lost)
     }
 }
 
 /// Overwrites damaged entries of `partial` with those of `offered` that pass the same checksums,
 /// and says whether there were any.
-fn patch(partial: &mut [u8], offered: &EncodedBatch<'_>, store: &Store) -> bool {
-    let Ok(batch) = EncodedBatch::decode(partial, store.id) else { return false };
+fn patch(partial: &mut [u8], offered: &EncodedBatch<'_>, id: LogId) -> bool {
+    let Ok(batch) = EncodedBatch::decode(partial, id) else { return false };
     let (table, count) = (batch.table(), batch.header().count);
     let mut has_patched = false;
     for index in 0..count {

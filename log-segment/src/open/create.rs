@@ -6,17 +6,26 @@ use log_core::{LogId, Offset, Position};
 
 use crate::Result;
 use crate::dir::Dir;
-use crate::format::{Head, History, Layout, Producers, Role};
-use crate::write::{Claim, ManifestFile, MarksFile, NewSegment};
+use crate::files::{NewSegment, WriterLock};
+use crate::format::{Head, History, Layout, LogKind, Producers};
+use crate::manifest::{ManifestFile, MarksFile};
 
-pub(super) fn create(claim: &Arc<Claim>, role: Role, id: Option<LogId>) -> Result<()> {
-    let random = || u128::from(claim.dir.disk.random());
+pub(super) fn create(
+    writer_lock: &Arc<WriterLock>,
+    kind: LogKind,
+    id: Option<LogId>,
+) -> Result<()> {
+    let random = || u128::from(writer_lock.dir.disk.random());
     let id = id.unwrap_or_else(|| LogId(random() << 64 | random()));
-    let mut first = NewSegment::create(claim, id, Offset(0), &Producers::new(0, Offset(0)))?;
+    let mut first = NewSegment::create(writer_lock, id, Offset(0), &Producers::new(0, Offset(0)))?;
     // Its name is synced with those of the marks and the manifest.
     first.sync_contents()?;
-    let head =
-        Head { revision: 1, next_generation: claim.next_generation(), role, ..Head::default() };
+    let head = Head {
+        revision: 1,
+        next_generation: writer_lock.next_generation(),
+        kind,
+        ..Head::default()
+    };
     let layout = Layout {
         id,
         head,
@@ -24,7 +33,7 @@ pub(super) fn create(claim: &Arc<Claim>, role: Role, id: Option<LogId>) -> Resul
         segments: vec![first.segment],
     };
     first.file.keep();
-    install_manifest(&claim.dir, &layout)
+    install_manifest(&writer_lock.dir, &layout)
 }
 
 /// Writes the marks and the manifest anew. The recovery that follows syncs the manifest's name.

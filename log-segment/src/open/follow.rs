@@ -2,29 +2,27 @@
 
 use std::sync::Arc;
 
-use super::found::{marks_of, reconcile};
-use super::{Found, scan_tail};
-use crate::dir::{self, Dir};
+use crate::Result;
+use crate::dir::Dir;
 use crate::disk::Access;
-use crate::format::{Layout, Role};
-use crate::read::OpenSegment;
-use crate::store::{Reach, Store, View};
-use crate::{Options, Result};
+use crate::format::{Layout, LogKind, MARKS};
+use crate::options::Options;
+use crate::segments::{OpenSegment, Segments, StoredLog, scan_tail};
 
-pub(crate) fn open_read_only(options: &Options, dir: Dir) -> Result<Arc<Store>> {
-    let mut layout = Found::read(&dir)?.layout;
-    let has_writer = || dir.is_locked(dir::MARKS);
+pub(crate) fn open_read_only(options: &Options, dir: Dir) -> Result<Arc<Segments>> {
+    let mut layout = StoredLog::read(&dir)?.layout;
+    let has_writer = || dir.is_locked(MARKS);
     let mut torn_bytes = 0;
-    if layout.head.role != Role::Replica && !has_writer()? {
+    if layout.head.kind != LogKind::Replica && !has_writer()? {
         let mut recovered = layout.clone();
         let torn = read_orphaned_tail(&dir, &mut recovered)?;
         // If a writer has come meanwhile, what was found may be its unacknowledged entries.
         match has_writer()? {
-            true => layout = Found::read(&dir)?.layout,
+            true => layout = StoredLog::read(&dir)?.layout,
             false => (layout, torn_bytes) = (recovered, torn),
         }
     }
-    Ok(Arc::new(Store::new(dir, options, layout, torn_bytes, None)))
+    Ok(Segments::new(dir, options, layout, torn_bytes, None))
 }
 
 /// After a power cut the marks may lag behind what was acknowledged, and no writer has recovered
@@ -46,33 +44,4 @@ fn read_orphaned_tail(dir: &Dir, layout: &mut Layout) -> Result<u64> {
         }
     }
     Ok(torn_bytes)
-}
-
-impl Store {
-    /// Catches up with the writer, if that is another handle. With `reload` it reads the manifest
-    /// even if the marks show no change to it.
-    #[inline]
-    pub fn follow(&self, reload: bool) -> Result<()> {
-        if self.writer.is_some() { Ok(()) } else { self.catch_up(reload) }
-    }
-
-    fn catch_up(&self, reload: bool) -> Result<()> {
-        let marks = marks_of(&self.dir, self.id)?;
-        let is_behind = marks.revision > self.view().layout.head.revision;
-        let newer = if reload || is_behind { Some(Found::read(&self.dir)?.layout) } else { None };
-        self.update(|view| {
-            let (known, revision) = (*view.layout.active(), view.layout.head.revision);
-            if let Some(layout) = newer.filter(|it| it.id == self.id && it.head.revision > revision)
-            {
-                view.layout = layout;
-                view.layout.extend_active(&known);
-            }
-            // Another thread may have got further than these marks, which then add nothing.
-            let _ = reconcile(&mut view.layout, &marks);
-            let View { layout, written, group_mark, .. } = view;
-            (*written, *group_mark) = (*layout.active(), layout.head.high_watermark);
-            self.next_offset.set(view.end(Reach::Durable));
-        });
-        Ok(())
-    }
 }

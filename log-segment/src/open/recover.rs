@@ -7,24 +7,28 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use log_core::{LogId, Offset};
+use log_core::LogId;
 
-use super::{Found, create::create, found::not_a_log, scan_tail};
-use crate::dir::{self, Dir, Kind};
+use super::create::create;
+use crate::dir::Dir;
 use crate::disk::Access;
-use crate::format::{FileKind, Flaw, Layout, PREAMBLE_BYTES, Producers, Role};
-use crate::read::{OpenSegment, Walk};
-use crate::store::Store;
-use crate::write::{CachedFile, Claim, ManifestFile, MarksFile, Queue, Wakeups, Writer};
-use crate::{Damage, Error, ErrorKind, Options, ReadMode, Result};
+use crate::files::WriterLock;
+use crate::format::{
+    Extension, FileKind, Flaw, Layout, LogKind, MANIFEST, MARKS, PREAMBLE_BYTES, SPARE,
+};
+use crate::manifest::{ManifestFile, MarksFile};
+use crate::options::Options;
+use crate::segments::{OpenSegment, Segments, StoredLog, log_id, not_a_log, scan_tail};
+use crate::write::Appender;
+use crate::{Damage, Error, ErrorKind, Result};
 
 pub(crate) fn open_writer(
     options: &Options,
     dir: Dir,
-    role: Role,
+    kind: LogKind,
     id: Option<LogId>,
-) -> Result<Arc<Store>> {
-    let is_new = || match super::log_id(dir.disk.clone(), &dir.path)? {
+) -> Result<Arc<Appender>> {
+    let is_new = || match log_id(dir.disk.clone(), &dir.path)? {
         None if !options.create => Err(not_a_log(&dir)),
         found => Ok(found.is_none()),
     };
@@ -34,25 +38,28 @@ pub(crate) fn open_writer(
         Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
         _ => {}
     }
-    let claim = Claim::take(&dir, options.lock_timeout)?;
+    let writer_lock = WriterLock::take(&dir, options.lock_timeout)?;
     let is_new = is_new()?;
     if is_new {
-        create(&claim, role, id)?;
+        create(&writer_lock, kind, id)?;
     }
-    let found = Found::read(&dir)?;
-    check_role(&dir, &found.layout, role, id)?;
-    let store = Arc::new(recover(options, claim, found, is_new)?);
-    store.take_over(role)?;
-    Ok(store)
+    let found = StoredLog::read(&dir)?;
+    check_kind(&dir, &found.layout, kind, id)?;
+    let appender = recover(options, writer_lock.clone(), found, is_new)?;
+    appender.manifest.write_marks_with_reserve()?;
+    check_files(&appender.segments, &writer_lock)?;
+    appender.resume(kind)?;
+    writer_lock.lock_marks()?;
+    Ok(Arc::new(appender))
 }
 
-fn check_role(dir: &Dir, layout: &Layout, role: Role, id: Option<LogId>) -> Result<()> {
-    let refusal = match (layout.head.role, role) {
+fn check_kind(dir: &Dir, layout: &Layout, kind: LogKind, id: Option<LogId>) -> Result<()> {
+    let refusal = match (layout.head.kind, kind) {
         _ if id.is_some_and(|id| id != layout.id) => format!("holds another log, {}", layout.id),
-        (Role::Replica, Role::Local) => {
-            "belongs to a node of a group: write through the group, or open it read-only".into()
+        (LogKind::Replica, LogKind::Local) => {
+            "belongs to a node of a cluster: write through the cluster, or open it read-only".into()
         }
-        (Role::Replica | Role::Local, Role::Backup) => {
+        (LogKind::Replica | LogKind::Local, LogKind::Backup) => {
             "holds a log that has been written to: back up into a new directory".into()
         }
         _ => return Ok(()),
@@ -61,37 +68,42 @@ fn check_role(dir: &Dir, layout: &Layout, role: Role, id: Option<LogId>) -> Resu
 }
 
 /// A log that `is_new` has just had its files synced by this process, and has no tail to settle.
-fn recover(options: &Options, claim: Arc<Claim>, found: Found, is_new: bool) -> Result<Store> {
-    let (Found { mut layout, marks, last_edit: (edit_range, edit) }, dir) = (found, &claim.dir);
+fn recover(
+    options: &Options,
+    writer_lock: Arc<WriterLock>,
+    found: StoredLog,
+    is_new: bool,
+) -> Result<Appender> {
+    let (StoredLog { mut layout, marks, last_edit: (edit_range, edit) }, dir) =
+        (found, &writer_lock.dir);
     let existing =
         |name| dir.open(name, Access::Write)?.ok_or_else(|| Flaw::MISSING.in_file(&dir.join(name)));
-    let file = existing(dir::MANIFEST)?;
-    let manifest =
-        ManifestFile { file: CachedFile::Open(file.clone()), size: edit_range.end as u64 };
+    let file = existing(MANIFEST)?;
+    let manifest = ManifestFile::new(file.clone(), edit_range.end as u64);
     if marks.revision < layout.head.revision && !is_new {
         dir.with_reserve(|| file.write(edit_range.start as u64, &edit))?;
         file.sync()?;
     }
     dir.sync()?;
-    claim.skip_generations_below(layout.head.next_generation);
+    writer_lock.skip_generations_below(layout.head.next_generation);
 
     let open = OpenSegment::open(dir, layout.active(), Access::Write)?;
-    let torn_bytes = if is_new { 0 } else { settle_tail(dir, &open, &mut layout)? };
-    // The marks are written again too, in case their last sync failed.
-    let last = crate::format::Marks { revision: 0, ..marks };
-    let file = existing(dir::MARKS)?;
-    claim.anchor_to(file.clone());
-    let marks = MarksFile { file: CachedFile::Open(file), last, is_dirty: false };
-    let queue = Queue::new(&layout, open.clone(), Producers::new(0, Offset(0)));
-    let writer =
-        Writer::new(claim.clone(), queue, manifest, marks, Wakeups::new(options.sync_mode));
-    let store = Store::new(dir.clone(), options, layout, torn_bytes, Some(writer));
-    store.update(|view| view.active = Some(open));
-    Ok(store)
+    let torn_bytes = if is_new { 0 } else { recover_tail(dir, &open, &mut layout)? };
+    let marks_file = existing(MARKS)?;
+    writer_lock.anchor_to(marks_file.clone());
+    let segments =
+        Segments::new(dir.clone(), options, layout, torn_bytes, Some(writer_lock.clone()));
+    Ok(Appender::new(
+        segments,
+        writer_lock.clone(),
+        open,
+        manifest,
+        MarksFile::new(marks_file, marks),
+    ))
 }
 
 /// Keeps the whole batches past the marks, cuts off what follows, and makes both durable.
-fn settle_tail(dir: &Dir, open: &Arc<OpenSegment>, layout: &mut Layout) -> Result<u64> {
+fn recover_tail(dir: &Dir, open: &Arc<OpenSegment>, layout: &mut Layout) -> Result<u64> {
     let Some(file) = &open.file else { return Ok(0) };
     let (preamble, _) = file.read_past_errors(0, PREAMBLE_BYTES)?;
     if FileKind::Segment.open(&preamble).is_ok_and(|(owner, _)| owner != layout.id) {
@@ -119,76 +131,43 @@ fn settle_tail(dir: &Dir, open: &Arc<OpenSegment>, layout: &mut Layout) -> Resul
     Ok(torn_bytes)
 }
 
-impl Store {
-    /// Takes stock of the files, and gets ready for appends.
-    fn take_over(&self, role: Role) -> Result<()> {
-        let writer = self.writable()?;
-        self.publish_with_reserve(writer)?;
-        self.take_stock()?;
-        let mut log = self.exclusive()?;
-        let open = log.open.clone().ok_or_else(Error::closed)?;
-        let mut walk = Walk::new(open.clone(), log.tip, self.id, ReadMode::Pread);
-        let header = walk.producers(self.options.max_producers)?;
-        let (index, producers, was_behind) = self.resume(&mut walk)?;
-        open.index.write().index = Some(index);
-        *log.producers.lock() = producers;
-        log.has_stale_index = was_behind;
-        if let (Err(damage), Some(_)) = (&header, &open.file) {
-            self.found(&log.tip, damage.clone());
+/// Notes the segments that are missing or short, and removes what a crash left unlisted.
+fn check_files(segments: &Segments, writer_lock: &WriterLock) -> Result<()> {
+    let layout = segments.state().layout.clone();
+    for segment in layout.segments.iter().filter(|segment| !segment.is_empty()) {
+        let name = segment.name(Extension::Segment);
+        let size = segments.dir.open(&name, Access::Read)?.map(|file| file.size()).transpose()?;
+        if size.is_none_or(|size| size < segment.bytes) {
+            let cause = if size.is_none() { "is missing" } else { "has been shortened" };
+            let offsets = segment.first_offset..segment.next_offset;
+            segments.report_damage(
+                segment,
+                Damage::new(segments.dir.join(&name), offsets, format!("the file {cause}")),
+            );
         }
-        // Nothing is appended to a file that is missing, short or not ours.
-        let is_whole = open.file.as_ref().map_or(Ok(0), |file| file.size())? >= log.tip.bytes;
-        if header.is_err() || !is_whole {
-            log.open = None;
-            log.roll()?;
-        }
-        if role == Role::Replica && log.role != role {
-            log.amend(|_, edit| {
-                edit.head.role = role;
-                Ok(())
-            })?;
-        }
-        writer.claim.lock_marks()
     }
+    let files = layout.segments.iter().map(|it| (it.first_offset, it.generation));
+    let checkpoints = layout.head.checkpoints.iter().map(|it| (it.offset, it.generation));
+    let listed: BTreeSet<_> = files.chain(checkpoints).collect();
+    for name in segments.dir.list()? {
+        if name == SPARE {
+            segments.dir.discard(&name);
+        }
+        let Some((kind, offset, generation)) = Extension::parse(&name) else { continue };
+        let is_left_over = kind == Extension::NewIndex || !listed.contains(&(offset, generation));
+        if is_left_over && !is_foreign(segments, &name)? {
+            segments.dir.discard(&name);
+        }
+        writer_lock.skip_generations_below(generation.min(1 << 48) + 1);
+    }
+    ManifestFile::discard_draft(&segments.dir);
+    Ok(())
+}
 
-    /// Notes the segments that are missing or short, and removes what a crash left unlisted.
-    fn take_stock(&self) -> Result<()> {
-        let layout = self.view().layout.clone();
-        for segment in layout.segments.iter().filter(|segment| !segment.is_empty()) {
-            let name = segment.name(Kind::Segment);
-            let size = self.dir.open(&name, Access::Read)?.map(|file| file.size()).transpose()?;
-            if size.is_none_or(|size| size < segment.bytes) {
-                let cause = if size.is_none() { "is missing" } else { "has been shortened" };
-                let offsets = segment.first_offset..segment.next_offset;
-                self.found(
-                    segment,
-                    Damage::new(self.dir.join(&name), offsets, format!("the file {cause}")),
-                );
-            }
-        }
-        let segments = layout.segments.iter().map(|it| (it.first_offset, it.generation));
-        let checkpoints = layout.head.checkpoints.iter().map(|it| (it.offset, it.generation));
-        let listed: BTreeSet<_> = segments.chain(checkpoints).collect();
-        for name in self.dir.list()? {
-            if name == dir::SPARE {
-                self.dir.discard(&name);
-            }
-            let Some((kind, offset, generation)) = Kind::parse(&name) else { continue };
-            let is_left_over = kind == Kind::NewIndex || !listed.contains(&(offset, generation));
-            if is_left_over && !self.is_foreign(&name)? {
-                self.dir.discard(&name);
-            }
-            self.writable()?.claim.skip_generations_below(generation.min(1 << 48) + 1);
-        }
-        ManifestFile::discard_draft(&self.dir);
-        Ok(())
-    }
-
-    /// Whether a file with a name like ours says that it belongs to another log, or cannot be read.
-    fn is_foreign(&self, name: &str) -> Result<bool> {
-        let Some(file) = self.dir.open(name, Access::Read)? else { return Ok(false) };
-        let (preamble, None) = file.read_past_errors(0, PREAMBLE_BYTES)? else { return Ok(true) };
-        let kinds = [FileKind::Segment, FileKind::Index, FileKind::Checkpoint];
-        Ok(kinds.iter().any(|kind| kind.open(&preamble).is_ok_and(|(owner, _)| owner != self.id)))
-    }
+/// Whether a file with a name like ours says that it belongs to another log, or cannot be read.
+fn is_foreign(segments: &Segments, name: &str) -> Result<bool> {
+    let Some(file) = segments.dir.open(name, Access::Read)? else { return Ok(false) };
+    let (preamble, None) = file.read_past_errors(0, PREAMBLE_BYTES)? else { return Ok(true) };
+    let kinds = [FileKind::Segment, FileKind::Index, FileKind::Checkpoint];
+    Ok(kinds.iter().any(|kind| kind.open(&preamble).is_ok_and(|(owner, _)| owner != segments.id)))
 }

@@ -18,14 +18,12 @@ pub struct Entry {
 
 impl Entry {
     /// Its parts at once, for a caller who wants them all.
-    #[doc(hidden)]
     #[inline]
     pub fn parts(&self) -> EntryRef<'_> {
         EntryRef::parse(&self.window[self.bytes.clone()]).unwrap_or_default()
     }
 
     /// When its batch was appended.
-    #[doc(hidden)]
     #[inline]
     pub fn append_time(&self) -> i64 {
         self.append_time

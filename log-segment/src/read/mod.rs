@@ -1,23 +1,23 @@
-//! Finding and checking stored entries. Nothing here takes a writer's lock, and nothing reads past
-//! the recorded end of a segment.
+//! Finding and checking stored entries: functions that are given the [`Segments`]. Nothing here
+//! takes a writer's lock, and nothing reads past the recorded end of a segment.
+//!
+//! [`Segments`]: crate::segments::Segments
 
 mod batches;
-mod cache;
 mod entry;
-mod following;
-mod prefetch;
+mod lookup;
+mod producers;
 mod range;
-mod reader;
 mod received;
 mod rows;
 mod seek;
-mod walk;
 
-pub(crate) use batches::Want;
-pub(crate) use cache::{Cache, OpenSegment};
+pub(crate) use batches::{Purpose, copy_batches};
 pub use entry::Entry;
+pub(crate) use lookup::{entry_at, next_rows, offset_at};
+pub(crate) use producers::{load_active_index, producers_at};
 pub use range::OffsetRange;
-pub use reader::Reader;
 pub use received::Entries;
 pub(crate) use received::received_flaw;
-pub(crate) use walk::{Step, Walk, damaged_entries};
+pub(crate) use rows::Rows;
+pub(crate) use seek::{jump, seek, seek_with};

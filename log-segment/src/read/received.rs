@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use log_core::{EncodedBatch, FormatError, LogId, Offset};
 
-use super::Entry;
+use super::entry::Entry;
 use super::rows::Rows;
 use crate::{Damage, Error, ErrorKind, Result};
 

@@ -8,14 +8,15 @@ use log_core::{
     BatchHeader, DenseTable, EncodedBatch, EntryRef, Epoch, FormatError, Offset, Table,
 };
 
-use super::Entry;
-use super::prefetch::prefetch;
+use super::entry::Entry;
+use crate::Result;
+use crate::segments::prefetch;
 
 /// The offsets that cannot be read, and why.
 type Flawed = (Range<Offset>, FormatError);
 
 #[derive(Debug)]
-pub(super) struct Rows {
+pub(crate) struct Rows {
     /// The one that it has last moved to. Before that, only its window and append time hold.
     pub entry: Entry,
     /// Where the batch starts in the window.

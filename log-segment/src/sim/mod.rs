@@ -125,14 +125,12 @@ impl SimDisk {
     }
 
     /// Each place in the source that has asked for a sync, and how often.
-    #[doc(hidden)]
     pub fn sync_sites(&self) -> BTreeMap<&'static Location<'static>, u64> {
         self.0.lock().sync_sites.clone()
     }
 
     /// Makes the syncs from one of the [sites](Self::sync_sites) do nothing, to show that a test
     /// notices.
-    #[doc(hidden)]
     pub fn skip_syncs_from(&self, site: Option<&'static Location<'static>>) {
         self.0.lock().skipped_sync = site;
     }

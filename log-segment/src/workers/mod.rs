@@ -12,19 +12,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use pool::Pool;
+use pool::WorkerPool;
 pub(crate) use schedule::Priority;
 use schedule::TaskId;
 
 use crate::disk::PerProcess;
 use crate::locks::Mutex;
 
-static POOL: PerProcess<Mutex<Option<Arc<Pool>>>> = PerProcess::new();
+static POOL: PerProcess<Mutex<Option<Arc<WorkerPool>>>> = PerProcess::new();
 
 /// Work that runs on a shared thread when it is asked to, and never twice at once. Until it is
 /// started, and after it is stopped, asking does nothing.
 #[derive(Debug, Default)]
-pub(crate) struct Task(OnceLock<(Arc<Pool>, TaskId)>);
+pub(crate) struct Task(OnceLock<(Arc<WorkerPool>, TaskId)>);
 
 impl Task {
     /// Registers `work`, which returns how soon it wants to run again, if at all.
@@ -36,7 +36,7 @@ impl Task {
         let mut current = POOL.get().lock();
         let pool = match &*current {
             Some(pool) => pool,
-            None => current.insert(Pool::start()?),
+            None => current.insert(WorkerPool::start()?),
         };
         self.0.get_or_init(|| (pool.clone(), pool.add(priority, Arc::new(work))));
         Ok(())

@@ -23,8 +23,8 @@ const BLOCKED_AFTER: Duration = Duration::from_millis(10);
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(super) struct Pool {
-    state: Mutex<State>,
+pub(super) struct WorkerPool {
+    state: Mutex<PoolState>,
     /// Whether any task is ready, for those who must not take the lock.
     has_backlog: AtomicBool,
     /// Tells the timer thread to look at the schedule again.
@@ -34,7 +34,7 @@ pub(super) struct Pool {
 }
 
 #[derive(Default)]
-struct State {
+struct PoolState {
     schedule: Schedule,
     /// All workers: those that run a task, those that are idle, and those about to look for one.
     workers: usize,
@@ -54,7 +54,7 @@ struct Run {
     since: Instant,
 }
 
-impl State {
+impl PoolState {
     /// How many ready tasks no worker is about to take.
     fn unserved(&self) -> usize {
         self.schedule.ready_count().saturating_sub(self.workers - self.runs.len() - self.idle.len())
@@ -66,13 +66,13 @@ impl State {
     }
 }
 
-impl fmt::Debug for Pool {
+impl fmt::Debug for WorkerPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Pool")
     }
 }
 
-impl Pool {
+impl WorkerPool {
     /// Starts the timer thread and one worker. Tasks then run even if no more threads can be had.
     pub fn start() -> io::Result<Arc<Self>> {
         let pool = Arc::new(Self::default());
@@ -134,7 +134,7 @@ impl Pool {
     }
 
     /// Changes the schedule, and wakes the threads that must act on the change.
-    fn reschedule(&self, state: &mut State, change: impl FnOnce(&mut Schedule)) {
+    fn reschedule(&self, state: &mut PoolState, change: impl FnOnce(&mut Schedule)) {
         let next_due = state.schedule.next_due();
         change(&mut state.schedule);
         self.wake_workers(state);
@@ -144,7 +144,7 @@ impl Pool {
         }
     }
 
-    fn wake_workers(&self, state: &mut State) {
+    fn wake_workers(&self, state: &mut PoolState) {
         while state.unserved() > 0
             && let Some(worker) = state.idle.pop()
         {
@@ -214,7 +214,10 @@ impl Pool {
     }
 
     /// Sleeps until this worker is needed. `None` if it is to end instead.
-    fn idle<'a>(&'a self, mut state: MutexGuard<'a, State>) -> Option<MutexGuard<'a, State>> {
+    fn idle<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, PoolState>,
+    ) -> Option<MutexGuard<'a, PoolState>> {
         let (this, since) = (thread::current(), Instant::now());
         state.idle.push(this.clone());
         while let Some(index) = state.idle.iter().rposition(|it| it.id() == this.id()) {

@@ -16,7 +16,7 @@ pub(crate) enum Priority {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum TaskState {
     Idle,
     Waiting(Instant),
     Ready,
@@ -24,15 +24,15 @@ enum State {
     Running(Option<Instant>),
 }
 
-struct Entry {
+struct Registration {
     work: Work,
     priority: Priority,
-    state: State,
+    state: TaskState,
 }
 
 #[derive(Default)]
 pub(super) struct Schedule {
-    tasks: BTreeMap<TaskId, Entry>,
+    tasks: BTreeMap<TaskId, Registration>,
     last_id: TaskId,
     waiting: BTreeSet<(Instant, TaskId)>,
     ready: [VecDeque<TaskId>; 2],
@@ -43,16 +43,16 @@ pub(super) struct Schedule {
 impl Schedule {
     pub fn add(&mut self, priority: Priority, work: Work) -> TaskId {
         self.last_id += 1;
-        self.tasks.insert(self.last_id, Entry { work, priority, state: State::Idle });
+        self.tasks.insert(self.last_id, Registration { work, priority, state: TaskState::Idle });
         self.last_id
     }
 
     pub fn remove(&mut self, id: TaskId) -> Option<Work> {
         let entry = self.tasks.remove(&id)?;
         match entry.state {
-            State::Waiting(due) => _ = self.waiting.remove(&(due, id)),
-            State::Ready => self.ready[entry.priority as usize].retain(|&other| other != id),
-            State::Idle | State::Running(_) => {}
+            TaskState::Waiting(due) => _ = self.waiting.remove(&(due, id)),
+            TaskState::Ready => self.ready[entry.priority as usize].retain(|&other| other != id),
+            TaskState::Idle | TaskState::Running(_) => {}
         }
         Some(entry.work)
     }
@@ -73,19 +73,19 @@ impl Schedule {
     pub fn run_at(&mut self, id: TaskId, due: Instant, now: Instant) {
         let Some(entry) = self.tasks.get_mut(&id) else { return };
         let due = match &mut entry.state {
-            State::Ready => return,
-            State::Running(again) => return *again = Some(again.map_or(due, |it| it.min(due))),
-            State::Idle => due,
-            State::Waiting(earlier) => {
+            TaskState::Ready => return,
+            TaskState::Running(again) => return *again = Some(again.map_or(due, |it| it.min(due))),
+            TaskState::Idle => due,
+            TaskState::Waiting(earlier) => {
                 self.waiting.remove(&(*earlier, id));
                 due.min(*earlier)
             }
         };
         if due <= now {
-            entry.state = State::Ready;
+            entry.state = TaskState::Ready;
             self.ready[entry.priority as usize].push_back(id);
         } else {
-            entry.state = State::Waiting(due);
+            entry.state = TaskState::Waiting(due);
             self.waiting.insert((due, id));
         }
     }
@@ -103,13 +103,14 @@ impl Schedule {
         let id = self.ready[queue].pop_front()?;
         self.turn = 1 - queue;
         let entry = self.tasks.get_mut(&id)?;
-        entry.state = State::Running(None);
+        entry.state = TaskState::Running(None);
         Some((id, entry.work.clone()))
     }
 
     pub fn finish(&mut self, id: TaskId, now: Instant) {
-        let state = self.tasks.get_mut(&id).map(|it| std::mem::replace(&mut it.state, State::Idle));
-        if let Some(State::Running(Some(due))) = state {
+        let state =
+            self.tasks.get_mut(&id).map(|it| std::mem::replace(&mut it.state, TaskState::Idle));
+        if let Some(TaskState::Running(Some(due))) = state {
             self.run_at(id, due, now);
         }
     }

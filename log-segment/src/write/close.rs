@@ -1,62 +1,61 @@
-//! Closing. It leaves no mark of its own: every open recovers, and after a close finds nothing to
-//! do.
+//! Closes the appender. No record of a clean shutdown is written: every open runs recovery, which
+//! after a close finds nothing to do.
 
+use super::Appender;
+use super::flusher::Flusher;
+use super::queue::FlushTask;
 use crate::Result;
 use crate::format::Segment;
-use crate::read::OpenSegment;
-use crate::store::Store;
+use crate::segments::OpenSegment;
 
-impl Store {
+impl Appender {
     /// Gives back the room allocated past the end of a segment, and saves its index.
-    pub(super) fn put_away(&self, open: &OpenSegment, segment: &Segment, producers: Option<&[u8]>) {
+    pub(super) fn finish_segment(
+        &self,
+        open: &OpenSegment,
+        segment: &Segment,
+        producers: Option<&[u8]>,
+    ) {
         cut_to_size(open, segment);
         if let Some(index) = &open.index.read().index {
-            self.save_index(segment, index, producers);
+            self.segments.save_index(segment, index, producers);
         }
     }
 
-    /// Makes all that was submitted durable, ends the background work and lets go of the directory.
-    pub fn close(&self) -> Result<()> {
-        if self.process.is_forked() {
-            // The threads and the lock are the parent's.
-            return Ok(());
-        }
-        self.shut();
-        let Some(writer) = &self.writer else { return Ok(()) };
-        let (mut log, mut outcome) = self.seize(writer, writer.queue.lock());
-        let Some(open) = log.open.take() else { return Ok(()) };
+    /// Makes all that was submitted durable, and lets go of the directory. The segments must have
+    /// been closed, so that nothing more is submitted. `None` if another call has done all this.
+    pub fn close(&self) -> Option<Result<()>> {
+        let (mut log, mut outcome) = self.lock_and_drain(self.queue.lock());
+        let open = log.queue_mut().open.take()?;
         let open = log.with_file(open);
-        *writer.manifest.lock() = None;
-        if writer.claim.failure().is_none() {
-            outcome = self.publish(writer).and_then(|()| self.sync_marks(writer));
-            if writer.last_number() > 0 || log.has_stale_index {
+        self.manifest.refuse_edits();
+        let queue = log.queue_mut();
+        if self.writer_lock.failure().is_none() {
+            outcome = self.manifest.write_marks().and_then(|()| self.manifest.sync_marks());
+            if self.last_number() > 0 || queue.has_stale_index {
                 let mut producers = Vec::new();
-                log.producers.lock().encode(&mut producers);
-                self.put_away(&open, &log.tip, Some(&producers));
+                queue.producers.lock().encode(&mut producers);
+                self.finish_segment(&open, &queue.tail, Some(&producers));
             }
         } else {
-            // After a failed sync the cache shows what the disk may lack, and a reader cannot drop
-            // a page that an entry still has mapped.
-            let durable = *self.view().layout.active();
-            if durable.generation == log.tip.generation {
+            // After a failed sync, the page cache holds bytes that the disk may lack. A later
+            // reader could take them for entries, and cannot evict a page that is still mapped. So
+            // cut them off.
+            let durable = *self.segments.state().layout.active();
+            if durable.generation == queue.tail.generation {
                 cut_to_size(&open, &durable);
             }
         }
-        if self.keeps_spare(log.role) {
-            let _ = writer.claim.while_held(|dir| dir.remove(crate::dir::SPARE));
-        }
-        *writer.marks.lock() = None;
-        self.update(|view| view.active = None);
-        writer.recent.lock().clear();
-        writer.claim.release();
-        log.buffer = Vec::new();
-        log.flusher = Some(super::flush::Flusher::new(&log.tip, 0));
-        log.flush_task = super::flush::FlushTask::Running;
-        writer.wanted.notify_all();
-        drop(log);
-        writer.background.stop();
-        writer.wakeups.stop();
-        outcome
+        self.manifest.close();
+        self.segments.set_active(None);
+        self.tail_cache.lock().clear();
+        self.writer_lock.release();
+        queue.buffer = Vec::new();
+        queue.flusher = Some(Flusher::new(&queue.tail, 0));
+        // A flush task that lingers must see the close at once.
+        queue.flush_task = FlushTask::Running;
+        self.flush_requested.notify_all();
+        Some(outcome)
     }
 }
 

@@ -3,35 +3,35 @@
 //! It is closed only while all that was submitted is durable. A failed write is reported to the
 //! handle that made it, so that handle must last until the sync.
 
-use super::cached_file::ClosedFile;
-use super::{Queue, Writer};
-use crate::store::Store;
+use super::Appender;
+use super::queue::Queue;
+use crate::file_cache::Evict;
+use crate::files::ClosedFile;
 use crate::{Error, Result};
 
-impl Store {
+impl Appender {
     /// Closes the files that are not in use. It waits for no thread that may be in a disk call.
     pub fn close_idle_files(&self) {
-        self.cache.clear();
-        let close = |writer| self.close_active_file(writer) & self.close_metadata_files(writer);
-        if !self.writer.as_ref().is_none_or(close) {
-            self.dir.cache.keep_listed();
+        self.segments.evict(true);
+        if !(self.close_active_file() & self.manifest.close_files()) {
+            self.segments.dir.cache.keep_listed();
         }
     }
 
     /// Says whether the file is closed now.
-    fn close_active_file(&self, writer: &Writer) -> bool {
-        let Some(mut queue) = writer.queue.try_lock() else { return false };
-        if !queue.may_flush() || !matches!(writer.outcome(writer.last_number()), Some(Ok(()))) {
+    fn close_active_file(&self) -> bool {
+        let Some(mut queue) = self.queue.try_lock() else { return false };
+        if !queue.may_flush() || !matches!(self.outcome(self.last_number()), Some(Ok(()))) {
             return false;
         }
         let Some(open) = queue.open.clone() else { return true };
         let Some(file) = &open.file else { return true };
-        let on_disk = writer.mark_queue_on_disk();
+        let in_disk_call = self.enter_disk_call();
         let Some(closed) = ClosedFile::of(file) else { return false };
         let evicted = open.evicted();
-        self.set_active(evicted.clone());
+        self.segments.set_active(Some(evicted.clone()));
         (queue.open, queue.evicted) = (Some(evicted), Some(closed));
-        drop(on_disk);
+        drop(in_disk_call);
         drop(queue);
         true
     }
@@ -39,14 +39,14 @@ impl Store {
     /// Opens all that a sync needs. That comes before a batch gets its offsets, so that a process
     /// which is out of descriptors refuses the batch and can go on later.
     #[cold]
-    pub(super) fn reopen_files(&self, writer: &Writer, queue: &mut Queue) -> Result<()> {
-        let _on_disk = writer.mark_queue_on_disk();
+    pub(super) fn reopen_files(&self, queue: &mut Queue) -> Result<()> {
+        let _in_disk_call = self.enter_disk_call();
         let (Some(closed), Some(evicted)) = (&queue.evicted, &queue.open) else {
             return Err(Error::closed());
         };
-        self.reopen_metadata_files(writer)?;
-        let open = evicted.with_file(Some(writer.claim.reopen(closed)?));
-        self.set_active(open.clone());
+        self.manifest.reopen_files()?;
+        let open = evicted.with_file(Some(self.writer_lock.reopen(closed)?));
+        self.segments.set_active(Some(open.clone()));
         (queue.open, queue.evicted) = (Some(open), None);
         Ok(())
     }

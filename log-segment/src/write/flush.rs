@@ -1,5 +1,6 @@
-//! Group commit. The first thread that needs a sync does it, for everyone, with no lock held; the
-//! others sleep until theirs is done or it is their turn.
+//! Group commit. The first thread that needs a sync becomes the flusher: it takes all that is
+//! queued, and writes and syncs it with no lock held. Threads that come meanwhile sleep, until a
+//! sync has covered their batch or they are woken to flush next.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
@@ -8,20 +9,22 @@ use std::time::{Duration, Instant};
 
 use log_core::LogId;
 
-use super::spare::padded;
-use super::{Queue, Writer};
+use super::Appender;
+use super::flusher::Flusher;
+use super::queue::{FlushTask, Queue};
+use crate::files::padded;
 use crate::format::{Point, Segment};
-use crate::read::OpenSegment;
-use crate::store::Store;
-use crate::{Error, ErrorKind, Result, SyncMode};
+use crate::options::SyncMode;
+use crate::segments::OpenSegment;
+use crate::{Error, ErrorKind, Result};
 
 /// A restart reads the headers of at most this much of the active segment.
 const INDEX_EVERY: u64 = 32 << 20;
 /// Below this size a write's sync is mostly metadata, and zeros written ahead pay off.
 const SMALL_WRITE: usize = 16 << 10;
 const PREPARE_BYTES: u64 = 256 << 10;
-/// A lone submitter that has been told to wait for others waits no longer than this.
-const MAX_GATHER: Duration = Duration::from_millis(1);
+/// The longest that a flusher delays its sync so that more batches can join the group.
+const MAX_GROUP_WAIT: Duration = Duration::from_millis(1);
 /// A writer looks at most this often, in milliseconds, whether the manifest and the marks are still
 /// in place. Entries do not go into those, and a busy writer cannot afford two more calls a sync.
 const METADATA_CHECK_INTERVAL: u64 = 10;
@@ -30,81 +33,39 @@ const METADATA_CHECK_INTERVAL: u64 = 10;
 /// pool, and shares no lock with other logs.
 const LINGER: Duration = Duration::from_millis(5);
 
-/// The state of the task that flushes for those who do not wait on a thread of their own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum FlushTask {
-    Off,
-    /// It has a worker, and waits for a signal.
-    Lingering,
-    /// It will look at the queue again without being told.
-    Running,
-}
-
-#[derive(Debug)]
-pub(super) struct Flusher {
-    buffer: Vec<u8>,
-    points: Vec<Point>,
-    /// The file has been written, with batches or zeros, up to here.
-    prepared: u64,
-    /// Up to here the file holds the bytes of the segment that it used to be.
-    stale: u64,
-    /// The end of the segment when its index was last saved.
-    indexed: u64,
-    /// How many threads took part in or waited during the last sync, and how long it took.
-    crowd: u64,
-    sync_time: Duration,
-    /// When the manifest and the marks were last seen in place.
-    metadata_checked_at: i64,
-}
-
-impl Flusher {
-    pub fn new(active: &Segment, stale: u64) -> Self {
-        let (prepared, indexed) = (active.bytes, active.bytes);
-        Self {
-            buffer: vec![],
-            points: vec![],
-            prepared,
-            stale,
-            indexed,
-            crowd: 0,
-            sync_time: Duration::ZERO,
-            metadata_checked_at: i64::MIN,
-        }
-    }
-}
-
 /// The work that a flusher has taken from the queue.
-struct Job {
+struct PendingWrite {
     open: Option<Arc<OpenSegment>>,
-    tip: Segment,
+    tail: Segment,
     number: u64,
     allocated: u64,
     sync: bool,
-    /// The producers at `tip`, if it is time to save the index.
+    /// The producers at `tail`, if it is time to save the index.
     producers: Option<Vec<u8>>,
 }
 
 impl Queue {
-    pub(super) fn may_flush(&self) -> bool {
-        self.flusher.is_some() && self.reshapers == 0
-    }
-
-    fn take_job(&mut self, writer: &Writer, flusher: &mut Flusher, id: LogId, sync: bool) -> Job {
-        self.seal_loose(id);
+    fn take_pending(
+        &mut self,
+        flusher: &mut Flusher,
+        id: LogId,
+        number: u64,
+        sync: bool,
+    ) -> PendingWrite {
+        self.seal_open_batch(id);
         std::mem::swap(&mut self.buffer, &mut flusher.buffer);
         std::mem::swap(&mut self.points, &mut flusher.points);
-        let producers = (sync && self.tip.bytes - flusher.indexed >= INDEX_EVERY).then(|| {
+        let producers = (sync && self.tail.bytes - flusher.indexed >= INDEX_EVERY).then(|| {
             let mut bytes = Vec::new();
             self.producers.lock().encode(&mut bytes);
             bytes
         });
-        let number = writer.submitted.load(Ordering::Relaxed);
         if sync {
             self.waiters.syncing = number;
         }
-        Job {
+        PendingWrite {
             open: self.open.clone(),
-            tip: self.tip,
+            tail: self.tail,
             number,
             allocated: self.allocated,
             sync,
@@ -113,74 +74,74 @@ impl Queue {
     }
 }
 
-impl Writer {
-    /// `Some` once the fate of the batch with this number is known.
+impl Appender {
+    /// `None` while the batch with this number is neither durable nor lost to a failed write.
     #[inline]
     pub(super) fn outcome(&self, number: u64) -> Option<Result<()>> {
         if self.synced.load(Ordering::Acquire) >= number {
             return Some(Ok(()));
         }
-        self.claim.failure().map(|cause| Err(self.claim.fail(cause)))
+        self.writer_lock.failure().map(|cause| Err(self.writer_lock.fail(cause)))
     }
 
-    pub fn last_number(&self) -> u64 {
+    pub(super) fn last_number(&self) -> u64 {
         self.submitted.load(Ordering::Acquire)
     }
 
-    /// Has the flush task make the batches up to `number` durable.
-    pub(super) fn demand(&self, queue: &mut Queue, number: u64) {
-        queue.demand = queue.demand.max(number);
+    /// Wakes the flush task, and asks it to make the batches up to `number` durable. If a flush is
+    /// running, its end wakes the task instead.
+    pub(super) fn request_flush(&self, queue: &mut Queue, number: u64) {
+        queue.sync_requested = queue.sync_requested.max(number);
         if queue.may_flush() {
             match std::mem::replace(&mut queue.flush_task, FlushTask::Running) {
                 FlushTask::Off => self.wakeups.flush.run_now(),
-                FlushTask::Lingering => self.wanted.notify_all(),
+                FlushTask::Lingering => self.flush_requested.notify_all(),
                 FlushTask::Running => {}
             }
         }
     }
 
-    /// Waits for a submit that is under way. The caller then sees every batch whose submit has found
-    /// a timer set.
+    /// Waits for a submit that is under way. A timer calls this after it has been cleared: a submit
+    /// that found it still set did not set it again, so this run must see that batch.
     pub fn await_submits(&self) {
         drop(self.queue.lock());
     }
 
-    pub fn note_full_disk(&self) {
-        self.punching.note_full_disk();
-        self.wakeups.tick.set();
-    }
-
-    /// Threads that append in a loop come back right after their sync. Waiting briefly for them
-    /// makes one group of what would otherwise be two that take turns.
-    fn gather<'a>(
+    /// Waits briefly until as many batches are queued as the last sync had threads. Threads that
+    /// append in a loop submit again right after their sync. Without this wait they would miss the
+    /// next one, and split into two groups that take turns, each at half the throughput.
+    fn await_group<'a>(
         &self,
         mut queue: MutexGuard<'a, Queue>,
         flusher: &Flusher,
     ) -> MutexGuard<'a, Queue> {
-        let goal = self.synced.load(Ordering::Relaxed) + flusher.crowd;
-        let (start, patience) = (Instant::now(), flusher.sync_time.min(MAX_GATHER));
-        queue.gathering = goal;
+        let target = self.synced.load(Ordering::Relaxed) + flusher.last_group_size;
+        let (start, max_wait) = (Instant::now(), flusher.last_sync_time.min(MAX_GROUP_WAIT));
+        queue.group_end = target;
         loop {
             let seen = self.last_number();
-            queue = self.gathered.wait_while(queue, patience / 2, |_| self.last_number() < goal);
+            queue = self
+                .group_complete
+                .wait_while(queue, max_wait / 2, |_| self.last_number() < target);
             let number = self.last_number();
-            if number >= goal || number == seen || start.elapsed() > patience {
-                queue.gathering = 0;
+            if number >= target || number == seen || start.elapsed() > max_wait {
+                queue.group_end = 0;
                 return queue;
             }
         }
     }
 
-    /// Lets go of the queue, wakes those that are done, and sees to it that someone flushes next.
-    pub(super) fn release(&self, mut queue: MutexGuard<'_, Queue>) {
-        let has_failed = self.claim.failure().is_some();
+    /// Unlocks the queue, and wakes the waiters whose batches are durable. If others are left, it
+    /// wakes one of their threads, or else the flush task, to flush next.
+    pub(super) fn unlock_and_wake(&self, mut queue: MutexGuard<'_, Queue>) {
+        let has_failed = self.writer_lock.failure().is_some();
         let synced = if has_failed { u64::MAX } else { self.synced.load(Ordering::Relaxed) };
         let woken = queue.waiters.take(synced);
-        if !woken.has_heir() && queue.demand > synced {
-            self.demand(&mut queue, 0);
+        if !woken.has_next_flusher() && queue.sync_requested > synced {
+            self.request_flush(&mut queue, 0);
         }
-        if queue.blocked > 0 {
-            self.flushed.notify_all();
+        if queue.flush_waiters > 0 {
+            self.flush_ended.notify_all();
         }
         drop(queue);
         woken.wake();
@@ -190,9 +151,9 @@ impl Writer {
         &self,
         mut queue: MutexGuard<'a, Queue>,
     ) -> MutexGuard<'a, Queue> {
-        queue.blocked += 1;
-        queue = self.flushed.wait(queue);
-        queue.blocked -= 1;
+        queue.flush_waiters += 1;
+        queue = self.flush_ended.wait(queue);
+        queue.flush_waiters -= 1;
         queue
     }
 }
@@ -204,25 +165,26 @@ pub(super) fn catch_disk_panic(work: impl FnOnce() -> Result<()>) -> Result<()> 
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked)
 }
 
-impl Store {
+impl Appender {
     /// Blocks until the batch with this number is durable.
-    pub fn wait_for(&self, writer: &Writer, number: u64) -> Result<()> {
+    pub fn wait_for(&self, number: u64) -> Result<()> {
         loop {
-            if let Some(Ok(())) = writer.outcome(number) {
+            if let Some(Ok(())) = self.outcome(number) {
                 return Ok(());
             }
-            let mut queue = writer.queue.lock();
-            if let Some(outcome) = writer.outcome(number) {
-                // This thread may have been woken to flush, and the others rely on it.
+            let mut queue = self.queue.lock();
+            if let Some(outcome) = self.outcome(number) {
+                // This thread may have been woken to flush next. It will not, so it must wake the
+                // other waiters, or they would sleep for ever.
                 if outcome.is_err() {
-                    writer.release(queue);
+                    self.unlock_and_wake(queue);
                 }
                 return outcome;
             }
             if queue.may_flush() {
-                self.flush(writer, queue, true);
+                self.flush(queue, true);
             } else {
-                queue.demand = queue.demand.max(number);
+                queue.sync_requested = queue.sync_requested.max(number);
                 let gate = queue.waiters.add_thread(number);
                 drop(queue);
                 gate.wait();
@@ -231,159 +193,153 @@ impl Store {
     }
 
     /// The flush task. It returns once nothing has been asked of it for a while.
-    pub(super) fn flush_on_demand(&self, writer: &Writer) {
-        let mut queue = writer.queue.lock();
-        while !self.is_closed() {
-            if queue.may_flush() && writer.outcome(queue.demand).is_none() {
-                self.flush(writer, queue, true);
+    pub fn flush_on_demand(&self) {
+        let mut queue = self.queue.lock();
+        while !self.segments.is_closed() {
+            if queue.may_flush() && self.outcome(queue.sync_requested).is_none() {
+                self.flush(queue, true);
             } else if self.is_write_due(&queue) {
-                self.flush(writer, queue, false);
-            } else if writer.claim.failure().is_some() && !queue.waiters.is_empty() {
-                writer.release(queue);
+                self.flush(queue, false);
+            } else if self.writer_lock.failure().is_some() && !queue.waiters.is_empty() {
+                self.unlock_and_wake(queue);
             } else {
                 let linger =
-                    if writer.wakeups.flush.is_pool_busy() { Duration::ZERO } else { LINGER };
+                    if self.wakeups.flush.is_pool_busy() { Duration::ZERO } else { LINGER };
                 queue.flush_task = FlushTask::Lingering;
                 let is_idle = |queue: &mut Queue| queue.flush_task == FlushTask::Lingering;
-                queue = writer.wanted.wait_while(queue, linger, is_idle);
+                queue = self.flush_requested.wait_while(queue, linger, is_idle);
                 if is_idle(&mut queue) {
                     queue.flush_task = FlushTask::Off;
                     return;
                 }
                 continue;
             }
-            queue = writer.queue.lock();
+            queue = self.queue.lock();
         }
     }
 
     /// Makes all that has been submitted durable.
     pub fn sync(&self) -> Result<()> {
-        let writer = self.writable()?;
-        self.wait_for(writer, writer.last_number())
+        self.check_writable()?;
+        self.wait_for(self.last_number())
     }
 
     /// Puts all that has been submitted into the file, without a sync.
     pub fn write_out(&self) -> Result<()> {
-        let Some(writer) = &self.writer else { return Ok(()) };
-        self.check()?;
-        let goal = self.next_offset.get();
+        self.segments.check()?;
+        let target = self.segments.next_offset();
         loop {
-            let queue = writer.queue.lock();
-            if self.view().written.next_offset >= goal.min(queue.tip.next_offset) {
+            let queue = self.queue.lock();
+            if self.segments.state().written.next_offset >= target.min(queue.tail.next_offset) {
                 return Ok(());
             }
-            self.writable()?;
+            self.check_writable()?;
             match queue.may_flush() {
-                true => self.flush(writer, queue, false),
-                false => drop(writer.await_flush(queue)),
+                true => self.flush(queue, false),
+                false => drop(self.await_flush(queue)),
             }
         }
     }
 
     /// Empties a full queue, or waits for whoever is doing so.
-    pub(super) fn write_or_wait(&self, writer: &Writer, queue: MutexGuard<'_, Queue>) {
+    pub(super) fn write_or_wait(&self, queue: MutexGuard<'_, Queue>) {
         match queue.may_flush() {
-            true => self.flush(writer, queue, self.options.sync_mode == SyncMode::Always),
-            false => drop(writer.await_flush(queue)),
+            true => self.flush(queue, self.segments.options.sync_mode == SyncMode::Always),
+            false => drop(self.await_flush(queue)),
         }
     }
 
-    /// Writes the queue. A failure is left with the claim, where every waiter finds it.
-    pub(super) fn flush<'a>(
-        &self,
-        writer: &'a Writer,
-        mut queue: MutexGuard<'a, Queue>,
-        sync: bool,
-    ) {
+    /// Writes the queue, and syncs it if `sync`. A failure fails the log, which every waiter then
+    /// sees.
+    pub(super) fn flush<'a>(&self, mut queue: MutexGuard<'a, Queue>, sync: bool) {
         let Some(mut flusher) = queue.flusher.take() else { return };
-        // One write after another must not keep those who wait for a sync from their turn.
-        let sync = sync || queue.demand > writer.synced.load(Ordering::Relaxed);
-        if sync && flusher.crowd > 1 {
-            queue = writer.gather(queue, &flusher);
+        // If anyone waits for a sync, do it now. A stream of writes without one would starve them.
+        let sync = sync || queue.sync_requested > self.synced.load(Ordering::Relaxed);
+        if sync && flusher.last_group_size > 1 {
+            queue = self.await_group(queue, &flusher);
         }
-        let job = queue.take_job(writer, &mut flusher, self.id, sync);
+        let pending = queue.take_pending(&mut flusher, self.segments.id, self.last_number(), sync);
         drop(queue);
-        self.run(writer, &mut flusher, job);
-        let mut queue = writer.queue.lock();
-        flusher.crowd = queue.waiters.threads() + 1;
+        self.write_or_fail(&mut flusher, pending);
+        let mut queue = self.queue.lock();
+        flusher.last_group_size = queue.waiters.threads() + 1;
         queue.flusher = Some(flusher);
-        writer.release(queue);
+        self.unlock_and_wake(queue);
     }
 
     /// Makes the queue durable without letting go of it. No flush may be running.
-    pub(super) fn drain(&self, writer: &Writer, queue: &mut Queue) -> Result<()> {
-        let number = writer.last_number();
-        if writer.outcome(number).is_none()
+    pub(super) fn drain(&self, queue: &mut Queue) -> Result<()> {
+        let number = self.last_number();
+        if self.outcome(number).is_none()
             && let Some(mut flusher) = queue.flusher.take()
         {
-            let job = queue.take_job(writer, &mut flusher, self.id, true);
-            self.run(writer, &mut flusher, job);
+            let pending =
+                queue.take_pending(&mut flusher, self.segments.id, self.last_number(), true);
+            self.write_or_fail(&mut flusher, pending);
             queue.flusher = Some(flusher);
         }
-        writer.outcome(number).unwrap_or(Ok(()))
+        self.outcome(number).unwrap_or(Ok(()))
     }
 
-    fn run(&self, writer: &Writer, flusher: &mut Flusher, job: Job) {
-        if writer.claim.failure().is_none()
-            && let Err(error) = catch_disk_panic(|| self.write_job(writer, flusher, &job))
+    fn write_or_fail(&self, flusher: &mut Flusher, pending: PendingWrite) {
+        if self.writer_lock.failure().is_none()
+            && let Err(error) = catch_disk_panic(|| self.write_pending(flusher, &pending))
         {
-            writer.claim.fail(&error);
+            self.writer_lock.fail(&error);
         }
         flusher.buffer.clear();
-        flusher.buffer.shrink_to(2 * self.options.queue_bytes.min(64 << 20));
+        flusher.buffer.shrink_to(2 * self.segments.options.queue_bytes.min(64 << 20));
         flusher.points.clear();
     }
 
-    fn check_metadata(&self, writer: &Writer, flusher: &mut Flusher) -> Result<()> {
-        let now = self.dir.disk.now();
-        // An edit that is under way makes the same check.
+    fn check_metadata(&self, flusher: &mut Flusher) -> Result<()> {
+        let now = self.segments.dir.disk.now();
         if now.abs_diff(flusher.metadata_checked_at) >= METADATA_CHECK_INTERVAL
-            && let Some(Some(manifest)) = writer.manifest.try_lock().as_deref_mut()
+            && self.manifest.try_check_in_place()?
         {
-            manifest.check_in_place(&writer.claim)?;
             flusher.metadata_checked_at = now;
         }
         Ok(())
     }
 
-    fn write_job(&self, writer: &Writer, flusher: &mut Flusher, job: &Job) -> Result<()> {
-        let open = job.open.as_ref().ok_or_else(Error::closed)?;
+    fn write_pending(&self, flusher: &mut Flusher, pending: &PendingWrite) -> Result<()> {
+        let open = pending.open.as_ref().ok_or_else(Error::closed)?;
         let file = open.file.as_ref().ok_or_else(Error::closed)?;
-        let (end, length) = (job.tip.bytes, flusher.buffer.len());
-        // This comes before the write, which could make a shortened file long again.
-        file.check_in_place(job.allocated)?;
-        self.check_metadata(writer, flusher)?;
-        self.dir.cache.note_use();
+        let (end, length) = (pending.tail.bytes, flusher.buffer.len());
+        // If someone has shortened the file, a write would make it long again and hide the loss.
+        file.check_in_place(pending.allocated)?;
+        self.check_metadata(flusher)?;
+        self.segments.dir.cache.note_use();
         if length > 0 {
-            let zeros = padded(end).min(flusher.stale).saturating_sub(end);
+            let zeros = padded(end).min(flusher.reused_end).saturating_sub(end);
             flusher.buffer.resize(length + zeros as usize, 0);
             file.write(end - length as u64, &flusher.buffer)?;
             if let Some(index) = &mut open.index.write().index {
                 index.points.extend(&flusher.points);
-                index.end = Point::end_of(&job.tip);
+                index.end = Point::end_of(&pending.tail);
             }
-            self.set_written(job.tip);
+            self.segments.set_written(pending.tail);
         }
-        if !job.sync {
+        if !pending.sync {
             if length >= SMALL_WRITE {
                 file.raw.start_writeback(end - length as u64..end);
             }
             return Ok(());
         }
         if length < SMALL_WRITE && end >= flusher.prepared {
-            flusher.prepared = (end + PREPARE_BYTES).min(job.allocated);
+            flusher.prepared = (end + PREPARE_BYTES).min(pending.allocated);
             file.raw.prepare(end..flusher.prepared);
         }
         let start = Instant::now();
         file.sync()?;
-        flusher.sync_time = start.elapsed();
-        writer.syncs.fetch_add(1, Ordering::Relaxed);
-        self.update(|view| *view.layout.active_mut() = job.tip);
+        flusher.last_sync_time = start.elapsed();
+        self.syncs.fetch_add(1, Ordering::Relaxed);
+        self.segments.set_durable(pending.tail);
         // Once an append has returned, readers in other processes must find it.
-        self.publish(writer)?;
-        writer.synced.store(job.number, Ordering::Release);
-        if let (Some(producers), Some(index)) = (&job.producers, &open.index.read().index) {
-            self.save_index(&job.tip, index, Some(producers));
+        self.manifest.write_marks()?;
+        self.synced.store(pending.number, Ordering::Release);
+        if let (Some(producers), Some(index)) = (&pending.producers, &open.index.read().index) {
+            self.segments.save_index(&pending.tail, index, Some(producers));
             flusher.indexed = end;
         }
         Ok(())

@@ -1,100 +1,133 @@
-//! Everything that changes the log.
+//! The [`Appender`]: everything that changes the end of the log.
 //!
 //! A submit copies its batch into the queue under a short lock. Whoever first needs it durable
-//! becomes the flusher, and writes and syncs the whole queue with no lock held. Changes of shape
-//! (roll, cut, trim, swap) are made durable by one edit of the manifest.
+//! becomes the flusher, and writes and syncs the whole queue with no lock held. A roll, a cut or a
+//! new epoch first drains the queue, and is then committed by one edit of the manifest.
 
 mod allocate;
-mod background;
-mod cached_file;
-mod claim;
 mod close;
-mod commit;
 mod evict;
+mod exclusive;
 mod flush;
-mod loose;
-mod new_segment;
+mod flusher;
 mod nonblocking;
+mod open_batch;
 mod queue;
-mod recent;
-mod reshape;
+mod resume;
 mod retry;
-mod spare;
+mod submit;
+mod tail_cache;
 mod ticket;
 mod waiters;
-mod wakeups;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, MutexGuard};
 
-pub(crate) use background::{Background, RECHECK};
-pub(crate) use cached_file::CachedFile;
-pub(crate) use claim::{Claim, NewFile};
-pub(crate) use commit::{ManifestFile, MarksFile};
-pub(crate) use new_segment::NewSegment;
-pub(crate) use queue::{Queue, Queued};
-pub(crate) use reshape::Exclusive;
-pub(crate) use spare::{Dropping, Removed};
+use bytes::Bytes;
+pub(crate) use exclusive::Exclusive;
+use log_core::Offset;
+use queue::Queue;
+pub(crate) use submit::Queued;
+use tail_cache::TailCache;
 pub use ticket::Ticket;
-pub(crate) use wakeups::{TICK, Wakeups};
 
-use crate::clean::Punching;
-use crate::format::Producers;
+use crate::Result;
+use crate::files::WriterLock;
+use crate::format::{Producers, Segment};
 use crate::locks::{Condvar, Mutex};
+use crate::manifest::{Manifest, ManifestFile, MarksFile};
+use crate::segments::{OpenSegment, Segments};
+use crate::wakeups::Wakeups;
 
 #[derive(Debug)]
-pub(crate) struct Writer {
-    pub claim: Arc<Claim>,
-    pub queue: Mutex<Queue>,
+pub(crate) struct Appender {
+    pub segments: Arc<Segments>,
+    pub manifest: Manifest,
+    pub writer_lock: Arc<WriterLock>,
+    pub wakeups: Arc<Wakeups>,
+    queue: Mutex<Queue>,
     /// The queue's table of producers, for those who must not wait for the queue.
-    pub producers: Arc<Mutex<Producers>>,
-    pub recent: Mutex<recent::Recent>,
-    pub background: Background,
-    pub wakeups: Wakeups,
-    pub punching: Punching,
+    producers: Arc<Mutex<Producers>>,
+    tail_cache: Mutex<TailCache>,
     /// How many times appended entries have been synced.
-    pub syncs: AtomicU64,
+    syncs: AtomicU64,
     /// Whether the holder of the queue's lock may be in a disk call.
-    is_queue_on_disk: AtomicBool,
+    is_queue_in_disk_call: AtomicBool,
     /// Signals, under the queue's lock, that a flush has ended.
-    flushed: Condvar,
+    flush_ended: Condvar,
     /// Signals, under the queue's lock, that the flush task has work.
-    wanted: Condvar,
-    /// Signals, under the queue's lock, that the batch which the flusher waits for has come.
-    gathered: Condvar,
+    flush_requested: Condvar,
+    /// Signals, under the queue's lock, that the group which the flusher waits for is complete.
+    group_complete: Condvar,
     /// Batches are numbered from 1 as they are queued. These say how many were, and are durable.
     submitted: AtomicU64,
     synced: AtomicU64,
-    /// Both are `None` once the log is closed.
-    manifest: Mutex<Option<ManifestFile>>,
-    marks: Mutex<Option<MarksFile>>,
 }
 
-impl Writer {
+impl Appender {
+    /// `active` is the active segment, open for writing. [`Self::resume`] comes before any append.
     pub fn new(
-        claim: Arc<Claim>,
-        queue: Queue,
+        segments: Arc<Segments>,
+        writer_lock: Arc<WriterLock>,
+        active: Arc<OpenSegment>,
         manifest: ManifestFile,
         marks: MarksFile,
-        wakeups: Wakeups,
     ) -> Self {
+        segments.set_active(Some(active.clone()));
+        let queue = Queue::new(&segments.state().layout, active, Producers::new(0, Offset(0)));
+        let wakeups = Arc::new(Wakeups::new(segments.options.sync_mode));
         Self {
-            claim,
+            manifest: Manifest::new(
+                segments.clone(),
+                writer_lock.clone(),
+                wakeups.clone(),
+                manifest,
+                marks,
+            ),
+            segments,
+            writer_lock,
+            wakeups,
             producers: queue.producers.clone(),
             queue: Mutex::new(queue),
-            is_queue_on_disk: AtomicBool::new(false),
-            recent: Mutex::default(),
-            background: Background::default(),
-            wakeups,
-            punching: Punching::default(),
+            tail_cache: Mutex::default(),
             syncs: AtomicU64::new(0),
-            flushed: Condvar::default(),
-            wanted: Condvar::default(),
-            gathered: Condvar::default(),
+            is_queue_in_disk_call: AtomicBool::new(false),
+            flush_ended: Condvar::default(),
+            flush_requested: Condvar::default(),
+            group_complete: Condvar::default(),
             submitted: AtomicU64::new(0),
             synced: AtomicU64::new(0),
-            manifest: Mutex::new(Some(manifest)),
-            marks: Mutex::new(Some(marks)),
         }
+    }
+
+    /// Fails if the log is closed, belongs to the parent process, or has had a write fail.
+    #[inline]
+    pub fn check_writable(&self) -> Result<()> {
+        self.segments.check()?;
+        self.writer_lock.check()
+    }
+
+    /// The table of producers, with all that is queued. Hold it only for a look.
+    pub fn producers(&self) -> MutexGuard<'_, Producers> {
+        self.producers.lock()
+    }
+
+    /// The batches at `offsets` and where they end, if memory still holds the first.
+    pub fn cached_batches(
+        &self,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+    ) -> Option<(Vec<Bytes>, Offset)> {
+        self.tail_cache.lock().get(offsets, max_bytes)
+    }
+
+    /// The active segment, with all that is queued.
+    pub fn tail(&self) -> Segment {
+        self.queue.lock().tail
+    }
+
+    pub fn syncs(&self) -> u64 {
+        self.syncs.load(Ordering::Relaxed)
     }
 }

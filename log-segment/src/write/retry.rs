@@ -8,10 +8,11 @@ use std::ops::Range;
 use bytes::Bytes;
 use log_core::{Batch, EncodedBatch, Epoch, LogId, Offset, Position};
 
-use super::Writer;
-use crate::read::Step;
-use crate::store::{Reach, Store};
-use crate::{Error, ErrorKind, ReadMode, Result};
+use super::Appender;
+use crate::options::ReadMode;
+use crate::read::seek_with;
+use crate::segments::{ReadLimit, Step};
+use crate::{Error, ErrorKind, Result};
 
 /// The error for a batch that is no retry of the one at `offsets`.
 pub(super) fn other_entries(batch: &Batch, Range { start, end }: &Range<Offset>) -> Error {
@@ -22,64 +23,68 @@ pub(super) fn other_entries(batch: &Batch, Range { start, end }: &Range<Offset>)
     ))
 }
 
-impl Writer {
+impl Appender {
     /// The batch at `offsets`, if memory still holds it.
-    pub(super) fn recent_batch(&self, offsets: &Range<Offset>) -> Option<Bytes> {
-        self.recent.lock().get(offsets.clone(), 0)?.0.pop()
+    pub(super) fn cached_batch(&self, offsets: &Range<Offset>) -> Option<Bytes> {
+        self.tail_cache.lock().get(offsets.clone(), 0)?.0.pop()
     }
 }
 
-impl Store {
-    /// Fails unless `batch` has the entries of `first`, the encoded batch at `offsets`.
-    pub(super) fn check_retry_of(
-        &self,
-        batch: &Batch,
-        offsets: &Range<Offset>,
-        first: &[u8],
-    ) -> Result<()> {
-        let first = EncodedBatch::decode(first, self.id);
-        match first.is_ok_and(|first| differ(&self.encoded_at(batch, offsets), &first, self.id)) {
-            true => Err(other_entries(batch, offsets)),
-            false => Ok(()),
-        }
+/// Fails unless `batch` has the entries of `first`, the encoded batch at `offsets`.
+pub(super) fn check_retry_of(
+    id: LogId,
+    batch: &Batch,
+    offsets: &Range<Offset>,
+    first: &[u8],
+) -> Result<()> {
+    let first = EncodedBatch::decode(first, id);
+    match first.is_ok_and(|first| differ(&encoded_at(id, batch, offsets), &first, id)) {
+        true => Err(other_entries(batch, offsets)),
+        false => Ok(()),
     }
+}
 
-    /// Fails unless `batch` has the entries that can still be read at `offsets`.
-    pub(super) fn check_retry(&self, batch: &Batch, offsets: &Range<Offset>) -> Result<()> {
-        if let Some(first) = self.writable()?.recent_batch(offsets) {
-            return self.check_retry_of(batch, offsets, &first);
+/// Fails unless `batch` has the entries that can still be read at `offsets`.
+pub(super) fn check_retry(
+    appender: &Appender,
+    batch: &Batch,
+    offsets: &Range<Offset>,
+) -> Result<()> {
+    appender.check_writable()?;
+    let (segments, id) = (&*appender.segments, appender.segments.id);
+    if let Some(first) = appender.cached_batch(offsets) {
+        return check_retry_of(id, batch, offsets, &first);
+    }
+    if segments.state().end(ReadLimit::Written) < offsets.end {
+        appender.write_out()?;
+    }
+    let (retry, mut next) = (encoded_at(id, batch, offsets), offsets.start);
+    loop {
+        next = next.max(segments.first_offset());
+        if next >= offsets.end {
+            return Ok(());
         }
-        if self.view().end(Reach::Written) < offsets.end {
-            self.write_out()?;
-        }
-        let (retry, mut next) = (self.encoded_at(batch, offsets), offsets.start);
-        loop {
-            next = next.max(self.first_offset.get());
-            if next >= offsets.end {
-                return Ok(());
-            }
-            let mut walk = match self.seek_with(next, Reach::Written, ReadMode::Pread) {
-                Err(error) if error.kind() == ErrorKind::Gone => continue,
-                walk => walk?,
-            };
-            match walk.step()? {
-                Step::End => return Ok(()),
-                Step::Hole(_) => {}
-                Step::Batch(header) => {
-                    if walk.batch(header)?.is_ok_and(|first| differ(&retry, &first, self.id)) {
-                        return Err(other_entries(batch, offsets));
-                    }
+        let mut walk = match seek_with(segments, next, ReadLimit::Written, ReadMode::Pread) {
+            Err(error) if error.kind() == ErrorKind::Gone => continue,
+            walk => walk?,
+        };
+        match walk.step()? {
+            Step::End => return Ok(()),
+            Step::Damaged(_) => {}
+            Step::Batch(header) => {
+                if walk.batch(header)?.is_ok_and(|first| differ(&retry, &first, id)) {
+                    return Err(other_entries(batch, offsets));
                 }
             }
-            next = walk.at.offset;
         }
+        next = walk.at.offset;
     }
+}
 
-    fn encoded_at(&self, batch: &Batch, offsets: &Range<Offset>) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        batch.prepare().encode(self.id, Position::new(Epoch(0), offsets.start), 0, &mut bytes);
-        bytes
-    }
+fn encoded_at(id: LogId, batch: &Batch, offsets: &Range<Offset>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    batch.prepare().encode(id, Position::new(Epoch(0), offsets.start), 0, &mut bytes);
+    bytes
 }
 
 /// Whether any readable entry of `first` has another key or value in the encoded batch `retry`.

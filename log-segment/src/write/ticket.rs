@@ -8,34 +8,44 @@ use std::time::Duration;
 
 use log_core::Offset;
 
-use super::{Queued, Writer};
-use crate::store::Store;
-use crate::{Error, Result, SyncMode, park_for};
+use super::Appender;
+use super::submit::Queued;
+use crate::Result;
+use crate::options::SyncMode;
+use crate::park::park_for;
 
 /// Entries that have their offsets but may not be durable yet. Wait for it or await it, on any
 /// executor; either asks for a sync, whatever the sync mode. Dropping it cancels nothing.
 #[derive(Debug)]
 pub struct Ticket {
-    store: Arc<Store>,
+    appender: Arc<Appender>,
     queued: Queued,
     /// The waker that the queue already holds for this ticket.
     waker: Option<Waker>,
 }
 
 impl Ticket {
-    pub(crate) fn new(store: &Arc<Store>, queued: Queued) -> Self {
-        if let Some(writer) = &store.writer
-            && store.options.sync_mode == SyncMode::Always
-            && store.options.background
-        {
-            writer.demand(&mut writer.queue.lock(), queued.number);
+    /// It asks for a sync if the sync mode calls for one.
+    pub(crate) fn new(appender: &Arc<Appender>, queued: Queued) -> Self {
+        let options = &appender.segments.options;
+        if options.sync_mode == SyncMode::Always && options.background {
+            appender.request_flush(&mut appender.queue.lock(), queued.number);
         }
-        Self::without_demand(store, queued)
+        Self::without_sync_request(appender, queued)
     }
 
     /// For a caller that has already asked for whatever sync the mode calls for.
-    pub(crate) fn without_demand(store: &Arc<Store>, queued: Queued) -> Self {
-        Self { store: store.clone(), queued, waker: None }
+    pub(crate) fn without_sync_request(appender: &Arc<Appender>, queued: Queued) -> Self {
+        Self { appender: appender.clone(), queued, waker: None }
+    }
+
+    /// A ticket for all that has been submitted so far.
+    pub(crate) fn for_all(appender: &Arc<Appender>) -> Self {
+        let end = appender.segments.next_offset();
+        Self::new(
+            appender,
+            Queued { offsets: end..end, number: appender.last_number(), is_duplicate: false },
+        )
     }
 
     /// The offset of the first entry.
@@ -53,14 +63,10 @@ impl Ticket {
         self.queued.is_duplicate
     }
 
-    fn writer(&self) -> Result<&Writer> {
-        self.store.process.check()?;
-        self.store.writer.as_ref().ok_or_else(Error::closed)
-    }
-
     /// Blocks until the entries are durable on this disk.
     pub fn wait(&self) -> Result<Range<Offset>> {
-        self.store.wait_for(self.writer()?, self.queued.number).map(|()| self.offsets())
+        self.appender.segments.process.check()?;
+        self.appender.wait_for(self.queued.number).map(|()| self.offsets())
     }
 
     /// As [`Self::wait`], but gives `None` once `timeout` has passed.
@@ -69,11 +75,12 @@ impl Ticket {
     }
 
     fn poll_with(&mut self, waker: &Waker) -> Poll<Result<Range<Offset>>> {
-        let (writer, number) = (self.writer()?, self.queued.number);
-        if writer.outcome(number).is_none() && self.store.options.background {
-            let mut queue = writer.queue.lock();
-            if writer.outcome(number).is_none() {
-                writer.demand(&mut queue, number);
+        let (appender, number) = (&self.appender, self.queued.number);
+        appender.segments.process.check()?;
+        if appender.outcome(number).is_none() && appender.segments.options.background {
+            let mut queue = appender.queue.lock();
+            if appender.outcome(number).is_none() {
+                appender.request_flush(&mut queue, number);
                 if !self.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
                     queue.waiters.add_task(number, waker.clone());
                     drop(queue);

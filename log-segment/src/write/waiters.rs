@@ -8,8 +8,9 @@ use std::task::Waker;
 
 pub(super) type Gate = Arc<OnceLock<()>>;
 
+/// Threads that sleep at the same gate.
 #[derive(Debug)]
-struct Crowd {
+struct WaitGroup {
     /// The last batch that any of them waits for.
     number: u64,
     size: u64,
@@ -19,8 +20,8 @@ struct Crowd {
 #[derive(Debug, Default)]
 pub(super) struct Waiters {
     /// In order of arrival.
-    crowds: Vec<Crowd>,
-    /// These rely on the flush task.
+    groups: Vec<WaitGroup>,
+    /// Futures, each with the number that it waits for. They cannot flush, so the flush task does.
     tasks: Vec<(u64, Waker)>,
     /// The last batch that a sync has begun for.
     pub syncing: u64,
@@ -29,32 +30,33 @@ pub(super) struct Waiters {
 /// Those who are to be woken once the queue's lock is let go.
 #[must_use]
 pub(super) struct Woken {
-    /// Threads whose batches are not durable yet, and who will see to that.
-    heir: Option<Crowd>,
-    crowds: Vec<Crowd>,
+    /// Threads whose batches are not durable yet. They are woken so that one of them flushes next.
+    next_flusher: Option<WaitGroup>,
+    groups: Vec<WaitGroup>,
     tasks: Vec<(u64, Waker)>,
 }
 
 impl Waiters {
     pub fn is_empty(&self) -> bool {
-        self.crowds.is_empty() && self.tasks.is_empty()
+        self.groups.is_empty() && self.tasks.is_empty()
     }
 
     pub fn threads(&self) -> u64 {
-        self.crowds.iter().map(|crowd| crowd.size).sum()
+        self.groups.iter().map(|group| group.size).sum()
     }
 
     /// The gate opens when the batch is durable, or when the thread must look again.
     pub fn add_thread(&mut self, number: u64) -> Gate {
         let syncing = self.syncing;
         let is_later = number > syncing;
-        let mut alike = self.crowds.iter_mut().filter(|it| (it.number > syncing) == is_later);
-        if let Some(crowd) = alike.nth(is_later.into()) {
-            (crowd.number, crowd.size) = (crowd.number.max(number), crowd.size + 1);
-            return crowd.gate.clone();
+        // Of those who wait for a later sync, the first stays alone, and all others share a gate.
+        let mut same_sync = self.groups.iter_mut().filter(|it| (it.number > syncing) == is_later);
+        if let Some(group) = same_sync.nth(is_later.into()) {
+            (group.number, group.size) = (group.number.max(number), group.size + 1);
+            return group.gate.clone();
         }
         let gate = Gate::default();
-        self.crowds.push(Crowd { number, size: 1, gate: gate.clone() });
+        self.groups.push(WaitGroup { number, size: 1, gate: gate.clone() });
         gate
     }
 
@@ -64,20 +66,24 @@ impl Waiters {
 
     /// Takes out those that wait for no batch after `synced`, and the first threads that do.
     pub fn take(&mut self, synced: u64) -> Woken {
-        let crowds = self.crowds.extract_if(.., |crowd| crowd.number <= synced).collect();
+        let groups = self.groups.extract_if(.., |group| group.number <= synced).collect();
         let tasks = self.tasks.extract_if(.., |(number, _)| *number <= synced).collect();
-        Woken { heir: (!self.crowds.is_empty()).then(|| self.crowds.remove(0)), crowds, tasks }
+        Woken {
+            next_flusher: (!self.groups.is_empty()).then(|| self.groups.remove(0)),
+            groups,
+            tasks,
+        }
     }
 }
 
 impl Woken {
-    pub fn has_heir(&self) -> bool {
-        self.heir.is_some()
+    pub fn has_next_flusher(&self) -> bool {
+        self.next_flusher.is_some()
     }
 
     pub fn wake(self) {
-        for crowd in self.heir.into_iter().chain(self.crowds) {
-            let _ = crowd.gate.set(());
+        for group in self.next_flusher.into_iter().chain(self.groups) {
+            let _ = group.gate.set(());
         }
         self.tasks.into_iter().for_each(|(_, waker)| waker.wake());
     }
@@ -95,7 +101,7 @@ mod tests {
     fn a_sync_wakes_its_own_threads_and_one_to_do_the_next() {
         let mut waiters = Waiters { syncing: 2, ..Waiters::default() };
         let gates = [1, 3, 4, 2, 5].map(|number| waiters.add_thread(number));
-        assert_eq!((waiters.crowds.len(), waiters.threads()), (3, 5));
+        assert_eq!((waiters.groups.len(), waiters.threads()), (3, 5));
         waiters.take(2).wake();
         assert_eq!(open(&gates), [true, true, false, true, false]);
     }
@@ -105,7 +111,7 @@ mod tests {
         let mut waiters = Waiters::default();
         let gates = [1, 2, 3].map(|number| waiters.add_thread(number));
         let woken = waiters.take(2);
-        assert!(woken.has_heir());
+        assert!(woken.has_next_flusher());
         woken.wake();
         assert_eq!(open(&gates), [true; 3]);
     }

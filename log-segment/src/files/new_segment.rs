@@ -4,13 +4,19 @@ use std::sync::Arc;
 
 use log_core::{BatchHeader, Epoch, LogId, Offset, Position};
 
-use super::spare::padded;
-use super::{Claim, NewFile};
+use super::new_file::NewFile;
+use super::writer_lock::WriterLock;
 use crate::Result;
-use crate::dir::Kind;
-use crate::format::{Index, Point, Producers, Segment};
+use crate::disk::PAGE;
+use crate::format::{Extension, Index, Point, Producers, Segment};
 
 const BUFFER_BYTES: usize = 256 << 10;
+
+/// Where to write zeros up to, after what ends at `end`: a header's worth, so that the log visibly
+/// ends there, and on to the end of the page, so that it need not be read first.
+pub(crate) fn padded(end: u64) -> u64 {
+    (end + log_core::BatchHeader::MIN_BYTES as u64).next_multiple_of(PAGE)
+}
 
 #[derive(Debug)]
 pub(crate) struct NewSegment {
@@ -26,23 +32,23 @@ pub(crate) struct NewSegment {
 
 impl NewSegment {
     pub fn create(
-        claim: &Arc<Claim>,
+        writer_lock: &Arc<WriterLock>,
         id: LogId,
         first_offset: Offset,
         producers: &Producers,
     ) -> Result<Self> {
-        let file = NewFile::create(claim, Kind::Segment, first_offset)?;
+        let file = NewFile::create(writer_lock, Extension::Segment, first_offset)?;
         Ok(Self::in_file(file, id, first_offset, producers))
     }
 
     /// As [`Self::create`], over the old bytes of the spare. It also says where those end.
     pub fn reuse(
-        claim: &Arc<Claim>,
+        writer_lock: &Arc<WriterLock>,
         id: LogId,
         first_offset: Offset,
         producers: &Producers,
     ) -> Result<Option<(Self, u64)>> {
-        let Some(file) = NewFile::reuse(claim, first_offset)? else { return Ok(None) };
+        let Some(file) = NewFile::reuse(writer_lock, first_offset)? else { return Ok(None) };
         let new = Self::in_file(file, id, first_offset, producers);
         let size = new.file.file.size()?;
         // The start of the old segment may have been freed.

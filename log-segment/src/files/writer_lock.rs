@@ -5,16 +5,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use log_core::Offset;
-
 use super::cached_file::{CachedFile, ClosedFile};
-use crate::dir::{self, Dir, File, Kind};
-use crate::disk::{Access, Lock};
+use crate::dir::{Dir, File, poll};
+use crate::disk::Lock;
+use crate::disk::fork::ForkGuard;
+use crate::format::{LOCK, MARKS};
 use crate::locks::Mutex;
-use crate::{Error, ErrorKind, ForkGuard, Result};
+use crate::{Error, ErrorKind, Result};
 
 #[derive(Debug)]
-pub(crate) struct Claim {
+pub(crate) struct WriterLock {
     pub dir: Dir,
     locks: Mutex<Vec<Lock>>,
     /// The marks, from recovery until the close. The writer never replaces that file, so while it
@@ -25,18 +25,18 @@ pub(crate) struct Claim {
     process: ForkGuard,
 }
 
-impl Claim {
+impl WriterLock {
     /// Shuts out every other writer. Nothing in the directory may be changed before this.
     pub fn take(dir: &Dir, timeout: Duration) -> Result<Arc<Self>> {
         let attempt = || {
-            let Some(file) = dir.lock(dir::LOCK, Duration::ZERO)? else { return Ok(None) };
+            let Some(file) = dir.lock(LOCK, Duration::ZERO)? else { return Ok(None) };
             // The lock file may have been deleted under a running writer. That writer still holds
             // the directory, or the marks if it is of the first release.
             let Some(directory) = dir.lock_itself()? else { return Ok(None) };
             // Locks are released from the front, and the lock file must go last.
-            Ok((!dir.is_locked(dir::MARKS)?).then(|| vec![directory, file]))
+            Ok((!dir.is_locked(MARKS)?).then(|| vec![directory, file]))
         };
-        let locks = dir::poll(timeout, attempt)?.ok_or_else(|| locked(dir))?;
+        let locks = poll(timeout, attempt)?.ok_or_else(|| locked(dir))?;
         Ok(Arc::new(Self {
             dir: dir.clone(),
             locks: Mutex::new(locks),
@@ -50,7 +50,7 @@ impl Claim {
     /// Tells readers in other processes that the marks are kept up to date. It comes after
     /// recovery, since until then the marks may lag behind what was acknowledged.
     pub fn lock_marks(&self) -> Result<()> {
-        let lock = self.dir.lock(dir::MARKS, Duration::ZERO)?.ok_or_else(|| locked(&self.dir))?;
+        let lock = self.dir.lock(MARKS, Duration::ZERO)?.ok_or_else(|| locked(&self.dir))?;
         self.locks.lock().insert(0, lock);
         Ok(())
     }
@@ -132,6 +132,10 @@ impl Claim {
         self.generations.load(Ordering::Relaxed)
     }
 
+    pub fn take_generation(&self) -> u64 {
+        self.generations.fetch_add(1, Ordering::Relaxed)
+    }
+
     pub fn skip_generations_below(&self, generation: u64) {
         self.generations.fetch_max(generation, Ordering::Relaxed);
     }
@@ -140,82 +144,4 @@ impl Claim {
 fn locked(dir: &Dir) -> Error {
     let message = format!("{:?} is locked by another writer: stop it, or only read", dir.path);
     Error::new(ErrorKind::Locked, message)
-}
-
-/// A file that the manifest does not list yet. It is removed unless it is kept.
-#[derive(Debug)]
-pub(crate) struct NewFile {
-    pub file: File,
-    pub generation: u64,
-    claim: Arc<Claim>,
-    name: String,
-    /// Where the writes so far end.
-    written: u64,
-    is_kept: bool,
-}
-
-impl NewFile {
-    pub fn create(claim: &Arc<Claim>, kind: Kind, offset: Offset) -> Result<Self> {
-        let generation = claim.generations.fetch_add(1, Ordering::Relaxed);
-        let name = kind.name(offset, generation);
-        let file = claim.while_held(|dir| dir.create(&name))?;
-        Ok(Self { file, generation, claim: claim.clone(), name, written: 0, is_kept: false })
-    }
-
-    /// A segment's file that is the spare under a new name, if nobody is still reading that.
-    pub fn reuse(claim: &Arc<Claim>, offset: Offset) -> Result<Option<Self>> {
-        let generation = claim.generations.fetch_add(1, Ordering::Relaxed);
-        let name = Kind::Segment.name(offset, generation);
-        // The name comes first, since retention may replace the spare at any moment.
-        if claim.while_held(|dir| dir.rename(dir::SPARE, &name)).is_err() {
-            return Ok(None);
-        }
-        let file = claim.dir.open(&name, Access::Write)?;
-        let new = file.map(|file| Self {
-            file,
-            generation,
-            claim: claim.clone(),
-            name,
-            written: 0,
-            is_kept: false,
-        });
-        Ok(new.filter(|new| new.file.raw.is_private()))
-    }
-
-    /// A write would make a shortened file long again, and so hide the loss: it looks first.
-    pub fn write(&mut self, position: u64, bytes: &[u8]) -> Result<()> {
-        self.file.check_in_place(self.written)?;
-        self.file.write(position, bytes)?;
-        self.written = self.written.max(position + bytes.len() as u64);
-        Ok(())
-    }
-
-    /// Makes it durable, name and all. This must come before the manifest lists it.
-    pub fn make_durable(&self) -> Result<()> {
-        self.sync_contents()?;
-        self.sync_name()
-    }
-
-    pub fn sync_contents(&self) -> Result<()> {
-        self.file.sync()
-    }
-
-    pub fn sync_name(&self) -> Result<()> {
-        self.claim.dir.sync()?;
-        self.file.check_in_place(self.written)
-    }
-
-    pub fn keep(mut self) -> File {
-        self.is_kept = true;
-        self.file.clone()
-    }
-}
-
-impl Drop for NewFile {
-    fn drop(&mut self) {
-        // After a failure the manifest may list it. If not, the next open removes it.
-        if !self.is_kept && self.claim.failure().is_none() {
-            let _ = self.claim.while_held(|dir| dir.remove(&self.name));
-        }
-    }
 }

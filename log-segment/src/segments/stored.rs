@@ -8,11 +8,16 @@ use std::sync::Arc;
 
 use log_core::{BatchHeader, LogId, Offset};
 
-use crate::dir::{self, Dir, Kind};
+use super::cache::OpenSegment;
+use super::walk::Walk;
+use crate::dir::Dir;
 use crate::disk::{Access, Disk};
-use crate::format::{FileKind, Flaw, Layout, Marks, PREAMBLE_BYTES, Place, Producers, Segment};
-use crate::read::{OpenSegment, Walk};
-use crate::{Error, ErrorKind, ReadMode, Result};
+use crate::format::{
+    Extension, FileKind, Flaw, Layout, MANIFEST, MARKS, Marks, PREAMBLE_BYTES, Place, Producers,
+    Segment,
+};
+use crate::options::ReadMode;
+use crate::{Error, ErrorKind, Result};
 
 /// Room for ten million segments.
 const MAX_MANIFEST_BYTES: u64 = 4 << 30;
@@ -23,7 +28,7 @@ const TORN_WINDOW: usize = 256 << 10;
 type LastEdit = (Range<usize>, Vec<u8>);
 
 #[derive(Debug)]
-pub(crate) struct Found {
+pub(crate) struct StoredLog {
     /// With the active segment as far as it is known to be durable.
     pub layout: Layout,
     pub marks: Marks,
@@ -33,7 +38,7 @@ pub(crate) struct Found {
 /// The id of the log in `dir`, or `None` if there is no log.
 pub fn log_id(disk: Arc<dyn Disk>, dir: impl AsRef<Path>) -> Result<Option<LogId>> {
     let dir = Dir::new(disk, dir.as_ref())?;
-    let manifest = || dir.open(dir::MANIFEST, Access::Read);
+    let manifest = || dir.open(MANIFEST, Access::Read);
     let file = match manifest()?.ok_or_else(|| absent(&dir)) {
         Err(absent) if absent.kind() == ErrorKind::NotALog => return Ok(None),
         // A writer may have made the log between the two looks.
@@ -49,12 +54,12 @@ pub fn log_id(disk: Arc<dyn Disk>, dir: impl AsRef<Path>) -> Result<Option<LogId
 fn absent(dir: &Dir) -> Error {
     match was_used(dir) {
         Err(error) => error,
-        Ok(true) => Flaw::MISSING.in_file(&dir.join(dir::MANIFEST)),
+        Ok(true) => Flaw::MISSING.in_file(&dir.join(MANIFEST)),
         Ok(false) => not_a_log(dir),
     }
 }
 
-pub(super) fn not_a_log(dir: &Dir) -> Error {
+pub(crate) fn not_a_log(dir: &Dir) -> Error {
     let message = format!("{:?} holds no log: check the path, or append to make one", dir.path);
     Error::new(ErrorKind::NotALog, message)
 }
@@ -63,13 +68,13 @@ pub(super) fn not_a_log(dir: &Dir) -> Error {
 fn was_used(dir: &Dir) -> Result<bool> {
     let (empty, _) = Segment::with_header(LogId(0), 1, Offset(0), &Producers::new(0, Offset(0)));
     for name in dir.list()? {
-        let is_used = match Kind::parse(&name) {
-            Some((Kind::Segment, Offset(0), 1)) => match dir.open(&name, Access::Read)? {
+        let is_used = match Extension::parse(&name) {
+            Some((Extension::Segment, Offset(0), 1)) => match dir.open(&name, Access::Read)? {
                 Some(file) => file.size()? > empty.bytes,
                 None => false,
             },
             Some(_) => true,
-            None if name == dir::MARKS => {
+            None if name == MARKS => {
                 let bytes = read_marks(dir)?;
                 let marks =
                     FileKind::Marks.open(&bytes).and_then(|(id, _)| Marks::decode(&bytes, id));
@@ -85,7 +90,7 @@ fn was_used(dir: &Dir) -> Result<bool> {
 }
 
 fn read_marks(dir: &Dir) -> Result<Vec<u8>> {
-    dir.open(dir::MARKS, Access::Read)?
+    dir.open(MARKS, Access::Read)?
         .map_or(Ok(vec![]), |file| file.read_or_damage(0, Marks::FILE_BYTES))
 }
 
@@ -95,7 +100,7 @@ pub(super) fn marks_of(dir: &Dir, id: LogId) -> Result<Marks> {
     loop {
         attempts += 1;
         match Marks::decode(&read_marks(dir)?, id) {
-            Err(flaw) if attempts == 8 => return Err(flaw.in_file(&dir.join(dir::MARKS))),
+            Err(flaw) if attempts == 8 => return Err(flaw.in_file(&dir.join(MARKS))),
             Err(_) => std::thread::yield_now(),
             Ok(marks) => return Ok(marks),
         }
@@ -104,19 +109,19 @@ pub(super) fn marks_of(dir: &Dir, id: LogId) -> Result<Marks> {
 
 /// The manifest alone, with its last edit.
 pub(crate) fn read_layout(dir: &Dir) -> Result<(Layout, LastEdit)> {
-    let file = dir.open(dir::MANIFEST, Access::Read)?.ok_or_else(|| absent(dir))?;
+    let file = dir.open(MANIFEST, Access::Read)?.ok_or_else(|| absent(dir))?;
     let bytes = file.read_all(MAX_MANIFEST_BYTES)?;
     let (layout, last) = Layout::decode(&bytes).map_err(|flaw| flaw.in_file(&file.path))?;
     Ok((layout, (last.clone(), bytes[last].to_vec())))
 }
 
-impl Found {
+impl StoredLog {
     pub fn read(dir: &Dir) -> Result<Self> {
         let id = log_id(dir.disk.clone(), &dir.path)?.ok_or_else(|| not_a_log(dir))?;
         // In this order, a running writer's marks are never ahead of its manifest.
         let marks = marks_of(dir, id)?;
         let (mut layout, last_edit) = read_layout(dir)?;
-        reconcile(&mut layout, &marks).map_err(|flaw| flaw.in_file(&dir.join(dir::MANIFEST)))?;
+        reconcile(&mut layout, &marks).map_err(|flaw| flaw.in_file(&dir.join(MANIFEST)))?;
         Ok(Self { layout, marks, last_edit })
     }
 }

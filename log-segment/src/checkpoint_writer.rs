@@ -4,19 +4,19 @@ use std::io;
 
 use log_core::{Offset, Position};
 
-use super::{BLOCK_BYTES, block_position};
-use crate::dir::Kind;
-use crate::format::{FileKind, Put, Saved, put_frame};
-use crate::store::Reach;
-use crate::write::NewFile;
-use crate::{Error, Log, Result};
+use crate::checkpoint::{BLOCK_BYTES, block_position, is_checkpoint_damaged};
+use crate::files::NewFile;
+use crate::format::{CheckpointInfo, Extension, FileKind, Put, put_frame};
+use crate::segments::ReadLimit;
+use crate::store::Store;
+use crate::{Error, Result};
 
 const KEPT: usize = 2;
 
 /// Takes a checkpoint's bytes. Nothing is installed until [`Self::commit`].
 #[derive(Debug)]
 pub struct CheckpointWriter {
-    log: Log,
+    store: Store,
     file: NewFile,
     offset: Offset,
     /// What the log was at `offset`. `None` if the state comes from another copy.
@@ -28,22 +28,30 @@ pub struct CheckpointWriter {
 }
 
 impl CheckpointWriter {
-    pub(crate) fn new(log: &Log, offset: Offset, is_incoming: bool) -> Result<Self> {
-        let (store, writer) = (&log.store, log.store.writable()?);
-        let (view, end) = (store.view(), store.next_offset.get());
-        let position = (!is_incoming).then(|| view.layout.history.position_at(offset));
+    pub(crate) fn new(store: &Store, offset: Offset, is_incoming: bool) -> Result<Self> {
+        let (segments, appender) = (&store.segments, store.appender()?);
+        let (state, end) = (segments.state(), segments.next_offset());
+        let position = (!is_incoming).then(|| state.layout.history.position_at(offset));
         if offset > if is_incoming { Offset::MAX } else { end } {
             let message = format!("no checkpoint can be taken at {offset}: the log ends at {end}");
             return Err(Error::invalid(message));
         }
         if !is_incoming {
-            view.check_not_gone(offset)?;
+            state.check_not_gone(offset)?;
         }
-        let purged = view.layout.head.purged;
-        drop(view);
-        let mut file = NewFile::create(&writer.claim, Kind::Checkpoint, offset)?;
-        file.write(0, &FileKind::Checkpoint.preamble(store.id))?;
-        Ok(Self { log: log.clone(), file, offset, position, purged, block: Vec::new(), blocks: 0 })
+        let purged = state.layout.head.purged;
+        drop(state);
+        let mut file = NewFile::create(&appender.writer_lock, Extension::Checkpoint, offset)?;
+        file.write(0, &FileKind::Checkpoint.preamble(segments.id))?;
+        Ok(Self {
+            store: store.clone(),
+            file,
+            offset,
+            position,
+            purged,
+            block: Vec::new(),
+            blocks: 0,
+        })
     }
 
     /// The offset: the state is that after every entry below it.
@@ -52,7 +60,7 @@ impl CheckpointWriter {
     }
 
     fn write_block(&mut self) -> Result<()> {
-        self.log.store.check()?;
+        self.store.segments.check()?;
         let mut frame = Vec::with_capacity(self.block.len() + 24);
         put_frame(&mut frame, |out| {
             out.put(&[self.file.generation, self.blocks]);
@@ -69,21 +77,24 @@ impl CheckpointWriter {
     }
 
     /// Makes the file durable.
-    pub(crate) fn finish(mut self) -> Result<(Saved, NewFile)> {
+    pub(crate) fn finish(mut self) -> Result<(CheckpointInfo, NewFile)> {
         let length = self.blocks * BLOCK_BYTES + self.block.len() as u64;
         if !self.block.is_empty() {
             self.write_block()?;
         }
         self.file.make_durable()?;
-        Ok((Saved { offset: self.offset, generation: self.file.generation, length }, self.file))
+        Ok((
+            CheckpointInfo { offset: self.offset, generation: self.file.generation, length },
+            self.file,
+        ))
     }
 
     /// The damaged checkpoints at this offset or later, which one from another copy replaces.
-    fn damaged_in_the_way(&self) -> Result<Vec<Saved>> {
-        let (store, mut damaged) = (&self.log.store, Vec::new());
-        let listed = store.view().layout.head.checkpoints.clone();
+    fn damaged_in_the_way(&self) -> Result<Vec<CheckpointInfo>> {
+        let (segments, mut damaged) = (&*self.store.segments, Vec::new());
+        let listed = segments.state().layout.head.checkpoints.clone();
         for saved in listed.into_iter().filter(|saved| saved.offset >= self.offset) {
-            if self.position.is_none() && store.is_checkpoint_damaged(saved)? {
+            if self.position.is_none() && is_checkpoint_damaged(segments, saved)? {
                 damaged.push(saved);
             }
         }
@@ -93,18 +104,18 @@ impl CheckpointWriter {
     /// Installs the checkpoint, atomically and durably. Its offset must be committed, and no lower
     /// than that of the newest checkpoint.
     pub fn commit(self) -> Result<()> {
-        let (log, Self { position, offset, purged, .. }) = (self.log.clone(), &self);
+        let (store, Self { position, offset, purged, .. }) = (self.store.clone(), &self);
         let (position, offset, purged) = (*position, *offset, *purged);
-        if offset > log.store.high_watermark.get() {
-            log.store.sync()?;
+        if offset > store.segments.high_watermark() {
+            store.appender()?.sync()?;
         }
         let replaced = self.damaged_in_the_way()?;
         let (saved, file) = self.finish()?;
-        log.store.commit(|view, edit| {
-            view.check_not_gone(offset)?;
+        store.appender()?.manifest.commit(|state, edit| {
+            state.check_not_gone(offset)?;
             let stands = |position| {
-                offset <= view.end(Reach::Committed)
-                    && view.layout.history.position_at(offset) == position
+                offset <= state.end(ReadLimit::Committed)
+                    && state.layout.history.position_at(offset) == position
             };
             if !position.is_none_or(stands) {
                 let message =
@@ -112,8 +123,8 @@ impl CheckpointWriter {
                 return Err(Error::conflict(message));
             }
             // Compaction has relied on a restart from the newest checkpoint, and not from below it.
-            let goes_back = view.layout.newest_checkpoint() > Some(offset);
-            if view.layout.head.purged > if goes_back { offset } else { purged.max(offset) } {
+            let goes_back = state.layout.newest_checkpoint() > Some(offset);
+            if state.layout.head.purged > if goes_back { offset } else { purged.max(offset) } {
                 let message = format!(
                     "compaction has dropped tombstones after {offset}: take a later checkpoint"
                 );

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use log_core::{Epoch, Offset};
 
-use super::rows::Rows;
-use super::{Entry, OffsetRange, Walk};
 use crate::dir::poll_pause;
-use crate::store::{Reach, Store, View};
-use crate::{Error, ErrorKind, Log, Result};
+use crate::read::{Entry, OffsetRange, Rows, next_rows, received_flaw, seek};
+use crate::segments::{LogState, ReadLimit, Walk};
+use crate::store::Store;
+use crate::{Error, ErrorKind, Result};
 
 /// The entries of a range, in order. It keeps the log open, unless that is closed explicitly.
 ///
@@ -17,15 +17,15 @@ use crate::{Error, ErrorKind, Log, Result};
 /// tries the same offset again.
 #[derive(Debug)]
 pub struct Reader {
-    log: Log,
-    reach: Reach,
+    store: Store,
+    read_limit: ReadLimit,
     next: Offset,
     stop: Offset,
     /// Whether it is to start wherever the log does, and has read nothing yet.
-    is_floating: bool,
+    follows_start: bool,
     /// The store's revision, as of which the rest holds.
     revision: u64,
-    /// How far it may read without another look at the view.
+    /// How far it may read without another look at the state.
     limit: Offset,
     /// The epoch of the last batch that it read from, by which it notices a truncation.
     epoch: Option<Epoch>,
@@ -35,21 +35,25 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn new(log: Log, range: impl OffsetRange, reach: Reach) -> Result<Self> {
+    pub(crate) fn new(
+        store: Store,
+        range: impl OffsetRange,
+        read_limit: ReadLimit,
+    ) -> Result<Self> {
         let (start, stop) = range.bounds();
-        let view = log.store.current()?;
-        let next = start.unwrap_or(view.first_offset());
-        view.check_not_gone(next)?;
-        let revision = log.store.revision();
-        drop(view);
-        let (is_floating, limit) = (start.is_none(), Offset(0));
+        let state = store.segments.current()?;
+        let next = start.unwrap_or(state.first_offset());
+        state.check_not_gone(next)?;
+        let revision = store.segments.revision();
+        drop(state);
+        let (follows_start, limit) = (start.is_none(), Offset(0));
         let (epoch, walk, rows, has_failed) = (None, None, None, false);
         Ok(Self {
-            log,
-            reach,
+            store,
+            read_limit,
             next,
             stop,
-            is_floating,
+            follows_start,
             revision,
             limit,
             epoch,
@@ -72,23 +76,23 @@ impl Reader {
     /// Blocks until the log has grown past [`Self::next_offset`], for `timeout` at most, and says
     /// whether it has.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        let (start, store) = (Instant::now(), self.log.store.clone());
+        let (start, segments) = (Instant::now(), self.store.segments.clone());
         loop {
-            store.check()?;
+            segments.check()?;
             if !self.is_done() {
-                self.look(&store)?;
+                self.refresh()?;
             }
             let left = timeout.saturating_sub(start.elapsed());
             if self.next < self.limit || self.is_done() || left.is_zero() {
                 return Ok(self.next < self.limit);
             }
-            if store.writer.is_none() || self.reach == Reach::Written {
+            if self.store.writer.is_none() || self.read_limit == ReadLimit::Written {
                 std::thread::sleep(poll_pause(start).min(left));
             } else {
-                store.watch(left, || {
-                    store.high_watermark.get() > self.next
-                        || store.revision() != self.revision
-                        || store.is_closed()
+                segments.watch(left, || {
+                    segments.high_watermark() > self.next
+                        || segments.revision() != self.revision
+                        || segments.is_closed()
                 });
             }
         }
@@ -112,7 +116,6 @@ impl Reader {
     /// As [`Self::next_ref`], but only if that entry has the very next offset and lies in the same
     /// bytes as the last. Whatever keeps the last entry alive then keeps this one too. It does not
     /// look at the log again, so it is for calls that follow `next_ref` at once.
-    #[doc(hidden)]
     #[inline(always)]
     pub fn next_adjoining(&mut self) -> Option<&Entry> {
         let rows = self.rows.as_mut()?;
@@ -122,19 +125,20 @@ impl Reader {
     }
 
     /// Finds out how far it may read, and whether what it has read still stands.
-    fn look(&mut self, store: &Store) -> Result<()> {
-        if self.reach == Reach::Written {
-            store.write_out()?;
+    fn refresh(&mut self) -> Result<()> {
+        if let (ReadLimit::Written, Some(writer)) = (self.read_limit, &self.store.writer) {
+            writer.appender.write_out()?;
         }
-        let view = store.current()?;
-        if store.revision() != self.revision {
+        let segments = self.store.segments.clone();
+        let state = segments.current()?;
+        if segments.revision() != self.revision {
             (self.walk, self.rows, self.limit) = (None, None, Offset(0));
-            self.check_standing(&view)?;
-            self.revision = store.revision();
+            self.check_still_valid(&state)?;
+            self.revision = segments.revision();
         }
-        self.limit = view.end(self.reach).min(self.stop);
-        let segment = view.segment(self.next, self.reach);
-        drop(view);
+        self.limit = state.end(self.read_limit).min(self.stop);
+        let segment = state.segment(self.next, self.read_limit);
+        drop(state);
         self.walk.take_if(|walk| walk.segment.generation != segment.generation);
         if let Some(walk) = self.walk.as_mut().filter(|walk| walk.segment.bytes < segment.bytes) {
             walk.extend(segment);
@@ -142,16 +146,16 @@ impl Reader {
         Ok(())
     }
 
-    fn check_standing(&mut self, view: &View) -> Result<()> {
-        if self.is_floating {
-            self.next = view.first_offset();
+    fn check_still_valid(&mut self, state: &LogState) -> Result<()> {
+        if self.follows_start {
+            self.next = state.first_offset();
         }
-        view.check_not_gone(self.next)?;
-        let stands = |epoch| {
-            self.next <= view.end(Reach::Written)
-                && view.layout.history.position_at(self.next).epoch == epoch
+        state.check_not_gone(self.next)?;
+        let is_valid = |epoch| {
+            self.next <= state.end(ReadLimit::Written)
+                && state.layout.history.position_at(self.next).epoch == epoch
         };
-        if self.epoch.is_none_or(stands) {
+        if self.epoch.is_none_or(is_valid) {
             return Ok(());
         }
         let message = format!(
@@ -163,26 +167,26 @@ impl Reader {
 
     /// Moves on to the next batch. `false` at the end.
     fn refill(&mut self) -> Result<bool> {
-        self.log.store.check()?;
+        self.store.segments.check()?;
         if let Some(rows) = self.rows.take().filter(|_| self.is_current()) {
             self.next = self.next.max(rows.end);
             // Even a batch without entries has moved the reader on.
-            (self.epoch, self.is_floating) = (Some(rows.epoch), false);
+            (self.epoch, self.follows_start) = (Some(rows.epoch), false);
         }
         while !self.is_done() {
             if self.next >= self.limit || !self.is_current() {
-                self.look(&self.log.store.clone())?;
+                self.refresh()?;
             }
             if self.next >= self.limit {
                 break;
             }
-            let store = &self.log.store;
+            let segments = &*self.store.segments;
             // The mark may have stood in the middle of the last batch.
             let rows = match self.walk.as_mut().filter(|walk| walk.at.offset == self.next) {
-                Some(walk) => store.rows(walk, self.next..self.limit),
-                None => store
-                    .seek(self.next, self.reach)
-                    .and_then(|walk| store.rows(self.walk.insert(walk), self.next..self.limit)),
+                Some(walk) => next_rows(segments, walk, self.next..self.limit),
+                None => seek(segments, self.next, self.read_limit).and_then(|walk| {
+                    next_rows(segments, self.walk.insert(walk), self.next..self.limit)
+                }),
             };
             // What was found may belong to a log that has been cut and written anew since.
             if self.is_current() {
@@ -198,7 +202,7 @@ impl Reader {
 
     #[inline]
     fn is_current(&self) -> bool {
-        self.log.store.revision() == self.revision && !self.log.store.process.is_forked()
+        self.store.segments.revision() == self.revision && !self.store.segments.process.is_forked()
     }
 
     fn advance(&mut self) -> Result<Option<()>> {
@@ -207,17 +211,17 @@ impl Reader {
             if let Some(rows) = self.rows.as_mut().filter(|_| is_current) {
                 match (rows.step(), &self.walk) {
                     (Some(Ok(())), _) => {
-                        (self.epoch, self.is_floating) = (Some(rows.epoch), false);
+                        (self.epoch, self.follows_start) = (Some(rows.epoch), false);
                         return Ok(Some(()));
                     }
                     (Some(Err((offsets, flaw))), Some(walk)) => {
                         return Err(self
-                            .log
                             .store
-                            .found(&walk.segment, walk.damage(offsets, flaw)));
+                            .segments
+                            .report_damage(&walk.segment, walk.damage(offsets, flaw)));
                     }
                     (Some(Err((offsets, flaw))), None) => {
-                        return Err(super::received_flaw(offsets.start, flaw));
+                        return Err(received_flaw(offsets.start, flaw));
                     }
                     (None, _) => {}
                 }

@@ -1,4 +1,5 @@
-//! A writer's file that the file cache may close, to be opened again by name when it is next needed.
+//! A writer's file that the file cache may close, to be opened again by name when it is next
+//! needed.
 
 use std::path::PathBuf;
 

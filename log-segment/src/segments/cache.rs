@@ -7,9 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::Result;
-use crate::dir::{Dir, File, Kind};
+use crate::dir::{Dir, File};
 use crate::disk::Access;
-use crate::format::{Index, Layout, Segment};
+use crate::format::{Extension, Index, Layout, Segment};
 use crate::locks::{Mutex, RwLock};
 
 const MAX_FILES: usize = 32;
@@ -32,17 +32,17 @@ pub(crate) struct Indexed {
     /// `None` until a seek needs it.
     pub index: Option<Index>,
     /// Whether it came from an index file, which may be wrong even though its checksum holds.
-    pub is_hearsay: bool,
+    pub is_unverified: bool,
 }
 
 impl OpenSegment {
     pub fn open(dir: &Dir, segment: &Segment, access: Access) -> Result<Arc<Self>> {
-        let name = segment.name(Kind::Segment);
+        let name = segment.name(Extension::Segment);
         Ok(Self::new(dir.open(&name, access)?, dir.join(&name), None))
     }
 
     pub fn new(file: Option<File>, path: PathBuf, index: Option<Index>) -> Arc<Self> {
-        let index = Arc::new(RwLock::new(Indexed { index, is_hearsay: false }));
+        let index = Arc::new(RwLock::new(Indexed { index, is_unverified: false }));
         Arc::new(Self { file, path, index, is_evicted: false, map: Mutex::default() })
     }
 
@@ -69,7 +69,7 @@ impl OpenSegment {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Cache(Mutex<Cached>);
+pub(super) struct Cache(Mutex<Cached>);
 
 #[derive(Debug, Default)]
 struct Cached {

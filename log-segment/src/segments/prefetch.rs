@@ -6,7 +6,7 @@
 #[inline(always)]
 #[allow(unused_unsafe, reason = "newer compilers know the instruction to be safe")]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-pub(super) fn prefetch(bytes: &[u8], position: usize) {
+pub(crate) fn prefetch(bytes: &[u8], position: usize) {
     #[cfg(target_arch = "x86_64")]
     for line in [0, 64] {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};

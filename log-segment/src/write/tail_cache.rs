@@ -10,12 +10,12 @@ const MAX_BYTES: usize = 4 << 20;
 
 /// The batches join up, and the last is the last of the log.
 #[derive(Debug, Default)]
-pub(crate) struct Recent {
+pub(super) struct TailCache {
     batches: VecDeque<(Range<Offset>, Bytes)>,
     bytes: usize,
 }
 
-impl Recent {
+impl TailCache {
     pub fn push(&mut self, offsets: Range<Offset>, batch: Bytes) {
         self.bytes += batch.len();
         self.batches.push_back((offsets, batch));

@@ -1,6 +1,6 @@
 //! Goes through one segment, batch by batch.
 //!
-//! A batch counts only at the place where one is expected. Where none is, the walk reports a hole
+//! A batch counts only at the place where one is expected. Where none is, the walk reports damage
 //! and goes on at the next batch that it can find, so both sides of damage stay readable.
 
 use std::ops::Range;
@@ -9,10 +9,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use log_core::{BatchHeader, EncodedBatch, FormatError, LogId, Offset};
 
-use super::OpenSegment;
+use super::cache::OpenSegment;
 use super::prefetch::prefetch;
 use crate::format::{Flaw, Place, Producers, Segment};
-use crate::{Damage, Error, ErrorKind, ReadMode, Result};
+use crate::options::ReadMode;
+use crate::{Damage, Error, ErrorKind, Result};
 
 /// A walk that goes on reads ever more at a time, within these bounds.
 const READ_AHEAD: Range<usize> = 20 << 10..256 << 10;
@@ -26,7 +27,7 @@ type InWindow<'a> = (EncodedBatch<'a>, &'a Arc<Bytes>, usize);
 pub(crate) enum Step {
     /// A header that has passed its checksum. The rest of the batch has not been looked at.
     Batch(BatchHeader),
-    Hole(Damage),
+    Damaged(Damage),
     End,
 }
 
@@ -135,7 +136,7 @@ impl Walk {
                 self.pass(&header);
                 Ok(Step::Batch(header))
             }
-            Err(flaw) => self.cross_hole(flaw).map(Step::Hole),
+            Err(flaw) => self.skip_damage(flaw).map(Step::Damaged),
         }
     }
 
@@ -148,7 +149,7 @@ impl Walk {
     }
 
     #[cold]
-    fn cross_hole(&mut self, flaw: FormatError) -> Result<Damage> {
+    fn skip_damage(&mut self, flaw: FormatError) -> Result<Damage> {
         self.refuse_newer(flaw)?;
         let from = self.at;
         self.at = self.search()?;
@@ -205,7 +206,7 @@ impl Walk {
     /// Asks for where the entry would be if all of the next batch had one size. It then comes from
     /// memory while the table is checked.
     fn prefetch_entry(&self, header: &BatchHeader, offset: Offset) {
-        let table = header.bytes() as u64 + 8 * u64::from(header.count);
+        let table = header.bytes() as u64 + header.row_bytes() as u64 * u64::from(header.count);
         let entries = u64::from(header.length).saturating_sub(table);
         let guess = entries * (offset - header.first_offset) / u64::from(header.span);
         prefetch(&self.window, (self.at.position - self.window_start + table + guess) as usize);
