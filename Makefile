@@ -11,7 +11,7 @@ SEEDS ?= 100000
 FUZZ ?= batch index manifest checkpoint wire
 FUZZ_SECONDS ?= 600
 
-.PHONY: test lint lint-benches build test-rust test-python test-upgrade tools features package bench bench-rust bench-python sim fuzz chaos
+.PHONY: test lint lint-benches build build-python test-rust test-python test-upgrade test-old-examples tools features package bench bench-rust bench-python sim fuzz chaos
 .NOTPARALLEL:
 
 test: lint test-rust test-python
@@ -39,39 +39,52 @@ build: tools
 
 test-rust: build
 	cargo test --locked --workspace --all-features --no-fail-fast
+	cargo test --locked -p tidelog --no-default-features
 
 $(VENV): log-py/requirements.txt
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
 	touch $(VENV)
 
-test-python: export PYTHONPATH := $(CURDIR)/log-py/python
-test-python: build
+build-python: build
 	install $(TARGET)/debug/liblog_py.so log-py/python/tidelog/_native.abi3.so
+
+test-python test-old-examples: export PYTHONPATH := $(CURDIR)/log-py/python
+test-python: build-python
 	$(VENV)/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml tidelog._native
 	$(VENV)/bin/pytest --quiet
 
-# Upgrades a cluster from the commit RELEASE to this build and back. OLD_TIDELOG names a command of
-# that release, which is otherwise built from git.
+# The last release. OLD_TREE names a checkout of it with a debug build, which is otherwise made
+# from git, and OLD_TIDELOG names its command.
 RELEASE ?= daad920
 RELEASE_DIR = $(TARGET)/release-$(RELEASE)
-OLD_TIDELOG ?= $(RELEASE_DIR)/tidelog
+OLD_TREE ?= $(RELEASE_DIR)
+OLD_TIDELOG ?= $(OLD_TREE)/target/debug/tidelog
+
+# Upgrades a cluster from the release to this build and back.
 test-upgrade: build $(OLD_TIDELOG)
 	python3 scripts/upgrade.py "$(OLD_TIDELOG)" "$(TARGET)/debug/tidelog"
 
-$(RELEASE_DIR)/tidelog:
-	mkdir -p "$(@D)/source"
-	git archive --output "$(@D)/source.tar" "$(RELEASE)"
-	tar -xf "$(@D)/source.tar" -C "$(@D)/source"
-	cd "$(@D)/source" && cargo build --locked -p log-cli --target-dir target
-	mv "$(@D)/source/target/debug/tidelog" "$@"
-	rm -r "$(@D)/source" "$(@D)/source.tar"
+# Runs the release's C, C++ and Python examples, unchanged, on this build.
+test-old-examples: build-python $(OLD_TREE)/target/debug/tidelog
+	OLD_TREE="$(abspath $(OLD_TREE))" log-ffi/tests/run "$(TARGET)/debug" released
+	for example in "$(OLD_TREE)"/examples/python/*.py; do \
+	    printed=$$($(VENV)/bin/python "$$example") && echo "$$printed" | grep 'each once' || exit; \
+	done
+
+# Of the release's build, only the command and the shared library are kept.
+$(RELEASE_DIR)/target/debug/tidelog:
+	mkdir -p "$(@D)"
+	git archive --output "$(RELEASE_DIR)/source.tar" "$(RELEASE)"
+	cd "$(RELEASE_DIR)" && tar -xf source.tar && \
+	    cargo build --locked -p log-cli -p log-ffi --target-dir build && \
+	    mv build/debug/libtidelog.so build/debug/tidelog target/debug && rm -r build source.tar
 
 # Every set of features that a user can choose. Run it with the oldest supported Rust as well.
 features: tools
 	for set in log-core:,std,serde,std+serde log-segment:,sim,serde,sim+serde \
 	    log-replica:,planted-bugs,net,etcd,net+planted-bugs,etcd+planted-bugs \
-	    log-cli:,etcd log-ffi:,replication,etcd log-py:; do \
+	    tidelog:,replication,etcd log-cli:,etcd log-ffi:,replication,etcd log-py:; do \
 	    echo "$${set#*:}" | tr ,+ '\n,' | while read -r features; do \
 	        cargo check --locked -p $${set%:*} --no-default-features --features "$$features" || exit; \
 	    done || exit; \
@@ -81,7 +94,7 @@ features: tools
 # an archive by its version and place, so each commit has a directory of its own.
 package:
 	cargo package --locked --target-dir "$(TARGET)/package-$$(git rev-parse --short HEAD)" \
-	    -p log-core -p log-segment -p log-replica -p tidelog-testkit
+	    -p log-core -p log-segment -p log-replica -p tidelog -p tidelog-testkit
 
 # Name workloads with BENCH, such as `make bench BENCH=W1`. G1 to G3 need nats-server on PATH.
 # RocksDB takes part if it is installed.
@@ -107,10 +120,10 @@ fuzz:
 	    cargo fuzz run --sanitizer none --features wire $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
 
-# One group on each coordinator, side by side. Only an optimised build is held to the failover time.
+# A cluster on each coordinator, side by side. Only an optimised build is held to the failover time.
 CHAOS_TIME ?= 10m
 chaos: tools
-	cargo test --locked --profile $(PROFILE) -p log-cli --features etcd --test group ten_leader -- --nocapture
+	cargo test --locked --profile $(PROFILE) -p log-cli --features etcd --test cluster ten_leader -- --nocapture
 	cargo run --locked --profile $(PROFILE) -p tidelog-chaos -- --tidelog $(BUILT)/tidelog --duration $(CHAOS_TIME)
 
 include log-ffi/ffi.mk

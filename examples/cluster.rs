@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
-use log_replica::{Client, ClientOptions, Config, GroupStatus, Ticket, blocking};
+use log_replica::{Client, ClientOptions, ClusterStatus, Config, Ticket, blocking};
 use log_segment::Options;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -166,7 +166,7 @@ async fn append(client: &Client, lines: &[&[u8]]) -> Result<()> {
     Ok(())
 }
 
-fn show(status: &GroupStatus) {
+fn show(status: &ClusterStatus) {
     print!("  epoch {}   high-water mark {:>9}   log ends", status.epoch, status.high_watermark);
     for replica in &status.replicas {
         let note = match replica.reachable {

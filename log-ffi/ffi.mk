@@ -25,7 +25,7 @@ header:
 lint-c:
 	cargo clippy --locked -p log-ffi --no-default-features -- -D warnings
 	tree=$$(cargo tree --locked -p log-ffi --no-default-features --edges normal) && \
-	    ! echo "$$tree" | grep -E 'tokio|rustls'
+	    ! echo "$$tree" | grep -E 'tokio|openraft|rustls'
 
 test-c: build
 	log-ffi/tests/run "$(TARGET)/debug"

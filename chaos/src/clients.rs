@@ -1,4 +1,4 @@
-//! The clients that use the group while it is under attack, and record what they are told.
+//! The clients that use the cluster while it is under attack, and record what they are told.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 use fastrand::Rng;
 use log_replica::blocking::Client;
-use tidelog_testkit::{Etcd, Group, PATIENCE, Signal};
+use tidelog_testkit::{Cluster, Etcd, PATIENCE, Signal};
 
 use crate::clients::connect;
 use crate::damage::{Victim, is_whole};
@@ -64,7 +64,7 @@ const PASSING: &[Fault] = &[
     KillEtcd,
 ];
 
-/// The faults that need a healthy group with whole copies.
+/// The faults that need a healthy cluster with whole copies.
 const LASTING: &[Fault] = &[
     FlipByte,
     FlipByte,
@@ -81,7 +81,7 @@ const LASTING: &[Fault] = &[
 ];
 
 pub struct Attacker {
-    pub group: Group,
+    pub cluster: Cluster,
     pub etcd: Option<Etcd>,
     pub random: Rng,
     /// The faults to choose from.
@@ -103,7 +103,7 @@ fn insist<T, E: ToString>(mut attempt: impl FnMut() -> Result<T, E>) -> Result<T
 
 impl Attacker {
     pub fn addresses(&self) -> Vec<String> {
-        self.group.ids().into_iter().map(|id| self.group.address(id).to_owned()).collect()
+        self.cluster.ids().into_iter().map(|id| self.cluster.address(id).to_owned()).collect()
     }
 
     fn client(&self) -> Client {
@@ -133,7 +133,7 @@ impl Attacker {
         }
         let mut struck = Vec::new();
         for fault in faults {
-            let ids = self.group.ids();
+            let ids = self.cluster.ids();
             let victim = leader.filter(|id| ids.contains(id) && self.random.bool());
             let victim = victim.unwrap_or(ids[self.random.usize(..ids.len())]);
             if self.inflict(fault, victim) {
@@ -146,40 +146,40 @@ impl Attacker {
     }
 
     fn all_copies_are_whole(&mut self) -> bool {
-        self.damaged.take_if(|id| is_whole(&self.group.dir(*id)));
+        self.damaged.take_if(|id| is_whole(&self.cluster.dir(*id)));
         self.damaged.is_none() && self.client().wait_healthy().is_ok()
     }
 
     /// Returns whether there was anything to strike.
     fn inflict(&mut self, fault: Fault, victim: u64) -> bool {
         let client = self.client();
-        let Self { group, random, .. } = self;
-        let (address, dir) = (group.address(victim).to_owned(), group.dir(victim));
-        let others: Vec<_> = group.ids().into_iter().filter(|id| *id != victim).collect();
+        let Self { cluster, random, .. } = self;
+        let (address, dir) = (cluster.address(victim).to_owned(), cluster.dir(victim));
+        let others: Vec<_> = cluster.ids().into_iter().filter(|id| *id != victim).collect();
         match fault {
-            Kill => group.kill(victim),
-            KillAll => group.ids().into_iter().for_each(|id| group.kill(id)),
+            Kill => cluster.kill(victim),
+            KillAll => cluster.ids().into_iter().for_each(|id| cluster.kill(id)),
             Terminate => {
-                if let Some(process) = group.process(victim) {
+                if let Some(process) = cluster.process(victim) {
                     process.signal(Signal::CONT);
                     process.signal(Signal::TERM);
                     process.wait();
                 }
-                group.kill(victim);
+                cluster.kill(victim);
             }
-            Freeze => group.process(victim).into_iter().for_each(|p| p.signal(Signal::STOP)),
+            Freeze => cluster.process(victim).into_iter().for_each(|p| p.signal(Signal::STOP)),
             // Clients still reach it, which is what tempts a deposed leader to answer them.
             Isolate => others.into_iter().for_each(|other| {
-                group.proxy(other).cut_from(&address);
-                group.proxy(victim).cut_from(group.address(other));
+                cluster.proxy(other).cut_from(&address);
+                cluster.proxy(victim).cut_from(cluster.address(other));
             }),
-            Deafen => group.proxy(victim).cut_all(),
-            CutOneLink => group.proxy(others[random.usize(..others.len())]).cut_from(&address),
+            Deafen => cluster.proxy(victim).cut_all(),
+            CutOneLink => cluster.proxy(others[random.usize(..others.len())]).cut_from(&address),
             // From 80 kbit to 10 Mbit, in front of one node or of all.
             SlowLink => {
                 let rate = Some(10_000 << random.u8(..8));
-                let slowed = if random.bool() { vec![victim] } else { group.ids() };
-                slowed.into_iter().for_each(|id| group.proxy(id).set_rate(rate));
+                let slowed = if random.bool() { vec![victim] } else { cluster.ids() };
+                slowed.into_iter().for_each(|id| cluster.proxy(id).set_rate(rate));
             }
             TransferLeader => drop(client.transfer_leader(victim)),
             KillEtcd => self.etcd.iter_mut().for_each(Etcd::kill),
@@ -188,13 +188,13 @@ impl Attacker {
                 return Victim::sealed_segment(&dir, random).is_some_and(|file| file.flip(random));
             }
             DeleteSegment => {
-                group.kill(victim);
+                cluster.kill(victim);
                 self.damaged = Some(victim);
                 return Victim::sealed_segment(&dir, random).is_some_and(|file| file.delete());
             }
             DamageActiveSegment | DamageSideFile => {
                 if random.bool() {
-                    group.kill(victim);
+                    cluster.kill(victim);
                 }
                 self.damaged = Some(victim);
                 let file = match fault {
@@ -203,22 +203,22 @@ impl Attacker {
                 };
                 return file.is_some_and(|file| file.harm(random));
             }
-            Wipe => group.wipe(victim),
+            Wipe => cluster.wipe(victim),
             // The request may fail here. Relenting repeats it, and then removes the victim.
             ReplaceMember => {
-                let newcomer = group.ids().last().unwrap() + 1;
-                group.place(newcomer);
-                let _ = client.add_member(newcomer, group.address(newcomer));
-                group.start(newcomer);
+                let newcomer = cluster.ids().last().unwrap() + 1;
+                cluster.place(newcomer);
+                let _ = client.add_member(newcomer, cluster.address(newcomer));
+                cluster.start(newcomer);
             }
             MoveMember => {
-                group.place(victim);
-                group.start(victim);
-                let _ = client.move_member(victim, group.address(victim));
+                cluster.place(victim);
+                cluster.start(victim);
+                let _ = client.move_member(victim, cluster.address(victim));
             }
             MoveAll => {
-                group.ids().into_iter().for_each(|id| group.place(id));
-                group.start_all();
+                cluster.ids().into_iter().for_each(|id| cluster.place(id));
+                cluster.start_all();
             }
         }
         true
@@ -230,10 +230,10 @@ impl Attacker {
             self.etcd.iter_mut().for_each(Etcd::restart);
         }
         let mut wrong = Vec::new();
-        for id in self.group.ids() {
-            self.group.proxy(id).heal();
-            self.group.proxy(id).set_rate(None);
-            let Some(process) = self.group.process(id) else { continue };
+        for id in self.cluster.ids() {
+            self.cluster.proxy(id).heal();
+            self.cluster.proxy(id).set_rate(None);
+            let Some(process) = self.cluster.process(id) else { continue };
             process.signal(Signal::CONT);
             let Some(status) = process.ended() else { continue };
             let lost_a_file = [DamageActiveSegment, DamageSideFile]
@@ -244,15 +244,15 @@ impl Attacker {
             {
                 wrong.push(format!("node {id} ended by itself, with {status}"));
             }
-            self.group.kill(id);
+            self.cluster.kill(id);
         }
-        self.group.start_all();
+        self.cluster.start_all();
         for &(fault, victim) in struck {
             let completed = match fault {
                 DamageActiveSegment | DamageSideFile => self.mend(victim),
                 ReplaceMember => self.replace(victim),
                 MoveMember => {
-                    insist(|| self.client().move_member(victim, self.group.address(victim)))
+                    insist(|| self.client().move_member(victim, self.cluster.address(victim)))
                 }
                 _ => Ok(()),
             };
@@ -264,16 +264,16 @@ impl Attacker {
     /// Restarts a damaged node, since some files are read only then. If it ends as damaged, its
     /// directory is emptied, as the manual says to.
     fn mend(&mut self, id: u64) -> Result<(), String> {
-        self.group.start(id);
-        let alone = connect(&[self.group.address(id).to_owned()], Duration::from_secs(1));
-        insist(|| match self.group.process(id).unwrap().ended() {
+        self.cluster.start(id);
+        let alone = connect(&[self.cluster.address(id).to_owned()], Duration::from_secs(1));
+        insist(|| match self.cluster.process(id).unwrap().ended() {
             Some(status) if status.code() == Some(EXIT_DAMAGED) => {
-                self.group.wipe(id);
-                self.group.start(id);
+                self.cluster.wipe(id);
+                self.cluster.start(id);
                 Err("its directory was emptied".to_owned())
             }
             Some(status) => Err(format!("it ended with {status}")),
-            None if !is_whole(&self.group.dir(id)) => Err("its copy is not whole".to_owned()),
+            None if !is_whole(&self.cluster.dir(id)) => Err("its copy is not whole".to_owned()),
             None => alone.wait_healthy().map(drop).map_err(|error| error.to_string()),
         })
     }
@@ -281,10 +281,10 @@ impl Attacker {
     /// Lets the newest node take the place of `old`. A request whose answer was lost may have been
     /// carried out, so the status decides whether it is repeated.
     fn replace(&mut self, old: u64) -> Result<(), String> {
-        let (client, new) = (self.client(), *self.group.ids().last().unwrap());
+        let (client, new) = (self.client(), *self.cluster.ids().last().unwrap());
         let is_member =
             |id| client.wait_healthy().map(|all| all.replicas.iter().any(|it| it.id.0 == id));
-        let address = self.group.address(new);
+        let address = self.cluster.address(new);
         insist(|| {
             client
                 .add_member(new, address)
@@ -294,7 +294,7 @@ impl Attacker {
         insist(|| {
             client.remove_member(old).or_else(|error| (!is_member(old)?).then_some(()).ok_or(error))
         })?;
-        self.group.remove(old);
+        self.cluster.remove(old);
         Ok(())
     }
 }

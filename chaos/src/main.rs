@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
 use log_segment::Options;
-use tidelog_testkit::{Etcd, Group, PATIENCE};
+use tidelog_testkit::{Cluster, Etcd, PATIENCE};
 
 use crate::clients::Clients;
 use crate::faults::{Attacker, Fault};
@@ -36,7 +36,7 @@ struct Arguments {
     /// How long the faults go on
     #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
     duration: Duration,
-    /// One group runs for each, side by side
+    /// One cluster runs for each, side by side
     #[arg(long, value_enum, value_delimiter = ',', default_value = "openraft,etcd")]
     coordinators: Vec<Coordinator>,
     /// The commit rule
@@ -72,11 +72,11 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
     let mut flags =
         vec!["--config", settings.path().to_str().unwrap(), "--commit", &arguments.commit];
     flags.extend(etcd.iter().flat_map(|etcd| ["--etcd", etcd.url()]));
-    let mut group = Group::new(&arguments.tidelog, 3, true, &flags);
-    group.start_all();
+    let mut cluster = Cluster::new(&arguments.tidelog, 3, true, &flags);
+    cluster.start_all();
     let random = fastrand::Rng::with_seed(seed ^ coordinator as u64);
     let allowed = arguments.faults.clone().unwrap_or_else(|| Fault::value_variants().to_vec());
-    let mut attacker = Attacker { group, etcd, random, allowed, damaged: None };
+    let mut attacker = Attacker { cluster, etcd, random, allowed, damaged: None };
     let clients = &Clients { addresses: attacker.addresses().into(), ..Clients::default() };
     clients.connect(PATIENCE).wait_healthy().unwrap();
 
@@ -123,14 +123,14 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
 
     let mut history = clients.history.lock().unwrap();
     history.appends = appends;
-    let (patient, group) = (clients.connect(PATIENCE), &attacker.group);
+    let (patient, cluster) = (clients.connect(PATIENCE), &attacker.cluster);
     let copies =
         patient.wait_healthy().and_then(|_| patient.high_watermark()).map_err(|e| e.to_string());
     let copies = copies.and_then(|end| {
-        group
+        cluster
             .ids()
             .into_iter()
-            .map(|id| read_copy(&group.dir(id), end.0))
+            .map(|id| read_copy(&cluster.dir(id), end.0))
             .collect::<Result<Vec<_>, _>>()
     });
     let wrong = match &copies {
@@ -150,7 +150,7 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
     println!("{coordinator:?}: {} violations", wrong.len());
     wrong.iter().take(20).for_each(|violation| println!("  {violation}"));
     if !wrong.is_empty() {
-        println!("  the nodes' files and messages are in {:?}", attacker.group.keep_files());
+        println!("  the nodes' files and messages are in {:?}", attacker.cluster.keep_files());
     }
     wrong.is_empty()
 }

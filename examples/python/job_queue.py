@@ -2,7 +2,7 @@
 
     python examples/python/job_queue.py
 
-A group of one node holds the log. Producers append jobs. Each worker owns a share of the offsets,
+A cluster of one node holds the log. Producers append jobs. Each worker owns a share of the offsets,
 and a cursor that says how far it has got. It appends each result as a numbered batch and then
 moves its cursor, so a worker that dies between the two does the job again, but stores its result
 once.

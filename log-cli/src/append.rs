@@ -9,13 +9,12 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use log_replica::Config;
-use log_segment::{
-    Batch, Compaction, Error, ErrorKind, Limits, Offset, Options, Record, Result, Retention,
-};
+use tidelog::cluster::Config;
+use tidelog::local::{Compaction, Options};
+use tidelog::{Batch, Error, ErrorKind, Limits, Log, Offset, Record, Result, Retention, Ticket};
 
 use crate::lines::Lines;
-use crate::target::{Opened, Target, either};
+use crate::target::Target;
 use crate::terminal::{self, invalid, output_error};
 
 const BATCH_BYTES: usize = 1 << 20;
@@ -48,7 +47,7 @@ pub struct Append {
     local: Local,
 }
 
-/// What a group sets with `serve`.
+/// What a cluster sets with `serve`.
 #[derive(Debug, Default, PartialEq, Args)]
 #[command(next_help_heading = "For a directory")]
 struct Local {
@@ -80,16 +79,11 @@ impl Local {
     }
 }
 
-enum Ticket {
-    Local(log_segment::Ticket),
-    Group(log_replica::Ticket),
-}
-
 impl Append {
     pub fn run(self) -> Result<()> {
-        if self.target.is_group() && self.local != Local::default() {
+        if self.target.is_cluster() && self.local != Local::default() {
             return Err(invalid(
-                "segment size, retention and limits of a group are set by `serve`",
+                "segment size, retention and limits of a cluster are set by `serve`",
             ));
         }
         // The input comes first, so that a wrong name makes no log.
@@ -103,7 +97,7 @@ impl Append {
             self.local.segment_bytes.or(self.local.max_bytes.map(|bytes| bytes / 4));
         let (tickets, submitted) = sync_channel(BATCHES_IN_FLIGHT);
         let mut feeder = Feeder {
-            limits: either!(&log, Opened, log => log.limits()),
+            limits: log.limits(),
             log: log.clone(),
             format: self.format,
             batch: Batch::new(),
@@ -125,14 +119,11 @@ impl Append {
         })?;
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         let outcome = submitted.into_iter().try_for_each(|ticket| {
-            let offsets = either!(ticket?, Ticket, ticket => ticket.wait())?;
+            let offsets = ticket?.wait()?;
             if self.print_offsets { print(&mut out, offsets).map_err(output_error) } else { Ok(()) }
         });
         bar.inspect(|bar| bar.finish_and_clear());
-        match log {
-            Opened::Local(log) => outcome.and(log.close()),
-            Opened::Group(_) => outcome,
-        }
+        outcome.and(log.close())
     }
 
     fn input(&self) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
@@ -161,7 +152,7 @@ fn print(out: &mut impl Write, offsets: Range<Offset>) -> io::Result<()> {
 }
 
 struct Feeder {
-    log: Opened,
+    log: Log,
     limits: Limits,
     format: Format,
     batch: Batch,
@@ -221,10 +212,7 @@ impl Feeder {
         if self.batch.is_empty() {
             return Ok(());
         }
-        let ticket = match &self.log {
-            Opened::Local(log) => Ticket::Local(log.submit_batch(&self.batch)?),
-            Opened::Group(client) => Ticket::Group(client.submit_batch(&self.batch)?),
-        };
+        let ticket = self.log.submit_batch(&self.batch)?;
         self.batch.clear();
         self.tickets.send(Ok(ticket)).map_err(|_| Error::new(ErrorKind::Closed, "an append failed"))
     }

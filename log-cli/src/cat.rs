@@ -4,11 +4,11 @@ use std::io::{self, BufWriter, Write};
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use log_segment::{Entry, Offset, Result};
+use tidelog::{Entry, Log, Offset, Reader, Result};
 
 use crate::append::Format;
 use crate::moment::Moment;
-use crate::target::{Opened, Target, either};
+use crate::target::Target;
 use crate::terminal::{self, output_error};
 
 /// While entries keep coming, the cursor is committed this often.
@@ -38,11 +38,6 @@ pub struct Cat {
     format: Format,
 }
 
-enum Reader {
-    Local(Box<log_segment::Reader>),
-    Group(Box<log_replica::blocking::Reader>),
-}
-
 impl Cat {
     pub fn run(self) -> Result<()> {
         if let Some((from, to)) = self.from.zip(self.to).filter(|(from, to)| from > to) {
@@ -51,40 +46,34 @@ impl Cat {
         let log = self.target.open_to_read()?;
         let mut reader = self.reader(&log)?;
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        let mut committed = either!(&reader, Reader, it => it.next_offset());
+        let mut committed = reader.next_offset();
         loop {
             let printed = self.print_some(&mut reader, &mut out);
             out.flush().map_err(output_error)?;
             let (next, outcome) = printed?;
             if let Some(name) = self.cursor.as_ref().filter(|_| next != committed) {
-                either!(&log, Opened, log => log.cursor(name)?.commit(next))?;
+                log.cursor(name)?.commit(next)?;
                 committed = next;
             }
             if !outcome? {
                 if !self.follow || self.to.is_some_and(|to| next.0 >= to) {
                     return Ok(());
                 }
-                either!(&mut reader, Reader, it => it.wait(Duration::from_secs(60)))?;
+                reader.wait(Duration::from_secs(60))?;
             }
         }
     }
 
-    fn reader(&self, log: &Opened) -> Result<Reader> {
+    fn reader(&self, log: &Log) -> Result<Reader> {
         let start = match (self.from, self.since, &self.cursor) {
             (Some(from), ..) => Some(Offset(from)),
             (_, Some(time), _) => Some(time.offset_in(log)?),
-            (.., Some(name)) => either!(log, Opened, log => log.cursor(name)?.offset())?,
+            (.., Some(name)) => log.cursor(name)?.offset()?,
             _ => None,
         };
-        let stop = self.to.map(Offset);
-        Ok(match log {
-            Opened::Local(log) => {
-                // Without an end, a writer that is faster than the output would keep it going.
-                let end = (!self.follow).then(|| log.high_watermark());
-                Reader::Local(log.read((start, stop.into_iter().chain(end).min()))?.into())
-            }
-            Opened::Group(client) => Reader::Group(client.read((start, stop))?.into()),
-        })
+        // Without an end, a local writer that is faster than the output would keep it going.
+        let end = log.local().filter(|_| !self.follow).map(|log| log.high_watermark());
+        log.read((start, self.to.map(Offset).into_iter().chain(end).min()))
     }
 
     /// Prints until the end of the log, an error, or the time to commit. Gives how far it got, and
@@ -97,17 +86,17 @@ impl Cat {
         let start = Instant::now();
         let mut count = 0u32;
         let outcome = loop {
-            match either!(&mut *reader, Reader, it => it.next()) {
+            match reader.next_ref() {
                 None => break Ok(false),
                 Some(Err(error)) => break Err(error),
-                Some(Ok(entry)) => self.print(&entry, out).map_err(output_error)?,
+                Some(Ok(entry)) => self.print(entry, out).map_err(output_error)?,
             }
             count = count.wrapping_add(1);
             if count.is_multiple_of(256) && start.elapsed() > COMMIT_EVERY {
                 break Ok(true);
             }
         };
-        Ok((either!(reader, Reader, it => it.next_offset()), outcome))
+        Ok((reader.next_offset(), outcome))
     }
 
     fn print(&self, entry: &Entry, out: &mut impl Write) -> io::Result<()> {

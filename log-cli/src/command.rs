@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::io::Write;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use log_segment::{Error, ErrorKind};
+use tidelog::{Error, ErrorKind};
 
-use crate::{append, cat, cursor, group, maintain, stat, terminal};
+use crate::{append, cat, cluster, cursor, maintain, stat, terminal};
 
 /// What a shell reports for a process that a closed pipe has ended.
 const CLOSED_PIPE: u8 = 141;
@@ -18,12 +18,12 @@ and TB, or K, M, G and T, in 1000s. A span of TIME is 500ms, 10s, 1h30m, 7d, 2w,
 m is minutes, and M is months.";
 
 const AFTER_HELP: &str = "\
-A TARGET is a directory, or a group as tidelog://HOST:PORT[,HOST:PORT...].
+A TARGET is a directory, or a cluster as tidelog://HOST:PORT[,HOST:PORT...].
 
 Exit codes: 0 done, 1 failed, 2 bad arguments or input, 3 gone, 4 damaged, 5 locked,
 6 unavailable (not stored), 7 outcome unknown (perhaps stored).";
 
-/// A commit log: durable on one disk, or replicated across a group
+/// A commit log: durable on one disk, or replicated across a cluster
 #[derive(Debug, Parser)]
 #[command(name = "tidelog", bin_name = "tidelog", version)]
 struct Arguments {
@@ -45,7 +45,7 @@ enum Command {
     #[command(flatten)]
     Maintain(maintain::Command),
     #[command(flatten)]
-    Group(group::Command),
+    Cluster(cluster::Command),
 }
 
 fn explain_units(command: clap::Command) -> clap::Command {
@@ -76,7 +76,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Stat(stat) => stat.run(),
         Command::Cursor(command) => command.run(),
         Command::Maintain(command) => command.run(),
-        Command::Group(command) => group::run(command),
+        Command::Cluster(command) => cluster::run(command),
     };
     match outcome {
         Ok(()) => 0,

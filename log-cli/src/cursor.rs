@@ -3,11 +3,11 @@
 use std::fmt::Write;
 
 use clap::{ArgGroup, Subcommand};
-use log_segment::{Error, ErrorKind, Offset, Result};
 use serde_json::{Value, json};
+use tidelog::{Error, ErrorKind, Log, Offset, Result};
 
 use crate::moment::Moment;
-use crate::target::{Opened, Target, either};
+use crate::target::Target;
 use crate::terminal::{invalid, print, say};
 
 #[derive(Debug, Subcommand)]
@@ -72,17 +72,17 @@ impl Command {
     }
 }
 
-fn open(target: &Target) -> Result<Opened> {
+fn open(target: &Target) -> Result<Log> {
     let log = target.open_to_read()?;
-    if matches!(&log, Opened::Local(log) if log.path().join("node").exists()) {
+    if log.local().is_some_and(|log| log.path().join("node").exists()) {
         say("tidelog: this is a node's directory, whose own cursors hold nothing back; for the \
              cluster's, give its tidelog:// URL");
     }
     Ok(log)
 }
 
-fn list(log: &Opened, as_json: bool) -> Result<()> {
-    let (cursors, stats) = either!(log, Opened, log => (log.cursors()?, log.stats()?));
+fn list(log: &Log, as_json: bool) -> Result<()> {
+    let (cursors, stats) = (log.cursors()?, log.stats()?);
     let rows =
         cursors.into_iter().map(|(name, offset)| (name, offset, stats.high_watermark - offset));
     if as_json {
@@ -101,20 +101,18 @@ fn list(log: &Opened, as_json: bool) -> Result<()> {
     print(text)
 }
 
-fn set(log: &Opened, name: &str, place: Place) -> Result<()> {
-    let first_offset = || either!(log, Opened, log => log.stats()).map(|stats| stats.first_offset);
-    let commit = |offset: Offset| match first_offset()? {
+fn set(log: &Log, name: &str, place: Place) -> Result<()> {
+    let commit = |offset: Offset| match log.first_offset()? {
         first if offset < first => Err(Error::gone(offset, first)),
-        _ => either!(log, Opened, log => log.cursor(name)?.commit(offset)),
+        _ => log.cursor(name)?.commit(offset),
     };
     let mut overtaken = None;
     loop {
-        let offset = match (place, log) {
-            (Place::At(offset), _) => offset,
-            (Place::Start, _) => first_offset()?,
-            (Place::End, Opened::Local(log)) => log.high_watermark(),
-            (Place::End, Opened::Group(client)) => client.high_watermark()?,
-            (Place::Since(time), _) => time.offset_in(log)?,
+        let offset = match place {
+            Place::At(offset) => offset,
+            Place::Start => log.first_offset()?,
+            Place::End => log.high_watermark()?,
+            Place::Since(time) => time.offset_in(log)?,
         };
         match commit(offset) {
             // Retention moved the start meanwhile, so the place may stand for a later offset now.
@@ -126,14 +124,14 @@ fn set(log: &Opened, name: &str, place: Place) -> Result<()> {
     }
 }
 
-fn delete(log: &Opened, name: &str) -> Result<()> {
-    match either!(log, Opened, log => log.cursor(name)?.offset()) {
+fn delete(log: &Log, name: &str) -> Result<()> {
+    match log.cursor(name)?.offset() {
         Ok(None) => {
             return Err(invalid(format!("there is no cursor {name:?}: see `tidelog cursor list`")));
         }
         // Deleting is the way to be rid of a damaged one.
         Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
-        _ => either!(log, Opened, log => log.cursor(name)?.delete())?,
+        _ => log.cursor(name)?.delete()?,
     }
     say(format!("deleted the cursor {name:?}"));
     Ok(())

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use log_segment::{Offset, Stats};
 use serde_json::{Value, json};
+use tidelog::{Offset, Stats};
 
 pub struct Hold<'a> {
     /// `None` for the checkpoint.

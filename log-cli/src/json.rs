@@ -6,8 +6,8 @@ use std::collections::HashSet;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use log_segment::{Entry, Record};
 use serde_json::{Map, Value};
+use tidelog::{Entry, Record};
 
 use self::unique::Unique;
 

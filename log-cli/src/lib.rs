@@ -2,9 +2,9 @@
 
 mod append;
 mod cat;
+mod cluster;
 mod command;
 mod cursor;
-mod group;
 mod hold;
 mod json;
 mod lines;

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Subcommand;
-use log_replica::Config;
-use log_segment::{Compaction, Damage, Error, ErrorKind, Options, Result};
 use serde_json::json;
+use tidelog::cluster::Config;
+use tidelog::local::{Compaction, Damage, Options};
+use tidelog::{Error, ErrorKind, Log, Result};
 
-use crate::target::{Access, Opened, Target, directory};
+use crate::target::{Access, Target, directory};
 use crate::terminal::{print, say, with_progress};
 use crate::trim::Trim;
 
@@ -27,7 +28,7 @@ pub enum Command {
     Repair {
         /// The log's directory
         dir: PathBuf,
-        /// A backup, a replica's directory or a group
+        /// A backup, a replica's directory or a cluster
         #[arg(long, value_name = "TARGET")]
         from: Option<PathBuf>,
         /// Give up what no copy has, salvage the rest, and keep the damaged files aside
@@ -101,7 +102,7 @@ impl Command {
                 let (log, dir) = (target.open_to_read()?, directory(&dir)?);
                 let options = target.access.local(Options::new());
                 let copied =
-                    with_progress(options, |it| log_segment::backup(log.source(), dir, &it))?;
+                    with_progress(options, |it| tidelog::local::backup(log.as_source(), dir, &it))?;
                 say(format!(
                     "copied {} offsets: the backup ends at {}",
                     copied.end - copied.start,
@@ -117,7 +118,7 @@ fn verify(dir: &Path, as_json: bool) -> Result<()> {
     let verified =
         with_progress(Options::new().read_only(true), |options| options.open(dir)?.verify());
     let report = verified.or_else(|error| {
-        let mut report = log_segment::Verified::default();
+        let mut report = tidelog::local::Verified::default();
         report.damage.push(error.damage().cloned().ok_or(error)?);
         Ok::<_, Error>(report)
     })?;
@@ -149,9 +150,9 @@ fn verify(dir: &Path, as_json: bool) -> Result<()> {
 
 fn repair(dir: &Path, from: Option<&Path>, accept_loss: bool, access: &Access) -> Result<()> {
     let copy = from.map(|from| access.open(from, Options::new().read_only(true))).transpose()?;
-    let source = copy.as_ref().map(Opened::source);
+    let source = copy.as_ref().map(Log::as_source);
     let done = with_progress(access.local(Options::new()), |options| {
-        log_segment::repair(dir, source, accept_loss, &options)
+        tidelog::local::repair(dir, source, accept_loss, &options)
     });
     let done = done.map_err(|error| match error.damage() {
         Some(damage) if !accept_loss => Error::new(

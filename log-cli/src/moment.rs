@@ -6,10 +6,9 @@ use jiff::fmt::temporal::Pieces;
 use jiff::fmt::{rfc2822, strtime};
 use jiff::tz::{Disambiguation, TimeZone};
 use jiff::{SignedDuration, Timestamp, civil};
-use log_replica::Config;
-use log_segment::{Offset, Result};
+use tidelog::cluster::Config;
+use tidelog::{Log, Offset, Result};
 
-use crate::target::{Opened, either};
 use crate::terminal::say;
 
 /// A number is refused as Unix milliseconds if, read in another way, it is at most this many
@@ -122,7 +121,7 @@ impl Moment {
     }
 
     /// Where to read from so as to skip no entry of this time or later.
-    pub fn offset_in(self, log: &Opened) -> Result<Offset> {
+    pub fn offset_in(self, log: &Log) -> Result<Offset> {
         let time = Timestamp::from_millisecond(self.millis).ok().filter(|_| self.lacks_offset);
         let local = time.map(|time| time.to_zoned_datetime(TimeZone::system()));
         if let Some(local) = local.filter(|local| local.offset().seconds() != 0) {
@@ -133,7 +132,7 @@ impl Moment {
                 local.strftime("%:z")
             ));
         }
-        either!(log, Opened, log => log.offset_at(self.millis))
+        log.offset_at(self.millis)
     }
 }
 

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Args;
-use log_replica::Config;
-use log_segment::{Offset, Result, SegmentStats, Stats};
 use serde_json::{Value, json};
+use tidelog::cluster::Config;
+use tidelog::local::SegmentStats;
+use tidelog::{Offset, Result, Stats};
 
 use crate::hold::Hold;
 use crate::moment;
-use crate::target::{Opened, Target, either};
+use crate::target::Target;
 use crate::terminal::print;
 
 const SECONDS_A_DAY: f64 = 86_400.0;
@@ -41,11 +42,9 @@ struct Report {
 impl Stat {
     pub fn run(self) -> Result<()> {
         let log = self.target.open_to_read()?;
-        let (stats, cursors) = either!(&log, Opened, log => (log.stats()?, log.cursors()?));
-        let warnings = match &log {
-            Opened::Local(_) => Vec::new(),
-            Opened::Group(client) => client.status()?.warnings,
-        };
+        let (stats, cursors) = (log.stats()?, log.cursors()?);
+        let status = log.cluster().map(|cluster| cluster.status()).transpose()?;
+        let warnings = status.map_or_else(Vec::new, |status| status.warnings);
         let report = Report { stats, cursors, warnings, now: moment::now() };
         if self.json {
             print(report.json())

@@ -1,14 +1,14 @@
-//! A log in a directory or behind a URL, so that each command is written once.
+//! The arguments that name a log, and say how to reach it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use log_replica::blocking::Client;
-use log_replica::{ClientOptions, Config};
-use log_segment::{Log, Options, Result, Source};
+use tidelog::cluster::{ClientOptions, Config};
+use tidelog::local::{self, Options};
+use tidelog::{Log, Result};
 
-use crate::group::TlsArgs;
+use crate::cluster::TlsArgs;
 
 #[derive(Debug, Args)]
 pub struct Target {
@@ -20,57 +20,41 @@ pub struct Target {
 
 #[derive(Debug, Args)]
 pub struct Access {
-    /// How long to wait for a group [default: 30s] or for another writer's lock [default: 0s]
+    /// How long to wait for a cluster [default: 30s] or for another writer's lock [default: 0s]
     #[arg(long, value_name = "TIME", value_parser = Config::parse_duration)]
     timeout: Option<Duration>,
     #[command(flatten)]
     tls: TlsArgs,
 }
 
-#[derive(Clone)]
-pub enum Opened {
-    Local(Log),
-    Group(Client),
-}
-
-/// Calls the method of the same name on a log or a client, or on what they give out.
-macro_rules! either {
-    ($value:expr, $type:ident, $name:ident => $call:expr) => {
-        match $value {
-            $type::Local($name) => $call,
-            $type::Group($name) => $call,
-        }
-    };
-}
-pub(crate) use either;
-
-fn url(target: &Path) -> Option<&str> {
-    target.to_str().filter(|text| log_segment::is_url(text))
+fn is_url(target: &Path) -> bool {
+    target.to_str().is_some_and(local::is_url)
 }
 
 impl Target {
-    pub fn is_group(&self) -> bool {
-        url(&self.target).is_some()
+    pub fn is_cluster(&self) -> bool {
+        is_url(&self.target)
     }
 
     /// `options` apply if it is a directory.
-    pub fn open(&self, options: Options) -> Result<Opened> {
+    pub fn open(&self, options: Options) -> Result<Log> {
         self.access.open(&self.target, options)
     }
 
-    pub fn open_to_read(&self) -> Result<Opened> {
+    pub fn open_to_read(&self) -> Result<Log> {
         self.open(Options::new().read_only(true))
     }
 }
 
 impl Access {
-    pub fn open(&self, target: &Path, options: Options) -> Result<Opened> {
-        let Some(url) = url(target) else {
-            return self.local(options).open(directory(target)?).map(Opened::Local);
-        };
+    pub fn open(&self, target: &Path, options: Options) -> Result<Log> {
+        let options = tidelog::Options::new().local(self.local(options));
+        // TLS settings that are incomplete must not stop a command on a directory.
+        if !is_url(target) {
+            return options.open(target);
+        }
         let client = ClientOptions::new().security(self.tls.security()?).stop_on_error(true);
-        let client = self.timeout.into_iter().fold(client, ClientOptions::timeout);
-        Client::connect(url, client).map(Opened::Group)
+        options.cluster(self.timeout.into_iter().fold(client, ClientOptions::timeout)).open(target)
     }
 
     pub fn local(&self, options: Options) -> Options {
@@ -80,11 +64,5 @@ impl Access {
 
 /// A mistyped URL must not become a directory full of entries that nobody replicates.
 pub fn directory(target: &Path) -> Result<&Path> {
-    log_segment::check_directory(target).map(|()| target)
-}
-
-impl Opened {
-    pub fn source(&self) -> &dyn Source {
-        either!(self, Opened, log => log)
-    }
+    local::check_directory(target).map(|()| target)
 }

@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use log_segment::{Error, ErrorKind, Options, Result};
+use tidelog::local::Options;
+use tidelog::{Error, ErrorKind, Result};
 
 pub fn invalid(message: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidInput, message)

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{ArgGroup, Args};
-use log_replica::Config;
-use log_segment::{Offset, Result, Retention, SegmentStats, Stats};
+use tidelog::cluster::Config;
+use tidelog::local::SegmentStats;
+use tidelog::{Log, Offset, Result, Retention, Stats};
 
 use crate::hold::Hold;
 use crate::maintain::existing;
 use crate::moment;
-use crate::target::{Opened, Target, either};
+use crate::target::Target;
 use crate::terminal::say;
 
 /// Of more cursors than this, only the least are named.
@@ -36,7 +37,7 @@ impl Trim {
     pub fn run(self) -> Result<()> {
         let log = self.target.open(existing())?;
         if let Some(before) = self.before {
-            either!(&log, Opened, log => log.trim_before(before))?;
+            log.trim_before(before)?;
         }
         if let Some(age) = self.max_age {
             say(format!("dropping segments older than {}", Config::describe_duration(age)));
@@ -47,9 +48,9 @@ impl Trim {
         let mut rule = Retention::new();
         (rule.max_bytes, rule.max_age) = (self.max_bytes, self.max_age);
         if rule.is_set() {
-            either!(&log, Opened, log => log.retain(&rule))?;
+            log.retain(&rule)?;
         }
-        let stats = either!(&log, Opened, log => log.stats())?;
+        let stats = log.stats()?;
         say(format!(
             "the log starts at {} and takes {}",
             stats.first_offset,
@@ -63,7 +64,7 @@ impl Trim {
         if rule.is_set() {
             self.explain_retention(&log, &stats, expired_by)?;
         }
-        if let Opened::Local(log) = log { log.close() } else { Ok(()) }
+        log.close()
     }
 
     /// The offset that the log would start at if nothing held retention back.
@@ -82,15 +83,10 @@ impl Trim {
         start
     }
 
-    fn explain_retention(
-        &self,
-        log: &Opened,
-        stats: &Stats,
-        expired_by: Option<i64>,
-    ) -> Result<()> {
+    fn explain_retention(&self, log: &Log, stats: &Stats, expired_by: Option<i64>) -> Result<()> {
         let wanted = self.wanted_start(stats, expired_by);
         if wanted > stats.first_offset {
-            let cursors = either!(log, Opened, log => log.cursors())?;
+            let cursors = log.cursors()?;
             let mut holds = Hold::all(stats, &cursors);
             holds.retain(|hold| hold.offset < wanted);
             for hold in holds.iter().take(NAMED_HOLDS) {
@@ -108,7 +104,7 @@ impl Trim {
         }
         let is_too_large = self.max_bytes.is_some_and(|limit| stats.bytes > limit);
         // The trim is done, and a first entry that cannot be read does not undo it.
-        let first = || either!(log, Opened, log => log.read(..).ok()?.next()?.ok());
+        let first = || log.read(..).ok()?.next()?.ok();
         let is_too_old = |limit| first().is_some_and(|entry| entry.append_time() < limit);
         if stats.first_offset < stats.high_watermark
             && (is_too_large || expired_by.is_some_and(is_too_old))

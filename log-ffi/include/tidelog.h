@@ -74,7 +74,7 @@ typedef struct tidelog_config tidelog_config;
 // A log's cursors at one moment, in order of name. Free it with tidelog_cursor_list_free.
 typedef struct tidelog_cursor_list tidelog_cursor_list;
 
-// A log in a directory, or a client of a group. Free it with tidelog_free.
+// A log in a directory, or a client of a cluster. Free it with tidelog_free.
 typedef struct tidelog_log tidelog_log;
 
 // A replica that runs on threads of its own. Free it with tidelog_node_free.
@@ -194,7 +194,7 @@ typedef struct tidelog_state_machine {
 // Another writer has the directory.
 #define TIDELOG_LOCKED 5
 
-// A group had no leader or quorum in time. Nothing was stored.
+// A cluster had no leader or quorum in time. Nothing was stored.
 #define TIDELOG_UNAVAILABLE 6
 
 // The append may or may not have been stored.
@@ -291,14 +291,14 @@ typedef struct tidelog_state_machine {
 // How much may wait to be written before a submit blocks. Default 8 MiB.
 #define TIDELOG_OPTION_QUEUE_BYTES 18
 
-// How long one call to a group keeps trying, across failovers. Default 30 s.
+// How long one call to a cluster keeps trying, across failovers. Default 30 s.
 #define TIDELOG_OPTION_TIMEOUT_MS 100
 
 // Allows a connection without TLS beyond loopback. Default 0, or TIDELOG_INSECURE in the
 // environment.
 #define TIDELOG_OPTION_INSECURE 101
 
-// Once an append to a group has failed, sends no later one. Default 0.
+// Once an append to a cluster has failed, sends no later one. Default 0.
 #define TIDELOG_OPTION_STOP_ON_ERROR 102
 
 // Something failed.
@@ -340,9 +340,9 @@ tidelog_status tidelog_open(const char *dir,
                             const struct tidelog_options *options,
                             struct tidelog_log **out);
 
-// Connects to the group at "tidelog://HOST:PORT[,HOST:PORT...]", where one live member is enough.
-// `options` may be NULL. Calls follow the leader and retry across failovers, storing nothing
-// twice. Those marked "Local only" are TIDELOG_INVALID_INPUT.
+// Connects to the cluster at "tidelog://HOST:PORT[,HOST:PORT...]", where one live member is
+// enough. `options` may be NULL. Calls follow the leader and retry across failovers, storing
+// nothing twice. Those marked "Local only" are TIDELOG_INVALID_INPUT.
 tidelog_status tidelog_connect(const char *url,
                                const struct tidelog_options *options,
                                struct tidelog_log **out);
@@ -394,7 +394,8 @@ tidelog_status tidelog_append_batch(const struct tidelog_log *log,
 // tidelog_sync_to or `done` says so. `done` may be NULL; otherwise it is called exactly once if
 // this returns TIDELOG_OK, and never if not.
 //
-// A local log gives the offset at once. A group gives TIDELOG_NO_OFFSET, and the offset to `done`.
+// A local log gives the offset at once. A cluster gives TIDELOG_NO_OFFSET, and the offset to
+// `done`.
 tidelog_status tidelog_submit(const struct tidelog_log *log,
                               const void *value,
                               size_t length,
@@ -409,7 +410,7 @@ tidelog_status tidelog_submit_batch(const struct tidelog_log *log,
                                     void *context,
                                     uint64_t *offset);
 
-// Makes all that has been submitted durable. On a group it reports only how the last submit
+// Makes all that has been submitted durable. On a cluster it reports only how the last submit
 // ended: learn of the others by callback, or set TIDELOG_OPTION_STOP_ON_ERROR.
 tidelog_status tidelog_sync(const struct tidelog_log *log);
 
@@ -630,14 +631,14 @@ struct tidelog_bytes tidelog_buffer_bytes(const struct tidelog_buffer *buffer);
 // Frees the buffer.
 void tidelog_buffer_free(struct tidelog_buffer *buffer);
 
-// Starts a node, and returns once it listens. It forms or finds its group in the background, and
+// Starts a node, and returns once it listens. It forms or finds its cluster in the background, and
 // calls wait for that. `machine` is copied, and its state must be the initial one. With NULL the
 // node only keeps and serves the log.
 tidelog_status tidelog_node_start(const struct tidelog_config *config,
                                   const struct tidelog_state_machine *machine,
                                   struct tidelog_node **out);
 
-// A client of the group that reads from this node. It is the node's, and lives until
+// A client of the cluster that reads from this node. It is the node's, and lives until
 // tidelog_node_free. NULL for NULL.
 const struct tidelog_log *tidelog_node_log(const struct tidelog_node *node);
 

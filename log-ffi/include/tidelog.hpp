@@ -307,7 +307,7 @@ class Checkpoint {
 
 // A submitted append. `done` gives its offset once it is durable, or throws.
 struct Ticket {
-  // Known at once for a local log, and never for a group.
+  // Known at once for a local log, and never for a cluster.
   std::optional<Offset> offset;
   std::future<Offset> done;
 };
@@ -406,7 +406,7 @@ class LogView {
   }
 };
 
-// A log in a directory, or a client of a group.
+// A log in a directory, or a client of a cluster.
 class Log : public LogView {
  public:
   static Log open(const std::string &dir, const Options &options = {}) {

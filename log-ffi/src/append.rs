@@ -3,31 +3,30 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
+use tidelog::{Log, Result, Ticket};
+
 use crate::batch::tidelog_batch;
 use crate::completion::tidelog_completion;
-use crate::log::{on, tidelog_log};
+use crate::entry::TIDELOG_NO_OFFSET;
+use crate::log::{opened, tidelog_log};
 use crate::pointer::{Context, bytes, given, put};
 use crate::status::{guard, tidelog_status};
 
-/// Calls the submit `$method` of either kind of log, and queues the callback.
-macro_rules! submit {
-    ($log:ident.$method:ident($what:expr), $done:expr, $context:expr, $offset:expr) => {{
-        let pending = given($log, "log")?.completions.prepare($done, Context::new($context))?;
-        on!($log, log => {
-            let ticket = log.$method($what)?;
-            put($offset, ticket.offset());
-            if let Some(pending) = pending {
-                pending.after(move || ticket.wait());
-            }
-        }, {
-            let ticket = log.$method($what)?;
-            put($offset, crate::entry::TIDELOG_NO_OFFSET);
-            if let Some(pending) = pending {
-                pending.after(move || ticket.wait());
-            }
-        });
-        Ok(())
-    }};
+/// Makes a submit, gives its offset if that is known, and queues the callback.
+#[inline]
+fn submit(
+    log: Option<&tidelog_log>,
+    (done, context): (tidelog_completion, *mut c_void),
+    offset: Option<&mut MaybeUninit<u64>>,
+    submit: impl FnOnce(&Log) -> Result<Ticket>,
+) -> Result<()> {
+    let pending = given(log, "log")?.completions.prepare(done, Context::new(context))?;
+    let ticket = submit(opened(log)?)?;
+    put(offset, ticket.offsets().map_or(TIDELOG_NO_OFFSET, |offsets| offsets.start.0));
+    if let Some(pending) = pending {
+        pending.after(ticket);
+    }
+    Ok(())
 }
 
 /// Appends one entry, which is durable on return, and gives its offset. Threads that append at the
@@ -42,7 +41,7 @@ pub unsafe extern "C" fn tidelog_append(
     guard(|| {
         // SAFETY: the header asks for `length` bytes.
         let value = unsafe { bytes(value, length, "value") }?;
-        on!(log, log => log.append(value)).map(|at| put(offset, at))
+        opened(log)?.append(value).map(|at| put(offset, at))
     })
 }
 
@@ -56,7 +55,7 @@ pub extern "C" fn tidelog_append_batch(
 ) -> tidelog_status {
     guard(|| {
         let batch = &given(batch, "batch")?.0;
-        on!(log, log => log.append_batch(batch)).map(|offsets| put(offset, offsets.start))
+        opened(log)?.append_batch(batch).map(|offsets| put(offset, offsets.start))
     })
 }
 
@@ -64,7 +63,8 @@ pub extern "C" fn tidelog_append_batch(
 /// tidelog_sync_to or `done` says so. `done` may be NULL; otherwise it is called exactly once if
 /// this returns TIDELOG_OK, and never if not.
 ///
-/// A local log gives the offset at once. A group gives TIDELOG_NO_OFFSET, and the offset to `done`.
+/// A local log gives the offset at once. A cluster gives TIDELOG_NO_OFFSET, and the offset to
+/// `done`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidelog_submit(
     log: Option<&tidelog_log>,
@@ -77,7 +77,7 @@ pub unsafe extern "C" fn tidelog_submit(
     guard(|| {
         // SAFETY: the header asks for `length` bytes.
         let value = unsafe { bytes(value, length, "value") }?;
-        submit!(log.submit(value), done, context, offset)
+        submit(log, (done, context), offset, |log| log.submit(value))
     })
 }
 
@@ -92,15 +92,15 @@ pub unsafe extern "C" fn tidelog_submit_batch(
 ) -> tidelog_status {
     guard(|| {
         let batch = &given(batch, "batch")?.0;
-        submit!(log.submit_batch(batch), done, context, offset)
+        submit(log, (done, context), offset, |log| log.submit_batch(batch))
     })
 }
 
-/// Makes all that has been submitted durable. On a group it reports only how the last submit
+/// Makes all that has been submitted durable. On a cluster it reports only how the last submit
 /// ended: learn of the others by callback, or set TIDELOG_OPTION_STOP_ON_ERROR.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_sync(log: Option<&tidelog_log>) -> tidelog_status {
-    guard(|| on!(log, log => log.sync()))
+    guard(|| opened(log)?.sync())
 }
 
 /// Makes the entry at `offset` and all before it durable, and returns at once if they are. Local

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use log_segment::{Batch, Offset, Producer, Record, Result};
+use tidelog::{Batch, Offset, Producer, Record, Result};
 
 use crate::entry::{tidelog_bytes, tidelog_header};
 use crate::pointer::{array, bytes, given, sized};

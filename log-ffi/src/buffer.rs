@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use log_segment::{Error, ErrorKind};
+use tidelog::{Error, ErrorKind};
 
 use crate::entry::tidelog_bytes;
 use crate::pointer::{bytes, given};

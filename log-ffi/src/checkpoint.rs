@@ -4,7 +4,8 @@ use std::ffi::c_void;
 use std::io::Write;
 use std::mem::MaybeUninit;
 
-use log_segment::{Checkpoint, CheckpointWriter, Error};
+use tidelog::Error;
+use tidelog::local::{Checkpoint, CheckpointWriter};
 
 use crate::entry::TIDELOG_NO_OFFSET;
 use crate::log::{local, tidelog_log};

@@ -4,12 +4,12 @@
 //! used the log would wait for itself.
 
 use std::ffi::c_void;
-use std::ops::Range;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
-use log_segment::{ForkGuard, Offset, Result};
+use tidelog::local::ForkGuard;
+use tidelog::{Result, Ticket};
 
 use crate::entry::TIDELOG_NO_OFFSET;
 use crate::pointer::Context;
@@ -58,7 +58,7 @@ impl Completions {
         if worker.is_none() {
             let (sender, jobs) = mpsc::channel();
             *worker =
-                Some((sender, log_segment::spawn_thread("tidelog-done", move || work(&jobs))?));
+                Some((sender, tidelog::local::spawn_thread("tidelog-done", move || work(&jobs))?));
         }
         Ok(worker.as_ref().map(|(jobs, _)| Pending { jobs: jobs.clone(), done, context }))
     }
@@ -86,11 +86,11 @@ impl Drop for Completions {
 }
 
 impl Pending {
-    pub fn after(self, wait: impl FnOnce() -> Result<Range<Offset>> + Send + 'static) {
+    pub fn after(self, ticket: Ticket) {
         let Self { jobs, done, context } = self;
         let _ = jobs.send(Some(Box::new(move || {
             let mut offset = TIDELOG_NO_OFFSET;
-            let status = guard(|| wait().map(|offsets| offset = offsets.start.0));
+            let status = guard(|| ticket.wait().map(|offsets| offset = offsets.start.0));
             // SAFETY: the caller gave this function for this context.
             unsafe { done(context.get(), status, offset) };
         })));

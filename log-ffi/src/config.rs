@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use log_replica::Config;
+use tidelog::cluster::Config;
 
 use crate::environment;
 use crate::pointer::{cleared, given, path, text};

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use crate::log::{on, tidelog_log};
+use crate::log::{opened, tidelog_log};
 use crate::pointer::{cleared, given, put, text};
 use crate::reader::optional;
 use crate::status::{guard, guard_some, release, tidelog_status};
@@ -20,7 +20,7 @@ pub unsafe extern "C" fn tidelog_cursor_offset(
     guard_some(|| {
         // SAFETY: the header asks for a string.
         let name = unsafe { text(name, "name") }?;
-        Ok(on!(log, log => log.cursor(name)?.offset())?.map(|at| put(offset, at)))
+        Ok(opened(log)?.cursor(name)?.offset()?.map(|at| put(offset, at)))
     })
 }
 
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn tidelog_cursor_commit(
     guard(|| {
         // SAFETY: the header asks for a string.
         let name = unsafe { text(name, "name") }?;
-        on!(log, log => log.cursor(name)?.commit(offset))
+        opened(log)?.cursor(name)?.commit(offset)
     })
 }
 
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn tidelog_cursor_commit_if(
     guard(|| {
         // SAFETY: the header asks for a string.
         let name = unsafe { text(name, "name") }?;
-        on!(log, log => log.cursor(name)?.commit_if(optional(expected), offset))
+        opened(log)?.cursor(name)?.commit_if(optional(expected), offset)
     })
 }
 
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn tidelog_cursor_delete(
     guard(|| {
         // SAFETY: the header asks for a string.
         let name = unsafe { text(name, "name") }?;
-        on!(log, log => log.cursor(name)?.delete())
+        opened(log)?.cursor(name)?.delete()
     })
 }
 
@@ -82,7 +82,7 @@ pub extern "C" fn tidelog_cursors(
 ) -> tidelog_status {
     let out = cleared(out);
     guard(|| {
-        let (out, cursors) = (out?, on!(log, log => log.cursors())?);
+        let (out, cursors) = (out?, opened(log)?.cursors()?);
         let cursors = cursors.into_iter().map(|(name, offset)| (name + "\0", offset.0)).collect();
         *out = Some(Box::new(tidelog_cursor_list { cursors, next: 0 }));
         Ok(())

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use log_segment::Entry;
+use tidelog::Entry;
 
 use crate::pointer::given;
 use crate::status::{guard, release, tidelog_status};

@@ -1,11 +1,9 @@
-//! The handle on a log, be that a directory or a group: opening, closing and its offsets.
+//! The handle on a log, be that a directory or a cluster: opening, closing and its offsets.
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-#[cfg(feature = "replication")]
-use log_replica::blocking::Client;
-use log_segment::{Log, Result};
+use tidelog::{Log, Result};
 
 use crate::completion::Completions;
 use crate::logger::silence_panics;
@@ -13,57 +11,41 @@ use crate::options::tidelog_options;
 use crate::pointer::{cleared, given, path, put};
 use crate::status::{guard, guard_some, invalid, tidelog_status};
 
-pub(crate) enum Target {
-    Local(Log),
-    #[cfg(feature = "replication")]
-    Group(Client),
-}
-
-/// Evaluates one expression on either kind of log, since their methods have the same names; or
-/// else the first on a local log and the second on a group.
-macro_rules! on {
-    ($handle:expr, $log:ident => $both:expr) => {
-        $crate::log::on!($handle, $log => $both, $both)
-    };
-    ($handle:expr, $log:ident => $local:expr, $group:expr) => {
-        match &$crate::pointer::given($handle, "log")?.target {
-            $crate::log::Target::Local($log) => $local,
-            #[cfg(feature = "replication")]
-            $crate::log::Target::Group($log) => $group,
-        }
-    };
-}
-pub(crate) use on;
-
-/// A log in a directory, or a client of a group. Free it with tidelog_free.
+/// A log in a directory, or a client of a cluster. Free it with tidelog_free.
 pub struct tidelog_log {
-    pub(crate) target: Target,
+    log: Log,
     pub(crate) completions: Completions,
     /// A node proposes through its log, which must stay open for as long as the node runs.
     belongs_to_node: bool,
 }
 
 impl tidelog_log {
-    pub(crate) fn new(target: Target, belongs_to_node: bool) -> Self {
-        Self { target, completions: Completions::default(), belongs_to_node }
+    pub(crate) fn new(log: Log, belongs_to_node: bool) -> Self {
+        Self { log, completions: Completions::default(), belongs_to_node }
     }
 
     fn close(&self) -> Result<()> {
         if self.belongs_to_node {
             return Err(invalid("this log belongs to a node: stop the node instead"));
         }
-        on!(Some(self), log => log.close()?, log.close());
-        Ok(())
+        self.log.close()
     }
 }
 
+/// The log behind a handle that must not be NULL.
+#[inline]
+pub(crate) fn opened(handle: Option<&tidelog_log>) -> Result<&Log> {
+    Ok(&given(handle, "log")?.log)
+}
+
 /// The log, for what only a directory can do.
-pub(crate) fn local<'a>(log: Option<&'a tidelog_log>, _action: &str) -> Result<&'a Log> {
-    match &given(log, "log")?.target {
-        Target::Local(log) => Ok(log),
-        #[cfg(feature = "replication")]
-        Target::Group(_) => Err(invalid(format!("only a log from tidelog_open can {_action}"))),
-    }
+pub(crate) fn local<'a>(
+    log: Option<&'a tidelog_log>,
+    action: &str,
+) -> Result<&'a tidelog::local::Log> {
+    opened(log)?
+        .local()
+        .ok_or_else(|| invalid(format!("only a log from tidelog_open can {action}")))
 }
 
 /// Opens the log in `dir`, makes it if there is none, and recovers it after a crash. `options`
@@ -81,18 +63,18 @@ pub unsafe extern "C" fn tidelog_open(
         // SAFETY: the header asks for a string.
         let (out, dir) = (out?, unsafe { path(dir, "dir") }?);
         if dir.starts_with("tidelog:") {
-            return Err(invalid(format!("{dir:?} names a group: use tidelog_connect")));
+            return Err(invalid(format!("{dir:?} names a cluster: use tidelog_connect")));
         }
-        log_segment::check_directory(dir)?;
+        tidelog::local::check_directory(dir)?;
         let log = options.unwrap_or(&tidelog_options::default()).for_open()?.open(dir)?;
-        *out = Some(Box::new(tidelog_log::new(Target::Local(log), false)));
+        *out = Some(Box::new(tidelog_log::new(log.into(), false)));
         Ok(())
     })
 }
 
-/// Connects to the group at "tidelog://HOST:PORT[,HOST:PORT...]", where one live member is enough.
-/// `options` may be NULL. Calls follow the leader and retry across failovers, storing nothing
-/// twice. Those marked "Local only" are TIDELOG_INVALID_INPUT.
+/// Connects to the cluster at "tidelog://HOST:PORT[,HOST:PORT...]", where one live member is
+/// enough. `options` may be NULL. Calls follow the leader and retry across failovers, storing
+/// nothing twice. Those marked "Local only" are TIDELOG_INVALID_INPUT.
 #[cfg(feature = "replication")]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidelog_connect(
@@ -106,8 +88,8 @@ pub unsafe extern "C" fn tidelog_connect(
         // SAFETY: the header asks for a string.
         let (out, url) = (out?, unsafe { crate::pointer::text(url, "url") }?);
         let options = options.unwrap_or(&tidelog_options::default()).for_connect()?;
-        let client = Client::connect(url, options)?;
-        *out = Some(Box::new(tidelog_log::new(Target::Group(client), false)));
+        let client = tidelog::cluster::blocking::Client::connect(url, options)?;
+        *out = Some(Box::new(tidelog_log::new(client.into(), false)));
         Ok(())
     })
 }
@@ -142,20 +124,13 @@ pub unsafe extern "C" fn tidelog_free(log: *mut tidelog_log) {
     });
 }
 
-/// A local log gives its marks even when it is closed, so that is checked first.
-macro_rules! put_mark {
-    ($handle:expr, $mark:ident, $out:expr) => {
-        guard(|| on!($handle, log => log.check().map(|()| log.$mark()), log.$mark()).map(|at| put($out, at)))
-    };
-}
-
 /// The first offset that can be read.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_first_offset(
     log: Option<&tidelog_log>,
     offset: Option<&mut MaybeUninit<u64>>,
 ) -> tidelog_status {
-    put_mark!(log, first_offset, offset)
+    guard(|| opened(log)?.first_offset().map(|at| put(offset, at)))
 }
 
 /// Every entry below this offset is committed, and only those are read.
@@ -164,7 +139,7 @@ pub extern "C" fn tidelog_high_watermark(
     log: Option<&tidelog_log>,
     offset: Option<&mut MaybeUninit<u64>>,
 ) -> tidelog_status {
-    put_mark!(log, high_watermark, offset)
+    guard(|| opened(log)?.high_watermark().map(|at| put(offset, at)))
 }
 
 /// The offset that the next entry gets.
@@ -173,7 +148,7 @@ pub extern "C" fn tidelog_next_offset(
     log: Option<&tidelog_log>,
     offset: Option<&mut MaybeUninit<u64>>,
 ) -> tidelog_status {
-    put_mark!(log, next_offset, offset)
+    guard(|| opened(log)?.next_offset().map(|at| put(offset, at)))
 }
 
 /// The offset of the first entry whose timestamp is `time` or later, in Unix milliseconds; or else
@@ -184,7 +159,7 @@ pub extern "C" fn tidelog_offset_at(
     time: i64,
     offset: Option<&mut MaybeUninit<u64>>,
 ) -> tidelog_status {
-    guard(|| on!(log, log => log.offset_at(time)).map(|at| put(offset, at)))
+    guard(|| opened(log)?.offset_at(time).map(|at| put(offset, at)))
 }
 
 /// The sequence number of the last batch from `producer`, or TIDELOG_NONE.
@@ -194,5 +169,5 @@ pub extern "C" fn tidelog_last_sequence(
     producer: u64,
     sequence: Option<&mut MaybeUninit<u64>>,
 ) -> tidelog_status {
-    guard_some(|| Ok(on!(log, log => log.last_sequence(producer))?.map(|last| put(sequence, last))))
+    guard_some(|| Ok(opened(log)?.last_sequence(producer)?.map(|last| put(sequence, last))))
 }

@@ -6,7 +6,7 @@ use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Once, PoisonError, RwLock};
 
-use log_segment::Result;
+use tidelog::Result;
 use tracing::field::Field;
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber, span};

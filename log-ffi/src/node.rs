@@ -1,15 +1,15 @@
-//! A member of a group, in the caller's process.
+//! A member of a cluster, in the caller's process.
 
 use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use log_replica::blocking::Node;
-use log_segment::ForkGuard;
+use tidelog::cluster::blocking::Node;
+use tidelog::local::ForkGuard;
 
 use crate::buffer::tidelog_buffer;
 use crate::config::tidelog_config;
-use crate::log::{Target, tidelog_log};
+use crate::log::tidelog_log;
 use crate::logger::silence_panics;
 use crate::pointer::{bytes, cleared, given, put, sized};
 use crate::state_machine::{Gate, Machine, tidelog_state_machine};
@@ -38,12 +38,12 @@ macro_rules! member {
     };
 }
 
-fn running(node: Option<&tidelog_node>) -> log_segment::Result<&Member> {
+fn running(node: Option<&tidelog_node>) -> tidelog::Result<&Member> {
     let node = given(node, "node")?;
     node.process.check().map(|()| &node.member)
 }
 
-/// Starts a node, and returns once it listens. It forms or finds its group in the background, and
+/// Starts a node, and returns once it listens. It forms or finds its cluster in the background, and
 /// calls wait for that. `machine` is copied, and its state must be the initial one. With NULL the
 /// node only keeps and serves the log.
 #[unsafe(no_mangle)]
@@ -64,14 +64,14 @@ pub unsafe extern "C" fn tidelog_node_start(
             Member::Applying(Node::start(config, machine)?)
         };
         let (client, address) = member!(&member, node => (node.client(), node.address()));
-        let log = tidelog_log::new(Target::Group(client), true);
+        let log = tidelog_log::new(client.into(), true);
         let (address, process) = (c_text(&address.to_string()), ForkGuard::new());
         *out = Some(Box::new(tidelog_node { log, member, address, gate, process }));
         Ok(())
     })
 }
 
-/// A client of the group that reads from this node. It is the node's, and lives until
+/// A client of the cluster that reads from this node. It is the node's, and lives until
 /// tidelog_node_free. NULL for NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_node_log(node: Option<&tidelog_node>) -> Option<&tidelog_log> {

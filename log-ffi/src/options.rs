@@ -4,7 +4,8 @@ use std::ffi::c_char;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use log_segment::{Compaction, Limits, Options, ReadMode, Result, Retention, SyncMode};
+use tidelog::local::{Compaction, Options, ReadMode, SyncMode};
+use tidelog::{Limits, Result, Retention};
 
 use crate::pointer::{given, path};
 use crate::status::{guard, invalid, release, tidelog_status};
@@ -50,12 +51,12 @@ pub const TIDELOG_OPTION_KEY_BYTES: tidelog_option = 16;
 pub const TIDELOG_OPTION_MAX_PRODUCERS: tidelog_option = 17;
 /// How much may wait to be written before a submit blocks. Default 8 MiB.
 pub const TIDELOG_OPTION_QUEUE_BYTES: tidelog_option = 18;
-/// How long one call to a group keeps trying, across failovers. Default 30 s.
+/// How long one call to a cluster keeps trying, across failovers. Default 30 s.
 pub const TIDELOG_OPTION_TIMEOUT_MS: tidelog_option = 100;
 /// Allows a connection without TLS beyond loopback. Default 0, or TIDELOG_INSECURE in the
 /// environment.
 pub const TIDELOG_OPTION_INSECURE: tidelog_option = 101;
-/// Once an append to a group has failed, sends no later one. Default 0.
+/// Once an append to a cluster has failed, sends no later one. Default 0.
 pub const TIDELOG_OPTION_STOP_ON_ERROR: tidelog_option = 102;
 
 /// In place of a time in milliseconds: no limit.
@@ -71,7 +72,7 @@ struct LocalOptions {
 }
 
 #[derive(Clone, Default)]
-struct GroupOptions {
+struct ClusterOptions {
     timeout: Option<Duration>,
     tls: Option<[Option<PathBuf>; 3]>,
     insecure: Option<bool>,
@@ -82,7 +83,7 @@ struct GroupOptions {
 #[derive(Default)]
 pub struct tidelog_options {
     local: Option<LocalOptions>,
-    group: Option<GroupOptions>,
+    cluster: Option<ClusterOptions>,
 }
 
 fn switch(option: tidelog_option, value: u64) -> Result<bool> {
@@ -132,22 +133,22 @@ impl LocalOptions {
 
 impl tidelog_options {
     fn set(&mut self, option: tidelog_option, value: u64) -> Result<()> {
-        let mut group = self.group.clone().unwrap_or_default();
+        let mut cluster = self.cluster.clone().unwrap_or_default();
         match option {
-            TIDELOG_OPTION_TIMEOUT_MS => group.timeout = Some(Duration::from_millis(value)),
-            TIDELOG_OPTION_INSECURE => group.insecure = Some(switch(option, value)?),
-            TIDELOG_OPTION_STOP_ON_ERROR => group.stop_on_error = switch(option, value)?,
+            TIDELOG_OPTION_TIMEOUT_MS => cluster.timeout = Some(Duration::from_millis(value)),
+            TIDELOG_OPTION_INSECURE => cluster.insecure = Some(switch(option, value)?),
+            TIDELOG_OPTION_STOP_ON_ERROR => cluster.stop_on_error = switch(option, value)?,
             _ => {
                 self.local = Some(self.local.clone().unwrap_or_default().with(option, value)?);
                 return Ok(());
             }
         }
-        self.group = Some(group);
+        self.cluster = Some(cluster);
         Ok(())
     }
 
     pub(crate) fn for_open(&self) -> Result<Options> {
-        if self.group.is_some() {
+        if self.cluster.is_some() {
             return Err(invalid("TLS and the options from 100 up are for tidelog_connect only"));
         }
         let local = self.local.clone().unwrap_or_default();
@@ -161,17 +162,17 @@ impl tidelog_options {
     }
 
     #[cfg(feature = "replication")]
-    pub(crate) fn for_connect(&self) -> Result<log_replica::ClientOptions> {
+    pub(crate) fn for_connect(&self) -> Result<tidelog::cluster::ClientOptions> {
         if self.local.is_some() {
             return Err(invalid("the options below 100 are for tidelog_open only"));
         }
-        let group = self.group.clone().unwrap_or_default();
-        let [ca, cert, key] = group.tls.unwrap_or_else(crate::environment::tls);
-        let insecure = group.insecure.unwrap_or_else(crate::environment::insecure);
-        let options = log_replica::ClientOptions::new()
-            .security(log_replica::Security::from_settings(ca, cert, key, insecure)?)
-            .stop_on_error(group.stop_on_error);
-        Ok(group.timeout.into_iter().fold(options, log_replica::ClientOptions::timeout))
+        let cluster = self.cluster.clone().unwrap_or_default();
+        let [ca, cert, key] = cluster.tls.unwrap_or_else(crate::environment::tls);
+        let insecure = cluster.insecure.unwrap_or_else(crate::environment::insecure);
+        let options = tidelog::cluster::ClientOptions::new()
+            .security(tidelog::cluster::Security::from_settings(ca, cert, key, insecure)?)
+            .stop_on_error(cluster.stop_on_error);
+        Ok(cluster.timeout.into_iter().fold(options, tidelog::cluster::ClientOptions::timeout))
     }
 }
 
@@ -205,8 +206,8 @@ pub unsafe extern "C" fn tidelog_options_set_tls(
         let files = unsafe {
             [path(tls_ca, "tls_ca")?, path(tls_cert, "tls_cert")?, path(tls_key, "tls_key")?]
         };
-        let group = given(options, "options")?.group.get_or_insert_default();
-        group.tls = Some(files.map(|file| Some(file.to_owned())));
+        let cluster = given(options, "options")?.cluster.get_or_insert_default();
+        cluster.tls = Some(files.map(|file| Some(file.to_owned())));
         Ok(())
     })
 }

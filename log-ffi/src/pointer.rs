@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use log_segment::{Error, ErrorKind, Result};
+use tidelog::{Error, ErrorKind, Result};
 
 use crate::status::invalid;
 

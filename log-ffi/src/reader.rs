@@ -4,51 +4,28 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::time::Duration;
 
-use log_segment::{Error, ErrorKind, Offset, Result};
+use tidelog::{Error, ErrorKind, Offset, Reader, Result};
 
 use crate::entry::{Held, TIDELOG_NO_OFFSET, tidelog_bytes, tidelog_entry};
-use crate::log::{on, tidelog_log};
+use crate::log::{opened, tidelog_log};
 use crate::pointer::{cleared, given, put, room};
 use crate::status::{guard, guard_some, invalid, release, tidelog_status};
 
-#[allow(clippy::large_enum_variant, reason = "the handle is boxed already")]
-enum Source {
-    Local(log_segment::Reader),
-    #[cfg(feature = "replication")]
-    Group(log_replica::blocking::Reader),
-}
-
 /// Committed entries in order. Free it with tidelog_reader_free.
 pub struct tidelog_reader {
-    source: Source,
+    source: Reader,
     stop: Offset,
     current: Held,
-    /// A local reader follows an error with one `None`, which C would take for the end.
+    /// The source follows an error with one `None`, which C would take for the end.
     has_failed: bool,
-}
-
-macro_rules! source {
-    ($handle:expr, $reader:ident => $both:expr) => {
-        match &mut $handle.source {
-            Source::Local($reader) => $both,
-            #[cfg(feature = "replication")]
-            Source::Group($reader) => $both,
-        }
-    };
 }
 
 impl tidelog_reader {
     #[inline(always)]
     fn next(&mut self) -> Result<Option<*mut tidelog_entry>> {
         loop {
-            let held = &mut self.current;
-            let next = match &mut self.source {
-                Source::Local(reader) => reader.next_ref().map(|it| it.map(|it| held.show(it))),
-                #[cfg(feature = "replication")]
-                Source::Group(reader) => reader.next().map(|it| it.map(|it| held.show(&it))),
-            };
-            match next {
-                Some(Ok(entry)) => return Ok(Some(entry)),
+            match self.source.next_ref() {
+                Some(Ok(entry)) => return Ok(Some(self.current.show(entry))),
                 Some(Err(error)) => {
                     self.has_failed = true;
                     return Err(error);
@@ -76,9 +53,7 @@ pub extern "C" fn tidelog_read(
     let out = cleared(out);
     guard(|| {
         let (out, stop) = (out?, Offset(to).min(Offset::MAX));
-        let range = (optional(from), Some(stop));
-        let source =
-            on!(log, log => Source::Local(log.read(range)?), Source::Group(log.read(range)?));
+        let source = opened(log)?.read((optional(from), Some(stop)))?;
         let reader = tidelog_reader { source, stop, current: Held::empty(), has_failed: false };
         *out = Some(Box::new(reader));
         Ok(())
@@ -121,11 +96,7 @@ pub unsafe extern "C" fn tidelog_reader_next_values(
         let tidelog_entry { offset, value, .. } = unsafe { first.read() };
         put(first_offset, offset);
         head.write(value);
-        *count = 1 + match &mut handle.source {
-            Source::Local(reader) => adjoining_values(reader, rest),
-            #[cfg(feature = "replication")]
-            Source::Group(_) => 0,
-        };
+        *count = 1 + handle.source.local().map_or(0, |reader| adjoining_values(reader, rest));
         Ok(Some(()))
     })
 }
@@ -133,7 +104,7 @@ pub unsafe extern "C" fn tidelog_reader_next_values(
 /// In a function of its own, the compiler knows that `values` is no part of `reader`.
 #[inline(never)]
 fn adjoining_values(
-    reader: &mut log_segment::Reader,
+    reader: &mut tidelog::local::Reader,
     values: &mut [MaybeUninit<tidelog_bytes>],
 ) -> usize {
     for (count, value) in values.iter_mut().enumerate() {
@@ -153,10 +124,10 @@ pub extern "C" fn tidelog_reader_wait(
 ) -> tidelog_status {
     guard_some(|| {
         let (handle, timeout) = (given(reader, "reader")?, Duration::from_millis(timeout_ms));
-        if source!(handle, reader => reader.wait(timeout))? {
+        if handle.source.wait(timeout)? {
             return Ok(Some(()));
         }
-        if source!(handle, reader => reader.next_offset()) >= handle.stop {
+        if handle.source.next_offset() >= handle.stop {
             return Ok(None);
         }
         Err(Error::new(ErrorKind::TimedOut, format!("no entry came within {timeout_ms} ms")))
@@ -166,11 +137,7 @@ pub extern "C" fn tidelog_reader_wait(
 /// The offset that it reads next, which is what to commit to a cursor. TIDELOG_NO_OFFSET for NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_reader_next_offset(reader: Option<&tidelog_reader>) -> u64 {
-    reader.map_or(TIDELOG_NO_OFFSET, |reader| match &reader.source {
-        Source::Local(reader) => reader.next_offset().0,
-        #[cfg(feature = "replication")]
-        Source::Group(reader) => reader.next_offset().0,
-    })
+    reader.map_or(TIDELOG_NO_OFFSET, |reader| reader.source.next_offset().0)
 }
 
 /// Frees the reader and its current entry.
@@ -190,6 +157,6 @@ pub extern "C" fn tidelog_get(
     guard_some(|| {
         let out = given(out, "out")?.write(ptr::null_mut());
         let offset = Offset(offset).min(Offset::MAX);
-        Ok(on!(log, log => log.get(offset))?.map(|entry| *out = Held::boxed(entry)))
+        Ok(opened(log)?.get(offset)?.map(|entry| *out = Held::boxed(entry)))
     })
 }

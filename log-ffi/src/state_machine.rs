@@ -5,8 +5,8 @@ use std::ffi::{c_int, c_void};
 use std::io::Read;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use log_replica::{ApplyError, Snapshot, StateMachine};
-use log_segment::{Entry, Result};
+use tidelog::cluster::{ApplyError, Snapshot, StateMachine};
+use tidelog::{Entry, Result};
 
 use crate::buffer::tidelog_buffer;
 use crate::entry::{Held, tidelog_entry};

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use log_segment::{Error, ErrorKind, Result};
+use tidelog::{Error, ErrorKind, Result};
 
 use crate::entry::TIDELOG_NO_OFFSET;
 use crate::logger;
@@ -29,7 +29,7 @@ pub const TIDELOG_GONE: tidelog_status = 3;
 pub const TIDELOG_DAMAGED: tidelog_status = 4;
 /// Another writer has the directory.
 pub const TIDELOG_LOCKED: tidelog_status = 5;
-/// A group had no leader or quorum in time. Nothing was stored.
+/// A cluster had no leader or quorum in time. Nothing was stored.
 pub const TIDELOG_UNAVAILABLE: tidelog_status = 6;
 /// The append may or may not have been stored.
 pub const TIDELOG_OUTCOME_UNKNOWN: tidelog_status = 7;

@@ -2,9 +2,9 @@
 
 use std::mem::MaybeUninit;
 
-use log_segment::Error;
+use tidelog::Error;
 
-use crate::log::{local, on, tidelog_log};
+use crate::log::{local, opened, tidelog_log};
 use crate::pointer::put;
 use crate::status::{guard, tidelog_status};
 
@@ -12,7 +12,7 @@ use crate::status::{guard, tidelog_status};
 /// cursors, but not the high-water mark or the newest checkpoint.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_trim_before(log: Option<&tidelog_log>, offset: u64) -> tidelog_status {
-    guard(|| on!(log, log => log.trim_before(offset)))
+    guard(|| opened(log)?.trim_before(offset))
 }
 
 /// Removes the entries from `offset` on. It refuses to pass a checkpoint or a cursor. Local only.

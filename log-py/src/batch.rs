@@ -3,11 +3,11 @@
 
 use std::cell::Cell;
 
-use log_segment::{Limits, Offset, Producer, Record};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyMemoryView, PyString};
+use tidelog::{Limits, Offset, Producer, Record};
 
 use crate::entry::Entry;
 use crate::errors::raise;
@@ -17,7 +17,7 @@ type Headers<'py> = Vec<(Bound<'py, PyBytes>, Bound<'py, PyBytes>)>;
 /// A batch up to this size leaves its memory to the thread's next one.
 const KEPT_BYTES: usize = 256 << 10;
 
-thread_local!(static KEPT: Cell<log_segment::Batch> = Cell::default());
+thread_local!(static KEPT: Cell<tidelog::Batch> = Cell::default());
 
 /// Any buffer, strided or not, as bytes.
 #[inline]
@@ -38,12 +38,17 @@ pub fn bytes_of<'py>(what: &str, object: &Bound<'py, PyAny>) -> PyResult<Bound<'
 
 #[pyclass(module = "tidelog._native")]
 pub struct Batch {
-    pub inner: log_segment::Batch,
+    pub inner: tidelog::Batch,
     limits: Limits,
 }
 
 impl Batch {
     pub fn new(limits: Limits) -> Self {
+        Self { inner: tidelog::Batch::new(), limits }
+    }
+
+    /// With the memory that the thread has kept. The caller gives it back by [`Self::recycle`].
+    pub fn recycled(limits: Limits) -> Self {
         Self { inner: KEPT.try_with(Cell::take).unwrap_or_default(), limits }
     }
 

@@ -1,8 +1,9 @@
 //! An entry as Python sees it.
 
-use log_segment::{Entries, Epoch, Limits, LogId, Offset, Position};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+use tidelog::local::{Entries, Epoch, LogId, Position};
+use tidelog::{Limits, Offset};
 
 use crate::batch::Batch;
 use crate::errors::raise;
@@ -15,7 +16,7 @@ const MAX_BYTES: usize = 1 << 30;
 /// Build one to test a state machine or a consumer. The arguments are those of `append`, and the
 /// timestamp is 0 if none is given.
 #[pyclass(module = "tidelog", frozen)]
-pub struct Entry(pub log_segment::Entry);
+pub struct Entry(pub tidelog::Entry);
 
 fn show(py: Python<'_>, bytes: Option<&[u8]>) -> PyResult<String> {
     const SHOWN: usize = 40;

@@ -3,9 +3,9 @@
 use std::sync::OnceLock;
 use std::thread::{self, ThreadId};
 
-use log_segment::{Error, ErrorKind, Result};
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
+use tidelog::{Error, ErrorKind, Result};
 
 /// The thread that has begun to end the interpreter.
 static EXITING: OnceLock<ThreadId> = OnceLock::new();

@@ -1,39 +1,32 @@
-//! What a local log and a group have in common. A local call is done at once, without the GIL; a
-//! group's is left under way.
+//! A log's calls. A directory's call is done at once, without the GIL. Any other may wait for the
+//! network, so it is left under way, where Ctrl-C or an event loop can take over.
 
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use log_replica::{Ack, Client, ClientOptions, Security, blocking};
-use log_segment::{Error, ErrorKind, Log, Offset, Result, Retention};
 use pyo3::prelude::*;
+use tidelog::cluster::{Ack, Call, Client, ClientOptions, Security, blocking};
+use tidelog::{Error, ErrorKind, Log, Offset, Result, Retention, Ticket};
 
 use crate::batch::Batch;
 use crate::entry::Entry;
 use crate::errors::{raise, to_json, unblocked};
 use crate::pending::Pending;
-use crate::reader::{Reader, Source};
-
-#[derive(Clone)]
-pub enum Target {
-    Local(Log),
-    Group(Client),
-}
+use crate::reader::Reader;
 
 #[pyclass(module = "tidelog._native", frozen)]
-pub struct Handle(pub Target);
+pub struct Handle(pub Log);
 
-/// Makes the same call on either target, and converts its result. On a local log the call gives
-/// the result itself, and on a group a future of it.
-macro_rules! either {
+/// Makes a call, on the blocking log or on the async one, and converts its result.
+macro_rules! call {
     ($py:ident, $handle:expr, |$log:ident| $call:expr, $convert:expr) => {
-        match &$handle.0 {
-            Target::Local($log) => Pending::now($py, || $call.and_then($convert)),
-            Target::Group(client) => {
-                let $log = client.clone();
-                Ok(Pending::new(async move { $call.await.and_then($convert) }))
-            }
+        if $handle.0.local().is_some() {
+            let $log = &$handle.0;
+            Pending::now($py, || $call.and_then($convert))
+        } else {
+            let $log = $handle.0.as_async().clone();
+            Ok(Pending::new(async move { $call.await.and_then($convert) }))
         }
     };
 }
@@ -46,38 +39,21 @@ fn nothing((): ()) -> Result<Option<u8>> {
     Ok(None)
 }
 
+fn needs(py: Python<'_>, what: &str) -> PyErr {
+    raise(py, Error::new(ErrorKind::InvalidInput, format!("this needs {what}")))
+}
+
+pub fn done(call: Call<()>) -> Pending {
+    Pending::new(async { call.await.and_then(nothing) })
+}
+
 impl Handle {
-    pub fn local(&self, py: Python<'_>) -> PyResult<&Log> {
-        match &self.0 {
-            Target::Local(log) => Ok(log),
-            Target::Group(_) => {
-                Err(raise(py, Error::new(ErrorKind::InvalidInput, "this needs a local log")))
-            }
-        }
+    fn local(&self, py: Python<'_>) -> PyResult<&tidelog::local::Log> {
+        self.0.local().ok_or_else(|| needs(py, "a local log"))
     }
 
-    fn group(&self, py: Python<'_>) -> PyResult<Client> {
-        match &self.0 {
-            Target::Group(client) => Ok(client.clone()),
-            Target::Local(_) => {
-                Err(raise(py, Error::new(ErrorKind::InvalidInput, "this needs a group")))
-            }
-        }
-    }
-
-    fn admin<F>(&self, py: Python<'_>, call: impl FnOnce(Client) -> F) -> PyResult<Pending>
-    where
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
-        let call = call(self.group(py)?);
-        Ok(Pending::new(async { call.await.and_then(nothing) }))
-    }
-
-    pub fn with_source<T>(&self, work: impl FnOnce(&dyn log_segment::Source) -> T) -> T {
-        match &self.0 {
-            Target::Local(log) => work(log),
-            Target::Group(client) => work(&blocking::Client::from(client.clone())),
-        }
+    fn cluster(&self, py: Python<'_>) -> PyResult<&Client> {
+        self.0.as_async().cluster().ok_or_else(|| needs(py, "a cluster"))
     }
 }
 
@@ -96,18 +72,15 @@ pub fn connect(
         let ack = if leader_only { Ack::Leader } else { Ack::Committed };
         let options = ClientOptions::new().security(security).timeout(timeout).ack(ack);
         let options = options.stop_on_error(stop_on_error);
-        Ok(blocking::Client::unconnected(url, options)?.as_async().clone())
+        blocking::Client::unconnected(url, options)
     })?;
-    Ok(Pending::new(async move { client.reach().await.map(|()| Handle(Target::Group(client))) }))
+    Ok(Pending::new(async move { client.as_async().reach().await.map(|()| Handle(client.into())) }))
 }
 
 #[pymethods]
 impl Handle {
     fn batch(&self) -> Batch {
-        Batch::new(match &self.0 {
-            Target::Local(log) => log.limits(),
-            Target::Group(client) => client.limits(),
-        })
+        Batch::new(self.0.limits())
     }
 
     /// Appends on the calling thread, as the sync mode says. Local logs only.
@@ -123,7 +96,7 @@ impl Handle {
         items: &Bound<'_, PyAny>,
         parts: &Bound<'_, PyAny>,
     ) -> PyResult<(u64, u64)> {
-        let mut batch = self.batch();
+        let mut batch = Batch::recycled(self.0.limits());
         batch.extend(py, items, parts)?;
         let offsets = self.append(py, &batch);
         batch.recycle();
@@ -139,26 +112,19 @@ impl Handle {
         timeout: Option<Duration>,
     ) -> PyResult<Pending> {
         let batch = std::mem::take(&mut batch.inner);
-        match &self.0 {
-            Target::Local(log) => Pending::now(py, || {
-                let ticket = log.submit_batch(&batch)?;
-                Ok((Some(pair(ticket.offsets())), Pending::new(async { ticket.await.map(pair) })))
-            }),
-            Target::Group(client) => {
-                let client = timeout.map_or_else(|| client.clone(), |it| client.with_timeout(it));
-                Ok(Pending::new(async move {
-                    let ticket = client.submit_batch(&batch).await?;
-                    Ok((None::<(u64, u64)>, Pending::new(async { ticket.await.map(pair) })))
-                }))
-            }
-        }
+        let limited =
+            self.0.cluster().zip(timeout).map(|(it, limit)| Self(it.with_timeout(limit).into()));
+        let receipt = |ticket: Ticket| {
+            Ok((ticket.offsets().map(pair), Pending::new(async { ticket.await.map(pair) })))
+        };
+        call!(py, limited.as_ref().unwrap_or(self), |log| log.submit_batch(&batch), receipt)
     }
 
     fn sync(&self, py: Python<'_>) -> PyResult<Pending> {
-        either!(py, self, |log| log.sync(), nothing)
+        call!(py, self, |log| log.sync(), nothing)
     }
 
-    /// With `other_way` a local log includes what is uncommitted, and a group reads linearizably.
+    /// With `other_way` a local log includes what is uncommitted, and a cluster reads linearizably.
     fn read(
         &self,
         py: Python<'_>,
@@ -168,55 +134,52 @@ impl Handle {
         other_way: bool,
     ) -> PyResult<Pending> {
         let range = (range.0.map(Offset), range.1.map(Offset));
-        match &self.0 {
-            Target::Local(log) => Pending::now(py, || {
-                let reader = if other_way { log.read_uncommitted(range) } else { log.read(range) };
-                Ok(Reader::new(Source::Local(reader?), follow, timeout))
-            }),
-            Target::Group(client) => {
-                let reader =
-                    if other_way { client.read_linearizable(range) } else { client.read(range) };
-                Ok(Pending::new(async move {
-                    Ok(Reader::new(Source::Group(reader.await?), follow, timeout))
-                }))
+        match self.0.local() {
+            _ if !other_way => {
+                let pending = call!(py, self, |log| log.read(range), |it| Ok(Reader::new(
+                    it, follow, timeout
+                )));
+                Ok(pending?.started(py))
+            }
+            Some(log) => {
+                Pending::now(py, || Ok(Reader::new(log.read_uncommitted(range)?, follow, timeout)))
+            }
+            None => {
+                let reader = self.cluster(py)?.read_linearizable(range);
+                Ok(Pending::new(async move { Ok(Reader::new(reader.await?, follow, timeout)) }))
             }
         }
     }
 
     fn get(&self, py: Python<'_>, offset: u64) -> PyResult<Pending> {
-        either!(py, self, |log| log.get(offset), |entry| Ok(entry.map(Entry)))
+        call!(py, self, |log| log.get(offset), |entry| Ok(entry.map(Entry)))
     }
 
     fn offset_at(&self, py: Python<'_>, time: i64) -> PyResult<Pending> {
-        either!(py, self, |log| log.offset_at(time), |offset| Ok(offset.0))
+        call!(py, self, |log| log.offset_at(time), |offset| Ok(offset.0))
     }
 
     /// The first offset for 0, the high-water mark for 1, and the next offset for 2.
     fn mark(&self, py: Python<'_>, which: u8) -> PyResult<Pending> {
-        let which = usize::from(which.min(2));
-        match &self.0 {
-            Target::Local(log) => {
-                let mark = [Log::first_offset, Log::high_watermark, Log::next_offset][which];
-                Pending::now(py, || log.check().map(|()| mark(log).0))
-            }
-            Target::Group(client) => {
-                let call = [Client::first_offset, Client::high_watermark, Client::next_offset]
-                    [which](client);
-                Ok(Pending::new(async { call.await.map(u64::from) }))
-            }
-        }
+        let plain = |offset: Offset| Ok(offset.0);
+        let pending = match which {
+            0 => call!(py, self, |log| log.first_offset(), plain),
+            1 => call!(py, self, |log| log.high_watermark(), plain),
+            _ => call!(py, self, |log| log.next_offset(), plain),
+        };
+        Ok(pending?.started(py))
     }
 
     fn last_sequence(&self, py: Python<'_>, producer: u64) -> PyResult<Pending> {
-        either!(py, self, |log| log.last_sequence(producer), Ok)
+        call!(py, self, |log| log.last_sequence(producer), Ok)
     }
 
     fn stats(&self, py: Python<'_>) -> PyResult<Pending> {
-        either!(py, self, |log| log.stats(), |stats| to_json(&stats))
+        call!(py, self, |log| log.stats(), |stats| to_json(&stats))
     }
 
     fn trim_before(&self, py: Python<'_>, offset: u64) -> PyResult<Pending> {
-        either!(py, self, |log| log.trim_before(offset), nothing)
+        call!(py, self, |log| log.trim_before(offset), nothing)
     }
 
     fn retain(
@@ -225,27 +188,27 @@ impl Handle {
         rule: (Option<u64>, Option<Duration>, bool, bool),
     ) -> PyResult<Pending> {
         let rule = retention(rule);
-        either!(py, self, |log| log.retain(&rule), nothing)
+        call!(py, self, |log| log.retain(&rule), nothing)
     }
 
     fn cursors(&self, py: Python<'_>) -> PyResult<Pending> {
         let plain = |cursors: Vec<(String, Offset)>| {
             Ok(cursors.into_iter().map(|(name, at)| (name, at.0)).collect::<Vec<_>>())
         };
-        either!(py, self, |log| log.cursors(), plain)
+        call!(py, self, |log| log.cursors(), plain)
     }
 
     #[staticmethod]
     fn check_cursor_name(py: Python<'_>, name: &str) -> PyResult<()> {
-        log_segment::Cursor::check_name(name).map_err(|error| raise(py, error))
+        tidelog::local::Cursor::check_name(name).map_err(|error| raise(py, error))
     }
 
     fn cursor_offset(&self, py: Python<'_>, name: String) -> PyResult<Pending> {
-        either!(py, self, |log| log.cursor(&name)?.offset(), |offset| Ok(offset.map(u64::from)))
+        call!(py, self, |log| log.cursor(&name)?.offset(), |offset| Ok(offset.map(u64::from)))
     }
 
     fn cursor_commit(&self, py: Python<'_>, name: String, offset: u64) -> PyResult<Pending> {
-        either!(py, self, |log| log.cursor(&name)?.commit(offset), nothing)
+        call!(py, self, |log| log.cursor(&name)?.commit(offset), nothing)
     }
 
     fn cursor_commit_if(
@@ -255,30 +218,24 @@ impl Handle {
         expected: Option<u64>,
         offset: u64,
     ) -> PyResult<Pending> {
-        either!(py, self, |log| log.cursor(&name)?.commit_if(expected.map(Offset), offset), nothing)
+        call!(py, self, |log| log.cursor(&name)?.commit_if(expected.map(Offset), offset), nothing)
     }
 
     fn cursor_delete(&self, py: Python<'_>, name: String) -> PyResult<Pending> {
-        either!(py, self, |log| log.cursor(&name)?.delete(), nothing)
+        call!(py, self, |log| log.cursor(&name)?.delete(), nothing)
     }
 
     fn backup(&self, dir: PathBuf) -> PyResult<Pending> {
-        let source = Self(self.0.clone());
-        let options = log_segment::Options::new();
+        let source = self.0.clone();
+        let options = tidelog::local::Options::new();
         Pending::spawn(move || {
-            log_segment::check_directory(&dir)?;
-            source.with_source(|it| log_segment::backup(it, dir, &options)).map(pair)
+            tidelog::local::check_directory(&dir)?;
+            tidelog::local::backup(source.as_source(), dir, &options).map(pair)
         })
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        unblocked(py, || match &self.0 {
-            Target::Local(log) => log.close(),
-            Target::Group(client) => {
-                client.close();
-                Ok(())
-            }
-        })
+        unblocked(py, || self.0.close())
     }
 
     fn sync_to(&self, py: Python<'_>, offset: u64) -> PyResult<Pending> {
@@ -319,25 +276,25 @@ impl Handle {
     }
 
     fn status(&self, py: Python<'_>, wait_healthy: bool) -> PyResult<Pending> {
-        let client = self.group(py)?;
+        let client = self.cluster(py)?;
         let call = if wait_healthy { client.wait_healthy() } else { client.status() };
         Ok(Pending::new(async { to_json(&call.await?) }))
     }
 
     fn add_member(&self, py: Python<'_>, id: u64, address: &str) -> PyResult<Pending> {
-        self.admin(py, |client| client.add_member(id, address))
+        Ok(done(self.cluster(py)?.add_member(id, address)))
     }
 
     fn move_member(&self, py: Python<'_>, id: u64, address: &str) -> PyResult<Pending> {
-        self.admin(py, |client| client.move_member(id, address))
+        Ok(done(self.cluster(py)?.move_member(id, address)))
     }
 
     fn remove_member(&self, py: Python<'_>, id: u64) -> PyResult<Pending> {
-        self.admin(py, |client| client.remove_member(id))
+        Ok(done(self.cluster(py)?.remove_member(id)))
     }
 
     fn transfer_leader(&self, py: Python<'_>, to: u64) -> PyResult<Pending> {
-        self.admin(py, |client| client.transfer_leader(to))
+        Ok(done(self.cluster(py)?.transfer_leader(to)))
     }
 }
 

@@ -4,13 +4,14 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use log_segment::{Compaction, Error, ErrorKind, Limits, Options, ReadMode, SyncMode};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use tidelog::local::{Compaction, Options, ReadMode, SyncMode};
+use tidelog::{Error, ErrorKind, Limits, Log};
 
 use crate::batch::bytes_of;
 use crate::errors::{raise, to_json, unblocked};
-use crate::handle::{Handle, Target, retention};
+use crate::handle::{Handle, retention};
 use crate::pending::{Pending, in_slices};
 
 /// The arguments of `tidelog.open`, checked. `None` leaves the store's default.
@@ -62,7 +63,7 @@ impl Settings {
 #[pyfunction]
 pub fn open(py: Python<'_>, dir: PathBuf, settings: Settings) -> PyResult<Handle> {
     crate::logging::start();
-    unblocked(py, || log_segment::check_directory(&dir))?;
+    unblocked(py, || tidelog::local::check_directory(&dir))?;
     let (options, mut locked) = (settings.options(), None);
     let opened = in_slices(py, Some(settings.lock_timeout), |slice| {
         match options.clone().lock_timeout(slice).open(&dir) {
@@ -74,32 +75,27 @@ pub fn open(py: Python<'_>, dir: PathBuf, settings: Settings) -> PyResult<Handle
     let opened = opened
         .or(locked)
         .unwrap_or_else(|| Err(Error::new(ErrorKind::Locked, "the log is locked")));
-    opened.map(|log| Handle(Target::Local(log))).map_err(|error| raise(py, error))
+    opened.map(|log| Handle(log.into())).map_err(|error| raise(py, error))
 }
 
 #[pyfunction]
 pub fn repair(dir: PathBuf, source: Option<&Handle>, accept_loss: bool) -> PyResult<Pending> {
     crate::logging::start();
-    let source = source.map(|handle| Handle(handle.0.clone()));
+    let source = source.map(|handle| handle.0.clone());
     Pending::spawn(move || {
-        log_segment::check_directory(&dir)?;
-        let repair = |source: Option<&dyn log_segment::Source>| {
-            log_segment::repair(dir, source, accept_loss, &Options::new())
-        };
-        let done = match source {
-            Some(source) => source.with_source(|source| repair(Some(source))),
-            None => repair(None),
-        }?;
+        tidelog::local::check_directory(&dir)?;
+        let source = source.as_ref().map(Log::as_source);
+        let done = tidelog::local::repair(dir, source, accept_loss, &Options::new())?;
         let kept_aside: Vec<_> = done.kept_aside.iter().map(|it| it.to_string_lossy()).collect();
         to_json(&(done.damage, done.lost, kept_aside, done.lost_checkpoints, done.state_lost_below))
     })
 }
 
 #[pyclass(module = "tidelog._native")]
-pub struct CheckpointWriter(Option<log_segment::CheckpointWriter>);
+pub struct CheckpointWriter(Option<tidelog::local::CheckpointWriter>);
 
-impl From<log_segment::CheckpointWriter> for CheckpointWriter {
-    fn from(writer: log_segment::CheckpointWriter) -> Self {
+impl From<tidelog::local::CheckpointWriter> for CheckpointWriter {
+    fn from(writer: tidelog::local::CheckpointWriter) -> Self {
         Self(Some(writer))
     }
 }
@@ -126,7 +122,7 @@ impl CheckpointWriter {
 }
 
 #[pyclass(module = "tidelog._native", frozen)]
-pub struct Checkpoint(pub log_segment::Checkpoint);
+pub struct Checkpoint(pub tidelog::local::Checkpoint);
 
 #[pymethods]
 impl Checkpoint {

@@ -61,7 +61,8 @@ impl<S: Subscriber> Layer<S> for ToPython {
             std::mem::replace(&mut waiting.delivering, process) != process
         });
         if needs_thread == Some(true)
-            && log_segment::spawn_thread("tidelog-logging", || Python::try_attach(deliver)).is_err()
+            && tidelog::local::spawn_thread("tidelog-logging", || Python::try_attach(deliver))
+                .is_err()
         {
             with_waiting(|waiting| waiting.delivering = None);
         }

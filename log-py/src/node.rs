@@ -4,15 +4,17 @@ use std::cell::Cell;
 use std::io::Read;
 use std::path::PathBuf;
 
-use log_replica::{ApplyError, Config, Leadership, Snapshot, StateMachine, Stateless};
-use log_segment::{Error, ErrorKind, Record};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use tidelog::cluster::{
+    ApplyError, Config, Leadership, Snapshot, StateMachine, Stateless, blocking,
+};
+use tidelog::{Error, ErrorKind, Record};
 
 use crate::batch::bytes_of;
 use crate::entry::Entry;
 use crate::errors::{raise, unblocked};
-use crate::handle::{Handle, Target};
+use crate::handle::{Handle, done};
 use crate::pending::Pending;
 
 thread_local!(static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
@@ -43,7 +45,7 @@ impl Machine {
 impl StateMachine for Machine {
     type Output = Py<PyAny>;
 
-    fn apply(&mut self, entry: &log_segment::Entry) -> Result<Py<PyAny>, ApplyError> {
+    fn apply(&mut self, entry: &tidelog::Entry) -> Result<Py<PyAny>, ApplyError> {
         self.call(|machine| Ok(machine.call_method1("apply", (Entry(entry.clone()),))?.unbind()))
     }
 
@@ -66,8 +68,8 @@ impl StateMachine for Machine {
 }
 
 enum Running {
-    Plain(log_replica::Node<Stateless>),
-    Applying(log_replica::Node<Machine>),
+    Plain(tidelog::cluster::Node<Stateless>),
+    Applying(tidelog::cluster::Node<Machine>),
 }
 
 #[pyclass(module = "tidelog._native", frozen)]
@@ -102,15 +104,11 @@ pub fn start_node(
     Ok(Pending::new(async move {
         Ok(Node(match machine {
             Some(machine) => {
-                Running::Applying(log_replica::Node::start(config, Machine(machine)).await?)
+                Running::Applying(tidelog::cluster::Node::start(config, Machine(machine)).await?)
             }
-            None => Running::Plain(log_replica::Node::serve(config).await?),
+            None => Running::Plain(tidelog::cluster::Node::serve(config).await?),
         }))
     }))
-}
-
-fn done(call: log_replica::Call<()>) -> Pending {
-    Pending::new(async { call.await.map(|()| None::<u8>) })
 }
 
 fn parts(it: Leadership) -> (Option<u64>, u64, bool) {
@@ -130,7 +128,7 @@ impl Node {
     }
 
     fn client(&self) -> Handle {
-        Handle(Target::Group(either!(self, |node| node.client().clone())))
+        Handle(blocking::Client::from(either!(self, |node| node.client().clone())).into())
     }
 
     fn propose(

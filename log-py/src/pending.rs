@@ -9,11 +9,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use log_replica::blocking::wait_timeout;
-use log_segment::Result;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyTimeoutError};
 use pyo3::prelude::*;
+use tidelog::Result;
+use tidelog::cluster::blocking::wait_timeout;
 
 use crate::errors::raise;
 
@@ -77,7 +77,7 @@ impl Pending {
     {
         let shared = Arc::new(Mutex::new((None, Waker::noop().clone())));
         let worker = shared.clone();
-        log_segment::spawn_thread("tidelog-call", move || {
+        tidelog::local::spawn_thread("tidelog-call", move || {
             let outcome = work();
             let (slot, waker) = &mut *lock(&worker);
             *slot = Some(outcome);
@@ -88,6 +88,22 @@ impl Pending {
             waker.clone_from(context.waker());
             slot.take().map_or(Poll::Pending, Poll::Ready)
         })))
+    }
+
+    /// Sets the call off now, rather than at the first wait for it.
+    pub fn started(mut self, py: Python<'_>) -> Self {
+        self.poll_with(py, Waker::noop());
+        self
+    }
+
+    fn poll_with(&mut self, py: Python<'_>, waker: &Waker) -> bool {
+        if let State::Running(future) = self.state() {
+            match future.as_mut().poll(&mut Context::from_waker(waker)) {
+                Poll::Ready(outcome) => self.finish(py, outcome),
+                Poll::Pending => return false,
+            }
+        }
+        true
     }
 
     fn state(&mut self) -> &mut State {
@@ -114,13 +130,7 @@ impl Pending {
 
     /// Says whether the result is there. If not, `notifier` will report `token` when it may be.
     fn poll(&mut self, py: Python<'_>, notifier: &Notifier, token: u64) -> bool {
-        if let State::Running(future) = self.state() {
-            match future.as_mut().poll(&mut Context::from_waker(&notifier.waker(token))) {
-                Poll::Ready(outcome) => self.finish(py, outcome),
-                Poll::Pending => return false,
-            }
-        }
-        true
+        matches!(self.state(), State::Done(_)) || self.poll_with(py, &notifier.waker(token))
     }
 
     fn result(&mut self, py: Python<'_>) -> PyResult<Py<PyAny>> {

@@ -1,4 +1,4 @@
-//! The iterator over entries, of a local log or a group.
+//! The iterator over entries, of a local log or a cluster.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -7,11 +7,11 @@ use std::sync::{Mutex, TryLockError};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use log_replica::blocking::wait_timeout;
-use log_segment::Result;
 use pyo3::exceptions::{PyRuntimeError, PyStopAsyncIteration, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use tidelog::cluster::blocking::wait_timeout;
+use tidelog::{Reader as Source, Result};
 
 use crate::entry::Entry;
 use crate::errors::raise;
@@ -22,13 +22,8 @@ const ENTRIES_BETWEEN_SIGNALS: u64 = 1 << 14;
 /// A list of values ends once it has this size, whatever its limit.
 const VALUES_BYTES: usize = 4 << 20;
 
-type Next = Result<Option<log_segment::Entry>>;
+type Next = Result<Option<tidelog::Entry>>;
 type Value<'py> = Option<Bound<'py, PyBytes>>;
-
-pub enum Source {
-    Local(log_segment::Reader),
-    Group(log_replica::Reader),
-}
 
 /// The entries of a range, in order. After it has stopped at the end of the log, iterating again
 /// gives what has been appended since.
@@ -42,46 +37,33 @@ pub struct Reader {
     calls: AtomicU64,
 }
 
-impl Source {
-    #[inline]
-    fn next_offset(&self) -> u64 {
-        match self {
-            Self::Local(reader) => reader.next_offset().0,
-            Self::Group(reader) => reader.next_offset().0,
+/// A directory is read on this thread. If it has nothing yet it wakes nobody, and must be asked
+/// again.
+#[inline]
+fn poll(source: &mut Source, follow: bool, context: &mut Context<'_>) -> Poll<Next> {
+    let Some(reader) = source.local() else {
+        let reader = source.as_async();
+        if follow && !ready!(pin!(reader.wait()).poll(context))? {
+            return Poll::Ready(Ok(None));
         }
+        return pin!(reader.next()).poll(context).map(Option::transpose);
+    };
+    match reader.next() {
+        None if follow && !reader.is_done() => Poll::Pending,
+        // After an error the reader gives `None` once, which must not pass for the end.
+        Some(Err(error)) => {
+            reader.next();
+            Poll::Ready(Err(error))
+        }
+        next => Poll::Ready(next.transpose()),
     }
+}
 
-    /// A local log that has nothing yet wakes nobody, and must be asked again.
-    #[inline]
-    fn poll(&mut self, follow: bool, context: &mut Context<'_>) -> Poll<Next> {
-        match self {
-            Self::Local(reader) => match reader.next() {
-                None if follow && !reader.is_done() => Poll::Pending,
-                // After an error the reader gives `None` once, which must not pass for the end.
-                Some(Err(error)) => {
-                    reader.next();
-                    Poll::Ready(Err(error))
-                }
-                next => Poll::Ready(next.transpose()),
-            },
-            Self::Group(reader) => {
-                if follow && !ready!(pin!(reader.wait()).poll(context))? {
-                    return Poll::Ready(Ok(None));
-                }
-                pin!(reader.next()).poll(context).map(Option::transpose)
-            }
-        }
+fn wait(source: &mut Source, follow: bool, mut time: Duration) -> Option<Next> {
+    if let Some(Err(error)) = source.local().map(|reader| reader.wait(std::mem::take(&mut time))) {
+        return Some(Err(error));
     }
-
-    fn wait(&mut self, follow: bool, time: Duration) -> Option<Next> {
-        let Self::Local(reader) = self else {
-            return wait_timeout(poll_fn(|context| self.poll(follow, context)), time);
-        };
-        if let Err(error) = reader.wait(time) {
-            return Some(Err(error));
-        }
-        wait_timeout(poll_fn(|context| self.poll(follow, context)), Duration::ZERO)
-    }
+    wait_timeout(poll_fn(|context| poll(source, follow, context)), time)
 }
 
 /// A list of values in the making.
@@ -98,7 +80,7 @@ impl<'py> Values<'py> {
     }
 
     #[inline]
-    fn push(&mut self, entry: &log_segment::Entry) {
+    fn push(&mut self, entry: &tidelog::Entry) {
         let value = entry.value();
         self.bytes += value.map_or(0, <[u8]>::len) + size_of::<usize>();
         self.list.push(value.map(|value| PyBytes::new(self.py, value)));
@@ -109,11 +91,11 @@ impl<'py> Values<'py> {
     fn fill(mut self, source: &mut Source) -> Vec<Value<'py>> {
         let mut context = Context::from_waker(Waker::noop());
         while self.list.len() < self.limit && self.bytes < VALUES_BYTES {
-            if let Source::Local(reader) = source
+            if let Some(reader) = source.local()
                 && let Some(entry) = reader.next_adjoining()
             {
                 self.push(entry);
-            } else if let Poll::Ready(Ok(Some(entry))) = source.poll(false, &mut context) {
+            } else if let Poll::Ready(Ok(Some(entry))) = poll(source, false, &mut context) {
                 self.push(&entry);
             } else {
                 break;
@@ -124,8 +106,9 @@ impl<'py> Values<'py> {
 }
 
 impl Reader {
-    pub fn new(source: Source, follow: bool, timeout: Option<Duration>) -> Self {
-        let next_offset = source.next_offset().into();
+    pub fn new(source: impl Into<Source>, follow: bool, timeout: Option<Duration>) -> Self {
+        let source: Source = source.into();
+        let next_offset = source.next_offset().0.into();
         Self { source: Mutex::new(source.into()), next_offset, follow, timeout, calls: 0.into() }
     }
 
@@ -141,17 +124,17 @@ impl Reader {
             }
         };
         let outcome = work(&mut source);
-        self.next_offset.store(source.next_offset(), Ordering::Relaxed);
+        self.next_offset.store(source.next_offset().0, Ordering::Relaxed);
         outcome
     }
 
     #[inline]
-    fn next_of(&self, py: Python<'_>, source: &mut Source) -> PyResult<Option<log_segment::Entry>> {
+    fn next_of(&self, py: Python<'_>, source: &mut Source) -> PyResult<Option<tidelog::Entry>> {
         let (follow, timeout) = (self.follow, self.timeout.filter(|_| self.follow));
-        let next = match source.poll(follow, &mut Context::from_waker(Waker::noop())) {
+        let next = match poll(source, follow, &mut Context::from_waker(Waker::noop())) {
             Poll::Ready(next) => next,
             Poll::Pending => {
-                in_slices(py, timeout, |slice| source.wait(follow, slice))?.unwrap_or(Ok(None))
+                in_slices(py, timeout, |slice| wait(source, follow, slice))?.unwrap_or(Ok(None))
             }
         };
         next.map_err(|error| raise(py, error))
@@ -197,7 +180,7 @@ impl Reader {
     fn _poll(&self, py: Python<'_>, notifier: &Notifier, token: u64) -> PyResult<Option<Entry>> {
         let waker = notifier.waker(token);
         self.with_source(|source| {
-            match source.poll(self.follow, &mut Context::from_waker(&waker)) {
+            match poll(source, self.follow, &mut Context::from_waker(&waker)) {
                 Poll::Pending => Ok(None),
                 Poll::Ready(Ok(Some(entry))) => Ok(Some(Entry(entry))),
                 Poll::Ready(Ok(None)) => Err(PyStopAsyncIteration::new_err(())),

@@ -25,7 +25,7 @@ def node(tmp_path):
         yield node
 
 
-@pytest.fixture(params=["local", "group"])
+@pytest.fixture(params=["local", "cluster"])
 def either(request):
     """A local log, then a client: what they share must behave alike."""
     if request.param == "local":

@@ -6,10 +6,10 @@ import pytest
 import tidelog
 
 
-@pytest.fixture(params=["local", "group"])
+@pytest.fixture(params=["local", "cluster"])
 def run(request, tmp_path):
     """Runs a coroutine function on a local log, then on a client."""
-    url = request.getfixturevalue("node").url if request.param == "group" else None
+    url = request.getfixturevalue("node").url if request.param == "cluster" else None
 
     async def with_log(test):
         async with await (tidelog.aio.connect(url) if url else tidelog.aio.open(tmp_path)) as log:

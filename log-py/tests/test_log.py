@@ -248,7 +248,7 @@ def test_a_refused_write_is_an_os_error_with_its_errno(tmp_path):
     assert run_script(script, tmp_path) == f"{errno.EFBIG} True 1\n"
 
 
-def test_a_groups_url_does_not_become_a_directory(tmp_path, monkeypatch):
+def test_a_clusters_url_does_not_become_a_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ValueError, match=r"use tidelog\.connect"):
         tidelog.open("tidelog://127.0.0.1:7001")

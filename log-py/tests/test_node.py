@@ -1,3 +1,5 @@
+import logging.handlers
+import queue
 from datetime import timedelta
 
 import pytest
@@ -61,7 +63,22 @@ def test_an_apply_may_call_back_into_the_log_without_a_deadlock(tmp_path):
         assert node.propose(b"ping") == (b"ping", 1)
 
 
-def test_an_append_without_a_group_is_unavailable_and_was_not_stored(tmp_path):
+@pytest.mark.parametrize("name", ["tidelog.cluster", "tidelog.group"])
+def test_a_clusters_messages_reach_a_logger_of_either_name(name, tmp_path):
+    logger, records = logging.getLogger(name), queue.SimpleQueue()
+    handler = logging.handlers.QueueHandler(records)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with tidelog.Node(tmp_path, listen="127.0.0.1:0") as node:
+            node.log.append(b"a")
+            eventually(lambda: not records.empty())
+    finally:
+        logger.setLevel(logging.NOTSET)
+        logger.removeHandler(handler)
+
+
+def test_an_append_without_a_cluster_is_unavailable_and_was_not_stored(tmp_path):
     with tidelog.Node(tmp_path, listen="127.0.0.1:0") as node:
         url = node.url
     with pytest.raises(tidelog.UnavailableError, match=node.address):
@@ -77,7 +94,7 @@ def test_with_stop_on_error_a_sync_vouches_for_every_submit(node):
     assert list(node.log) == []
 
 
-def test_status_warns_of_a_setting_that_the_group_does_not_follow(tmp_path):
+def test_status_warns_of_a_setting_that_the_cluster_does_not_follow(tmp_path):
     with tidelog.Node(tmp_path, listen="127.0.0.1:0") as node:
         assert node.log.status(wait_healthy=True).warnings == []
     with tidelog.Node(tmp_path, listen="127.0.0.1:0", commit="in-sync") as node:

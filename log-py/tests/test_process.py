@@ -23,7 +23,7 @@ def test_closing_ends_waits_and_leaves_entries_valid(either):
         eventually(lambda: either.next_offset > 20)
         either.close()
         either.close()
-        # An append that was on its way to a group may have arrived.
+        # An append that was on its way to a cluster may have arrived.
         unknown = (tidelog.OutcomeUnknownError,) if isinstance(either, tidelog.Client) else ()
         assert isinstance(waits[0].exception(PATIENCE), tidelog.ClosedError)
         assert isinstance(waits[1].exception(PATIENCE), (tidelog.ClosedError, *unknown))

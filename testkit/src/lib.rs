@@ -3,17 +3,19 @@
 //! Everything here listens on loopback only, and panics where a test should fail.
 
 mod authority;
+mod cluster;
 mod damage;
 mod etcd;
-mod group;
 mod network;
 mod process;
 mod wait;
 
 pub use authority::{Authority, Files};
+pub use cluster::Cluster;
+/// The name that the first release gave to [`Cluster`].
+pub use cluster::Cluster as Group;
 pub use damage::{flip_byte, segment_files};
 pub use etcd::Etcd;
-pub use group::Group;
 pub use network::{Proxy, free_address};
 pub use process::Process;
 pub use rustix::process::Signal;

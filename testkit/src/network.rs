@@ -73,7 +73,7 @@ impl Rules {
         thread::sleep(end.saturating_duration_since(now));
     }
 
-    /// A node's greeting holds its address, followed by the byte that says if a group is named.
+    /// A node's greeting holds its address, followed by the byte that says if a cluster is named.
     fn cuts(&self, greeting: &[u8]) -> bool {
         let holds = |name: &String| {
             let mut places = greeting.windows(name.len() + 1);

@@ -145,7 +145,7 @@ TEST(a_path_is_any_bytes_but_a_name_is_utf8) {
   tidelog_free(log);
 }
 
-TEST(a_groups_url_does_not_become_a_directory) {
+TEST(a_clusters_url_does_not_become_a_directory) {
   tidelog_log *log;
   GIVES(INVALID_INPUT, tidelog_open("tidelog://127.0.0.1:7001", NULL, &log));
   SAYS("tidelog_connect");

@@ -1,6 +1,6 @@
-"""A commit log: durable on one disk, or replicated across a group.
+"""A commit log: durable on one disk, or replicated across a cluster.
 
-`open` a directory, `connect` to a group, or run a `Node` of one. `tidelog.aio` has the same for
+`open` a directory, `connect` to a cluster, or run a `Node` of one. `tidelog.aio` has the same for
 asyncio.
 """
 
@@ -37,6 +37,8 @@ from ._target import Cursor, Ticket
 from . import aio  # isort: skip
 
 _logging.getLogger(__name__).addHandler(_logging.NullHandler())
+# A cluster's messages go to the released name, and from there to the one that says what they are.
+_logging.getLogger("tidelog.group").parent = _logging.getLogger("tidelog.cluster")
 
 __version__: str = _native.VERSION
 

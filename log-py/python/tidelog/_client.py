@@ -1,4 +1,4 @@
-"""A client of a group."""
+"""A client of a cluster."""
 
 from __future__ import annotations
 

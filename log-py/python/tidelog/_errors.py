@@ -37,7 +37,7 @@ class ProducerExpiredError(Error):
 
 
 class UnavailableError(Error):
-    """The group had no leader or quorum in time. Nothing was stored, so a retry is safe."""
+    """The cluster had no leader or quorum in time. Nothing was stored, so a retry is safe."""
 
 
 class OutcomeUnknownError(Error):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ._node import Node
 
 logs: weakref.WeakSet[Log] = weakref.WeakSet()
-# A node serves its group whether or not anything refers to it.
+# A node serves its cluster whether or not anything refers to it.
 nodes: set[Node] = set()
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from typing import Any, Literal, Protocol
 
-from . import _exit, _native, _reports
+from . import _arguments, _exit, _native, _reports
 from ._arguments import (
     Buffer,
     Duration,
@@ -22,6 +22,8 @@ from ._arguments import (
 from ._target import Target, timed_out
 
 _CHUNK_BYTES = 1 << 20
+# Items in one of these cannot be a single value that was given by mistake, so they need no check.
+_SEQUENCES = tuple, list
 
 
 class Readable(Protocol):
@@ -72,10 +74,17 @@ class Log(Target):
         self.path = path
         self._waits_for_syncs = waits_for_syncs
 
-    def _append_plain(self, items: Iterable[Item]) -> range:
-        return range(*self._handle.append_items(items, parts))
-
-    def _append(self, batch: _native.Batch, timeout: Duration | None) -> range:
+    def _append(
+        self,
+        items: Iterable[Item],
+        producer: int | None,
+        sequence: int | None,
+        if_next_offset: int | None,
+        timeout: Duration | None,
+    ) -> range:
+        if producer is sequence is if_next_offset is timeout is None and type(items) in _SEQUENCES:
+            return range(*self._handle.append_items(items, parts))
+        batch = _arguments.batch(self._handle, items, producer, sequence, if_next_offset)
         limit = duration("timeout", timeout)
         if limit is None or not self._waits_for_syncs:
             return range(*self._handle.append(batch))
@@ -199,7 +208,7 @@ def open(
     }
     where = os.fsdecode(path)
     if where.startswith("tidelog:"):
-        raise ValueError(f"{where!r} names a group, not a directory: use tidelog.connect")
+        raise ValueError(f"{where!r} names a cluster, not a directory: use tidelog.connect")
     log = Log(_native.open(where, settings), where, waits_for_syncs=sync_mode == "always")
     _exit.logs.add(log)
     return log
@@ -208,7 +217,7 @@ def open(
 def repair(
     path: Path, source: Target | None = None, *, accept_loss: bool = False
 ) -> _reports.Repaired:
-    """Mends a directory that no writer has open, from a backup or a group.
+    """Mends a directory that no writer has open, from a backup or a cluster.
 
     What `source` lacks raises DamagedError, or with `accept_loss` becomes a gap.
     """

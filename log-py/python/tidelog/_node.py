@@ -1,4 +1,4 @@
-"""A member of a group, inside this process."""
+"""A member of a cluster, inside this process."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def _as_text(name: str, value: object) -> str:
 
 
 class Node:
-    """Runs one member of a group until it is closed. Without `peers` it is a group of one.
+    """Runs one member of a cluster until it is closed. Without `peers` it is a cluster of one.
 
     `listen` is its address, and `peers` maps every member's id, this one's too, to where the others
     reach it. Any setting of the configuration file can be a keyword, such as `commit="in-sync"` or
@@ -92,7 +92,7 @@ class Node:
         self.address = self._node.address
         self.url = f"tidelog://{self.address}"
         self.log = Client(self._node.client(), self.url)
-        """A client of the group that reads from this node."""
+        """A client of the cluster that reads from this node."""
 
     def propose(self, value: Buffer, *, key: Buffer | None = None) -> Any:
         """Appends an entry, on any member, and returns what this node's `apply` made of it."""
@@ -108,7 +108,7 @@ class Node:
         self._node.wait_applied(whole("offset", offset)).wait(duration("timeout", timeout))
 
     def catch_up(self) -> None:
-        """Waits until all that the group has committed so far is applied here."""
+        """Waits until all that the cluster has committed so far is applied here."""
         self._node.catch_up().wait()
 
     def checkpoint(self) -> int:

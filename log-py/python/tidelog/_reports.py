@@ -1,4 +1,4 @@
-"""What a log or a group says of itself."""
+"""What a log or a cluster says of itself."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ class Repaired:
 
 @dataclass(frozen=True, kw_only=True)
 class ReplicaStatus:
-    """One member of a group. `behind` says why, if it is."""
+    """One member of a cluster. `behind` says why, if it is."""
 
     id: int
     address: str
@@ -95,7 +95,7 @@ class ReplicaStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class Status:
-    """A group at one moment. With `problems` it is not healthy; `warnings` do not stop it."""
+    """A cluster at one moment. With `problems` it is not healthy; `warnings` do not stop it."""
 
     leader: int | None
     epoch: int

@@ -1,4 +1,4 @@
-"""What a local log and a group's client have in common."""
+"""What a local log and a cluster's client have in common."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class Ticket:
 
     @property
     def offsets(self) -> range:
-        """Their offsets. A local log knows them at once; on a group this waits."""
+        """Their offsets. A local log knows them at once; on a cluster this waits."""
         return range(*self._offsets) if self._offsets else self.wait()
 
     @property
@@ -84,7 +84,7 @@ class Ticket:
         return range(*self._offsets)
 
     def __repr__(self) -> str:
-        return f"<tidelog.Ticket for {range(*self._offsets) if self._offsets else 'a group'}>"
+        return f"<tidelog.Ticket for {range(*self._offsets) if self._offsets else 'a cluster'}>"
 
 
 def timed_out() -> OutcomeUnknownError:
@@ -99,11 +99,15 @@ class Target:
         self._where = where
         self._closed = False
 
-    def _append_plain(self, items: Iterable[Item]) -> range:
-        """An append without options, which a local log does in fewer steps."""
-        return self._append(_arguments.batch(self._handle, items, None, None, None), None)
-
-    def _append(self, batch: _native.Batch, timeout: Duration | None) -> range:
+    def _append(
+        self,
+        items: Iterable[Item],
+        producer: int | None,
+        sequence: int | None,
+        if_next_offset: int | None,
+        timeout: Duration | None,
+    ) -> range:
+        batch = _arguments.batch(self._handle, items, producer, sequence, if_next_offset)
         _, pending = self._handle.submit(batch, duration("timeout", timeout)).wait()
         return range(*pending.wait())
 
@@ -128,10 +132,7 @@ class Target:
         `if_next_offset` it raises ConflictError unless the entry would get that offset.
         """
         items = _arguments.one(value, key, headers, timestamp)
-        if producer is sequence is if_next_offset is timeout is None:
-            return self._append_plain(items).start
-        batch = _arguments.batch(self._handle, items, producer, sequence, if_next_offset)
-        return self._append(batch, timeout).start
+        return self._append(items, producer, sequence, if_next_offset, timeout).start
 
     def append_batch(
         self,
@@ -143,10 +144,7 @@ class Target:
         timeout: Duration | None = None,
     ) -> range:
         """Appends values, `Record`s or entries, all or none, and returns their offsets."""
-        if producer is sequence is if_next_offset is timeout is None and type(items) is list:
-            return self._append_plain(items)
-        batch = _arguments.batch(self._handle, items, producer, sequence, if_next_offset)
-        return self._append(batch, timeout)
+        return self._append(items, producer, sequence, if_next_offset, timeout)
 
     def submit(
         self,
@@ -180,7 +178,7 @@ class Target:
     def sync(self) -> None:
         """Waits until all that has been submitted is durable.
 
-        On a group it raises only if the last submit has failed. Learn of the others from their
+        On a cluster it raises only if the last submit has failed. Learn of the others from their
         tickets, or connect with `stop_on_error`.
         """
         self._handle.sync().wait()
@@ -221,7 +219,7 @@ class Target:
         drop_applied: bool = False,
         pass_cursors: bool = False,
     ) -> None:
-        """Drops old segments now, by the rules that `open` describes; on a group, everywhere."""
+        """Drops old segments now, by the rules that `open` describes; on a cluster, everywhere."""
         rule = _arguments.retention(max_bytes, max_age, drop_applied, pass_cursors)
         self._handle.retain(rule).wait()
 

@@ -44,7 +44,7 @@ class Reader:
 
     @property
     def next_offset(self) -> int | None:
-        """The offset that it reads next. On a group it is None until iterating has begun."""
+        """The offset that it reads next. On a cluster it is None until iterating has begun."""
         return None if self._reader is None else self._reader.next_offset
 
     def __aiter__(self) -> Self:
@@ -131,7 +131,7 @@ class _Target(Generic[Blocking]):
         self._handle = blocking._handle
 
     async def _call(self, start: Callable[[_native.Handle], _native.Pending[T]]) -> T:
-        """A local log does its work as a call starts, and a group's client only sets it off."""
+        """A local log does its work as a call starts, and a cluster's client only sets it off."""
         if isinstance(self.blocking, _log.Log):
             return await result(await asyncio.to_thread(start, self._handle))
         return await result(start(self._handle))
@@ -255,7 +255,7 @@ class _Mark(int):
 
 
 class Log(_Target[_log.Log]):
-    """One log in one directory. Its marks are numbers, and may be awaited as a group's are."""
+    """One log in one directory. Its marks are numbers, and may be awaited as a cluster's are."""
 
     def read(
         self,

@@ -1,4 +1,4 @@
-//! Runs the examples that start a group. `cargo test` builds them first.
+//! Runs the examples that start a cluster. `cargo test` builds them first.
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};

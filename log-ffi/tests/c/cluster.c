@@ -111,7 +111,7 @@ TEST(killing_the_leader_of_three_loses_and_repeats_nothing) {
   tidelog_reader_free(reader);
 }
 
-TEST(a_group_that_is_down_is_unavailable) {
+TEST(a_cluster_that_is_down_is_unavailable) {
   char address[32], url[64];
   reserve(address);
   snprintf(url, sizeof url, "tidelog://%s", address);

@@ -1,4 +1,4 @@
-//! A group of `tidelog serve` processes.
+//! A cluster of `tidelog serve` processes.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -26,7 +26,7 @@ impl Member {
 /// Nodes with ids from 1, each with a directory and a file for its messages. If it is dropped in
 /// a panic, it prints the end of those files.
 #[derive(Debug)]
-pub struct Group {
+pub struct Cluster {
     members: BTreeMap<u64, Member>,
     proxied: bool,
     program: PathBuf,
@@ -34,8 +34,9 @@ pub struct Group {
     root: TempDir,
 }
 
-impl Group {
-    /// Lays out a group and starts nothing. With `proxied`, every node is reached through a proxy.
+impl Cluster {
+    /// Lays out a cluster and starts nothing. With `proxied`, every node is reached through a
+    /// proxy.
     pub fn new(program: impl AsRef<Path>, size: u64, proxied: bool, flags: &[&str]) -> Self {
         Self {
             members: (1..=size).map(|id| (id, Member::new(proxied))).collect(),
@@ -90,7 +91,7 @@ impl Group {
 
     /// The proxy in front of a node.
     pub fn proxy(&self, id: u64) -> &Proxy {
-        self.members[&id].proxy.as_ref().expect("the group is proxied")
+        self.members[&id].proxy.as_ref().expect("the cluster is proxied")
     }
 
     /// The command that runs a node.
@@ -142,7 +143,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for Cluster {
     fn drop(&mut self) {
         for id in self.ids().into_iter().filter(|_| std::thread::panicking()) {
             let messages = self.messages(id);

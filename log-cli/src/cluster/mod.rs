@@ -1,4 +1,4 @@
-//! The commands that run and administer a group.
+//! The commands that run and administer a cluster.
 
 mod serve;
 mod status;
@@ -7,32 +7,32 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use log_replica::blocking::Client;
-use log_replica::{ClientOptions, Config, Security};
-use log_segment::Result;
+use tidelog::Result;
+use tidelog::cluster::blocking::Client;
+use tidelog::cluster::{ClientOptions, Config, Security};
 
 use crate::terminal::{invalid, say};
 
-/// The commands that run and administer a group.
+/// The commands that run and administer a cluster.
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Run a node of a group
+    /// Run a node of a cluster
     Serve(Box<serve::Serve>),
-    /// Show a group's leader and who is behind
+    /// Show a cluster's leader and who is behind
     Status(status::Status),
-    /// Change a group's members
+    /// Change a cluster's members
     #[command(subcommand)]
     Member(Member),
     /// Make another member the leader
     TransferLeader {
-        /// The group.
+        /// The cluster.
         #[command(flatten)]
-        group: Group,
+        cluster: Cluster,
         /// The id of the new leader
         #[arg(long, value_name = "N")]
         to: u64,
     },
-    /// Make a stopped node the only voter, after its group has lost its quorum for good
+    /// Make a stopped node the only voter, after its cluster has lost its quorum for good
     Recover {
         /// The directory of the survivor with the longest log
         dir: PathBuf,
@@ -47,27 +47,27 @@ pub enum Command {
 pub enum Member {
     /// Add a member; it votes once it has caught up
     Add {
-        /// The group.
+        /// The cluster.
         #[command(flatten)]
-        group: Group,
+        cluster: Cluster,
         /// Its id, and where others reach it
         #[arg(value_name = "ID=ADDR", value_parser = placed)]
         member: (u64, String),
     },
     /// Give a member a new address
     Move {
-        /// The group.
+        /// The cluster.
         #[command(flatten)]
-        group: Group,
+        cluster: Cluster,
         /// Its id, and where others reach it from now on
         #[arg(value_name = "ID=ADDR", value_parser = placed)]
         member: (u64, String),
     },
     /// Remove a member; stop its process afterwards
     Remove {
-        /// The group.
+        /// The cluster.
         #[command(flatten)]
-        group: Group,
+        cluster: Cluster,
         /// Its id
         id: u64,
     },
@@ -126,11 +126,11 @@ impl TlsArgs {
     }
 }
 
-/// A group, and how to reach it.
+/// A cluster, and how to reach it.
 #[derive(Debug, Args)]
-pub struct Group {
+pub struct Cluster {
     /// Its URL.
-    #[arg(help = "The group, as tidelog://HOST:PORT[,HOST:PORT...]")]
+    #[arg(help = "The cluster, as tidelog://HOST:PORT[,HOST:PORT...]")]
     url: String,
     /// How long to keep trying
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = Config::parse_duration)]
@@ -139,7 +139,7 @@ pub struct Group {
     tls: TlsArgs,
 }
 
-impl Group {
+impl Cluster {
     fn client(&self) -> Result<Client> {
         let options = ClientOptions::new().security(self.tls.security()?).timeout(self.timeout);
         Client::unconnected(&self.url, options)
@@ -151,18 +151,18 @@ pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(serve) => serve.run(),
         Command::Status(status) => status.run(),
-        Command::Member(Member::Add { group, member }) => {
-            group.client()?.add_member(member.0, &member.1)
+        Command::Member(Member::Add { cluster, member }) => {
+            cluster.client()?.add_member(member.0, &member.1)
         }
-        Command::Member(Member::Move { group, member }) => {
-            group.client()?.move_member(member.0, &member.1)
+        Command::Member(Member::Move { cluster, member }) => {
+            cluster.client()?.move_member(member.0, &member.1)
         }
-        Command::Member(Member::Remove { group, id }) => group.client()?.remove_member(id),
-        Command::TransferLeader { group, to } => group.client()?.transfer_leader(to),
+        Command::Member(Member::Remove { cluster, id }) => cluster.client()?.remove_member(id),
+        Command::TransferLeader { cluster, to } => cluster.client()?.transfer_leader(to),
         Command::Recover { accept_loss: false, .. } => Err(invalid(
             "recovering loses every entry that the group committed without this node: \
              bring a quorum back if you can, or else give --accept-loss",
         )),
-        Command::Recover { dir, .. } => log_replica::recover(dir).map(say),
+        Command::Recover { dir, .. } => tidelog::cluster::recover(dir).map(say),
     }
 }

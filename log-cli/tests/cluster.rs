@@ -1,4 +1,4 @@
-//! Groups of real `tidelog serve` processes, used through the command line.
+//! Clusters of real `tidelog serve` processes, used through the command line.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use tidelog_testkit::{Authority, Group, Process, Signal, free_address, wait_for, wait_until};
+use tidelog_testkit::{Authority, Cluster, Process, Signal, free_address, wait_for, wait_until};
 
 const TIDELOG: &str = env!("CARGO_BIN_EXE_tidelog");
 
@@ -39,25 +39,25 @@ fn healthy(url: &str) -> Value {
         .unwrap()
 }
 
-fn leader(group: &Group) -> u64 {
-    healthy(&group.url())["leader"].as_u64().unwrap()
+fn leader(cluster: &Cluster) -> u64 {
+    healthy(&cluster.url())["leader"].as_u64().unwrap()
 }
 
-fn running(flags: &[&str]) -> Group {
-    let mut group = Group::new(TIDELOG, 3, false, flags);
-    group.start_all();
-    healthy(&group.url());
-    group
+fn running(flags: &[&str]) -> Cluster {
+    let mut cluster = Cluster::new(TIDELOG, 3, false, flags);
+    cluster.start_all();
+    healthy(&cluster.url());
+    cluster
 }
 
 fn numbers(range: std::ops::Range<u64>) -> String {
     range.map(|number| format!("{number}\n")).collect()
 }
 
-fn assert_copies_hold(group: &Group, expected: &str) {
-    for id in group.ids() {
+fn assert_copies_hold(cluster: &Cluster, expected: &str) {
+    for id in cluster.ids() {
         let copy = wait_for("the copy is complete", || {
-            Some(run(&["cat", group.dir(id).to_str().unwrap()], ""))
+            Some(run(&["cat", cluster.dir(id).to_str().unwrap()], ""))
                 .filter(|copy| copy.len() >= expected.len())
         });
         assert!(copy == expected, "node {id} holds something else");
@@ -66,9 +66,9 @@ fn assert_copies_hold(group: &Group, expected: &str) {
 
 /// Feeds `tidelog append` without pause, and strikes the leader `rounds` times. Returns how long
 /// after each strike the first line written after it was acknowledged.
-fn strike_leaders(mut group: Group, rounds: usize, signal: Signal) -> Vec<Duration> {
+fn strike_leaders(mut cluster: Cluster, rounds: usize, signal: Signal) -> Vec<Duration> {
     let mut command = Command::new(TIDELOG);
-    command.args(["append", &group.url(), "--print-offsets", "--timeout", "90s"]);
+    command.args(["append", &cluster.url(), "--print-offsets", "--timeout", "90s"]);
     let mut append = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
     let (mut input, output) = (append.0.stdin.take().unwrap(), append.0.stdout.take().unwrap());
     let [written, acknowledged] = [(); 2].map(|()| Arc::new(AtomicU64::new(0)));
@@ -89,22 +89,22 @@ fn strike_leaders(mut group: Group, rounds: usize, signal: Signal) -> Vec<Durati
     });
     let mut pauses = Vec::new();
     for _ in 0..rounds {
-        let victim = leader(&group);
+        let victim = leader(&cluster);
         let struck = Instant::now();
-        group.process(victim).unwrap().signal(signal);
+        cluster.process(victim).unwrap().signal(signal);
         let before = written.load(Relaxed);
         wait_until("appends resume", || acknowledged.load(Relaxed) > before + 10);
         pauses.push(struck.elapsed());
         match signal == Signal::STOP {
-            true => group.process(victim).unwrap().signal(Signal::CONT),
-            false => group.start(victim),
+            true => cluster.process(victim).unwrap().signal(Signal::CONT),
+            false => cluster.start(victim),
         }
     }
     feeding.store(false, Relaxed);
     assert!(append.wait().success());
     offsets.join().unwrap();
     assert_eq!(acknowledged.load(Relaxed), written.load(Relaxed));
-    assert_copies_hold(&group, &numbers(0..written.load(Relaxed)));
+    assert_copies_hold(&cluster, &numbers(0..written.load(Relaxed)));
     println!("after {signal:?} appends resumed in {pauses:.0?}");
     pauses
 }
@@ -132,53 +132,57 @@ fn a_frozen_leader_is_replaced_and_adds_nothing_when_it_thaws() {
 
 #[test]
 fn sigterm_hands_over_and_exits_cleanly() {
-    let mut group = running(&[]);
-    let old = leader(&group);
-    run(&["append", &group.url()], "before\n");
-    group.process(old).unwrap().signal(Signal::TERM);
-    assert_eq!(group.process(old).unwrap().wait().code(), Some(0));
-    run(&["append", &group.url()], "after\n");
-    assert_eq!(run(&["cat", &group.url()], ""), "before\nafter\n");
+    let mut cluster = running(&[]);
+    let old = leader(&cluster);
+    run(&["append", &cluster.url()], "before\n");
+    cluster.process(old).unwrap().signal(Signal::TERM);
+    assert_eq!(cluster.process(old).unwrap().wait().code(), Some(0));
+    run(&["append", &cluster.url()], "after\n");
+    assert_eq!(run(&["cat", &cluster.url()], ""), "before\nafter\n");
 
     wait_until("the table shows it", || {
-        let table = run(&["status", &group.url()], "");
+        let table = run(&["status", &cluster.url()], "");
         let row = table.lines().find(|row| row.starts_with(&format!("{old} "))).unwrap();
-        row.contains(group.address(old)) && row.ends_with("unreachable")
+        row.contains(cluster.address(old)) && row.ends_with("unreachable")
     });
-    assert_fails(&["status", &group.url(), "--wait-healthy", "--timeout", "3s"], 6, "not healthy");
+    assert_fails(
+        &["status", &cluster.url(), "--wait-healthy", "--timeout", "3s"],
+        6,
+        "not healthy",
+    );
 }
 
 #[test]
-fn one_group_forms_wherever_its_founder_is_killed() {
+fn one_cluster_forms_wherever_its_founder_is_killed() {
     // The founder dies as soon as each of these exists, and at times in between.
     for (milestone, delay) in [("node", 0), ("node", 30), ("coordinator", 0), ("coordinator", 30)] {
-        let mut group = Group::new(TIDELOG, 3, false, &[]);
-        group.start_all();
-        wait_until("the founder has come that far", || group.dir(1).join(milestone).exists());
+        let mut cluster = Cluster::new(TIDELOG, 3, false, &[]);
+        cluster.start_all();
+        wait_until("the founder has come that far", || cluster.dir(1).join(milestone).exists());
         std::thread::sleep(Duration::from_millis(delay));
-        group.start(1);
-        healthy(&group.url());
-        for id in group.ids() {
-            run(&["append", &format!("tidelog://{}", group.address(id))], &format!("{id}\n"));
+        cluster.start(1);
+        healthy(&cluster.url());
+        for id in cluster.ids() {
+            run(&["append", &format!("tidelog://{}", cluster.address(id))], &format!("{id}\n"));
         }
-        assert_copies_hold(&group, "1\n2\n3\n");
+        assert_copies_hold(&cluster, "1\n2\n3\n");
     }
 }
 
 #[test]
 fn an_operator_replaces_a_member_and_moves_the_leader() {
-    let mut group = running(&[]);
-    let url = group.url();
+    let mut cluster = running(&[]);
+    let url = cluster.url();
     run(&["append", &url], &numbers(0..1000));
     let fourth = format!("4={}", free_address());
     run(&["member", "add", &url, &fourth], "");
-    let peers = format!("1={},{fourth}", group.address(1));
+    let peers = format!("1={},{fourth}", cluster.address(1));
     let mut serve = Command::new(TIDELOG);
-    serve.arg("serve").arg(group.dir(4)).args(["--id", "4", "--peers", &peers]);
+    serve.arg("serve").arg(cluster.dir(4)).args(["--id", "4", "--peers", &peers]);
     let _fourth = Process::spawn(serve.stderr(Stdio::null()));
     healthy(&url);
     run(&["member", "remove", &url, "1"], "");
-    group.kill(1);
+    cluster.kill(1);
     run(&["transfer-leader", &url, "--to", "4"], "");
 
     let status = healthy(&url);
@@ -196,24 +200,24 @@ fn an_operator_replaces_a_member_and_moves_the_leader() {
 }
 
 #[test]
-fn a_group_without_its_quorum_is_unavailable_until_it_is_recovered() {
-    let mut group = running(&[]);
-    run(&["append", &group.url()], "kept\n");
-    assert_copies_hold(&group, "kept\n");
-    group.wipe(1);
-    group.wipe(2);
-    group.start(3);
-    assert_fails(&["append", &group.url(), "--timeout", "2s"], 6, "unavailable");
+fn a_cluster_without_its_quorum_is_unavailable_until_it_is_recovered() {
+    let mut cluster = running(&[]);
+    run(&["append", &cluster.url()], "kept\n");
+    assert_copies_hold(&cluster, "kept\n");
+    cluster.wipe(1);
+    cluster.wipe(2);
+    cluster.start(3);
+    assert_fails(&["append", &cluster.url(), "--timeout", "2s"], 6, "unavailable");
 
-    let dir = group.dir(3);
+    let dir = cluster.dir(3);
     let dir = dir.to_str().unwrap();
-    group.kill(3);
+    cluster.kill(3);
     assert_fails(&["recover", dir], 2, "--accept-loss");
     run(&["recover", dir, "--accept-loss"], "");
-    group.start_all();
-    healthy(&group.url());
-    run(&["append", &group.url()], "new\n");
-    assert_copies_hold(&group, "kept\nnew\n");
+    cluster.start_all();
+    healthy(&cluster.url());
+    run(&["append", &cluster.url()], "new\n");
+    assert_copies_hold(&cluster, "kept\nnew\n");
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::Args;
-use log_replica::{Config, Node};
-use log_segment::Result;
+use tidelog::Result;
+use tidelog::cluster::{Config, Node};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -17,7 +17,7 @@ use crate::target::directory;
 /// The flags of `serve`. Their values are read by [`Config::set`], as a file's are.
 #[derive(Debug, Args)]
 pub struct Serve {
-    /// The node's directory; a local log in it becomes the group's log
+    /// The node's directory; a local log in it becomes the cluster's log
     dir: PathBuf,
     /// This node's id among the peers
     #[arg(long, value_name = "N")]
@@ -25,7 +25,7 @@ pub struct Serve {
     /// The address for peers and clients [default: this node's among the peers]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// All members as others reach them; without it the node is a group of one
+    /// All members as others reach them; without it the node is a cluster of one
     #[arg(long, value_name = "1=ADDR,2=ADDR,...")]
     peers: Option<String>,
     /// When an entry is committed [default: majority]
@@ -55,7 +55,7 @@ pub struct Serve {
     /// The size of a message of entries to a follower [default: 1MiB]
     #[arg(long, value_name = "SIZE")]
     fetch_bytes: Option<String>,
-    /// Keep the group's records in etcd rather than in the nodes
+    /// Keep the cluster's records in etcd rather than in the nodes
     #[arg(long, value_name = "URL")]
     etcd: Option<String>,
     /// The authority of etcd's certificate [default: that of --tls-ca]

@@ -1,19 +1,19 @@
-//! `tidelog status`: a group as a table or as JSON.
+//! `tidelog status`: a cluster as a table or as JSON.
 
 use std::io::{self, Write};
 
 use clap::Args;
-use log_replica::{GroupStatus, ReplicaStatus};
-use log_segment::Result;
 use serde_json::json;
+use tidelog::Result;
+use tidelog::cluster::{ClusterStatus, ReplicaStatus};
 
-use super::Group;
+use super::Cluster;
 
 /// The flags of `status`.
 #[derive(Debug, Args)]
 pub struct Status {
     #[command(flatten)]
-    group: Group,
+    cluster: Cluster,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -24,7 +24,7 @@ pub struct Status {
 
 impl Status {
     pub(super) fn run(self) -> Result<()> {
-        let client = self.group.client()?;
+        let client = self.cluster.client()?;
         let status = if self.wait_healthy { client.wait_healthy()? } else { client.status()? };
         let text = if self.json { as_json(&status) } else { as_table(&status) };
         match io::stdout().write_all(text.as_bytes()) {
@@ -34,7 +34,7 @@ impl Status {
     }
 }
 
-fn as_json(status: &GroupStatus) -> String {
+fn as_json(status: &ClusterStatus) -> String {
     let replica = |replica: &ReplicaStatus| {
         json!({
             "id": replica.id,
@@ -60,8 +60,8 @@ fn as_json(status: &GroupStatus) -> String {
     format!("{object}\n")
 }
 
-fn as_table(status: &GroupStatus) -> String {
-    let GroupStatus { epoch, first_offset, high_watermark, .. } = status;
+fn as_table(status: &ClusterStatus) -> String {
+    let ClusterStatus { epoch, first_offset, high_watermark, .. } = status;
     let leader = status.leader.map_or("none".into(), |id| id.to_string());
     let mut text = format!(
         "leader {leader}, epoch {epoch}, first offset {first_offset}, high-water mark {high_watermark}\n\n"

@@ -1,0 +1,44 @@
+//! An embeddable commit log, in one directory or replicated across a cluster. An acknowledged entry
+//! is never lost, changed or reordered.
+//!
+//! ```
+//! # let dir = tempfile::tempdir()?; std::env::set_current_dir(&dir)?;
+//! let log = tidelog::open("orders")?; // or "tidelog://HOST:PORT"
+//! let offset = log.append("deposit 100")?; // durable on return
+//! for entry in log.read(offset..)? {
+//!     println!("{:?}", entry?.value());
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`open`] gives a [`Log`], which has the calls that every kind of target shares. [`aio`] has the
+//! same for async code, on any executor.
+//!
+//! What only one kind has is in [`local`] (a directory's options, checkpoints, compaction and
+//! repair) and in `cluster` (a client's options, nodes, state machines and changes of members).
+//!
+//! | feature | |
+//! |---|---|
+//! | `replication` (default) | clusters. Without it there is no tokio, openraft or rustls, and a URL is refused. |
+//! | `etcd` | etcd as a cluster's coordinator; building it needs `protoc` |
+
+pub mod aio;
+mod cursor;
+mod kind;
+mod log;
+mod options;
+mod reader;
+mod ticket;
+
+pub use cursor::Cursor;
+pub use log::Log;
+#[cfg(feature = "replication")]
+pub use log_replica as cluster;
+pub use log_segment as local;
+pub use log_segment::{
+    Batch, Entry, Error, ErrorKind, Limits, Offset, OffsetRange, Producer, Record, Result,
+    Retention, Stats,
+};
+pub use options::{Options, open};
+pub use reader::Reader;
+pub use ticket::Ticket;
