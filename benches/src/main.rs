@@ -1,10 +1,10 @@
 //! tidelog beside its peers and the bare disk. `docs/performance.md` has the method.
 
 mod bars;
+#[cfg(feature = "groups")]
+mod clusters;
 mod costs;
 mod data;
-#[cfg(feature = "groups")]
-mod groups;
 mod hooks;
 mod many;
 mod reads;
@@ -43,7 +43,7 @@ pub struct Run {
     /// Append to this log until killed. The benchmark runs itself so.
     #[arg(long, hide = true)]
     victim: Option<PathBuf>,
-    /// Be a node of a group, with this directory and these settings. As above.
+    /// Be a node of a cluster, with this directory and these settings. As above.
     #[arg(long, hide = true, num_args = 1..)]
     node: Vec<String>,
 }
@@ -79,13 +79,13 @@ fn main() {
     }
     #[cfg(feature = "groups")]
     if !run.node.is_empty() {
-        return groups::serve(&run.node);
+        return clusters::serve(&run.node);
     }
     let mut report = report::Report::default();
     writes::run(&run, &mut report);
     reads::run(&run, &mut report);
     #[cfg(feature = "groups")]
-    groups::run(&run, &mut report);
+    clusters::run(&run, &mut report);
     bars::run(&run, &mut report);
     costs::run(&run, &mut report);
     many::run(&run, &mut report);

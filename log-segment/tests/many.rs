@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use log_segment::disk::{Disk, OsDisk};
-use log_segment::{ErrorKind, Log, Offset, Options, repair};
+use log_segment::{ErrorKind, Log, Offset, Options, SyncMode, repair};
 
 const LOGS: usize = 300;
 /// Long enough for any machine. No passing test waits this long.
@@ -104,6 +104,20 @@ fn an_idle_log_outlives_a_lack_of_descriptors(log: &Log) {
     assert_eq!(log.append(b"third").unwrap(), Offset(2));
 }
 
+fn a_log_with_unsynced_entries_keeps_all_that_its_sync_needs(dir: &Path, logs: &[Log]) {
+    let log = Options::new().sync_mode(SyncMode::Manual).open(dir).unwrap();
+    log.append(b"unsynced").unwrap();
+    // By then the cache has come past this log too.
+    for _ in 0..2 {
+        logs[0].append(b"more").unwrap();
+        evict(&logs[0], &logs[1..]);
+    }
+    let limit = limit_descriptors(0);
+    let synced = log.sync();
+    limit_descriptors(limit);
+    synced.unwrap();
+}
+
 fn an_idle_log_can_be_rolled_and_trimmed(log: &Log) {
     log.trim_before(2).unwrap();
     log.append(b"third").unwrap();
@@ -161,6 +175,7 @@ fn logs_share_their_threads_and_open_files() {
         evict(log, others);
         check(log);
     }
+    a_log_with_unsynced_entries_keeps_all_that_its_sync_needs(&root.path().join("lazy"), others);
     a_forked_child_has_workers_of_its_own_and_none_of_the_locks(root.path());
 
     drop(logs);

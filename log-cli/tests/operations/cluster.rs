@@ -9,7 +9,7 @@ use log_replica::blocking::Client;
 use log_replica::{ClientOptions, Offset};
 use serde_json::Value;
 use tempfile::TempDir;
-use tidelog_testkit::{Group, PATIENCE};
+use tidelog_testkit::{Cluster as Processes, PATIENCE};
 
 fn program() -> String {
     std::env::var("TIDELOG_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_tidelog").into())
@@ -36,21 +36,21 @@ pub fn line(bytes: usize) -> Vec<u8> {
 }
 
 pub struct Cluster {
-    group: Group,
+    processes: Processes,
     scripts: TempDir,
 }
 
 impl Deref for Cluster {
-    type Target = Group;
+    type Target = Processes;
 
-    fn deref(&self) -> &Group {
-        &self.group
+    fn deref(&self) -> &Processes {
+        &self.processes
     }
 }
 
 impl DerefMut for Cluster {
-    fn deref_mut(&mut self) -> &mut Group {
-        &mut self.group
+    fn deref_mut(&mut self) -> &mut Processes {
+        &mut self.processes
     }
 }
 
@@ -74,7 +74,7 @@ impl Cluster {
         let settings = scripts.path().join("node.toml");
         std::fs::write(&settings, "clean_interval = '10ms'").unwrap();
         let flags = [flags, &["--config", settings.to_str().unwrap()]].concat();
-        let cluster = Self { group: Group::new(script, size, proxied, &flags), scripts };
+        let cluster = Self { processes: Processes::new(script, size, proxied, &flags), scripts };
         cluster.before_start("");
         cluster
     }

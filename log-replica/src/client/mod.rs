@@ -1,7 +1,6 @@
 //! The client of a cluster.
 
 mod admin;
-mod appender;
 mod cursor;
 mod deadline;
 mod options;
@@ -9,6 +8,7 @@ mod pool;
 mod queue;
 mod reader;
 mod route;
+mod sender;
 mod source;
 mod ticket;
 
@@ -23,16 +23,16 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::admin::ClusterStatus;
-use self::appender::Appender;
 pub use self::cursor::Cursor;
 use self::deadline::Deadline;
 pub use self::options::ClientOptions;
 pub(crate) use self::pool::Local;
 use self::pool::Pool;
-use self::queue::{Payload, Queue};
+use self::queue::{Payload, SendQueue};
 pub use self::reader::Reader;
 use self::reader::{AtMark, ReadTask};
 use self::route::{Affinity, Route};
+use self::sender::AppendSender;
 use self::ticket::Outcome;
 pub use self::ticket::Ticket;
 use crate::Call;
@@ -46,7 +46,7 @@ use crate::runtime::{EventLoop, Executor, closed};
 struct Session {
     executor: Executor,
     route: Arc<Route>,
-    queue: Arc<Queue>,
+    queue: Arc<SendQueue>,
     source: Arc<Mutex<Affinity>>,
     /// Ends the work that is under way.
     closing: watch::Sender<bool>,
@@ -88,9 +88,9 @@ impl Drop for Session {
     }
 }
 
-/// Stops a queue when its appender is gone, as it is with the caller's runtime. Only the appender
+/// Stops a queue when its sender is gone, as it is with the caller's runtime. Only the sender
 /// times appends out, so they would wait for ever.
-struct Served(Arc<Queue>);
+struct Served(Arc<SendQueue>);
 
 impl Drop for Served {
     fn drop(&mut self) {
@@ -156,15 +156,15 @@ impl Client {
         thread: Option<EventLoop>,
     ) -> Self {
         let route = Arc::new(Route::new(Arc::new(pool)));
-        let queue = Arc::new(Queue::new(options.queue_bytes, options.stop_on_error));
+        let queue = Arc::new(SendQueue::new(options.queue_bytes, options.stop_on_error));
         let (closing, mut ended) = watch::channel(false);
-        let appender = Appender::run(route.clone(), queue.clone());
+        let sender = AppendSender::run(route.clone(), queue.clone());
         let served = Served(queue.clone());
         executor.handle.spawn(async move {
             let _served = served;
             tokio::select! {
                 biased;
-                () = appender => {}
+                () = sender => {}
                 _ = ended.wait_for(|closed| *closed) => {}
             }
         });

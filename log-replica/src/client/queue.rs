@@ -73,14 +73,14 @@ struct Line {
     stopped: Option<Error>,
 }
 
-pub(super) struct Queue {
+pub(super) struct SendQueue {
     line: Mutex<Line>,
     pub room: Budget,
     pub arrived: Notify,
     pub stop_on_error: bool,
 }
 
-impl Queue {
+impl SendQueue {
     pub fn new(bytes: usize, stop_on_error: bool) -> Self {
         Self {
             line: Mutex::default(),

@@ -52,10 +52,6 @@ fn invalid(message: impl ToString) -> Error {
 }
 
 impl Config {
-    pub(crate) fn check_directory(dir: &std::path::Path) -> Result<()> {
-        log_segment::check_directory(dir)
-    }
-
     /// A node that keeps its files in `dir`. It needs at least [`Self::listen`], for a cluster of
     /// one, or [`Self::id`] and [`Self::peers`].
     pub fn new(dir: impl Into<PathBuf>) -> Self {

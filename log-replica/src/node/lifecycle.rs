@@ -11,7 +11,7 @@ use std::time::Duration;
 use log_segment::disk::OsDisk;
 use log_segment::{Error, ErrorKind, ReadMode, Result};
 use tokio::sync::{oneshot, watch};
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::timeout;
 
 use super::host::{Host, listener, metrics, raft};
@@ -117,7 +117,7 @@ impl Opened {
         let outcome = tokio::select! {
             () = pin!(stopped) => Ok(()),
             Some(failed) = vitals.join_next() => Err(failed.unwrap_or_else(crashed)),
-            Some(Err(cause)) = services.join_next() => Err(crashed(cause)),
+            cause = first_panic(&mut services) => Err(crashed(cause)),
         };
 
         services.shutdown().await;
@@ -136,6 +136,16 @@ impl Opened {
         let default_log = host.default_log.clone();
         outcome.and(unblock(move || default_log.close()).await).and(closed)
     }
+}
+
+/// A service may also just end, as the renewal of certificates does without TLS.
+async fn first_panic(services: &mut JoinSet<()>) -> JoinError {
+    while let Some(ended) = services.join_next().await {
+        if let Err(cause) = ended {
+            return cause;
+        }
+    }
+    std::future::pending().await
 }
 
 /// Passes on both leaderships, so that the others need not wait to notice that this node is gone.

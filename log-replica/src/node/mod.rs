@@ -114,7 +114,7 @@ impl<S: StateMachine> Node<S> {
         let executor = thread.executor().clone();
         let opening = async move {
             let dir = config.dir.clone();
-            unblock(move || Config::check_directory(&dir)).await?;
+            unblock(move || log_segment::check_directory(&dir)).await?;
             lifecycle::open(config).await
         };
         let opened = Call::spawn(&executor, opening).await?;
@@ -333,6 +333,6 @@ async fn wait_applied(host: &Host, offset: Offset) -> Result<()> {
 /// Makes a stopped node the only voter of a new cluster with the same log, after the old cluster
 /// has lost its quorum for good. Entries that this copy lacks are lost, acknowledged or not.
 pub fn recover(dir: impl AsRef<Path>) -> Result<Recovery> {
-    Config::check_directory(dir.as_ref())?;
+    log_segment::check_directory(dir.as_ref())?;
     protocol::recover(Arc::new(OsDisk), dir.as_ref(), Options::new())
 }

@@ -254,6 +254,15 @@ impl Context {
         self.failure.get_or_insert(error);
     }
 
+    pub fn fail_as_forked(&mut self) {
+        let message = format!(
+            "this directory has committed entries, up to offset {}, that the cluster's log lacks: \
+             it was written to outside the cluster; move it away and start again",
+            self.mark
+        );
+        self.fail(Error::new(ErrorKind::Forked, message));
+    }
+
     pub fn failure(&self) -> Option<&Error> {
         self.failure.as_ref()
     }

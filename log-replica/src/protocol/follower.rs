@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use log_core::{Offset, Position};
-use log_segment::{CheckpointWriter, Error, ErrorKind};
+use log_segment::{CheckpointWriter, Error};
 
 use super::bugs::Bug;
 use super::context::Context;
@@ -134,14 +134,7 @@ impl Follower {
         let cut = cx.log.history().cut_for(at, end.offset);
         self.cut = cut.filter(|cut| cut.offset >= cx.mark() && *cut < end);
         if self.cut.is_none() {
-            cx.fail(Error::new(
-                ErrorKind::Forked,
-                format!(
-                    "this directory has committed entries, up to offset {}, that the cluster's log \
-                     lacks: it was written to outside the cluster; move it away and start again",
-                    cx.mark()
-                ),
-            ));
+            cx.fail_as_forked();
         }
     }
 

@@ -82,6 +82,11 @@ impl Download {
             return false;
         }
         let keeps_log = chunk.position <= cx.log.position();
+        // A log that had the cluster's entries beyond the snapshot's start would not be replaced.
+        if !keeps_log && chunk.position.offset < cx.mark() {
+            cx.fail_as_forked();
+            return false;
+        }
         cx.write(Write::Snapshot { chunk: chunk.into(), writer, keeps_log });
         !self.is_complete
     }

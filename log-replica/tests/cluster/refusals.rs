@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use log_replica::blocking::Client;
 use log_replica::{Batch, ErrorKind, Offset, Producer};
 
-use crate::harness::{Cluster, connect, fill, options, values};
+use crate::harness::{Cluster, connect, copy_files, fill, options, values};
 use crate::wire::{PREAMBLE, ask, dial, frame, greet, receive, receive_greeting};
 
 fn numbered(id: u64, sequence: u64, value: &str) -> Batch {
@@ -88,4 +88,38 @@ fn a_client_that_has_outlived_its_runtime_fails_rather_than_waits() {
     let client = runtime.block_on(log_replica::Client::connect(&cluster.url(), options())).unwrap();
     drop(runtime);
     assert_eq!(Client::from(client).submit("a").unwrap_err().kind(), ErrorKind::Closed);
+}
+
+#[test]
+fn a_log_that_was_written_on_outside_the_cluster_is_never_admitted_and_left_whole() {
+    // After the trim and a restart, the leader no longer remembers the epoch that they share.
+    for trimmed in [0, 30] {
+        let mut cluster = Cluster::plan(1, &[]);
+        let outside = log_segment::Log::open(cluster.dir(2)).unwrap();
+        (0..10).for_each(|_| _ = outside.append(b"shared").unwrap());
+        copy_files(&cluster.dir(2), &cluster.dir(1));
+        (0..90).for_each(|_| _ = outside.submit(b"foreign").unwrap());
+        outside.close().unwrap();
+        cluster.start(1);
+        fill(&cluster.client(), 10..50, 1);
+        cluster.client().trim_before(trimmed).unwrap();
+        cluster.kill(1);
+        cluster.start(1);
+
+        let client = cluster.client();
+        cluster.peers.insert(2, tidelog_testkit::free_address());
+        client.add_member(2, &cluster.peers[&2]).unwrap();
+        cluster.start(2);
+        let node = cluster.nodes.remove(&2).unwrap();
+        let is_voter = |status: log_replica::Status| status.role == log_replica::Role::Follower;
+        tidelog_testkit::wait_until("it stops or is let in", || {
+            node.status().map_or(true, is_voter)
+        });
+        assert_eq!(
+            client.status().unwrap().replicas[1].behind.as_deref(),
+            Some("it has not joined yet")
+        );
+        assert_eq!(node.stopped().unwrap_err().kind(), ErrorKind::Forked);
+        assert_eq!(cluster.copy(2, 100).unwrap()[99], "foreign");
+    }
 }

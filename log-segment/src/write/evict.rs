@@ -13,27 +13,28 @@ impl Appender {
     /// Closes the files that are not in use. It waits for no thread that may be in a disk call.
     pub fn close_idle_files(&self) {
         self.segments.evict(true);
-        if !(self.close_active_file() & self.manifest.close_files()) {
+        if !self.close_files_for_sync() {
             self.segments.dir.cache.keep_listed();
         }
     }
 
-    /// Says whether the file is closed now.
-    fn close_active_file(&self) -> bool {
+    /// Closes what a sync needs, unless a sync is owed, and says whether all is closed now. It holds
+    /// the queue's lock throughout, so that the next submit finds out and opens the files again.
+    fn close_files_for_sync(&self) -> bool {
         let Some(mut queue) = self.queue.try_lock() else { return false };
         if !queue.may_flush() || !matches!(self.outcome(self.last_number()), Some(Ok(()))) {
             return false;
         }
-        let Some(open) = queue.open.clone() else { return true };
-        let Some(file) = &open.file else { return true };
-        let in_disk_call = self.enter_disk_call();
-        let Some(closed) = ClosedFile::of(file) else { return false };
-        let evicted = open.evicted();
-        self.segments.set_active(Some(evicted.clone()));
-        (queue.open, queue.evicted) = (Some(evicted), Some(closed));
-        drop(in_disk_call);
-        drop(queue);
-        true
+        let _in_disk_call = self.enter_disk_call();
+        if let Some(open) = queue.open.clone()
+            && let Some(file) = &open.file
+        {
+            let Some(closed) = ClosedFile::of(file) else { return false };
+            let evicted = open.evicted();
+            self.segments.set_active(Some(evicted.clone()));
+            (queue.open, queue.evicted) = (Some(evicted), Some(closed));
+        }
+        self.manifest.close_files()
     }
 
     /// Opens all that a sync needs. That comes before a batch gets its offsets, so that a process

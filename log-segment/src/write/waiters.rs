@@ -85,7 +85,10 @@ impl Woken {
         for group in self.next_flusher.into_iter().chain(self.groups) {
             let _ = group.gate.set(());
         }
-        self.tasks.into_iter().for_each(|(_, waker)| waker.wake());
+        for (_, waker) in self.tasks {
+            // A waker is the caller's code. If its panic ended the flush, no later one would start.
+            let _ = std::panic::catch_unwind(|| waker.wake());
+        }
     }
 }
 

@@ -166,9 +166,11 @@ impl Driver {
         let now = Leadership { leader, epoch: self.protocol.status().epoch, is_leader };
         self.partition.leadership.send_if_modified(|known| std::mem::replace(known, now) != now);
         let own = record.as_ref().and_then(|it| it.members.get(&self.partition.config.protocol.id));
-        let awaits_admission =
-            own.is_some_and(|own| own.identity != Some(self.partition.store.identity()));
-        self.partition.awaits_admission.store(awaits_admission, Ordering::SeqCst);
+        // A node that has been removed stays as it was: it serves its log only if it was admitted.
+        if let Some(own) = own {
+            let awaits_admission = own.identity != Some(self.partition.identity());
+            self.partition.awaits_admission.store(awaits_admission, Ordering::SeqCst);
+        }
         self.partition.record.send_replace(record);
     }
 }

@@ -14,7 +14,7 @@ use super::feed::Feed;
 use super::progress::Progress;
 use crate::protocol::bugs::Bug;
 use crate::protocol::context::Context;
-use crate::protocol::history::History;
+use crate::protocol::history::{History, Relation};
 use crate::protocol::message::{Fetch, Health, Sender, SnapshotChunk};
 use crate::protocol::record::{CommitRule, NodeId, Standing};
 use crate::protocol::snapshot::OpenSnapshot;
@@ -90,13 +90,23 @@ impl Followers {
         admitted.map(|follower| of(follower.health())).fold(of(cx.health()), Offset::min)
     }
 
+    /// How the log of a fetch's sender stands to this one.
+    pub(super) fn relate(&self, cx: &Context, fetch: &Fetch) -> Relation {
+        match self.history.relate(fetch.received, cx.log.position().offset) {
+            // It has committed entries of a forgotten epoch where this log has those of later ones.
+            // They were written outside the cluster, and a snapshot must not replace them.
+            Relation::Forgotten if fetch.mark > cx.log.first_offset() => {
+                Relation::Diverged(Position::new(cx.epoch(), Offset(0)))
+            }
+            relation => relation,
+        }
+    }
+
     /// Takes a fetch from an admitted member.
     pub(super) fn on_fetch(&mut self, cx: &mut Context, sender: Sender, fetch: &Fetch) {
+        let (end, relation) = (cx.log.position(), self.relate(cx, fetch));
         let Some((progress, feed)) = self.members.get_mut(&sender.id) else { return };
-        let end = cx.log.position();
-        if !progress.on_fetch(cx, sender.version, fetch)
-            || !feed.on_fetch(cx, fetch, self.history.relate(fetch.received, end.offset))
-        {
+        if !progress.on_fetch(cx, sender.version, fetch) || !feed.on_fetch(cx, fetch, relation) {
             return;
         }
         let mut held = fetch.synced.min(fetch.received);

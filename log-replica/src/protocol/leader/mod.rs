@@ -29,8 +29,9 @@ use self::roll_call::RollCalls;
 use super::action::{Refusal, Reply, Request, RequestId};
 use super::cleaning::{Cleaner, RetentionRequest};
 use super::context::Context;
+use super::history::Relation;
 use super::job::Work;
-use super::message::{Fetch, Sender};
+use super::message::{Body, Fetch, Sender};
 use super::record::NodeId;
 use super::storage::Placed;
 use super::transfer::{Cause, Transfer};
@@ -91,7 +92,13 @@ impl Leader {
 
     pub fn on_fetch(&mut self, cx: &mut Context, sender: Sender, fetch: Fetch) {
         if !cx.record().admits(sender.id, sender.identity) {
-            return self.changes.admit(cx, &self.followers, sender);
+            // A node serves its log once it is admitted, so first it must cut what is not ours.
+            return match self.followers.relate(cx, &fetch) {
+                Relation::Diverged(at) => {
+                    cx.send(sender.id, Body::Diverged { of: fetch.received, at })
+                }
+                _ => self.changes.admit(cx, &self.followers, sender),
+            };
         }
         self.followers.on_fetch(cx, sender, &fetch);
         let has_forgotten = self.followers.get(sender.id).is_some_and(|it| it.has_forgotten());

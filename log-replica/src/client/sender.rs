@@ -16,7 +16,7 @@ use log_segment::{Error, ErrorKind, PRODUCER_WINDOW, Result};
 use tokio::time::{Instant, Interval, MissedTickBehavior, sleep, timeout_at};
 
 use super::pool::{Lane, NodeLink};
-use super::queue::{MERGED_BYTES, Queue, Submission};
+use super::queue::{MERGED_BYTES, SendQueue, Submission};
 use super::route::{KnownLeader, OVERDUE, RETRY_PAUSE, Route};
 use crate::api::{Answer, ClientRequest, Failure, Response, unexpected};
 use crate::net::link;
@@ -29,9 +29,9 @@ const SILENCE: Duration = Duration::from_secs(20);
 /// A silent leader is asked this often whether it is there. It may only be waiting for a quorum.
 const PING: Duration = Duration::from_secs(5);
 
-pub(super) struct Appender {
+pub(super) struct AppendSender {
     route: Arc<Route>,
-    queue: Arc<Queue>,
+    queue: Arc<SendQueue>,
     /// Sent and not yet acknowledged, oldest first.
     flights: VecDeque<Submission>,
     /// The number for the next batch.
@@ -59,8 +59,8 @@ fn new_producer() -> Producer {
     Producer { id: OsDisk.random(), sequence: 0 }
 }
 
-impl Appender {
-    pub async fn run(route: Arc<Route>, queue: Arc<Queue>) {
+impl AppendSender {
+    pub async fn run(route: Arc<Route>, queue: Arc<SendQueue>) {
         let mut clock = tokio::time::interval(Duration::from_millis(25));
         clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (flights, next) = (VecDeque::new(), new_producer());
