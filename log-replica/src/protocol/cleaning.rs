@@ -68,12 +68,8 @@ impl Cleaner {
             None => Offset(0),
         };
         Plan {
-            trim_before: cx
-                .record()
-                .first_offset
-                .max(cx.damages.lost_below())
-                .min(cx.log.high_watermark()),
-            retention: retention.filter(|_| self.least_cursor.is_some()),
+            trim_before: trim_limit(cx).min(cx.log.high_watermark()),
+            retention: retention.filter(|_| self.knows_cursors() && cx.is_admitted()),
             applied,
             least_cursor,
             state_machine: cx.config.state_machine,
@@ -87,7 +83,7 @@ impl Cleaner {
 
     pub fn advance(&mut self, cx: &mut Context) {
         let interval = cx.config.clean_interval;
-        let wanted = cx.record().first_offset.max(cx.damages.lost_below()).min(cx.mark());
+        let wanted = trim_limit(cx).min(cx.mark());
         let is_due = self.cleaned_at.is_none_or(|at| cx.since(at) >= interval);
         if !self.is_cleaning && (is_due || wanted > self.tried_trim) {
             let plan = self.plan(cx, cx.config.retention.clone());
@@ -129,6 +125,12 @@ impl Cleaner {
         let error = self.clean_error.as_ref().or(self.compact_error.as_ref())?;
         Some(format!("cleaning failed, and will be tried again: {error}"))
     }
+}
+
+/// Until a directory is admitted, its log may turn out not to be the cluster's, and must stay whole.
+fn trim_limit(cx: &Context) -> Offset {
+    let start = if cx.is_admitted() { cx.record().first_offset } else { Offset(0) };
+    start.max(cx.damages.lost_below())
 }
 
 fn note(slot: &mut Option<Error>, error: Option<Error>) {
