@@ -102,6 +102,7 @@ fn entries_appended_to_a_backup_are_not_served_while_no_leader_can_check_them() 
 
     cluster.kill(2);
     cluster.wipe(3);
+    wait_until("no node leads", || cluster.nodes[&1].leadership().leader.is_none());
     std::fs::rename(cluster.dir(4), cluster.dir(3)).unwrap();
     cluster.start(3);
     let node = &cluster.nodes[&3];
