@@ -127,6 +127,13 @@ pub(super) enum Written {
     Install(Option<Offset>),
 }
 
+// A driver may share both between threads, so nothing that they hold may take that away.
+const _: () = {
+    const fn is_shareable<T: Send + Sync>() {}
+    is_shareable::<Job>();
+    is_shareable::<Done>();
+};
+
 impl Job {
     /// Whether this is the sync that commits wait for. At most one is outstanding.
     pub fn is_sync(&self) -> bool {

@@ -5,14 +5,14 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-pub(super) type Discarded = Vec<Box<dyn Send>>;
+pub(super) type Discarded = Vec<Box<dyn Send + Sync>>;
 
 /// What the protocol has let go of. Clones share it.
 #[derive(Clone, Default)]
 pub(super) struct Trash(Arc<Mutex<Discarded>>);
 
 impl Trash {
-    pub fn guard<T: Send + 'static>(&self, value: T) -> Guarded<T> {
+    pub fn guard<T: Send + Sync + 'static>(&self, value: T) -> Guarded<T> {
         Guarded { value: Some(Box::new(value)), trash: self.clone() }
     }
 
@@ -22,18 +22,18 @@ impl Trash {
 }
 
 /// A value that goes to the [`Trash`] when it is dropped.
-pub(super) struct Guarded<T: Send + 'static> {
+pub(super) struct Guarded<T: Send + Sync + 'static> {
     value: Option<Box<T>>,
     trash: Trash,
 }
 
-impl<T: Send + 'static> Guarded<T> {
+impl<T: Send + Sync + 'static> Guarded<T> {
     pub fn into_inner(mut self) -> T {
         *self.value.take().expect("only dropping takes the value")
     }
 }
 
-impl<T: Send + 'static> std::ops::Deref for Guarded<T> {
+impl<T: Send + Sync + 'static> std::ops::Deref for Guarded<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -41,7 +41,7 @@ impl<T: Send + 'static> std::ops::Deref for Guarded<T> {
     }
 }
 
-impl<T: Send + 'static> Drop for Guarded<T> {
+impl<T: Send + Sync + 'static> Drop for Guarded<T> {
     fn drop(&mut self) {
         if let Some(value) = self.value.take() {
             self.trash.0.lock().unwrap_or_else(PoisonError::into_inner).push(value);

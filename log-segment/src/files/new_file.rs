@@ -27,14 +27,12 @@ impl NewFile {
         let generation = writer_lock.take_generation();
         let name = kind.name(offset, generation);
         let file = writer_lock.while_held(|dir| dir.create(&name))?;
-        Ok(Self {
-            file,
-            generation,
-            writer_lock: writer_lock.clone(),
-            name,
-            written: 0,
-            is_kept: false,
-        })
+        Ok(Self::new(writer_lock, file, generation, name))
+    }
+
+    fn new(writer_lock: &Arc<WriterLock>, file: File, generation: u64, name: String) -> Self {
+        let writer_lock = writer_lock.clone();
+        Self { file, generation, writer_lock, name, written: 0, is_kept: false }
     }
 
     /// A segment's file that is the spare under a new name, if nobody is still reading that.
@@ -46,14 +44,7 @@ impl NewFile {
             return Ok(None);
         }
         let file = writer_lock.dir.open(&name, Access::Write)?;
-        let new = file.map(|file| Self {
-            file,
-            generation,
-            writer_lock: writer_lock.clone(),
-            name,
-            written: 0,
-            is_kept: false,
-        });
+        let new = file.map(|file| Self::new(writer_lock, file, generation, name));
         Ok(new.filter(|new| new.file.raw.is_private()))
     }
 
