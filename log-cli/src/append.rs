@@ -13,6 +13,7 @@ use tidelog::cluster::Config;
 use tidelog::local::{Compaction, Options};
 use tidelog::{Batch, Error, ErrorKind, Limits, Log, Offset, Record, Result, Retention, Ticket};
 
+use crate::json;
 use crate::lines::Lines;
 use crate::target::Target;
 use crate::terminal::{self, invalid, output_error};
@@ -40,6 +41,9 @@ pub struct Append {
     /// How entries are written in the input
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
+    /// Store each line of JSON unchanged, with this field as its key
+    #[arg(long, value_name = "NAME")]
+    key_field: Option<String>,
     /// Print each entry's offset once it is acknowledged
     #[arg(long)]
     print_offsets: bool,
@@ -86,6 +90,11 @@ impl Append {
                 "segment size, retention and limits of a cluster are set by `serve`",
             ));
         }
+        if self.key_field.is_some() && self.format == Format::Json {
+            return Err(invalid(
+                "--key-field stores whole lines, and --format json takes them apart: drop one",
+            ));
+        }
         // The input comes first, so that a wrong name makes no log.
         let (input, size) = self.input()?;
         let _ = tracing_subscriber::fmt()
@@ -113,7 +122,7 @@ impl Append {
         };
         // It may be blocked on its input when an append fails, so nobody waits for it.
         std::thread::Builder::new().spawn(move || {
-            if let Err(error) = feeder.feed(input) {
+            if let Err(error) = feeder.feed(input, self.key_field.as_deref()) {
                 let _ = feeder.tickets.send(Err(error));
             }
         })?;
@@ -163,20 +172,19 @@ struct Feeder {
 }
 
 impl Feeder {
-    fn feed(&mut self, input: impl Read) -> Result<()> {
+    fn feed(&mut self, input: impl Read, key_field: Option<&str>) -> Result<()> {
         let mut lines = Lines::new(input);
         let inflation = if self.format == Format::Json { JSON_INFLATION } else { 1 };
         while lines.fill().map_err(|error| Error::io("read", "the input".as_ref(), &error))? {
             while let Some(line) = lines.next_line() {
                 self.line += 1;
-                let added = match self.format {
-                    Format::Lines => self.add(Record::new(line)),
-                    Format::Json => match crate::json::parse(line, |record| self.add(record)) {
-                        Ok(added) => added.unwrap_or(Ok(())),
-                        Err(cause) => Err(self.refuse(ErrorKind::InvalidInput, cause)),
-                    },
+                let added = match (self.format, key_field) {
+                    (Format::Json, _) => json::parse(line, |record| self.add(record)),
+                    (Format::Lines, None) => Ok(Some(self.add(Record::new(line)))),
+                    (Format::Lines, Some(name)) => json::key_field(line, name)
+                        .map(|key| key.map(|key| self.add(Record::new(line).key(key.as_bytes())))),
                 };
-                added?;
+                added.map_err(|cause| self.refuse(ErrorKind::InvalidInput, cause))?.transpose()?;
             }
             self.submit()?;
             let limit = self.limits.entry_bytes;

@@ -1,15 +1,18 @@
-//! `tidelog cat`. A cursor moves only past entries that have reached the output.
+//! `tidelog cat`. A cursor moves only past entries that have reached the output, or that `--key`
+//! leaves out.
+
+mod selection;
 
 use std::io::{self, BufWriter, Write};
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use tidelog::{Entry, Log, Offset, Reader, Result};
+use tidelog::{Entry, Offset, Reader, Result};
 
+use self::selection::{Selection, Verdict};
 use crate::append::Format;
-use crate::moment::Moment;
 use crate::target::Target;
-use crate::terminal::{self, output_error};
+use crate::terminal::output_error;
 
 /// While entries keep coming, the cursor is committed this often.
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
@@ -18,33 +21,34 @@ const COMMIT_EVERY: Duration = Duration::from_secs(1);
 pub struct Cat {
     #[command(flatten)]
     target: Target,
-    /// The first offset [default: the cursor's, or the start of the log]
-    #[arg(long, value_name = "N", conflicts_with = "since")]
-    from: Option<u64>,
-    /// The offset to stop before
-    #[arg(long, value_name = "N")]
-    to: Option<u64>,
-    /// Start at this time: 7d (ago), 2026-01-31T08:00:00+05:00, Unix milliseconds, or @SECONDS
-    #[arg(long, value_name = "TIME")]
-    since: Option<Moment>,
+    #[command(flatten)]
+    selection: Selection,
     /// Wait for new entries at the end
     #[arg(long, short)]
     follow: bool,
     /// Go on where this cursor stands, and move it past what is printed
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with = "last")]
     cursor: Option<String>,
     /// How to print entries
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
 
+/// Why a round of printing ended.
+enum Pause {
+    CommitDue,
+    /// There is nothing more to read for now.
+    CaughtUp,
+    /// The selection takes no later entry.
+    Done,
+}
+
 impl Cat {
     pub fn run(self) -> Result<()> {
-        if let Some((from, to)) = self.from.zip(self.to).filter(|(from, to)| from > to) {
-            return Err(terminal::invalid(format!("--from {from} is after --to {to}")));
-        }
+        self.selection.check()?;
         let log = self.target.open_to_read()?;
-        let mut reader = self.reader(&log)?;
+        let (start, stop) = self.selection.bounds(&log, self.cursor.as_deref(), self.follow)?;
+        let mut reader = log.read((start, stop))?;
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         let mut committed = reader.next_offset();
         loop {
@@ -55,45 +59,39 @@ impl Cat {
                 log.cursor(name)?.commit(next)?;
                 committed = next;
             }
-            if !outcome? {
-                if !self.follow || self.to.is_some_and(|to| next.0 >= to) {
-                    return Ok(());
+            match outcome? {
+                Pause::CommitDue => {}
+                Pause::CaughtUp if self.follow && stop.is_none_or(|stop| next < stop) => {
+                    reader.wait(Duration::from_secs(60))?;
                 }
-                reader.wait(Duration::from_secs(60))?;
+                Pause::CaughtUp | Pause::Done => return Ok(()),
             }
         }
     }
 
-    fn reader(&self, log: &Log) -> Result<Reader> {
-        let start = match (self.from, self.since, &self.cursor) {
-            (Some(from), ..) => Some(Offset(from)),
-            (_, Some(time), _) => Some(time.offset_in(log)?),
-            (.., Some(name)) => log.cursor(name)?.offset()?,
-            _ => None,
-        };
-        // Without an end, a local writer that is faster than the output would keep it going.
-        let end = log.local().filter(|_| !self.follow).map(|log| log.high_watermark());
-        log.read((start, self.to.map(Offset).into_iter().chain(end).min()))
-    }
-
     /// Prints until the end of the log, an error, or the time to commit. Gives how far it got, and
-    /// whether there is more. The outer error is the output's, after which nothing counts as read.
+    /// why it paused. The outer error is the output's, after which nothing counts as read.
     fn print_some(
         &self,
         reader: &mut Reader,
         out: &mut impl Write,
-    ) -> Result<(Offset, Result<bool>)> {
+    ) -> Result<(Offset, Result<Pause>)> {
         let start = Instant::now();
         let mut count = 0u32;
         let outcome = loop {
-            match reader.next_ref() {
-                None => break Ok(false),
+            let entry = match reader.next_ref() {
+                None => break Ok(Pause::CaughtUp),
                 Some(Err(error)) => break Err(error),
-                Some(Ok(entry)) => self.print(entry, out).map_err(output_error)?,
+                Some(Ok(entry)) => entry,
+            };
+            match self.selection.judge(entry) {
+                Verdict::Print => self.print(entry, out).map_err(output_error)?,
+                Verdict::Skip => {}
+                Verdict::Stop => return Ok((entry.offset(), Ok(Pause::Done))),
             }
             count = count.wrapping_add(1);
             if count.is_multiple_of(256) && start.elapsed() > COMMIT_EVERY {
-                break Ok(true);
+                break Ok(Pause::CommitDue);
             }
         };
         Ok((reader.next_offset(), outcome))

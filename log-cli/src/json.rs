@@ -1,5 +1,6 @@
 //! The `json` format: one object a line. What `cat` writes, `append` reads back unchanged.
 
+mod key_field;
 mod unique;
 
 use std::collections::HashSet;
@@ -9,6 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
 use tidelog::{Entry, Record};
 
+pub use self::key_field::key_field;
 use self::unique::Unique;
 
 type Object = Map<String, Value>;
@@ -116,19 +118,26 @@ fn headers(value: Option<Value>) -> Result<Vec<Header>, String> {
     }
 }
 
+/// The JSON on `line`, without a byte order mark or space around it. An empty line has none.
+fn text_of(line: &[u8]) -> Result<Option<&str>, String> {
+    let line = str::from_utf8(line).map_err(|_| "it is not UTF-8: save the file as UTF-8")?;
+    Ok(Some(line.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty()))
+}
+
+/// Says why a line did not parse. `advice` is for one that is JSON, but of the wrong shape.
+fn explain(error: &serde_json::Error, advice: &str) -> String {
+    let cause = error.to_string().replace("at line 1 column", "at column");
+    match error.is_data() {
+        true => format!("{cause}: {advice}"),
+        false => format!("it is not JSON ({cause}): write one object on each line"),
+    }
+}
+
 /// Gives `store` the record on `line`. An empty line has none.
 pub fn parse<T>(line: &[u8], store: impl FnOnce(Record<'_>) -> T) -> Result<Option<T>, String> {
-    let line = str::from_utf8(line).map_err(|_| "it is not UTF-8: save the file as UTF-8")?;
-    let line = line.trim_start_matches('\u{feff}').trim();
-    if line.is_empty() {
-        return Ok(None);
-    }
+    let Some(line) = text_of(line)? else { return Ok(None) };
     let Unique(value) = serde_json::from_str(line).map_err(|error| {
-        let cause = error.to_string().replace("at line 1 column", "at column");
-        match error.is_data() {
-            true => format!("{cause}: drop one, or for headers write a list of names and values"),
-            false => format!("it is not JSON ({cause}): write one object on each line"),
-        }
+        explain(&error, "drop one, or for headers write a list of names and values")
     })?;
     let mut fields = Fields::new(value)?;
     fields.0.remove("offset");

@@ -1,5 +1,6 @@
 //! Moments in time, as people and programs write them. What could mean two things is refused.
 
+use std::fmt;
 use std::str::FromStr;
 
 use jiff::fmt::temporal::Pieces;
@@ -120,6 +121,11 @@ impl Moment {
         })
     }
 
+    /// In Unix milliseconds.
+    pub fn millis(self) -> i64 {
+        self.millis
+    }
+
     /// Where to read from so as to skip no entry of this time or later.
     pub fn offset_in(self, log: &Log) -> Result<Offset> {
         let time = Timestamp::from_millisecond(self.millis).ok().filter(|_| self.lacks_offset);
@@ -133,6 +139,12 @@ impl Moment {
             ));
         }
         log.offset_at(self.millis)
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&show(self.millis))
     }
 }
 

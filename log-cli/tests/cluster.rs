@@ -273,3 +273,23 @@ fn tls_comes_from_a_file_for_the_node_and_from_the_environment_for_a_client() {
     assert!(messages.contains(&format!("listens on {address}")), "{messages}");
     assert!(node.wait().success());
 }
+
+#[test]
+fn a_cluster_takes_key_fields_and_selects_by_key_time_and_count() {
+    let cluster = running(&[]);
+    let url = cluster.url();
+    let cat = |flags: &str| run(&[vec!["cat", &url], flags.split(' ').collect()].concat(), "");
+    assert_eq!(cat("--last 3"), "");
+    let old = |n| format!("{{\"value\":\"{n}\",\"timestamp\":{n}}}\n");
+    run(&["append", &url, "--format", "json"], &(0..10).map(old).collect::<String>());
+    let line = |n: u64| format!("{{\"user\":{},\"n\":{n}}}\n", n % 100);
+    run(&["append", &url, "--key-field", "user"], &(0..1000).map(line).collect::<String>());
+    assert_eq!(cat("--last 2"), line(998) + &line(999));
+    assert_eq!(cat("--last 2 --key 7"), line(807) + &line(907));
+    assert_eq!(cat("--key 7 --to 200"), line(7) + &line(107));
+    assert_eq!(cat("--until 1h --follow"), numbers(0..10));
+    assert_eq!(cat("--until 7 --last 3"), numbers(4..7));
+    assert_eq!(cat("--until 7 --from 500"), "");
+    assert_eq!(cat("--last 0"), "");
+    assert_fails(&["append", &url, "--key-field", "user"], 2, "line 1: it is not JSON");
+}

@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use crate::shell::{Shell, lines};
+use crate::shell::{Outcome, Shell, lines};
 
 #[test]
 fn any_file_comes_back_exactly_with_a_last_newline() {
@@ -123,4 +123,59 @@ fn a_json_line_that_has_a_name_twice_is_refused() {
         let outcome = shell.feed("append log --format json", line);
         assert!(outcome.code == 2 && outcome.err.contains("twice"), "{outcome:?}");
     }
+}
+
+fn keys(shell: &Shell) -> Vec<String> {
+    let key = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["key"].take();
+    let printed = shell.ok("cat log --format json");
+    printed.lines().map(|line| key(line).as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn a_key_field_is_a_string_or_a_number_by_its_text_and_the_line_stays_unchanged() {
+    let shell = Shell::new();
+    let input = r#"{"id": "caf\u00e9", "n": 1e999}
+ { "inner": {"id": 1}, "id" : 1.50 }
+{"i\u0064":123456789012345678901234567890}
+{"id":-0,"a":1,"a":2}
+{"id":""}
+"#;
+    assert_eq!(shell.feed("append log --key-field id", input).code, 0);
+    assert_eq!(keys(&shell), ["café", "1.50", "123456789012345678901234567890", "-0", ""]);
+    assert_eq!(shell.ok("cat log"), input);
+    assert_eq!(shell.ok("cat log --key -0"), "{\"id\":-0,\"a\":1,\"a\":2}\n");
+}
+
+#[test]
+fn a_file_saved_on_windows_gives_the_same_keys() {
+    let shell = Shell::new();
+    let input = "\u{feff}{\"id\":1}\r\n\r\n \n{\"id\":\"b\"}\r\n\r\n";
+    assert_eq!(shell.feed("append log --key-field id --print-offsets", input).out, b"0\n1\n");
+    assert_eq!(keys(&shell), ["1", "b"]);
+    assert_eq!(shell.ok("cat log"), "\u{feff}{\"id\":1}\r\n{\"id\":\"b\"}\r\n");
+}
+
+#[test]
+fn a_line_without_a_key_is_named_and_those_before_it_are_stored() {
+    let long = format!(r#"{{"id":"{}"}}"#, "x".repeat(70_000));
+    for (line, cause) in [
+        (&b"id=2"[..], "not JSON"),
+        (br#"{"id":2,"cut":"#, "not JSON"),
+        (br#"{"id":2}{"id":3}"#, "not JSON"),
+        (br#"[{"id":2}]"#, "expected an object"),
+        (br#"{"ID":2}"#, r#"no field "id""#),
+        (br#"{"id":2,"id":3}"#, "twice"),
+        (br#"{"id":null}"#, "is null"),
+        (br#"{"id":[2]}"#, "is a list"),
+        (br#"{"id":"\ud800"}"#, "surrogate"),
+        (b"{\"id\":\"caf\xE9\"}", "not UTF-8"),
+        (long.as_bytes(), "65536"),
+    ] {
+        let shell = Shell::new();
+        let input = [b"{\"id\":1}\n\n", line, b"\n{\"id\":4}\n"].concat();
+        let Outcome { code, err, .. } = shell.feed("append log --key-field id", input);
+        assert!(code == 2 && err.contains("line 3: ") && err.contains(cause), "{code} {err}");
+        assert_eq!(keys(&shell), ["1"]);
+    }
+    Shell::new().fails("append log --key-field id --format json", 2, "drop one");
 }

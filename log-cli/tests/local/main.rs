@@ -4,5 +4,6 @@ mod appending;
 mod cursors;
 mod manual;
 mod reading;
+mod selecting;
 mod shell;
 mod upkeep;
