@@ -11,10 +11,10 @@ SEEDS ?= 100000
 FUZZ ?= batch index manifest checkpoint wire
 FUZZ_SECONDS ?= 600
 
-.PHONY: test lint lint-benches build build-python test-rust test-python test-upgrade test-old-examples tools features package bench bench-rust bench-python sim fuzz chaos
+.PHONY: test lint lint-benches build build-python test-rust test-portable test-python test-upgrade test-old-examples tools features package bench bench-rust bench-python sim fuzz chaos
 .NOTPARALLEL:
 
-test: lint test-rust test-python
+test: lint test-rust test-portable test-python
 
 tools: $(VENV)
 	scripts/fetch-tools
@@ -40,6 +40,12 @@ build: tools
 test-rust: build
 	cargo test --locked --workspace --all-features --no-fail-fast
 	cargo test --locked -p tidelog --no-default-features
+
+# The store as macOS builds it. The crash tests are left out, since their disk is simulated.
+test-portable: export RUSTFLAGS += --cfg tidelog_portable
+test-portable:
+	cargo test --locked -p log-segment --target-dir "$(TARGET)/portable" \
+	    --test store --test many --test resources
 
 $(VENV): log-py/requirements.txt
 	python3 -m venv $(VENV)

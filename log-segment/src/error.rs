@@ -187,7 +187,7 @@ impl Error {
 
     /// Whether the device, or the file system's own checksum, has refused the bytes of a read.
     pub(crate) fn is_media_error(&self) -> bool {
-        matches!(self.os_error(), Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN | libc::ENODATA))
+        self.os_error().is_some_and(|code| crate::disk::MEDIA_ERRORS.contains(&code))
     }
 
     fn with(mut self, change: impl FnOnce(&mut Details)) -> Self {

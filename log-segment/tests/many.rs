@@ -1,6 +1,8 @@
 //! Hundreds of logs in one process. This is one test in a program of its own, since it counts the
 //! whole process's threads and lowers its limit on descriptors.
 
+// It counts through /proc.
+#![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
 use std::fs;
@@ -58,7 +60,7 @@ fn maps_keep_locks(dir: &Path) -> bool {
         libc::fstatfs(std::os::fd::AsRawFd::as_raw_fd(&dir), &raw mut stats);
         stats.f_type as u32
     };
-    [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994].contains(&kind)
+    !cfg!(tidelog_portable) && [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994].contains(&kind)
 }
 
 fn submit(log: &Log, value: &[u8]) {

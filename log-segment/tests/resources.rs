@@ -1,6 +1,8 @@
 //! What the store costs the process, counted. This is one test in a program of its own, since the
 //! counts are the whole process's.
 
+// It counts through /proc.
+#![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};

@@ -5,12 +5,14 @@
 //! that the write did not change and leaves each aligned 512 bytes that it overwrites old or new.
 //! Methods added later will have default bodies.
 
-mod file_system;
 pub(crate) mod fork;
 mod lock;
 mod os;
 mod owner;
-mod status;
+// Both sides have the same items, and nothing outside them is particular to one system.
+#[cfg_attr(all(target_os = "linux", not(tidelog_portable)), path = "linux/mod.rs")]
+#[cfg_attr(any(not(target_os = "linux"), tidelog_portable), path = "portable.rs")]
+mod platform;
 
 use std::fmt::Debug;
 use std::io;
@@ -24,8 +26,10 @@ pub(crate) use fork::PerProcess;
 pub use fork::Uninherited;
 pub use os::OsDisk;
 pub(crate) use os::{descriptor_limit, open_files};
+pub(crate) use platform::MEDIA_ERRORS;
 
-/// The unit in which the system reads, writes and frees a file.
+/// The unit in which the store pads, rereads and frees a file. The system's pages and blocks may be
+/// larger, in which case a hole frees a little less.
 pub(crate) const PAGE: u64 = 4096;
 
 /// A duration in the unit of [`Disk::now`].

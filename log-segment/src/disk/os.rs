@@ -1,8 +1,8 @@
-//! The operating system's disk.
+//! The operating system's disk. What differs between systems is left to `platform`.
 
 #![allow(unsafe_code)]
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::Range;
@@ -16,10 +16,8 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::file_system::FileSystem;
-use super::lock::{self, try_set};
-use super::status::{FileId, id_and_size, id_of};
-use super::{Access, Disk, DiskFile, FileIdentity, Lock, PAGE, millis, owner};
+use super::platform::{FileSystem, id_and_size};
+use super::{Access, Disk, DiskFile, FileIdentity, Lock, lock, millis, owner};
 use crate::locks::Mutex;
 
 /// The real file system and clock. New files take the owner and mode of the log that they join.
@@ -45,6 +43,7 @@ impl Disk for OsDisk {
             id: OnceLock::new(),
             file_system: OnceLock::new(),
             mapped: Mutex::default(),
+            growing: Mutex::default(),
         }))
     }
 
@@ -130,12 +129,21 @@ pub(crate) fn descriptor_limit() -> usize {
     limit.rlim_cur.try_into().unwrap_or(usize::MAX)
 }
 
+/// A device and an inode. No other file gets the same while this one is open.
+pub(super) type FileId = (u64, u64);
+
+pub(super) fn id_of(metadata: &Metadata) -> FileId {
+    (metadata.dev(), metadata.ino())
+}
+
 #[derive(Debug)]
 struct OsFile {
     file: File,
     id: OnceLock<FileId>,
     file_system: OnceLock<FileSystem>,
     mapped: Mutex<Mapped>,
+    /// Two allocations must not overlap: one may set the length, and so undo the other's growth.
+    growing: Mutex<()>,
 }
 
 #[derive(Debug, Default)]
@@ -167,37 +175,6 @@ impl OsFile {
     fn file_system(&self) -> FileSystem {
         *self.file_system.get_or_init(|| FileSystem::of(&self.file))
     }
-
-    fn grow(&self, range: Range<u64>) -> io::Result<()> {
-        let (start, length) = (range.start as _, (range.end - range.start) as _);
-        loop {
-            // SAFETY: the descriptor is open, and the call takes no pointer.
-            match unsafe { libc::posix_fallocate(self.file.as_raw_fd(), start, length) } {
-                0 => return Ok(()),
-                libc::EINTR => {}
-                // The file system cannot promise room. Writes will find out.
-                libc::EOPNOTSUPP => return self.truncate(self.size()?.max(range.end)),
-                code => return Err(io::Error::from_raw_os_error(code)),
-            }
-        }
-    }
-
-    /// Whether the file has this many names, and no other handle. The kernel grants a write lease
-    /// only then, and a map counts as a handle.
-    fn is_alone(&self, names: u64) -> bool {
-        /// The libc crate lacks it.
-        const F_SETSIG: libc::c_int = 10;
-        let set = |command, value: libc::c_int| {
-            // SAFETY: the descriptor is open, and these commands take an integer.
-            unsafe { libc::fcntl(self.file.as_raw_fd(), command, value) == 0 }
-        };
-        self.file_system().leases_count_maps()
-            && self.file.metadata().is_ok_and(|file| file.nlink() == names)
-            // An open in the instant of the lease raises a signal. SIGIO would end the process.
-            && set(F_SETSIG, libc::SIGURG)
-            && set(libc::F_SETLEASE, libc::F_WRLCK)
-            && set(libc::F_SETLEASE, libc::F_UNLCK)
-    }
 }
 
 impl DiskFile for OsFile {
@@ -218,6 +195,7 @@ impl DiskFile for OsFile {
         self.file.write_all_at(bytes, position)
     }
 
+    /// On macOS the standard library syncs with `F_FULLFSYNC`, which empties the drive's cache too.
     fn sync(&self) -> io::Result<()> {
         self.file.sync_data()
     }
@@ -231,18 +209,8 @@ impl DiskFile for OsFile {
     }
 
     fn allocate(&self, range: Range<u64>) -> io::Result<()> {
-        /// For the pages that every sync writes anew, and for a trim.
-        const SLACK: u64 = 128 << 10;
-        if self.file_system() != FileSystem::Btrfs {
-            return self.grow(range);
-        }
-        // btrfs copies an append that starts within a written page to new blocks, whatever has been
-        // allocated. So it must have that room a second time, which a trial allocation shows.
-        let size = self.size()?;
-        let (end, growth) = (size.max(range.end), range.end.saturating_sub(size));
-        let trial = end.next_multiple_of(PAGE)..end + growth + SLACK;
-        let outcome = self.grow(range).and_then(|()| self.grow(trial));
-        self.truncate(if outcome.is_ok() { end } else { size }).and(outcome)
+        let _growing = self.growing.lock();
+        self.file_system().allocate(&self.file, range)
     }
 
     fn is_at(&self, path: &Path, min_size: u64) -> io::Result<bool> {
@@ -287,50 +255,28 @@ impl DiskFile for OsFile {
     }
 
     fn start_writeback(&self, range: Range<u64>) {
-        let (start, length) = (range.start as _, (range.end - range.start) as _);
-        // SAFETY: the descriptor is open, and the call takes no pointer. Without the wait flags it
-        // leaves any write error for the next sync to report.
-        unsafe {
-            libc::sync_file_range(self.file.as_raw_fd(), start, length, libc::SYNC_FILE_RANGE_WRITE)
-        };
+        self.file_system().start_writeback(&self.file, range);
     }
 
     fn evict(&self, position: u64) {
-        // Only pages that lie wholly in the range are dropped, and a page can be this large.
-        let start = (position & !((2 << 20) - 1)) as _;
-        // SAFETY: the descriptor is open, and the call takes no pointer.
-        unsafe { libc::posix_fadvise(self.file.as_raw_fd(), start, 0, libc::POSIX_FADV_DONTNEED) };
+        self.file_system().evict(&self.file, position);
     }
 
     fn is_private(&self) -> bool {
-        self.is_alone(1)
+        self.file_system().is_alone(&self.file, 1)
     }
 
     fn punch_hole(&self, range: Range<u64>) -> io::Result<()> {
-        if !self.file_system().maps_keep_locks() {
-            return Err(io::ErrorKind::Unsupported.into());
-        }
-        // This handle's own lock would not stand in its way.
+        // Held throughout, so that this handle makes no map meanwhile.
         let mapped = self.mapped.lock();
-        let is_shared = mapped.map.is_some() || self.file.metadata()?.nlink() > 1;
-        if is_shared || !try_set(&self.file, libc::F_WRLCK)? {
-            return Err(io::ErrorKind::ResourceBusy.into());
-        }
-        let (start, length) = (range.start as _, (range.end - range.start) as _);
-        let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
-        // SAFETY: the descriptor is open, and the call takes no pointer. The lock shows that no map
-        // of these bytes lives, and keeps new ones from being made.
-        let outcome = match unsafe { libc::fallocate(self.file.as_raw_fd(), mode, start, length) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        };
-        try_set(&self.file, libc::F_UNLCK).and(outcome)
+        self.file_system().punch_hole(&self.file, range, mapped.map.is_some())
     }
 
     /// Where freed blocks are discarded, freeing a whole segment stalls every sync on the device.
     fn wind_down(&self) {
         const STEP: u64 = 1 << 20;
-        let size = self.size().ok().filter(|_| self.is_alone(0)).unwrap_or(0);
+        let size =
+            self.size().ok().filter(|_| self.file_system().is_alone(&self.file, 0)).unwrap_or(0);
         for steps in (1..size / STEP).rev() {
             let start = Instant::now();
             if self.truncate(steps * STEP).is_err() {
@@ -347,8 +293,7 @@ impl DiskFile for OsFile {
         }
         let size = usize::try_from(size).ok()?;
         if mapped.map.as_ref().is_none_or(|map| map.len() < size) {
-            // This lock shows every process that the file is mapped, for as long as the map lives.
-            if self.file_system().maps_keep_locks() && !try_set(&self.file, libc::F_RDLCK).ok()? {
+            if !self.file_system().announce_map(&self.file) {
                 return None;
             }
             let room = size.checked_next_power_of_two()?.max(1 << 20);

@@ -12,6 +12,7 @@ mod frozen;
 mod full_disk;
 mod healing;
 mod hooked;
+mod os_disk;
 mod ownership;
 mod reading;
 mod retries;

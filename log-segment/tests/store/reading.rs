@@ -107,12 +107,12 @@ fn a_held_entry_outlives_trim_truncation_compaction_and_close() {
     assert_eq!(kind(compacted.next().unwrap()), ErrorKind::Closed);
     assert!(held.iter().all(|entry| text(entry) == format!("value {}", entry.offset())));
 
-    let is_mapped = || {
-        std::fs::read_to_string("/proc/self/maps").unwrap().contains(dir.path().to_str().unwrap())
-    };
-    assert!(is_mapped());
-    drop((held, trimmed, compacted, truncated));
-    assert!(!is_mapped());
+    if cfg!(target_os = "linux") {
+        let maps = || std::fs::read_to_string("/proc/self/maps").unwrap();
+        assert!(maps().contains(dir.path().to_str().unwrap()));
+        drop((held, trimmed, compacted, truncated));
+        assert!(!maps().contains(dir.path().to_str().unwrap()));
+    }
 }
 
 #[test]

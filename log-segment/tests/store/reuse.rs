@@ -15,6 +15,13 @@ fn retained(rule: Retention) -> (tempfile::TempDir, Log) {
     (dir, log)
 }
 
+/// Only on Linux, and there on ext4 and xfs, can the store tell that nobody reads a file.
+fn reuses_files(dir: &std::path::Path) -> bool {
+    let system = || Command::new("stat").args(["-f", "-c", "%t"]).arg(dir).output().unwrap().stdout;
+    cfg!(all(target_os = "linux", not(tidelog_portable)))
+        && [&b"ef53\n"[..], b"58465342\n"].contains(&&system()[..])
+}
+
 /// Drops the first segment, and goes on into a new one.
 fn go_round(log: &Log) {
     log.maintain().unwrap();
@@ -29,9 +36,7 @@ fn the_next_segment_takes_the_file_that_retention_dropped() {
     let old = segments(&log)[0].0.metadata().unwrap();
     go_round(&log);
     let new = segments(&log).pop().unwrap().0.metadata().unwrap();
-    let system = Command::new("stat").args(["-f", "-c", "%t"]).arg(dir.path()).output().unwrap();
-    let is_ext4_or_xfs = [&b"ef53\n"[..], b"58465342\n"].contains(&&system.stdout[..]);
-    assert_eq!((new.ino(), new.len()) == (old.ino(), old.len()), is_ext4_or_xfs);
+    assert_eq!((new.ino(), new.len()) == (old.ino(), old.len()), reuses_files(dir.path()));
     assert_eq!(Options::new().read_only(true).open(&dir).unwrap().verify().unwrap().damage, []);
 }
 

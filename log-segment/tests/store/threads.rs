@@ -209,12 +209,14 @@ fn a_log_that_nothing_changes_still_expires() {
 }
 
 /// The signals that a thread blocks, with bit 0 for signal 1.
+#[cfg(target_os = "linux")]
 fn blocked_signals(task: &std::path::Path) -> Option<u64> {
     let status = std::fs::read_to_string(task.join("status")).ok()?;
     let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:"))?;
     u64::from_str_radix(mask.trim(), 16).ok()
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn the_threads_of_a_log_take_none_of_the_signals_of_their_host() {
     let own = || blocked_signals("/proc/thread-self".as_ref()).unwrap();

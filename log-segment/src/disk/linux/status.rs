@@ -6,18 +6,11 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
-use std::fs::{self, Metadata};
-use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::{fs, io};
 
-/// A device and an inode. No other file gets the same while this one is open.
-pub(super) type FileId = (u64, u64);
-
-pub(super) fn id_of(metadata: &Metadata) -> FileId {
-    (metadata.dev(), metadata.ino())
-}
+use crate::disk::os::{FileId, id_of};
 
 /// The kernel's `struct statx`. Older C libraries have neither that nor the function.
 #[derive(Default)]
@@ -38,7 +31,7 @@ const _: () = assert!(size_of::<Statx>() == 256);
 const INODE_AND_SIZE: u32 = 0x100 | 0x200;
 
 /// The file at `path`, and its size.
-pub(super) fn id_and_size(path: &Path) -> io::Result<(FileId, u64)> {
+pub fn id_and_size(path: &Path) -> io::Result<(FileId, u64)> {
     // An old kernel or a sandbox may refuse `statx`. Any other error is met again here.
     statx(path).map_or_else(|| fs::metadata(path).map(|it| (id_of(&it), it.len())), Ok)
 }
