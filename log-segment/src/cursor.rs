@@ -95,7 +95,7 @@ impl Cursor {
                 )));
             }
         }
-        let register = Cursors(segments).register(name);
+        let register = Cursors(segments).register(name)?;
         segments.dir.with_reserve(|| register.settle())?;
         segments.dir.with_reserve(|| register.write(&offset.0.to_le_bytes()))
     }

@@ -2,13 +2,18 @@
 //!
 //! Commits, truncation, trims and retention take the cursors' own lock. So a cursor is committed
 //! only within the log, and whatever drops entries afterwards sees it.
+//!
+//! A file is named after its cursor. Where the file system ignores case, `ab` would then share the
+//! file of `Ab`, so whichever comes second has every byte of its name escaped. Where case counts
+//! that never happens, and the files are those that the first release reads.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use log_core::Offset;
 
 use crate::dir::Dir;
-use crate::disk::Lock;
+use crate::disk::{Access, Lock};
 use crate::format::{Flaw, LOCK};
 use crate::register::Register;
 use crate::segments::Segments;
@@ -23,12 +28,16 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 pub(crate) struct Cursors<'a>(pub &'a Segments);
 
 /// Any byte but a letter, digit, `-` or `_` is written as `%XX`, so that no name is a path.
-fn file_name(name: &str) -> String {
+fn plain_file(name: &str) -> String {
     let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
         true => char::from(byte).to_string(),
         false => format!("%{byte:02X}"),
     };
     name.bytes().map(escape).collect::<String>() + EXTENSION
+}
+
+fn escaped_file(name: &str) -> String {
+    name.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>() + EXTENSION
 }
 
 fn cursor_name(file: &str) -> Option<String> {
@@ -39,7 +48,9 @@ fn cursor_name(file: &str) -> Option<String> {
         bytes.push(u8::from_str_radix(hex, 16).ok()?);
         bytes.extend(plain.as_bytes());
     }
-    String::from_utf8(bytes).ok().filter(|name| file_name(name) == file)
+    String::from_utf8(bytes)
+        .ok()
+        .filter(|name| plain_file(name) == file || escaped_file(name) == file)
 }
 
 impl Cursors<'_> {
@@ -47,8 +58,41 @@ impl Cursors<'_> {
         self.0.dir.child(CURSORS)
     }
 
-    pub fn register(&self, name: &str) -> Register {
-        Register::at(self.dir(), file_name(name), 8)
+    fn register_in(&self, file: String) -> Register {
+        Register::at(self.dir(), file, 8)
+    }
+
+    /// The caller holds the cursors' lock, so that no other cursor takes the same file meanwhile.
+    pub fn register(&self, name: &str) -> Result<Register> {
+        Ok(self.register_in(self.file(name)?))
+    }
+
+    /// The file that the cursor has, or would get.
+    fn file(&self, name: &str) -> Result<String> {
+        let (plain, escaped) = (plain_file(name), escaped_file(name));
+        Ok(if self.exists(&escaped)? || self.is_taken(&plain)? { escaped } else { plain })
+    }
+
+    fn exists(&self, file: &str) -> Result<bool> {
+        Ok(self.dir().open(file, Access::Read)?.is_some())
+    }
+
+    /// Whether the name `file` leads to a file whose own name differs from it in case.
+    fn is_taken(&self, file: &str) -> Result<bool> {
+        // No file has its extension in capitals, so this finds one only where case is ignored.
+        if !self.exists(&file.to_ascii_uppercase())? {
+            return Ok(false);
+        }
+        let mut found = self.dir().list()?;
+        found.retain(|other| other.eq_ignore_ascii_case(file));
+        Ok(matches!(&found[..], [only] if only != file))
+    }
+
+    /// The file of each cursor, by the cursor's name.
+    fn files(&self) -> Result<BTreeMap<String, String>> {
+        // If a cursor has both files, the escaped one counts. It sorts first, so it goes in last.
+        let files = self.dir().list()?.into_iter().rev();
+        Ok(files.filter_map(|file| Some((cursor_name(&file)?, file))).collect())
     }
 
     pub fn lock(&self) -> Result<Lock> {
@@ -67,23 +111,32 @@ impl Cursors<'_> {
     }
 
     pub fn names(&self) -> Result<Vec<String>> {
-        let files = self.dir().list()?;
-        let mut names: Vec<_> = files.iter().filter_map(|file| cursor_name(file)).collect();
-        names.sort_unstable();
-        Ok(names)
+        Ok(self.files()?.into_keys().collect())
     }
 
     pub fn offset(&self, name: &str) -> Result<Option<Offset>> {
-        let offset = self.register(name).read()?.map(|bytes| bytes.try_into());
-        let offset = offset.transpose().map_err(|_| {
-            Flaw::Damaged("it holds no offset").in_file(&self.dir().join(&file_name(name)))
-        })?;
+        loop {
+            let file = self.file(name)?;
+            let offset = self.offset_in(&file);
+            // Without the lock, another cursor may have taken the file's name before it was read.
+            if self.file(name)? == file {
+                return offset;
+            }
+        }
+    }
+
+    fn offset_in(&self, file: &str) -> Result<Option<Offset>> {
+        let offset = self.register_in(file.to_owned()).read()?.map(|bytes| bytes.try_into());
+        let offset = offset
+            .transpose()
+            .map_err(|_| Flaw::Damaged("it holds no offset").in_file(&self.dir().join(file)))?;
         Ok(offset.map(|bytes| Offset(u64::from_le_bytes(bytes))))
     }
 
     pub fn all(&self) -> Result<Vec<(String, Offset)>> {
-        let with_offset = |name: String| Ok(self.offset(&name)?.map(|at| (name, at)));
-        self.names()?.into_iter().map(with_offset).filter_map(Result::transpose).collect()
+        let with_offset =
+            |(name, file): (_, String)| Ok(self.offset_in(&file)?.map(|at| (name, at)));
+        self.files()?.into_iter().map(with_offset).filter_map(Result::transpose).collect()
     }
 
     pub fn least(&self) -> Result<Option<Offset>> {
@@ -93,9 +146,8 @@ impl Cursors<'_> {
     /// Makes what the cursors show durable, before entries are dropped on the strength of it. The
     /// caller holds their lock.
     pub fn settle(&self) -> Result<()> {
-        let names = self.names()?;
-        for name in names {
-            self.0.dir.with_reserve(|| self.register(&name).settle())?;
+        for file in self.files()?.into_values() {
+            self.0.dir.with_reserve(|| self.register_in(file.clone()).settle())?;
         }
         self.delete::<&str>([])
     }
@@ -105,7 +157,11 @@ impl Cursors<'_> {
     pub fn delete<T: AsRef<str>>(&self, names: impl IntoIterator<Item = T>) -> Result<()> {
         let dir = self.dir();
         for name in names {
-            dir.remove(&file_name(name.as_ref()))?;
+            let plain = plain_file(name.as_ref());
+            if !self.is_taken(&plain)? {
+                dir.remove(&plain)?;
+            }
+            dir.remove(&escaped_file(name.as_ref()))?;
         }
         match dir.sync() {
             Err(error) if error.os_error() == Some(libc::ENOENT) => Ok(()),

@@ -1,6 +1,7 @@
 //! What the store promises, one behaviour a test.
 
 mod appending;
+mod case;
 mod checkpoints;
 mod cleaning;
 mod copies;
