@@ -133,3 +133,4 @@ chaos: tools
 	cargo run --locked --profile $(PROFILE) -p tidelog-chaos -- --tidelog $(BUILT)/tidelog --duration $(CHAOS_TIME)
 
 include log-ffi/ffi.mk
+include packaging/packaging.mk

@@ -46,6 +46,15 @@ enum Command {
     Maintain(maintain::Command),
     #[command(flatten)]
     Cluster(cluster::Command),
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn print_completions(shell: clap_complete::Shell) -> tidelog::Result<()> {
+    // The generator panics if a write fails, as one to a closed pipe does.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "tidelog", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
 }
 
 fn explain_units(command: clap::Command) -> clap::Command {
@@ -77,6 +86,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Cursor(command) => command.run(),
         Command::Maintain(command) => command.run(),
         Command::Cluster(command) => cluster::run(command),
+        Command::Completions { shell } => print_completions(shell),
     };
     match outcome {
         Ok(()) => 0,

@@ -3,12 +3,15 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::net::UnixDatagram;
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tidelog_testkit::{Authority, Files, Process, Signal, free_address, wait_for, wait_until};
+use tidelog_testkit::{
+    Authority, Files, PATIENCE, Process, Signal, free_address, wait_for, wait_until,
+};
 
 const TIDELOG: &str = env!("CARGO_BIN_EXE_tidelog");
 const PEER: Option<&str> = Some("tidelog:peer");
@@ -207,4 +210,46 @@ fn etcd_may_have_an_authority_of_its_own() {
         ["--etcd", etcd.url(), "--etcd-tls-ca", ca, "--etcd-tls-cert", cert, "--etcd-tls-key", key];
     let node = Served::start(&mut tidelog(), &flags);
     assert_eq!(node.run(&mut tidelog(), "append URL --print-offsets", "entry"), "0\n");
+}
+
+#[test]
+fn systemd_hears_of_a_node_once_it_listens_even_if_its_peers_are_down() {
+    let (dir, address) = (TempDir::new().unwrap(), free_address());
+    let socket = dir.path().join("notify");
+    let systemd = UnixDatagram::bind(&socket).unwrap();
+    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    let peers = format!("1={address},2={},3={}", free_address(), free_address());
+    let mut serve = tidelog();
+    serve.arg("serve").arg(dir.path().join("log")).args(["--id", "1", "--peers", &peers]);
+    let _node = Process::spawn(serve.env("NOTIFY_SOCKET", &socket).stderr(Stdio::null()));
+
+    let mut message = [0; 64];
+    let length = systemd.recv(&mut message).unwrap();
+    assert_eq!(&message[..length], b"READY=1\n");
+    TcpStream::connect(&address).unwrap();
+}
+
+#[test]
+fn a_node_serves_every_series_and_label_that_the_alert_rules_name() {
+    let rules = include_str!("../../packaging/alerts.yml");
+    let words_after = |prefix: &str| -> Vec<&str> {
+        let is_end = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
+        rules.split(prefix).skip(1).filter_map(|rest| rest.split(is_end).next()).collect()
+    };
+    let (series, labels) = (words_after("tidelog_"), words_after("$labels."));
+    assert!(series.contains(&"has_leader") && labels.contains(&"cursor"));
+
+    let authority = Authority::default();
+    let files = authority.issue("node", &free_address(), PEER);
+    let mut node = Served::start(with_tls(&mut tidelog(), &files), &[]);
+    node.run(with_tls(&mut tidelog(), &files), "cursor set URL mailer --to 0", "");
+    for name in series {
+        let has_sample =
+            |line: &str| line.split([' ', '{']).next() == Some(&format!("tidelog_{name}"));
+        wait_until(name, || node.page("/metrics").lines().any(has_sample));
+    }
+    // Prometheus adds `instance`.
+    for label in labels.into_iter().filter(|&label| label != "instance") {
+        node.wait_for_page("/metrics", &format!("{label}=\""));
+    }
 }

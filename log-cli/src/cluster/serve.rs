@@ -5,6 +5,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::Args;
+use sd_notify::NotifyState;
 use tidelog::Result;
 use tidelog::cluster::{Config, Node};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -143,6 +144,11 @@ impl Serve {
             let mut interrupt = signal(SignalKind::interrupt())?;
             let hangup = signal(SignalKind::hangup())?;
             let node = Node::serve(config).await?;
+            // Ready means listening. To wait for a leader would make a node's start depend on its
+            // peers, and systemd would kill those that came up first.
+            if let Err(cause) = sd_notify::notify(&[NotifyState::Ready]) {
+                tracing::warn!("cannot tell systemd at NOTIFY_SOCKET that the node is up: {cause}");
+            }
             tokio::select! {
                 never = reload_at(hangup, &node) => match never {},
                 failed = node.stopped() => failed,

@@ -1,6 +1,7 @@
 //! The command on a directory, as a user runs it.
 
 mod appending;
+mod completions;
 mod cursors;
 mod manual;
 mod reading;
