@@ -1,12 +1,13 @@
 //! Reads entries in order, across rolls, trims and compaction, without gap or repeat.
 
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use log_core::{Epoch, Offset};
 
 use crate::dir::poll_pause;
 use crate::read::{Entry, OffsetRange, Rows, next_rows, received_flaw, seek};
-use crate::segments::{LogState, ReadLimit, Walk};
+use crate::segments::{LogState, ReadLimit, ReaderPlace, Registration, Walk};
 use crate::store::Store;
 use crate::{Error, ErrorKind, Result};
 
@@ -32,6 +33,8 @@ pub struct Reader {
     walk: Option<Walk>,
     rows: Option<Rows>,
     has_failed: bool,
+    /// Set while a task waits for more.
+    registration: Option<Registration>,
 }
 
 impl Reader {
@@ -60,6 +63,7 @@ impl Reader {
             walk,
             rows,
             has_failed,
+            registration: None,
         })
     }
 
@@ -89,13 +93,34 @@ impl Reader {
             if self.store.writer.is_none() || self.read_limit == ReadLimit::Written {
                 std::thread::sleep(poll_pause(start).min(left));
             } else {
-                segments.watch(left, || {
-                    segments.high_watermark() > self.next
-                        || segments.revision() != self.revision
-                        || segments.is_closed()
-                });
+                segments.watch(left, || segments.has_news(&self.place()));
             }
         }
+    }
+
+    /// As [`Self::wait`] without a timeout, for async code on any executor. The writer's handle
+    /// wakes the task itself. A read-only one has a thread look at the directory while tasks wait.
+    pub fn poll_wait(&mut self, context: &mut Context<'_>) -> Poll<Result<bool>> {
+        self.registration = None;
+        let mut has_more = self.wait(Duration::ZERO)?;
+        if !has_more && !self.is_done() {
+            let registration =
+                Registration::new(&self.store.segments, self.place(), context.waker())?;
+            // A submit that is under way may have missed the waker, so the next look must see it.
+            if let (ReadLimit::Written, Some(writer)) = (self.read_limit, &self.store.writer) {
+                writer.appender.await_submits();
+            }
+            has_more = self.wait(Duration::ZERO)?;
+            if !has_more && !self.is_done() {
+                self.registration = Some(registration);
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(Ok(has_more))
+    }
+
+    fn place(&self) -> ReaderPlace {
+        ReaderPlace { next: self.next, read_limit: self.read_limit, revision: self.revision }
     }
 
     /// As `next`, but lends the entry until the next call. That spares counting references,

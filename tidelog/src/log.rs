@@ -57,7 +57,7 @@ impl Log {
     pub fn read(&self, range: impl OffsetRange) -> Result<Reader> {
         let kind = either!(&self.0.kind, log => Kind::Local(log.read(range)?),
             Kind::Cluster(log.read(range)?));
-        Ok(aio::Reader { kind, helpers: self.0.helpers.clone() }.into())
+        Ok(aio::Reader { kind }.into())
     }
 
     /// The entry at `offset`, or `None` if that is not committed or was removed by compaction.

@@ -1,6 +1,5 @@
 //! The blocking reader, which treats an error alike on every kind of target.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::kind::{Kind, either};
@@ -82,13 +81,13 @@ impl From<aio::Reader> for Reader {
 
 impl From<local::Reader> for Reader {
     fn from(reader: local::Reader) -> Self {
-        aio::Reader { kind: Kind::Local(reader), helpers: Arc::default() }.into()
+        aio::Reader { kind: Kind::Local(reader) }.into()
     }
 }
 
 #[cfg(feature = "replication")]
 impl From<crate::cluster::Reader> for Reader {
     fn from(reader: crate::cluster::Reader) -> Self {
-        aio::Reader { kind: Kind::Cluster(reader.into()), helpers: Arc::default() }.into()
+        aio::Reader { kind: Kind::Cluster(reader.into()) }.into()
     }
 }

@@ -8,6 +8,7 @@ mod damage;
 mod prefetch;
 mod state;
 mod stored;
+mod wakers;
 mod walk;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -24,6 +25,8 @@ pub(crate) use state::{LogState, ReadLimit};
 pub use stored::log_id;
 pub(crate) use stored::{StoredLog, not_a_log, read_layout, scan_tail};
 use stored::{marks_of, reconcile};
+use wakers::Wakers;
+pub(crate) use wakers::{ReaderPlace, Registration};
 pub(crate) use walk::{Step, Walk, damaged_entries};
 
 use crate::dir::Dir;
@@ -57,6 +60,7 @@ pub(crate) struct Segments {
     /// How many readers wait for `changed`.
     watchers: Mutex<usize>,
     changed: Condvar,
+    wakers: Wakers,
     cache: Cache,
     /// The generation of a segment that gets no new map, or 0.
     unmapped: AtomicU64,
@@ -87,6 +91,7 @@ impl Segments {
             is_closed: AtomicBool::new(false),
             watchers: Mutex::default(),
             changed: Condvar::default(),
+            wakers: Wakers::default(),
             cache: Cache::default(),
             unmapped: AtomicU64::new(0),
             damage: KnownDamage::default(),
@@ -142,6 +147,13 @@ impl Segments {
     pub fn check(&self) -> Result<()> {
         self.process.check()?;
         if self.is_closed() { Err(Error::closed()) } else { Ok(()) }
+    }
+
+    /// Whether a reader that found nothing at `place` has cause to look again.
+    pub fn has_news(&self, place: &ReaderPlace) -> bool {
+        let is_uncommitted = place.read_limit == ReadLimit::Written;
+        let end = if is_uncommitted { self.next_offset() } else { self.high_watermark() };
+        end > place.next || self.revision() != place.revision || self.is_closed()
     }
 
     /// Waits until `is_ready`, which is asked again after each change to the state.
@@ -275,6 +287,14 @@ impl Segments {
         self.next_offset.store(offset.0, Ordering::Release);
     }
 
+    /// Wakes the async readers of uncommitted entries. The caller holds the appender's queue.
+    #[inline]
+    pub fn note_submit(&self) {
+        if self.wakers.awaits_submit() {
+            self.wakers.wake_if(|place| self.has_news(place));
+        }
+    }
+
     /// Says how far the active segment is in its file. No reader waits for that, so none is woken.
     pub fn set_written(&self, active: Segment) {
         self.state.write().written = active;
@@ -357,6 +377,7 @@ impl Segments {
         if *self.watchers.lock() > 0 {
             self.changed.notify_all();
         }
+        self.wakers.wake_if(|place| self.has_news(place));
     }
 }
 

@@ -167,6 +167,7 @@ impl Appender {
         // In this order, whoever sees the offset and then asks for a sync gets this batch synced.
         self.submitted.store(number, Ordering::Release);
         self.segments.set_next_offset(queue.tail.next_offset);
+        self.segments.note_submit();
         if number == queue.group_end {
             self.group_complete.notify_all();
         }

@@ -1,3 +1,6 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Wake};
 use std::time::Duration;
 
 use crate::fixture::*;
@@ -234,5 +237,103 @@ fn seeking_by_time_skips_nothing_whatever_the_clock_and_the_timestamps_do() {
     for time in (NOW - 10..NOW + 2100).step_by(13).chain([i64::MIN, 0, i64::MAX - 1, i64::MAX]) {
         let expected = entries.iter().find(|entry| entry.timestamp() >= time);
         assert_eq!(log.offset_at(time).unwrap(), expected.map_or(Offset(2000), Entry::offset));
+    }
+}
+
+#[derive(Default)]
+struct Wakes(AtomicUsize);
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+impl Wakes {
+    fn poll(self: &Arc<Self>, reader: &mut log_segment::Reader) -> Poll<Result<bool, ErrorKind>> {
+        let waker = self.clone().into();
+        reader.poll_wait(&mut Context::from_waker(&waker)).map_err(|error| error.kind())
+    }
+
+    fn count(&self) -> usize {
+        self.0.load(Ordering::SeqCst)
+    }
+}
+
+#[test]
+fn a_waiting_task_is_woken_once_and_only_when_its_reader_has_news() {
+    let (_disk, options) = simulated();
+    let log = options.open(DIR).unwrap();
+    let mut readers = [log.read(0..), log.read_uncommitted(0..), log.read(5..)].map(Result::unwrap);
+    let tasks = [(); 3].map(|()| Arc::new(Wakes::default()));
+    let counts = || tasks.each_ref().map(|task| task.count());
+    for (task, reader) in tasks.iter().zip(&mut readers) {
+        assert!(task.poll(reader).is_pending() && task.poll(reader).is_pending());
+    }
+    log.submit("a").unwrap();
+    assert_eq!(counts(), [0, 1, 0]);
+    log.append("b").unwrap();
+    assert_eq!(counts(), [1, 1, 0]);
+    assert_eq!(tasks[0].poll(&mut readers[0]), Poll::Ready(Ok(true)));
+    log.close().unwrap();
+    assert_eq!(counts(), [1, 1, 1]);
+    assert_eq!(tasks[2].poll(&mut readers[2]), Poll::Ready(Err(ErrorKind::Closed)));
+}
+
+#[test]
+fn a_waiting_task_learns_of_a_truncation_and_is_let_go_with_its_reader() {
+    let (_disk, options) = simulated();
+    let log = filled(&options, DIR, 10);
+    for (end, handle) in [(9, log.clone()), (8, options.read_only(true).open(DIR).unwrap())] {
+        let (task, mut reader) = (Arc::new(Wakes::default()), handle.read(..).unwrap());
+        assert_eq!(reader.by_ref().count() as u64, end + 1);
+        assert!(task.poll(&mut reader).is_pending());
+        log.truncate_from(end).unwrap();
+        eventually(|| task.count() == 1);
+        assert_eq!(task.poll(&mut reader), Poll::Ready(Err(ErrorKind::Truncated)));
+
+        let (task, mut reader) = (Arc::new(Wakes::default()), handle.read(end..).unwrap());
+        assert!(task.poll(&mut reader).is_pending());
+        drop(reader);
+        assert_eq!(Arc::strong_count(&task), 1);
+    }
+}
+
+#[test]
+fn an_append_that_races_with_the_start_of_a_wait_still_wakes_it() {
+    struct Notify(mpsc::Sender<()>);
+
+    impl Wake for Notify {
+        fn wake(self: Arc<Self>) {
+            let _ = self.0.send(());
+        }
+    }
+
+    let (_disk, options) = simulated();
+    let log = &options.open(DIR).unwrap();
+    for is_committed in [true, false] {
+        let start = log.next_offset();
+        let reader = if is_committed { log.read(start..) } else { log.read_uncommitted(start..) };
+        let (mut reader, (notify, woken)) = (reader.unwrap(), mpsc::channel());
+        let waker = Arc::new(Notify(notify)).into();
+        std::thread::scope(|scope| {
+            // One entry for each request, so that no later one makes up for a missed wake.
+            let (request, requests) = mpsc::channel();
+            scope.spawn(move || {
+                for () in requests {
+                    let ticket = log.submit("entry").unwrap();
+                    if is_committed {
+                        ticket.wait().unwrap();
+                    }
+                }
+            });
+            for index in 0..500 {
+                request.send(()).unwrap();
+                while reader.poll_wait(&mut Context::from_waker(&waker)).is_pending() {
+                    woken.recv_timeout(Duration::from_secs(120)).expect("a wake was missed");
+                }
+                assert_eq!(reader.next().unwrap().unwrap().offset(), start + index);
+            }
+        });
     }
 }

@@ -9,14 +9,11 @@ use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
-use std::time::Duration;
 
 use crate::{Result, local};
 
 /// More than one, so that a long call does not hold up the others.
 const MAX_THREADS: usize = 4;
-/// How long a reader at the end of the log sleeps between looks.
-const TICK: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(crate) struct Helpers(Mutex<State>);
@@ -26,8 +23,6 @@ struct State {
     jobs: VecDeque<Box<dyn FnOnce() + Send>>,
     /// How many threads are taking jobs.
     threads: usize,
-    /// Whom to wake at the next tick. `None` while no thread is ticking.
-    sleepers: Option<Vec<Waker>>,
 }
 
 impl std::fmt::Debug for Helpers {
@@ -97,29 +92,5 @@ impl Helpers {
         let job = state.jobs.pop_front();
         state.threads -= usize::from(job.is_none());
         job
-    }
-
-    /// Wakes `waker` within one tick. All readers of a log share one thread for that.
-    pub fn wake_soon(self: &Arc<Self>, waker: &Waker) -> Result<()> {
-        let mut state = lock(&self.0);
-        if state.sleepers.is_none() {
-            let helpers = self.clone();
-            local::spawn_thread("tidelog-tick", move || while helpers.tick() {})?;
-        }
-        state.sleepers.get_or_insert_default().push(waker.clone());
-        Ok(())
-    }
-
-    /// After `false` nobody is sleeping, and the calling thread must end.
-    fn tick(&self) -> bool {
-        std::thread::sleep(TICK);
-        let mut state = lock(&self.0);
-        let Some(sleepers) = state.sleepers.take().filter(|it| !it.is_empty()) else {
-            return false;
-        };
-        state.sleepers = Some(Vec::new());
-        drop(state);
-        sleepers.into_iter().for_each(Waker::wake);
-        true
     }
 }

@@ -77,7 +77,7 @@ impl Log {
     pub async fn read(&self, range: impl OffsetRange) -> Result<Reader> {
         let kind = either!(&self.kind, log => Kind::Local(log.read(range)?),
             Kind::Cluster(log.as_async().read(range).await?.into()));
-        Ok(Reader { kind, helpers: self.helpers.clone() })
+        Ok(Reader { kind })
     }
 
     /// As [`crate::Log::get`].

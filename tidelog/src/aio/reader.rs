@@ -1,11 +1,7 @@
 //! The async reader. It holds the state of the blocking one too.
 
 use std::future::poll_fn;
-use std::sync::Arc;
-use std::task::Poll;
-use std::time::Duration;
 
-use super::helpers::Helpers;
 use crate::kind::{ClusterReader, Kind, either};
 use crate::{Entry, Offset, Result, local};
 
@@ -14,7 +10,6 @@ use crate::{Entry, Offset, Result, local};
 #[derive(Debug)]
 pub struct Reader {
     pub(crate) kind: Kind<local::Reader, ClusterReader>,
-    pub(crate) helpers: Arc<Helpers>,
 }
 
 impl Reader {
@@ -39,16 +34,8 @@ impl Reader {
     }
 
     /// Waits until there is more to read. `false` at the end of the range.
-    ///
-    /// A directory's writer may be another process, so a directory is looked at every 5 ms.
     pub async fn wait(&mut self) -> Result<bool> {
-        either!(&mut self.kind, reader => poll_fn(|context| {
-            let has_more = reader.wait(Duration::ZERO)?;
-            if has_more || reader.is_done() {
-                return Poll::Ready(Ok(has_more));
-            }
-            self.helpers.wake_soon(context.waker())?;
-            Poll::Pending
-        }).await, reader.as_async().wait().await)
+        either!(&mut self.kind, reader => poll_fn(|context| reader.poll_wait(context)).await,
+            reader.as_async().wait().await)
     }
 }
