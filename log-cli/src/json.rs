@@ -124,20 +124,29 @@ fn text_of(line: &[u8]) -> Result<Option<&str>, String> {
     Ok(Some(line.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty()))
 }
 
-/// Says why a line did not parse. `advice` is for one that is JSON, but of the wrong shape.
-fn explain(error: &serde_json::Error, advice: &str) -> String {
+/// Says why `line` did not parse. `advice` is for one that is JSON, but of the wrong shape.
+fn explain(line: &str, error: &serde_json::Error, advice: &str) -> String {
     let cause = error.to_string().replace("at line 1 column", "at column");
-    match error.is_data() {
-        true => format!("{cause}: {advice}"),
-        false => format!("it is not JSON ({cause}): write one object on each line"),
+    if error.is_data() {
+        return format!("{cause}: {advice}");
     }
+    // The parser's own words do not say what it met, such as a NaN or a comment.
+    let (before, rest) =
+        line.split_at_checked(error.column().saturating_sub(1)).unwrap_or_default();
+    let found: String = rest.chars().take(if error.is_eof() { 0 } else { 12 }).collect();
+    let place = if found.is_empty() { found } else { format!(", at {found:?}") };
+    let advice = match before.ends_with('\r') {
+        true => "end each line with a newline, not with a carriage return alone",
+        false => "write one object on each line",
+    };
+    format!("it is not JSON ({cause}{place}): {advice}")
 }
 
 /// Gives `store` the record on `line`. An empty line has none.
 pub fn parse<T>(line: &[u8], store: impl FnOnce(Record<'_>) -> T) -> Result<Option<T>, String> {
     let Some(line) = text_of(line)? else { return Ok(None) };
     let Unique(value) = serde_json::from_str(line).map_err(|error| {
-        explain(&error, "drop one, or for headers write a list of names and values")
+        explain(line, &error, "drop one, or for headers write a list of names and values")
     })?;
     let mut fields = Fields::new(value)?;
     fields.0.remove("offset");

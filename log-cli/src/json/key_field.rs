@@ -9,10 +9,16 @@ use serde_json::value::RawValue;
 /// An empty line has none.
 pub fn key_field<'a>(line: &'a [u8], name: &str) -> Result<Option<Cow<'a, str>>, String> {
     let Some(line) = super::text_of(line)? else { return Ok(None) };
+    if line.starts_with('[') {
+        return Err(
+            "expected an object, not a list: put each on a line, as `jq -c '.[]'` does".into()
+        );
+    }
     let mut input = serde_json::Deserializer::from_str(line);
     let found = input.deserialize_map(Field(name)).and_then(|it| input.end().map(|()| it));
-    let text =
-        found.map_err(|error| super::explain(&error, "write one object with one key field"))?;
+    let text = found.map_err(|error| {
+        super::explain(line, &error, "write one object on each line, with the key's field once")
+    })?;
     let text = text.ok_or_else(|| {
         format!("it has no field {name:?}: add it, or check the spelling of --key-field")
     })?;
