@@ -7,6 +7,7 @@ use tidelog::{Limits, Offset};
 
 use crate::batch::Batch;
 use crate::errors::raise;
+use crate::spares::Contents;
 
 /// No log's limits can be raised past this.
 const MAX_BYTES: usize = 1 << 30;
@@ -16,7 +17,13 @@ const MAX_BYTES: usize = 1 << 30;
 /// Build one to test a state machine or a consumer. The arguments are those of `append`, and the
 /// timestamp is 0 if none is given.
 #[pyclass(module = "tidelog", frozen)]
-pub struct Entry(pub tidelog::Entry);
+pub struct Entry(pub Contents);
+
+impl From<tidelog::Entry> for Entry {
+    fn from(entry: tidelog::Entry) -> Self {
+        Self(entry.into())
+    }
+}
 
 fn show(py: Python<'_>, bytes: Option<&[u8]>) -> PyResult<String> {
     const SHOWN: usize = 40;
@@ -54,7 +61,7 @@ impl Entry {
         batch.inner.prepare().encode(LogId(0), Position::new(Epoch(0), offset), 0, &mut encoded);
         batch.recycle();
         let entry = Entries::new(LogId(0), encoded.into(), offset..offset + 1).next();
-        entry.expect("the batch holds one entry").map(Self).map_err(|error| raise(py, error))
+        entry.expect("the batch holds one entry").map(Self::from).map_err(|error| raise(py, error))
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {

@@ -152,7 +152,7 @@ impl Handle {
     }
 
     fn get(&self, py: Python<'_>, offset: u64) -> PyResult<Pending> {
-        call!(py, self, |log| log.get(offset), |entry| Ok(entry.map(Entry)))
+        call!(py, self, |log| log.get(offset), |entry| Ok(entry.map(Entry::from)))
     }
 
     fn offset_at(&self, py: Python<'_>, time: i64) -> PyResult<Pending> {

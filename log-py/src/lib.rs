@@ -4,6 +4,7 @@
 //! Every wait lets go of the GIL, and no thread of the store or the network ever waits for it,
 //! except to call a state machine.
 
+mod arrow;
 mod batch;
 mod entry;
 mod errors;
@@ -13,6 +14,7 @@ mod logging;
 mod node;
 mod pending;
 mod reader;
+mod spares;
 
 use pyo3::prelude::*;
 

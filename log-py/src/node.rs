@@ -46,7 +46,9 @@ impl StateMachine for Machine {
     type Output = Py<PyAny>;
 
     fn apply(&mut self, entry: &tidelog::Entry) -> Result<Py<PyAny>, ApplyError> {
-        self.call(|machine| Ok(machine.call_method1("apply", (Entry(entry.clone()),))?.unbind()))
+        self.call(|machine| {
+            Ok(machine.call_method1("apply", (Entry::from(entry.clone()),))?.unbind())
+        })
     }
 
     fn save(&self) -> Result<Snapshot, ApplyError> {

@@ -3,24 +3,27 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, TryLockError};
+use std::sync::{Arc, Mutex, TryLockError};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use pyo3::exceptions::{PyRuntimeError, PyStopAsyncIteration, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyCapsule};
 use tidelog::cluster::blocking::wait_timeout;
-use tidelog::{Reader as Source, Result};
+use tidelog::{Error, ErrorKind, Reader as Source, Result};
 
+use crate::arrow::{self, Columns};
 use crate::entry::Entry;
 use crate::errors::raise;
 use crate::pending::{Notifier, in_slices};
+use crate::spares::Spares;
 
 /// A loop in C, such as `list()`, runs no signal handlers by itself.
 const ENTRIES_BETWEEN_SIGNALS: u64 = 1 << 14;
 /// A list of values ends once it has this size, whatever its limit.
 const VALUES_BYTES: usize = 4 << 20;
+const IN_USE: &str = "this reader is in use: open one for each loop";
 
 type Next = Result<Option<tidelog::Entry>>;
 type Value<'py> = Option<Bound<'py, PyBytes>>;
@@ -29,16 +32,32 @@ type Value<'py> = Option<Bound<'py, PyBytes>>;
 /// gives what has been appended since.
 #[pyclass(module = "tidelog", frozen)]
 pub struct Reader {
-    source: Mutex<Box<Source>>,
-    /// Apart from the source, so that a signal's handler can read it during a wait.
-    next_offset: AtomicU64,
+    shared: Arc<Shared>,
     follow: bool,
     timeout: Option<Duration>,
     calls: AtomicU64,
 }
 
-/// A directory is read on this thread. If it has nothing yet it wakes nobody, and must be asked
-/// again.
+/// What a reader has in common with its Arrow streams, which may outlive it.
+struct Shared {
+    state: Mutex<State>,
+    /// Apart from the source, so that a signal's handler can read it during a wait.
+    next_offset: AtomicU64,
+}
+
+struct State {
+    source: Source,
+    spares: Spares,
+}
+
+/// After an error the source gives `None` once, which must not pass for the end of the log.
+#[cold]
+fn pass_over_end(source: &mut Source, error: Error) -> Error {
+    source.next_ref();
+    error
+}
+
+/// A directory is read on this thread. If it has nothing yet it wakes nobody: see [`poll_or_wake`].
 #[inline]
 fn poll(source: &mut Source, follow: bool, context: &mut Context<'_>) -> Poll<Next> {
     let Some(reader) = source.local() else {
@@ -50,12 +69,18 @@ fn poll(source: &mut Source, follow: bool, context: &mut Context<'_>) -> Poll<Ne
     };
     match reader.next() {
         None if follow && !reader.is_done() => Poll::Pending,
-        // After an error the reader gives `None` once, which must not pass for the end.
-        Some(Err(error)) => {
-            reader.next();
-            Poll::Ready(Err(error))
-        }
+        Some(Err(error)) => Poll::Ready(Err(pass_over_end(source, error))),
         next => Poll::Ready(next.transpose()),
+    }
+}
+
+/// As [`poll`], and a directory too wakes the task when it has more.
+fn poll_or_wake(source: &mut Source, follow: bool, context: &mut Context<'_>) -> Poll<Next> {
+    loop {
+        match (poll(source, follow, context), source.local()) {
+            (Poll::Pending, Some(reader)) => ready!(reader.poll_wait(context))?,
+            (next, _) => return next,
+        };
     }
 }
 
@@ -105,27 +130,58 @@ impl<'py> Values<'py> {
     }
 }
 
+impl Shared {
+    /// `None` if another call is using the source.
+    #[inline]
+    fn with_state<T>(&self, work: impl FnOnce(&mut State) -> T) -> Option<T> {
+        let mut state = match self.state.try_lock() {
+            Ok(state) => state,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        let outcome = work(&mut state);
+        self.next_offset.store(state.source.next_offset().0, Ordering::Relaxed);
+        Some(outcome)
+    }
+
+    /// It drops the spares, which would keep the space of a segment that the source has left.
+    fn with_source<T>(&self, work: impl FnOnce(&mut Source) -> T) -> Option<T> {
+        self.with_state(|state| {
+            state.spares = Spares::default();
+            work(&mut state.source)
+        })
+    }
+}
+
+impl arrow::Source for Arc<Shared> {
+    fn fill(&mut self, columns: &mut Columns) -> Result<()> {
+        let filled = self.with_source(|source| {
+            while !columns.is_full()
+                && let Some(entry) = source.next_ref()
+            {
+                match entry {
+                    Ok(entry) => columns.push(entry),
+                    Err(error) => return Err(pass_over_end(source, error)),
+                }
+            }
+            Ok(())
+        });
+        filled.unwrap_or_else(|| Err(Error::new(ErrorKind::InvalidInput, IN_USE)))
+    }
+}
+
 impl Reader {
     pub fn new(source: impl Into<Source>, follow: bool, timeout: Option<Duration>) -> Self {
         let source: Source = source.into();
         let next_offset = source.next_offset().0.into();
-        Self { source: Mutex::new(source.into()), next_offset, follow, timeout, calls: 0.into() }
+        let shared =
+            Shared { next_offset, state: State { source, spares: Spares::default() }.into() };
+        Self { shared: shared.into(), follow, timeout, calls: 0.into() }
     }
 
     #[inline]
     fn with_source<T>(&self, work: impl FnOnce(&mut Source) -> PyResult<T>) -> PyResult<T> {
-        let mut source = match self.source.try_lock() {
-            Ok(source) => source,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => {
-                return Err(PyRuntimeError::new_err(
-                    "this reader is in use: open one for each loop",
-                ));
-            }
-        };
-        let outcome = work(&mut source);
-        self.next_offset.store(source.next_offset().0, Ordering::Relaxed);
-        outcome
+        self.shared.with_source(work).unwrap_or_else(|| Err(PyRuntimeError::new_err(IN_USE)))
     }
 
     #[inline]
@@ -139,6 +195,18 @@ impl Reader {
         };
         next.map_err(|error| raise(py, error))
     }
+
+    /// The next entry of a cluster, or of a directory whose end has been reached.
+    #[inline(never)]
+    fn next_slowly(
+        &self,
+        py: Python<'_>,
+        source: &mut Source,
+        spares: &mut Spares,
+    ) -> PyResult<Option<Py<Entry>>> {
+        *spares = Spares::default();
+        self.next_of(py, source)?.map(|entry| Py::new(py, Entry::from(entry))).transpose()
+    }
 }
 
 #[pymethods]
@@ -147,13 +215,20 @@ impl Reader {
         this
     }
 
-    fn __next__(&self, py: Python<'_>) -> PyResult<Option<Entry>> {
+    fn __next__(&self, py: Python<'_>) -> PyResult<Option<Py<Entry>>> {
         let calls = self.calls.load(Ordering::Relaxed) + 1;
         self.calls.store(calls, Ordering::Relaxed);
         if calls.is_multiple_of(ENTRIES_BETWEEN_SIGNALS) {
             py.check_signals()?;
         }
-        self.with_source(|source| Ok(self.next_of(py, source)?.map(Entry)))
+        let next = self.shared.with_state(|State { source, spares }| {
+            match source.local().and_then(|reader| reader.next_ref()) {
+                Some(Ok(entry)) => spares.wrap(py, entry).map(Some),
+                Some(Err(error)) => Err(raise(py, pass_over_end(source, error))),
+                None => self.next_slowly(py, source, spares),
+            }
+        });
+        next.unwrap_or_else(|| Err(PyRuntimeError::new_err(IN_USE)))
     }
 
     /// The values of the next entries, `limit` at most, without an Entry for each. It waits as
@@ -171,6 +246,25 @@ impl Reader {
         })
     }
 
+    /// The remaining entries for pyarrow, polars, DuckDB and the like, in batches of about 4 MiB.
+    /// The reader moves on as they are taken. The columns are offset, timestamp, key, value and
+    /// headers, whatever schema is requested.
+    #[pyo3(signature = (requested_schema = None))]
+    fn __arrow_c_stream__<'py>(
+        &self,
+        py: Python<'py>,
+        requested_schema: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        let _ = requested_schema;
+        if self.follow {
+            return Err(PyValueError::new_err(
+                "an Arrow stream cannot wait for entries: leave out follow=True, and pass the \
+                 reader again for what has come since",
+            ));
+        }
+        arrow::stream(py, self.shared.clone())
+    }
+
     /// As `next_values`, of those that take no wait.
     fn _ready_values<'py>(&self, py: Python<'py>, limit: usize) -> PyResult<Vec<Value<'py>>> {
         self.with_source(|source| Ok(Values::new(py, limit).fill(source)))
@@ -180,9 +274,9 @@ impl Reader {
     fn _poll(&self, py: Python<'_>, notifier: &Notifier, token: u64) -> PyResult<Option<Entry>> {
         let waker = notifier.waker(token);
         self.with_source(|source| {
-            match poll(source, self.follow, &mut Context::from_waker(&waker)) {
+            match poll_or_wake(source, self.follow, &mut Context::from_waker(&waker)) {
                 Poll::Pending => Ok(None),
-                Poll::Ready(Ok(Some(entry))) => Ok(Some(Entry(entry))),
+                Poll::Ready(Ok(Some(entry))) => Ok(Some(entry.into())),
                 Poll::Ready(Ok(None)) => Err(PyStopAsyncIteration::new_err(())),
                 Poll::Ready(Err(error)) => Err(raise(py, error)),
             }
@@ -192,7 +286,7 @@ impl Reader {
     /// The offset that it reads next: what to commit to a cursor.
     #[getter]
     fn next_offset(&self) -> u64 {
-        self.next_offset.load(Ordering::Relaxed)
+        self.shared.next_offset.load(Ordering::Relaxed)
     }
 
     fn __repr__(&self) -> String {

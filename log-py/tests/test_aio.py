@@ -2,6 +2,7 @@ import asyncio
 import threading
 
 import pytest
+from conftest import PATIENCE
 
 import tidelog
 
@@ -39,6 +40,20 @@ def test_a_tail_gets_entries_as_they_come_and_stops_at_its_end_or_timeout(run):
         for value in [b"a", b"b", b"c"]:
             await log.append(value)
         assert await tailing == [b"a", b"b", b"c"]
+
+    run(test)
+
+
+def test_tasks_that_share_a_tail_are_each_woken(run):
+    async def test(log):
+        reader = log.read(0, follow=True)
+        cancelled, *tasks = [asyncio.ensure_future(anext(reader)) for _ in range(4)]
+        await asyncio.sleep(0)
+        cancelled.cancel()
+        for value in [b"a", b"b", b"c"]:
+            await log.append(value)
+        entries = await asyncio.wait_for(asyncio.gather(*tasks), PATIENCE)
+        assert sorted(entry.value for entry in entries) == [b"a", b"b", b"c"]
 
     run(test)
 
@@ -92,3 +107,102 @@ def test_the_other_calls_are_awaited_too(run):
             assert (await log.latest_checkpoint()).read() == b"state"
 
     run(test)
+
+
+class TimerlessLoop(asyncio.SelectorEventLoop):
+    """A task that polls needs a timer, so on this loop it fails."""
+
+    def call_at(self, *_, **__):
+        raise AssertionError("a task has set a timer")
+
+
+@pytest.mark.parametrize("kind", ["writer", "uncommitted", "readonly"])
+def test_a_local_tail_is_woken_by_an_append_and_by_closing(tmp_path, kind):
+    async def sleeping(reader):
+        task = asyncio.ensure_future(anext(reader))
+        await asyncio.sleep(0)
+        assert not task.done()
+        return task
+
+    async def test(writer):
+        is_readonly = kind == "readonly"
+        log = tidelog.aio.Log(tidelog.open(tmp_path, readonly=True) if is_readonly else writer)
+        reader = log.read(follow=True, uncommitted=kind == "uncommitted")
+        for value in [b"a", b"b"]:
+            task = await sleeping(reader)
+            (writer.submit if kind == "uncommitted" else writer.append)(value)
+            assert (await task).value == value
+        task = await sleeping(reader)
+        await log.close()
+        with pytest.raises(tidelog.ClosedError):
+            await task
+
+    with tidelog.open(tmp_path) as writer, asyncio.Runner(loop_factory=TimerlessLoop) as runner:
+        runner.get_loop().run_until_complete(test(writer))
+
+
+class Sum:
+    total = 0
+
+    def apply(self, entry):
+        self.total += int(entry.value)
+        return self.total
+
+    def save(self):
+        return b"%d" % self.total
+
+    def restore(self, state):
+        self.total = int(state)
+
+
+def test_a_node_is_started_used_and_stopped_without_threads(tmp_path):
+    async def test():
+        threads = threading.active_count()
+        async with tidelog.aio.Node(tmp_path, listen="127.0.0.1:0", machine=Sum()) as node:
+            stopped = asyncio.create_task(node.wait())
+            assert sorted(await asyncio.gather(*(node.propose(b"1") for _ in "abc"))) == [1, 2, 3]
+            client = await tidelog.aio.connect(node.url)
+            await node.wait_applied(await client.append(b"10") + 1)
+            assert (node.applied, await node.checkpoint()) == (4, 4)
+            assert [entry.value async for entry in node.log.read(3)] == [b"10"]
+            assert node.leadership.leader == node.id
+            with pytest.raises(TimeoutError):
+                await node.leadership_changed(node.leadership, timeout=0)
+            with pytest.raises(TimeoutError):
+                await node.wait_applied(5, timeout=0)
+            assert not stopped.done()
+        await stopped
+        await node.close()
+        assert "closed" in repr(node) and threading.active_count() == threads
+        client.blocking.close()
+
+        machine = Sum()
+        async with await tidelog.aio.Node(tmp_path, listen=node.address, machine=machine) as node:
+            await node.catch_up()
+            assert machine.total == 13
+
+    asyncio.run(test())
+
+
+def test_a_node_whose_start_was_cancelled_can_be_awaited_again(tmp_path):
+    async def test():
+        node = tidelog.aio.Node(tmp_path, listen="127.0.0.1:0")
+        start = asyncio.ensure_future(node)
+        await asyncio.sleep(0)
+        start.cancel()
+        async with node:
+            assert await node.log.append(b"first") == 0
+
+    asyncio.run(test())
+
+
+def test_a_node_says_why_it_has_not_started(node, tmp_path):
+    async def test():
+        second = tidelog.aio.Node(tmp_path / "node", listen="127.0.0.1:0")
+        with pytest.raises(RuntimeError, match="await it"):
+            await second.propose(b"")
+        with pytest.raises(tidelog.LockedError):
+            await second
+        await second.close()
+
+    asyncio.run(test())

@@ -5,6 +5,7 @@ import io
 import logging
 import pickle
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from conftest import eventually, run_script
@@ -15,6 +16,31 @@ from tidelog import Record
 
 def values(entries):
     return [entry.value for entry in entries]
+
+
+@pytest.mark.parametrize("step", [1, 2, 3, 7])
+def test_an_entry_that_is_kept_stays_as_it_was_while_the_loop_goes_on(log, step):
+    for start in range(0, 500, 10):
+        log.append_batch([b"%d" % number for number in range(start, start + 10)])
+    kept = [entry for entry in log if entry.offset % step == 0]
+    assert [(it.offset, int(it.value)) for it in kept] == [(n, n) for n in range(0, 500, step)]
+
+
+@pytest.mark.parametrize("finish", [list, lambda reader: reader.next_values()])
+def test_a_reader_keeps_no_segment_that_it_has_left(log, finish):
+    def deleted():
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        return [line for line in lines if str(log.path) in line and ".log (deleted)" in line]
+
+    for _ in range(10):
+        log.append(bytes(900))
+    reader = log.read()
+    held = next(reader)
+    finish(reader)
+    log.trim_before(9)
+    eventually(deleted)
+    del held
+    eventually(lambda: not deleted())
 
 
 def test_every_part_of_an_entry_comes_back(either):

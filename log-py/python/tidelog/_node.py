@@ -57,6 +57,21 @@ def _as_text(name: str, value: object) -> str:
     return str(value)
 
 
+def starting(
+    path: Path, machine: StateMachine | None, config: Path | None, settings: Mapping[str, object]
+) -> _native.Pending[_native.Node]:
+    """Checks the settings. The node starts at the first wait for the result."""
+    for method in ("apply", "save", "restore"):
+        if machine is not None and not callable(getattr(machine, method, None)):
+            raise TypeError(f"the machine has no method {method}()")
+    defaults, texts = (
+        [(name, _as_text(name, it)) for name, it in source.items() if it is not None]
+        for source in (network_environment(), settings)
+    )
+    file = None if config is None else os.fsdecode(config)
+    return _native.start_node(os.fsdecode(path), defaults, file, texts, machine)
+
+
 class Node:
     """Runs one member of a cluster until it is closed. Without `peers` it is a cluster of one.
 
@@ -77,16 +92,17 @@ class Node:
         config: Path | None = None,
         **settings: object,
     ) -> None:
-        for method in ("apply", "save", "restore"):
-            if machine is not None and not callable(getattr(machine, method, None)):
-                raise TypeError(f"the machine has no method {method}()")
         settings = {"id": id, "listen": listen, "peers": peers} | settings
-        defaults, texts = (
-            [(name, _as_text(name, it)) for name, it in source.items() if it is not None]
-            for source in (network_environment(), settings)
-        )
-        file = None if config is None else os.fsdecode(config)
-        self._node = _native.start_node(os.fsdecode(path), defaults, file, texts, machine).wait()
+        self._adopt(starting(path, machine, config, settings).wait())
+
+    @classmethod
+    def _of(cls, started: _native.Node) -> Self:
+        node = cls.__new__(cls)
+        node._adopt(started)
+        return node
+
+    def _adopt(self, started: _native.Node) -> None:
+        self._node = started
         _exit.nodes.add(self)
         self.id = self._node.id
         self.address = self._node.address
@@ -122,8 +138,10 @@ class Node:
 
     def leadership_changed(self, known: Leadership, timeout: Duration | None = None) -> Leadership:
         """Waits until the leadership differs from `known`."""
-        changed = self._node.leadership_changed((known.leader, known.epoch, known.is_leader))
-        return _leadership(*changed.wait(duration("timeout", timeout)))
+        return _leadership(*self._changed(known).wait(duration("timeout", timeout)))
+
+    def _changed(self, known: Leadership) -> _native.Pending[tuple[int | None, int, bool]]:
+        return self._node.leadership_changed((known.leader, known.epoch, known.is_leader))
 
     def wait(self) -> None:
         """Blocks until the node has stopped, and raises if a failure stopped it."""

@@ -199,6 +199,10 @@ class Target:
     def __iter__(self) -> _native.Reader:
         return self._read(None, None, False, None, False).wait()
 
+    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
+        """The whole log for pyarrow, polars or DuckDB, read anew each time."""
+        return self.__iter__().__arrow_c_stream__(requested_schema)
+
     def get(self, offset: int) -> _native.Entry | None:
         """The entry at `offset`, or None if that is not committed or was compacted away."""
         return self._handle.get(whole("offset", offset)).wait()

@@ -8,39 +8,36 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
 
-from . import _arguments, _client, _log, _native, _node, _reports, _target, _wakeups
-from ._arguments import Buffer, Duration, Headers, Item, Moment, duration, whole
+from . import _arguments, _client, _exit, _log, _native, _node, _reports, _target, _wakeups
+from ._arguments import Buffer, Duration, Headers, Item, Moment, Path, duration, whole
 from ._target import _Anywhere
 from ._wakeups import result
 
-__all__ = ["Client", "Cursor", "Log", "Reader", "connect", "open", "propose"]
+__all__ = ["Client", "Cursor", "Log", "Node", "Reader", "connect", "open", "propose"]
 
 T = TypeVar("T")
 P = ParamSpec("P")
 Blocking = TypeVar("Blocking", _log.Log, _client.Client)
 
-# A reader lets other tasks run after this many entries, and looks at an idle local log this often.
+# A reader lets other tasks run after this many entries.
 _ENTRIES_AT_A_TIME = 256
-_POLL_SECONDS = (0.0005, 0.02)
 
 
 class Reader:
     """The entries of a range, for `async for`."""
 
     def __init__(
-        self,
-        start: Callable[[], _native.Pending[_native.Reader]],
-        idle: Duration | None,
-        polls: bool,
+        self, pending: _native.Pending[_native.Reader], idle: Duration | None, is_local: bool
     ) -> None:
-        self._pending = start()
-        self._reader = self._pending.result() if polls else None
+        self._pending = pending
+        self._reader = pending.result() if is_local else None
         self._idle = duration("timeout", idle)
-        self._polls = polls
         self._count = 0
+        # The native reader wakes only the task that polled it last, so others wait here.
+        self._turn = asyncio.Lock()
 
     @property
     def next_offset(self) -> int | None:
@@ -51,22 +48,22 @@ class Reader:
         return self
 
     async def __anext__(self) -> _native.Entry:
-        self._reader = self._reader or await result(self._pending)
+        if self._reader is None:
+            async with self._turn:
+                self._reader = await result(self._pending)
         self._count += 1
         if self._count % _ENTRIES_AT_A_TIME == 0:
             await asyncio.sleep(0)
         wakeups = _wakeups.current()
         token = next(wakeups.tokens)
-        entry = self._reader._poll(wakeups.notifier, token)
-        pause = _POLL_SECONDS[0]
+        entry = None if self._turn.locked() else self._reader._poll(wakeups.notifier, token)
         if entry is not None:
             return entry
+        idle = None if self._idle is None else self._idle.total_seconds()
         try:
-            async with asyncio.timeout(None if self._idle is None else self._idle.total_seconds()):
-                while entry is None:
-                    await (asyncio.sleep(pause) if self._polls else wakeups.sleep(token))
-                    pause = min(pause * 2, _POLL_SECONDS[1])
-                    entry = self._reader._poll(wakeups.notifier, token)
+            async with asyncio.timeout(idle), self._turn:
+                while (entry := self._reader._poll(wakeups.notifier, token)) is None:
+                    await wakeups.sleep(token)
         except TimeoutError:
             raise StopAsyncIteration from None
         return entry
@@ -80,6 +77,11 @@ class Reader:
         if first is None or self._reader is None:
             return []
         return [first.value, *self._reader._ready_values(limit - 1)]
+
+    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
+        """The remaining entries, for Arrow. That blocks, so use `asyncio.to_thread`."""
+        self._reader = self._reader or self._pending.wait()
+        return self._reader.__arrow_c_stream__(requested_schema)
 
 
 class Cursor:
@@ -184,11 +186,15 @@ class _Target(Generic[Blocking]):
     def _read(
         self, start: int | None, stop: int | None, follow: bool, idle: Duration | None, other: bool
     ) -> Reader:
-        begin = functools.partial(self.blocking._read, start, stop, follow, idle, other)
-        return Reader(begin, idle, polls=isinstance(self.blocking, _log.Log))
+        pending = self.blocking._read(start, stop, follow, idle, other)
+        return Reader(pending, idle, is_local=isinstance(self.blocking, _log.Log))
 
     def __aiter__(self) -> Reader:
         return self._read(None, None, False, None, False)
+
+    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
+        """The whole log, for Arrow. That blocks, so use `asyncio.to_thread`."""
+        return self.blocking.__arrow_c_stream__(requested_schema)
 
     async def sync(self) -> None:
         """Waits until all that has been submitted is durable."""
@@ -331,6 +337,122 @@ class Client(_Target[_client.Client]):
     move_member = _in_pool(_client.Client.move_member)
     remove_member = _in_pool(_client.Client.remove_member)
     transfer_leader = _in_pool(_client.Client.transfer_leader)
+
+
+class Node:
+    """Runs one member of a cluster. It takes the arguments of `tidelog.Node`.
+
+    It starts when it is awaited or entered by `async with`. The machine's methods are plain ones,
+    and run on the node's thread.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        id: int | None = None,
+        listen: str | None = None,
+        peers: Mapping[int, str] | None = None,
+        machine: _node.StateMachine | None = None,
+        config: Path | None = None,
+        **settings: object,
+    ) -> None:
+        settings = {"id": id, "listen": listen, "peers": peers} | settings
+        self._starting = _node.starting(path, machine, config, settings)
+        self._start_lock = asyncio.Lock()
+        self._blocking: _node.Node | None = None
+
+    async def __aenter__(self) -> Self:
+        async with self._start_lock:
+            if self._blocking is None:
+                self._blocking = _node.Node._of(await result(self._starting))
+        return self
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    @property
+    def blocking(self) -> _node.Node:
+        """The same node, with blocking calls."""
+        if self._blocking is None:
+            raise RuntimeError("the node has not started: await it, or use `async with`")
+        return self._blocking
+
+    @property
+    def id(self) -> int:
+        """Its id in the cluster."""
+        return self.blocking.id
+
+    @property
+    def address(self) -> str:
+        """Where it listens, as HOST:PORT."""
+        return self.blocking.address
+
+    @property
+    def url(self) -> str:
+        """What to give `connect`."""
+        return self.blocking.url
+
+    @property
+    def log(self) -> Client:
+        """A client of the cluster that reads from this node."""
+        return Client(self.blocking.log)
+
+    @property
+    def applied(self) -> int:
+        """Every entry below this has been applied. It raises if applying has failed."""
+        return self.blocking.applied
+
+    @property
+    def leadership(self) -> _node.Leadership:
+        """Who leads now."""
+        return self.blocking.leadership
+
+    async def propose(self, value: Buffer, *, key: Buffer | None = None) -> Any:
+        """Appends an entry, on any member, and returns what this node's `apply` made of it."""
+        return await propose(self.blocking, value, key=key)
+
+    async def wait_applied(self, offset: int, timeout: Duration | None = None) -> None:
+        """Waits until `applied` has reached `offset`."""
+        await _within(timeout, self.blocking._node.wait_applied(whole("offset", offset)))
+
+    async def catch_up(self) -> None:
+        """Waits until all that the cluster has committed so far is applied here."""
+        await result(self.blocking._node.catch_up())
+
+    async def checkpoint(self) -> int:
+        """Takes a checkpoint of the machine now, and returns its offset."""
+        return await result(self.blocking._node.checkpoint())
+
+    async def leadership_changed(
+        self, known: _node.Leadership, timeout: Duration | None = None
+    ) -> _node.Leadership:
+        """Waits until the leadership differs from `known`."""
+        return _node._leadership(*await _within(timeout, self.blocking._changed(known)))
+
+    async def wait(self) -> None:
+        """Waits until the node has stopped, and raises if a failure stopped it."""
+        await result(self.blocking._node.stopped())
+
+    async def close(self) -> None:
+        """Hands the leadership over, and stops. Closing again does nothing."""
+        if self._blocking in _exit.nodes:
+            await result(self.blocking._node.shutdown())
+            _exit.nodes.discard(self.blocking)
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        if self._blocking is None:
+            return "<tidelog.aio.Node, not started>"
+        return repr(self._blocking).replace("tidelog.", "tidelog.aio.", 1)
+
+
+async def _within(timeout: Duration | None, pending: _native.Pending[T]) -> T:
+    limit = duration("timeout", timeout)
+    async with asyncio.timeout(None if limit is None else limit.total_seconds()):
+        return await result(pending)
 
 
 def _opener(blocking: Callable[P, _log.Log]) -> Callable[P, Coroutine[Any, Any, Log]]:
