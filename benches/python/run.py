@@ -6,18 +6,25 @@ import os
 import random
 import sqlite3
 import statistics
+import struct
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from typing import Any, Protocol, TypeVar
 
 import lmdb
+import pyarrow
 import rocksdict
 
 import tidelog
 
 REPLAYED = 1_000_000
 PAGE = 4096
+DISKS = {"disk": 0, "disk, O_DIRECT": os.O_DIRECT}
+
+T = TypeVar("T")
+Samples = dict[str, list[float]]
 
 
 class Store(Protocol):
@@ -50,9 +57,7 @@ class Tidelog:
                 total += len(value)  # type: ignore[arg-type]
         return total
 
-
-class TidelogByEntry(Tidelog):
-    def replay(self) -> int:
+    def replay_by_entry(self) -> int:
         total = 0
         for entry in self.log:
             total += len(entry.value)  # type: ignore[arg-type]
@@ -184,56 +189,117 @@ def bare(path: str, pool: list[list[bytes]], seconds: float, flags: int) -> floa
     return rate
 
 
-def replay(store: Store, pool: list[list[bytes]], seconds: float) -> float:
-    for index in range(REPLAYED // len(pool[0])):
-        store.append(index * len(pool[0]), pool[index % len(pool)])
-    store.replay()
-    start = time.perf_counter()
-    assert store.replay() == REPLAYED * len(pool[0][0])
-    return REPLAYED / (time.perf_counter() - start)
+def fill(store: Store, pool: list[list[bytes]]) -> list[bytes]:
+    """Writes what is to be replayed, and returns the values."""
+    written: list[bytes] = []
+    while len(written) < REPLAYED:
+        values = pool[len(written) // len(pool[0]) % len(pool)]
+        store.append(len(written), values)
+        written += values
+    return written
 
 
-DISKS = {"disk": 0, "disk, O_DIRECT": os.O_DIRECT}
+def replay_without_store(values: list[bytes]) -> int:
+    """The interpreter's share of a replay: `struct` cuts the `bytes` from one cached buffer."""
+    cut, buffer = struct.Struct(f"{len(values[0])}s" * len(values)).unpack, b"".join(values)
+    total = 0
+    for _ in range(REPLAYED // len(values)):
+        for value in cut(buffer):
+            total += len(value)
+    return total
+
+
+def time_reads(
+    reads: Mapping[str, Callable[[], T]], is_right: Callable[[T], bool], rounds: int
+) -> Samples:
+    """Interleaves the reads, after one round to warm up. Checking and freeing are not timed."""
+    os.sync()
+    samples: Samples = {contender: [] for contender in reads}
+    for _round in range(1 + rounds):
+        for contender, read in reads.items():
+            start = time.perf_counter()
+            result = read()
+            samples[contender].append(REPLAYED / (time.perf_counter() - start))
+            assert is_right(result)
+            del result
+    return {contender: rates[1:] for contender, rates in samples.items()}
+
+
+def measure_writes(pool: list[list[bytes]], rounds: int, seconds: float) -> Samples:
+    samples: Samples = {contender: [] for contender in [*STORES, *DISKS]}
+    for _round in range(rounds):
+        for contender, make in STORES.items():
+            os.sync()
+            with tempfile.TemporaryDirectory() as path, closing(make(path)) as store:
+                samples[contender].append(write(store, pool, seconds))
+        for contender, flags in DISKS.items():
+            os.sync()
+            with tempfile.TemporaryDirectory() as path:
+                samples[contender].append(bare(path, pool, seconds, flags))
+    return samples
+
+
+def measure_replays(pool: list[list[bytes]], rounds: int, seconds: float) -> Samples:
+    with ExitStack() as stack:
+        reads: dict[str, Callable[[], int]] = {}
+        for contender, make in STORES.items():
+            path = stack.enter_context(tempfile.TemporaryDirectory())
+            store = stack.enter_context(closing(make(path)))
+            fill(store, pool)
+            reads[contender] = store.replay
+            if isinstance(store, Tidelog):
+                reads["by Entry"] = store.replay_by_entry
+        reads["no store"] = lambda: replay_without_store(pool[0])
+        return time_reads(reads, lambda total: total == REPLAYED * len(pool[0][0]), rounds)
+
+
+def measure_loads(pool: list[list[bytes]], rounds: int, seconds: float) -> Samples:
+    def is_right(loaded: Any) -> bool:
+        if isinstance(loaded, pyarrow.Table):
+            return bool(loaded["value"].to_pylist() == written)
+        return [entry.value for entry in loaded] == written
+
+    with tempfile.TemporaryDirectory() as path, closing(Tidelog(path)) as store:
+        written = fill(store, pool)
+        reads = {
+            "pyarrow.table": lambda: pyarrow.table(store.log.read(0)),
+            "list of Entry": lambda: list(store.log.read(0)),
+        }
+        return time_reads(reads, is_right, rounds)
+
 
 WORKLOADS = {
-    "P1": ("1 KB, each durable", write, 1, 1000),
-    "P2": ("durable batches of 1,000 x 100 B", write, 1000, 100),
-    "P3": ("replay of 1 M x 100 B, touching each value", replay, 1000, 100),
+    "P1": ("1 KB, each durable", measure_writes, 1, 1000),
+    "P2": ("durable batches of 1,000 x 100 B", measure_writes, 1000, 100),
+    "P3": ("replay of 1 M x 100 B, touching each value", measure_replays, 1000, 100),
+    "P4": ("1 M x 100 B into memory", measure_loads, 1000, 100),
 }
+
+
+def report(title: str, samples: Samples) -> None:
+    """Each contender's rates, and the first one's lead over it."""
+    print(f"\n{title} (entries/s)")
+    first = next(iter(samples))
+    for contender, rates in samples.items():
+        median = statistics.median(rates)
+        ratio = statistics.median(samples[first]) / median
+        spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
+        print(f"  {contender:14} {median:12,.0f}  {spread:>26}  {first} {ratio:.2f}x")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help="P1, P2, P3 or P [default: all]")
+    parser.add_argument("workloads", nargs="*", help="P1, P2, P3, P4 or P [default: all]")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--millis", type=int, default=1000)
     for only_for_rust in ("--only", "--dir", "--chart", "--sustained-seconds"):
         parser.add_argument(only_for_rust, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    chosen = {it.upper() for it in arguments.workloads} or {"P"}
     for name, (about, measure, length, size) in WORKLOADS.items():
-        if arguments.workloads and not {name, "P"} & {it.upper() for it in arguments.workloads}:
-            continue
-        pool = batches(length, size)
-        stores = STORES | ({"by Entry": TidelogByEntry} if measure is replay else {})
-        samples: dict[str, list[float]] = {contender: [] for contender in stores}
-        seconds = arguments.millis / 1000
-        for _round in range(arguments.rounds):
-            for contender, make in stores.items():
-                os.sync()
-                with tempfile.TemporaryDirectory() as path:
-                    store = make(path)
-                    samples[contender].append(measure(store, pool, seconds))
-                    store.close()
-            for contender, flags in DISKS.items() if measure is write else ():
-                os.sync()
-                with tempfile.TemporaryDirectory() as path:
-                    samples.setdefault(contender, []).append(bare(path, pool, seconds, flags))
-        print(f"\n{name}: {about} (entries/s)")
-        for contender, rates in samples.items():
-            median = statistics.median(rates)
-            ratio = statistics.median(samples["tidelog"]) / median
-            spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
-            print(f"  {contender:14} {median:12,.0f}  {spread:>26}  tidelog {ratio:.2f}x")
+        if {name, "P"} & chosen:
+            samples = measure(batches(length, size), arguments.rounds, arguments.millis / 1000)
+            report(f"{name}: {about}", samples)
 
 
 if __name__ == "__main__":
