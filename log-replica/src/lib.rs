@@ -1,7 +1,15 @@
 #![cfg_attr(feature = "net", doc = include_str!("../README.md"))]
 #![cfg_attr(not(feature = "net"), doc = "The replication protocol of tidelog, without I/O.")]
+#![cfg_attr(not(feature = "net"), allow(dead_code, unused_imports, reason = "topics need a node"))]
 
 pub mod protocol;
+/// Unstable: for the simulator only.
+#[cfg(feature = "planted-bugs")]
+#[doc(hidden)]
+pub mod topics;
+#[cfg(all(feature = "net", not(feature = "planted-bugs")))]
+#[allow(dead_code, unreachable_pub, unused_imports, reason = "some of it serves only the simulator")]
+mod topics;
 
 pub use log_segment::{
     Batch, Entry, Error, ErrorKind, Offset, Producer, Record, Result, Retention,

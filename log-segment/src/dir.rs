@@ -16,12 +16,17 @@ const RESERVE: &str = "reserve";
 /// Room that is given up when the disk is full, so that the log can still be rolled and trimmed.
 const RESERVE_BYTES: u64 = 256 << 10;
 
+/// The same, for all the logs of a family together.
+const FAMILY_RESERVE_BYTES: u64 = 1 << 20;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Dir {
     pub disk: Arc<dyn Disk>,
     pub path: PathBuf,
     /// The log's place in the process's cache of open files.
     pub cache: Arc<CacheHandle>,
+    /// Whether this process holds the parent as a [`Family`](crate::Family).
+    pub in_family: bool,
 }
 
 fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -36,7 +41,7 @@ impl Dir {
     pub fn new(disk: Arc<dyn Disk>, path: &Path) -> Result<Self> {
         let path = std::path::absolute(path)
             .map_err(|error| Error::invalid(format!("{path:?} is no directory name: {error}")))?;
-        Ok(Self { disk, path, cache: Arc::default() })
+        Ok(Self { disk, path, cache: Arc::default(), in_family: false })
     }
 
     pub fn join(&self, name: &str) -> PathBuf {
@@ -48,7 +53,15 @@ impl Dir {
     }
 
     fn at(&self, path: PathBuf) -> Self {
-        Self { disk: self.disk.clone(), path, cache: self.cache.clone() }
+        Self { disk: self.disk.clone(), path, cache: self.cache.clone(), in_family: false }
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        self.path.parent().map(|parent| self.at(parent.to_owned()))
+    }
+
+    fn family(&self) -> Option<Self> {
+        self.in_family.then(|| self.parent()).flatten()
     }
 
     /// Makes the directory and its parents. They are durable once the caller has put a file in it
@@ -157,17 +170,28 @@ impl Dir {
 
     /// `header_bytes` is the size of the next segment's header.
     pub fn keep_reserve(&self, header_bytes: u64) -> Result<()> {
-        let bytes = RESERVE_BYTES + header_bytes / 4096 * 4096;
+        match self.family() {
+            Some(family) => family.keep_reserve_of(FAMILY_RESERVE_BYTES.max(2 * header_bytes)),
+            None => self.keep_reserve_of(RESERVE_BYTES + header_bytes / 4096 * 4096),
+        }
+    }
+
+    fn keep_reserve_of(&self, bytes: u64) -> Result<()> {
         let file = match self.open(RESERVE, Access::Write)? {
             Some(file) => file,
-            None => self.create(RESERVE)?,
+            None => match self.create(RESERVE) {
+                // Another log of the family has just made it.
+                Err(error) if error.os_error() == Some(libc::EEXIST) => return Ok(()),
+                made => made?,
+            },
         };
         if file.size()? < bytes { file.allocate(0..bytes) } else { Ok(()) }
     }
 
     /// Runs `step`, and on a full disk again without the spare, and then without the reserve.
     pub fn with_reserve<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
-        self.retry_without(RESERVE, || self.retry_without(SPARE, &mut step))
+        let family = self.family();
+        family.as_ref().unwrap_or(self).retry_without(RESERVE, || self.retry_without(SPARE, &mut step))
     }
 
     /// Runs `step`, and once more without the file `name` if the disk is full.

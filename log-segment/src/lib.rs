@@ -8,6 +8,7 @@ mod cursors;
 mod dir;
 pub mod disk;
 mod error;
+mod family;
 mod file_cache;
 mod files;
 mod following;
@@ -45,6 +46,8 @@ pub use checkpoint_writer::CheckpointWriter;
 pub use cursor::Cursor;
 pub use disk::fork::ForkGuard;
 pub use error::{Damage, Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use family::Family;
 pub use format::PRODUCER_WINDOW;
 #[cfg(feature = "sim")]
 pub use fuzz::fuzz;

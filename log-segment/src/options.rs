@@ -166,6 +166,7 @@ pub struct Options {
     pub(crate) queue_bytes: usize,
     pub(crate) background: bool,
     pub(crate) use_reserve: bool,
+    pub(crate) in_family: bool,
     pub(crate) progress: Progress,
 }
 
@@ -187,6 +188,7 @@ impl Default for Options {
             queue_bytes: 8 << 20,
             background: true,
             use_reserve: false,
+            in_family: false,
             progress: Progress::default(),
         }
     }
@@ -232,6 +234,9 @@ impl Options {
         background: bool,
         /// Lets appends use the reserve that keeps a log trimmable on a full disk.
         use_reserve: bool,
+        /// Says that the caller holds the [`Family`](crate::Family) that the log is in. Unstable.
+        #[doc(hidden)]
+        in_family: bool,
     }
 
     /// Calls `report` with the bytes done and the total during verify, compact, repair and backup.

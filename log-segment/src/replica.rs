@@ -177,6 +177,9 @@ impl Replica {
         self.appender.check_writable()?;
         if self.appender.segments.raise_mark(offset) {
             self.appender.wakeups.tick.set();
+            if self.appender.segments.dir.in_family {
+                self.appender.uncache_below(offset);
+            }
         }
         Ok(())
     }

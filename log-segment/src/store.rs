@@ -39,7 +39,7 @@ struct Closer(Arc<Segments>, Option<Writer>);
 impl Store {
     pub fn open(options: &Options, dir: &Path, kind: LogKind, id: Option<LogId>) -> Result<Self> {
         options.check()?;
-        let dir = Dir::new(options.disk.clone(), dir)?;
+        let dir = Dir { in_family: options.in_family, ..Dir::new(options.disk.clone(), dir)? };
         let (segments, writer) = if options.read_only {
             (open_read_only(options, dir)?, None)
         } else {

@@ -21,16 +21,22 @@ pub enum Bug {
     ForgetProducers,
     /// Only a whole message of the stream of entries is a sign of life, however long it takes.
     BeatBehindEntries,
+    /// A node that has lost a partition's directory makes an empty one under the old identity.
+    VoteAsEmpty,
+    /// A move drops the old replica as soon as the topic no longer names its node.
+    DropTooSoon,
+    /// A topic that is made again has the id, and so the files, of the one before.
+    ReuseTopicId,
 }
 
 impl Config {
     #[cfg(feature = "planted-bugs")]
-    pub(super) fn planted(&self, bug: Bug) -> bool {
+    pub(crate) fn planted(&self, bug: Bug) -> bool {
         self.bug == Some(bug)
     }
 
     #[cfg(not(feature = "planted-bugs"))]
-    pub(super) fn planted(&self, _: Bug) -> bool {
+    pub(crate) fn planted(&self, _: Bug) -> bool {
         false
     }
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use log_core::Offset;
-use log_segment::{Error, Retention};
+use log_segment::{Compaction, Error, Retention};
 
 use super::action::RequestId;
 use super::context::Context;
@@ -48,6 +48,8 @@ pub(super) struct Cleaner {
     cleaned_at: Option<Duration>,
     compacted_at: Duration,
     tried_trim: Offset,
+    /// Whether a supervised replica has been asked for a round.
+    is_requested: bool,
 }
 
 impl Cleaner {
@@ -82,6 +84,9 @@ impl Cleaner {
     }
 
     pub fn advance(&mut self, cx: &mut Context) {
+        if cx.config.is_supervised {
+            return self.advance_on_request(cx);
+        }
         let interval = cx.config.clean_interval;
         let wanted = trim_limit(cx).min(cx.mark());
         let is_due = self.cleaned_at.is_none_or(|at| cx.since(at) >= interval);
@@ -98,10 +103,34 @@ impl Cleaner {
             && let (Some(compaction), Some(cursor)) = (&cx.config.compaction, self.least_cursor)
             && cx.is_admitted()
         {
-            self.is_compacting = true;
-            let tombstones_below = cx.record().tombstones_below.min(cursor.unwrap_or(Offset::MAX));
-            cx.start(Work::Compact { compaction: compaction.clone(), tombstones_below });
+            self.compact(cx, compaction.clone(), cursor);
         }
+    }
+
+    /// Has a supervised replica do one round, which also tries a failed trim again.
+    pub fn request(&mut self) {
+        self.is_requested = true;
+    }
+
+    /// Follows the record's trims. Otherwise it keeps no timer, and compacts once for each rule.
+    fn advance_on_request(&mut self, cx: &mut Context) {
+        let plan = self.plan(cx, None);
+        let must_trim = plan.trim_before > self.tried_trim.max(cx.log.first_offset());
+        if !self.is_cleaning && (std::mem::take(&mut self.is_requested) || must_trim) {
+            (self.is_cleaning, self.tried_trim) = (true, plan.trim_before);
+            cx.start(Work::Clean(plan));
+        }
+        if let Some(cursor) = self.least_cursor.filter(|_| !self.is_compacting && cx.is_admitted())
+            && let Some(compaction) = cx.config.compaction.take()
+        {
+            self.compact(cx, compaction, cursor);
+        }
+    }
+
+    fn compact(&mut self, cx: &mut Context, compaction: Compaction, cursor: Option<Offset>) {
+        self.is_compacting = true;
+        let tombstones_below = cx.record().tombstones_below.min(cursor.unwrap_or(Offset::MAX));
+        cx.start(Work::Compact { compaction, tombstones_below });
     }
 
     pub fn on_cleaned(&mut self, cx: &mut Context, result: Result<CleanReport, Error>) {
@@ -118,6 +147,7 @@ impl Cleaner {
 
     pub fn on_compacted(&mut self, cx: &Context, result: Result<(), Error>) {
         (self.is_compacting, self.compacted_at) = (false, cx.now);
+        self.request();
         note(&mut self.compact_error, result.err());
     }
 

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 #[derive(Debug)]
-pub(super) struct Clock {
+pub(crate) struct Clock {
     driver: Duration,
     own: Duration,
     longest_step: Duration,
@@ -23,6 +23,11 @@ impl Clock {
         self.own += driver.saturating_sub(self.driver).min(self.longest_step);
         self.driver = driver;
         self.own
+    }
+
+    /// Takes the driver's time, and lets none of the protocol's pass.
+    pub fn skip_to(&mut self, driver: Duration) {
+        self.driver = driver;
     }
 
     /// The driver's time at which the protocol's will be `own`.

@@ -44,6 +44,10 @@ pub struct Config {
     /// Whether an application rebuilds its state from this log. If so, nothing is cleaned
     /// until it has written a checkpoint.
     pub state_machine: bool,
+    /// Whether the host watches the peers and starts the chores, so that an idle log can sleep.
+    pub(crate) is_supervised: bool,
+    /// Who goes first in an election among equal logs.
+    pub(crate) preferred: Vec<NodeId>,
     /// A bug to plant, for the simulator to find. Unstable.
     #[doc(hidden)]
     #[cfg(feature = "planted-bugs")]
@@ -70,6 +74,8 @@ impl Config {
             retention: None,
             compaction: None,
             state_machine: false,
+            is_supervised: false,
+            preferred: Vec::new(),
             #[cfg(feature = "planted-bugs")]
             bug: None,
         }
@@ -126,8 +132,17 @@ impl Config {
     }
 
     /// How often an idle leader and its followers hear from each other.
-    pub(super) fn heartbeat(&self) -> Duration {
+    pub(crate) fn heartbeat(&self) -> Duration {
         self.failure_timeout / 8
+    }
+
+    /// How long a member may be silent. Where the host reports dead nodes, silence means only that
+    /// a live one is busy with other logs.
+    pub(super) fn silence(&self) -> Duration {
+        match self.is_supervised {
+            true => self.failure_timeout.max(self.disk_timeout),
+            false => self.failure_timeout,
+        }
     }
 
     pub(super) fn address(&self) -> &str {

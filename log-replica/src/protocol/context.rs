@@ -21,6 +21,17 @@ use super::record_state::RecordState;
 use super::status::Counters;
 use super::storage::Storage;
 
+/// Logs an event that is routine for a partition, of which a node may have thousands.
+macro_rules! note {
+    ($cx:expr, $level:ident, $($event:tt)*) => {
+        match $cx.config.is_supervised {
+            true => tracing::debug!($($event)*),
+            false => tracing::$level!($($event)*),
+        }
+    };
+}
+pub(super) use note;
+
 /// How many failure timeouts a disk is remembered as full, unless a write succeeds.
 const FULL_MEMORY: u32 = 10;
 
@@ -128,6 +139,12 @@ impl Context {
         members.filter(|&id| id != self.id()).collect()
     }
 
+    /// Whether enough seats are within reach to commit, as far as connections have shown.
+    pub fn can_reach_quorum(&self) -> bool {
+        let reachable = self.record().seats().filter(|&id| !self.addresses.is_unreachable(id));
+        reachable.count() >= self.record().quorum()
+    }
+
     pub fn is_admitted(&self) -> bool {
         self.record().admits(self.id(), self.identity)
     }
@@ -186,7 +203,7 @@ impl Context {
     /// Tests the address that this node was started with against the one in the record. If it has
     /// moved and comes to lead, nobody else can store its new address.
     pub fn check_own_address(&mut self) {
-        if self.is_admitted() {
+        if self.is_admitted() && !self.config.is_supervised {
             let nonce = self.unique();
             self.addresses.on_announced(self.now, self.config.id, self.config.address(), nonce);
         }
@@ -298,7 +315,10 @@ impl Context {
             full: self.full_at.is_some_and(|at| self.since(at) < remembered),
             hung: self.writing.is_some_and(|it| self.since(it.since) > self.config.disk_timeout),
             retiring: self.is_retiring,
-            applied: self.limits.applied,
+            applied: match self.config.is_supervised {
+                true => self.log.high_watermark(),
+                false => self.limits.applied,
+            },
             compacted: self.limits.compacted,
         }
     }

@@ -106,12 +106,17 @@ impl PreVote {
         if votes < record.quorum() {
             return None;
         }
-        let rank = |position, id| (position, Reverse(id));
-        let better = replies()
-            .filter(|&(id, reply, _)| {
-                reply.can_lead && rank(reply.position, id) > rank(own, cx.id())
-            })
-            .count() as u32;
+        let preferred = &cx.config.preferred;
+        let place = |id| preferred.iter().position(|it| *it == id).unwrap_or(usize::MAX);
+        let rank = |position, id| (position, Reverse(place(id)), Reverse(id));
+        let better = replies().filter(|&(id, reply, _)| {
+            reply.can_lead && rank(reply.position, id) > rank(own, cx.id())
+        });
+        // One that is preferred, and whose node is up, may only not have opened the log yet.
+        let awaited = preferred.iter().take(place(cx.id())).filter(|&&id| {
+            record.counts(id) && !self.has_heard(id) && !cx.addresses.is_unreachable(id)
+        });
+        let better = (better.count() + awaited.count()) as u32;
         // Without a majority of replies, we may be the ones who are cut off. Wait longer, so that a
         // leader that is still alive can remove us from the in-sync set before we depose it.
         let extra = if votes < record.majority() { 4 } else { 0 };

@@ -12,7 +12,7 @@ use log_segment::{CheckpointWriter, Error};
 use super::bugs::Bug;
 use super::context::Context;
 use super::job::Write;
-use super::message::{Body, Entries, Fetch};
+use super::message::{Body, Entries, Fetch, Health};
 use super::record::NodeId;
 use super::snapshot::Download;
 use super::trash::Guarded;
@@ -41,6 +41,8 @@ pub(super) struct Follower {
     resume_at: Option<Duration>,
     /// When the last fetch left, and the synced position in it. `None`: one is due.
     reported: Option<(Duration, Position)>,
+    /// The mark and the health in it.
+    reported_state: (Offset, Health),
 }
 
 impl Follower {
@@ -67,14 +69,33 @@ impl Follower {
             leader_mark: Offset(0),
             resume_at: None,
             reported: None,
+            reported_state: Default::default(),
         }
     }
 
     /// Whether the owner of the epoch seems to be alive and willing.
     pub fn has_leader(&self, cx: &Context) -> bool {
-        let is_recent = |at| cx.since(at) < cx.config.failure_timeout;
+        // A supervised leader may sleep for as long as its node is up.
+        let may_sleep = cx.config.is_supervised && self.is_confirmed;
+        let is_recent = |at| may_sleep || cx.since(at) < cx.config.silence();
         self.leader.is_some_and(|id| !cx.addresses.is_unreachable(id))
             && self.heard_at.is_some_and(is_recent)
+    }
+
+    /// Whether there is nothing to do until the leader sends more. The leader stays awake until
+    /// it has heard so, which covers a report that is lost.
+    pub fn is_idle(&self, cx: &Context) -> bool {
+        self.confirmed_leader(cx).is_some()
+            && self.is_current(cx)
+            && self.inbox.is_empty()
+            && self.cut.is_none()
+            && self.resume_at.is_none()
+            && self.download.progress().is_none()
+    }
+
+    /// Takes the owner for gone until it is heard again.
+    pub fn doubt_leader(&mut self) {
+        self.heard_at = None;
     }
 
     pub fn follows(&self, id: NodeId) -> bool {
@@ -236,10 +257,17 @@ impl Follower {
         let synced = cx.log.synced();
         let patience = cx.config.heartbeat() * 3 / 2;
         let is_fresh = |(at, reported)| reported == synced && cx.since(at) < patience;
-        if self.reported.is_some_and(is_fresh) {
+        // Without heartbeats, the leader would not learn that the mark has reached the end.
+        let has_news = || {
+            let ((mark, health), now) = (self.reported_state, cx.health());
+            mark < cx.mark() && cx.mark() == cx.log.position().offset
+                || Health { applied: health.applied, ..now } != health
+        };
+        if self.reported.is_some_and(is_fresh) && !(cx.config.is_supervised && has_news()) {
             return;
         }
         self.reported = Some((cx.now, synced));
+        self.reported_state = (cx.mark(), cx.health());
         let fetch = Fetch {
             session: self.session,
             round: self.round,

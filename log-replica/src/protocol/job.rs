@@ -110,6 +110,8 @@ pub(super) enum Outcome {
     RetentionPlanned(RetentionRequest, Result<Offset, Error>),
     Compacted(Result<(), Error>),
     Discarded,
+    /// The log could not be opened for the job.
+    Failed(Error),
 }
 
 pub(super) enum Written {
@@ -146,6 +148,11 @@ impl Job {
         matches!(self.0, Work::Write(_))
     }
 
+    /// Whether it reads committed entries for a follower.
+    pub(crate) fn is_catching_up(&self, mark: Offset) -> bool {
+        matches!(self.0, Work::Read { after, .. } if after.offset < mark)
+    }
+
     /// A word for what the job does, for logs and traces.
     pub fn name(&self) -> &'static str {
         match self.0 {
@@ -162,6 +169,16 @@ impl Job {
             Work::Scrub { .. } | Work::CheckCheckpoint => "scrub",
             Work::Clean(_) | Work::PlanRetention(..) | Work::Discard(_) => "clean",
             Work::Compact { .. } => "compact",
+        }
+    }
+}
+
+impl Done {
+    /// The bytes of entries that the job has read from the disk for a follower.
+    pub(crate) fn bytes_read(&self) -> usize {
+        match &self.0 {
+            Outcome::Read { result: Ok((batches, _)), .. } => batches.len(),
+            _ => 0,
         }
     }
 }

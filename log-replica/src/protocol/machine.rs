@@ -18,6 +18,7 @@ use super::participant::Participant;
 use super::record::{NodeId, VersionedRecord};
 use super::status::Status;
 use super::store::Store;
+use super::trash::Trash;
 
 enum State {
     Joiner(Box<Joiner>),
@@ -37,7 +38,9 @@ enum State {
 /// `now` is the time since any fixed instant. No guarantee but progress depends on it.
 pub struct Protocol {
     state: State,
-    store: Store,
+    /// Absent for a partition, which has joined from the start.
+    store: Option<Store>,
+    trash: Trash,
     run: u64,
     clock: Clock,
     heartbeat: Duration,
@@ -61,9 +64,27 @@ impl Protocol {
         }
         let heartbeat = config.heartbeat();
         let joiner = Joiner::new(config, found.identity, seed, store.held(), found.former);
-        let mut protocol = Self {
-            state: State::Joiner(joiner.into()),
-            store: store.clone(),
+        let state = State::Joiner(joiner.into());
+        let mut protocol = Self::with_state(state, store.trash().clone(), heartbeat, seed, now);
+        protocol.store = Some(store.clone());
+        if let Some(versioned) = found.versioned {
+            protocol.join(Arc::new(versioned));
+        }
+        Ok(protocol)
+    }
+
+    /// Starts a member that is in `cx` already.
+    pub(super) fn joined(cx: Context, trash: Trash, now: Duration) -> Self {
+        let (heartbeat, seed) = (cx.config.heartbeat(), cx.as_owner().run);
+        let state = State::Participant(Participant::new(cx, None).into());
+        Self::with_state(state, trash, heartbeat, seed, now)
+    }
+
+    fn with_state(state: State, trash: Trash, heartbeat: Duration, seed: u64, now: Duration) -> Self {
+        Self {
+            state,
+            store: None,
+            trash,
             run: seed,
             clock: Clock::new(now, heartbeat * 2),
             heartbeat,
@@ -73,18 +94,38 @@ impl Protocol {
             least_cursor: None,
             has_new_input: true,
             has_stopped: false,
-        };
-        if let Some(versioned) = found.versioned {
-            protocol.join(Arc::new(versioned));
         }
-        Ok(protocol)
+    }
+
+    pub(super) fn participant(&self) -> Option<&Participant> {
+        match &self.state {
+            State::Joiner(_) => None,
+            State::Participant(participant) => Some(participant),
+        }
+    }
+
+    /// Changes the member's state, unless it has stopped, and has the next tick come at once.
+    pub(super) fn disturb(&mut self, now: Duration, change: impl FnOnce(&mut Participant)) {
+        if let Some(State::Participant(participant)) = self.enter(now) {
+            change(participant);
+            self.tick_at = self.now;
+        }
+    }
+
+    /// Takes the driver's time after a sleep, of which the protocol knows nothing.
+    pub(super) fn resume(&mut self, now: Duration) {
+        self.clock.skip_to(now);
+    }
+
+    pub(super) fn shrink(&mut self) {
+        if let State::Participant(participant) = &mut self.state {
+            participant.shrink();
+        }
     }
 
     fn join(&mut self, versioned: Arc<VersionedRecord>) {
-        let (State::Joiner(joiner), Some(log)) = (&mut self.state, self.store.storage()) else {
-            return;
-        };
-        let found = self.store.found();
+        let (State::Joiner(joiner), Some(store)) = (&mut self.state, &self.store) else { return };
+        let (found, Some(log)) = (store.found(), store.storage()) else { return };
         let mut cx = Context::new(joiner.config.clone(), found.identity, self.run, log, versioned);
         cx.now = self.now;
         joiner.actions.drain(..).for_each(|action| cx.emit(action));
@@ -241,7 +282,7 @@ impl Protocol {
                     participant.tick();
                 }
                 participant.advance();
-                let discarded = self.store.trash().take();
+                let discarded = self.trash.take();
                 if !discarded.is_empty() {
                     participant.cx.start(Work::Discard(discarded));
                 }
@@ -259,7 +300,10 @@ impl Protocol {
     }
 
     fn stop(&mut self, error: Error) {
-        tracing::error!(%error, "the node cannot go on");
+        // A supervisor says so itself, and also halts a partition for reasons that are no fault.
+        if self.store.is_some() {
+            tracing::error!(%error, "the node cannot go on");
+        }
         self.has_stopped = true;
         if let State::Participant(participant) = &mut self.state {
             participant.stop();

@@ -145,7 +145,7 @@ pub(super) struct Fetch {
 }
 
 /// What a member reports besides its position.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Health {
     pub damaged: bool,
     pub full: bool,

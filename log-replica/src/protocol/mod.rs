@@ -24,6 +24,7 @@ mod mark;
 mod message;
 mod node_file;
 mod participant;
+pub(crate) mod partition_store;
 mod record;
 mod record_state;
 mod recovery;
@@ -35,6 +36,7 @@ mod snapshot;
 mod status;
 mod storage;
 mod store;
+mod supervised;
 mod transfer;
 mod trash;
 mod work;
@@ -43,6 +45,9 @@ pub use action::{Ack, Action, Refusal, Reply, Request, RequestId};
 #[cfg(feature = "planted-bugs")]
 #[doc(hidden)]
 pub use bugs::Bug;
+#[cfg(not(feature = "planted-bugs"))]
+pub(crate) use bugs::Bug;
+pub(crate) use clock::Clock;
 pub use config::Config;
 pub use job::{Done, Job};
 pub use machine::Protocol;
@@ -55,3 +60,5 @@ pub use record::{
 pub use recovery::{Recovery, recover};
 pub use status::{Counters, ReplicaStatus, Role, Status};
 pub use store::Store;
+pub(crate) use supervised::Supervised;
+pub(crate) use record::{MAX_MEMBERS, check_address};

@@ -10,14 +10,14 @@ use log_segment::{Error, ErrorKind};
 
 use super::action::{Action, Refusal, Reply, Request, RequestId};
 use super::cleaning::Cleaner;
-use super::context::Context;
+use super::context::{Context, note};
 use super::election::{self, Candidate, PreVote};
 use super::follower::Follower;
 use super::forming::PeerCheck;
 use super::job::{Outcome, Write, Written};
 use super::leader::Leader;
 use super::mark::MarkRecorder;
-use super::message::{Body, HelloReply, Message, PreVoteReply, Sender};
+use super::message::{Body, Health, HelloReply, Message, PreVoteReply, Sender};
 use super::record::{ClusterId, NodeId, VersionedRecord};
 use super::repair::Repairer;
 use super::report::Report;
@@ -38,7 +38,7 @@ pub(super) struct Participant {
     transfer: Option<Transfer>,
     peer_check: PeerCheck,
     pub cleaner: Cleaner,
-    repairer: Repairer,
+    pub repairer: Repairer,
     recorder: MarkRecorder,
     /// The cluster that this directory left in a forced recovery.
     former: Option<ClusterId>,
@@ -66,6 +66,8 @@ impl Participant {
             cx.propose(cx.record().clone());
         }
         cx.check_own_address();
+        let repairer =
+            if cx.config.is_supervised { Repairer::on_request_only() } else { Repairer::default() };
         Self {
             role: RoleState::Follower(Follower::new(&mut cx, false).into()),
             cx,
@@ -73,7 +75,7 @@ impl Participant {
             transfer: None,
             peer_check: PeerCheck::default(),
             cleaner: Cleaner::default(),
-            repairer: Repairer::default(),
+            repairer,
             recorder: MarkRecorder::default(),
             former,
             announced: None,
@@ -117,7 +119,7 @@ impl Participant {
         cx.emit(Action::RecordChanged);
         if cx.epoch() > old.record.epoch {
             let role = if cx.record().owner == Some(cx.as_owner()) {
-                tracing::info!(epoch = %cx.epoch(), "campaigning");
+                note!(cx, info, epoch = %cx.epoch(), "campaigning");
                 cx.counters.elections += 1;
                 RoleState::Candidate(Candidate::new(cx))
             } else {
@@ -129,11 +131,11 @@ impl Participant {
             RoleState::Leader(leader) => {
                 let (old, new) = (&old.record, &cx.records.newest().record);
                 if old.in_sync != new.in_sync {
-                    tracing::info!(in_sync = ?new.in_sync, "the in-sync set has changed");
+                    note!(cx, info, in_sync = ?new.in_sync, "the in-sync set has changed");
                     cx.counters.in_sync_changes += 1;
                 }
                 if old.members != new.members {
-                    tracing::info!(members = ?new.members, "the members have changed");
+                    note!(cx, info, members = ?new.members, "the members have changed");
                     cx.counters.member_changes += 1;
                 }
                 leader.on_record(cx);
@@ -184,8 +186,55 @@ impl Participant {
         if peer != self.cx.id() && self.cx.addresses.set_unreachable(peer, true) {
             match &mut self.role {
                 RoleState::Leader(leader) => leader.on_unreachable(),
-                _ => self.pre_vote.iter_mut().for_each(|pre_vote| pre_vote.forget(peer)),
+                RoleState::Follower(it) if self.cx.config.is_supervised && it.follows(peer) => {
+                    it.doubt_leader();
+                }
+                _ => {}
             }
+            self.pre_vote.iter_mut().for_each(|pre_vote| pre_vote.forget(peer));
+        }
+    }
+
+    pub fn on_reachable(&mut self, peer: NodeId) {
+        if self.cx.addresses.set_unreachable(peer, false) {
+            match &mut self.role {
+                RoleState::Leader(leader) => leader.followers.on_reachable(&self.cx, peer),
+                // Its search for a leader starts afresh, and so asks at once.
+                _ => self.pre_vote = None,
+            }
+        }
+    }
+
+    /// Whether no timer could change anything: all is confirmed, or too few nodes are up.
+    pub fn is_quiet(&self) -> bool {
+        let cx = &self.cx;
+        let is_idle = match &self.role {
+            RoleState::Leader(leader) => leader.is_idle(cx),
+            RoleState::Follower(follower) => {
+                follower.is_idle(cx) || !follower.has_leader(cx) && !cx.can_reach_quorum()
+            }
+            RoleState::Candidate(_) => false,
+        };
+        is_idle
+            && cx.can_write()
+            && cx.records.proposal().is_none()
+            && Health { retiring: false, ..cx.health() }.is_fit()
+            && cx.damages.segments().is_empty()
+            && self.transfer.is_none()
+            && self.repairer.is_idle()
+            && !self.recorder.is_behind(cx)
+    }
+
+    /// Whether this node leads, and `id` is a fit voter that keeps up.
+    pub fn is_sound(&self, id: NodeId) -> bool {
+        let RoleState::Leader(leader) = &self.role else { return false };
+        let follower = leader.followers.get(id);
+        follower.map_or(id == self.cx.id(), |it| it.can_succeed(&self.cx) && it.is_close(&self.cx))
+    }
+
+    pub fn shrink(&mut self) {
+        if let RoleState::Leader(leader) = &mut self.role {
+            leader.shrink();
         }
     }
 
@@ -206,7 +255,7 @@ impl Participant {
 
     fn resign(&mut self, reason: &str) {
         let cx = &mut self.cx;
-        tracing::warn!(epoch = %cx.epoch(), "giving up the epoch: {reason}");
+        note!(cx, warn, epoch = %cx.epoch(), "giving up the epoch: {reason}");
         cx.counters.resignations += 1;
         cx.records.withdraw();
         for id in cx.peers() {
@@ -255,6 +304,19 @@ impl Participant {
         }
         let is_current = sender.epoch == cx.epoch();
         let is_from_owner = is_current && cx.record().owner() == Some(sender.id);
+        if cx.config.is_supervised {
+            // Nobody repeats itself to a log that sleeps, so each of these must tell its tale.
+            match (&body, &mut self.role) {
+                (Body::PreVote, RoleState::Follower(follower)) if is_from_owner => {
+                    follower.on_message(cx, Body::Resigned);
+                }
+                (Body::PreVote, RoleState::Leader(leader)) => leader.followers.challenge(sender.id),
+                (Body::Record(_), RoleState::Follower(follower)) if is_from_owner => {
+                    follower.report_soon();
+                }
+                _ => {}
+            }
+        }
         match (body, &mut self.role) {
             (Body::Record(versioned), _) => self.on_stored(*versioned),
             (Body::HelloReply(answer), _) => {
@@ -315,6 +377,7 @@ impl Participant {
                     _ => cx.note_write(&result),
                 }
             }
+            (Outcome::Failed(error), _) => cx.fail(error),
             (Outcome::MarkRecorded(result), _) => self.recorder.on_recorded(cx, result),
             (Outcome::Read { epoch, peer, after, result }, RoleState::Leader(leader))
                 if epoch == cx.epoch() =>
@@ -408,7 +471,7 @@ impl Participant {
         if let Err(error) = result {
             return self.resign(&error.to_string());
         }
-        tracing::info!(%epoch, "elected");
+        note!(cx, info, %epoch, "elected");
         let mut leader = Leader::new(cx);
         for (sender, fetch) in candidate.take_fetches() {
             leader.on_fetch(cx, sender, fetch);
@@ -429,7 +492,7 @@ impl Participant {
         // A swap that was withdrawn can still take effect, and the coordinator's watch may miss it.
         // So the record is also read now and then, even while all is well.
         let is_due = cx.since(self.read_at) > cx.config.failure_timeout * 16;
-        if self.peer_check.tick(cx, self.pre_vote.is_some()) || is_due {
+        if !cx.config.is_supervised && (self.peer_check.tick(cx, self.pre_vote.is_some()) || is_due) {
             self.read_at = cx.now;
             cx.emit(Action::ReadRecord);
         }
@@ -481,7 +544,9 @@ impl Participant {
             self.pre_vote = None;
             return;
         }
-        if let (None, Some(suspect)) = (&self.pre_vote, follower.lost_leader()) {
+        if let (None, Some(suspect)) = (&self.pre_vote, follower.lost_leader())
+            && !cx.config.is_supervised
+        {
             tracing::warn!(leader = %suspect, "lost the leader");
             cx.addresses.set_unreachable(suspect, true);
             cx.emit(Action::Suspect(suspect));

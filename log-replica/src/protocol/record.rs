@@ -11,7 +11,7 @@ use log_segment::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
 /// The most members that a cluster can have. With [`MAX_ADDRESS`] it bounds a record's size.
-pub(super) const MAX_MEMBERS: usize = 15;
+pub(crate) const MAX_MEMBERS: usize = 15;
 /// The longest address: a full host name and a port.
 pub(super) const MAX_ADDRESS: usize = 260;
 
@@ -82,6 +82,13 @@ pub struct Member {
     pub identity: Option<Identity>,
     /// How far it is trusted.
     pub standing: Standing,
+}
+
+impl Member {
+    /// What a partition's record has for an address. Its nodes' addresses are kept once for all.
+    pub(crate) fn by_id(id: NodeId) -> String {
+        format!("node-{id}")
+    }
 }
 
 /// The process that took an epoch. A restart changes `run`, so no epoch is ever resumed.
@@ -157,32 +164,63 @@ impl ClusterRecord {
         })
     }
 
+    /// The record of a partition that has never had a leader. No directory is admitted yet.
+    pub(crate) fn of_partition(
+        cluster: ClusterId,
+        log: LogId,
+        voters: &[NodeId],
+        commit: CommitRule,
+        min_in_sync: Option<usize>,
+    ) -> Self {
+        let member = |&id| {
+            (id, Member { address: Member::by_id(id), identity: None, standing: Standing::Voter })
+        };
+        Self {
+            cluster,
+            log,
+            epoch: Epoch(0),
+            owner: None,
+            members: voters.iter().map(member).collect(),
+            commit,
+            in_sync: voters.iter().copied().filter(|_| commit == CommitRule::InSync).collect(),
+            min_in_sync,
+            adopted: Position::default(),
+            first_offset: Offset(0),
+            tombstones_below: Offset(0),
+        }
+    }
+
+    /// The same members under another cluster id, with an epoch that nobody owns.
+    pub(crate) fn reborn(&self, cluster: ClusterId, epoch: Epoch) -> Self {
+        Self { cluster, epoch, owner: None, ..self.clone() }
+    }
+
     /// The node that took the newest epoch. It leads if it went on to win the election.
     pub fn owner(&self) -> Option<NodeId> {
         self.owner.map(|owner| owner.id)
     }
 
     /// Whether `identity` is the admitted holder of the id.
-    pub(super) fn admits(&self, id: NodeId, identity: Identity) -> bool {
+    pub(crate) fn admits(&self, id: NodeId, identity: Identity) -> bool {
         self.members.get(&id).and_then(|member| member.identity) == Some(identity)
     }
 
-    pub(super) fn is_voter(&self, id: NodeId) -> bool {
+    pub(crate) fn is_voter(&self, id: NodeId) -> bool {
         self.members.get(&id).map(|member| member.standing) == Some(Standing::Voter)
     }
 
     /// The members that quorums are measured against.
-    pub(super) fn seats(&self) -> impl Iterator<Item = NodeId> + '_ {
+    pub(crate) fn seats(&self) -> impl Iterator<Item = NodeId> + '_ {
         let members = self.members.iter();
         members.filter_map(|(&id, member)| (member.standing != Standing::Learner).then_some(id))
     }
 
-    pub(super) fn majority(&self) -> usize {
+    pub(crate) fn majority(&self) -> usize {
         self.seats().count() / 2 + 1
     }
 
     /// The fewest members that can commit an entry.
-    pub(super) fn quorum(&self) -> usize {
+    pub(crate) fn quorum(&self) -> usize {
         match (self.commit, self.min_in_sync) {
             (CommitRule::InSync, Some(least)) => least.min(self.seats().count()).max(1),
             _ => self.majority(),
@@ -190,7 +228,7 @@ impl ClusterRecord {
     }
 
     /// Whether the member's word is needed or heard in a commit, and so whether it may lead.
-    pub(super) fn counts(&self, id: NodeId) -> bool {
+    pub(crate) fn counts(&self, id: NodeId) -> bool {
         self.is_voter(id) && (self.commit == CommitRule::Majority || self.in_sync.contains(&id))
     }
 
@@ -214,7 +252,7 @@ impl ClusterRecord {
 }
 
 /// Refuses an address that would not fit a record or could not be shown safely.
-pub(super) fn check_address(id: NodeId, address: &str) -> Result<(), Error> {
+pub(crate) fn check_address(id: NodeId, address: &str) -> Result<(), Error> {
     let unfit = |c: char| c.is_control() || c.is_whitespace();
     if address.is_empty() || address.len() > MAX_ADDRESS || address.contains(unfit) {
         return Err(Error::new(

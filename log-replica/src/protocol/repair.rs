@@ -57,13 +57,31 @@ pub(super) struct Repairer {
 }
 
 impl Repairer {
+    /// One that scrubs only when it is asked to.
+    pub fn on_request_only() -> Self {
+        Self { scrub_at: Duration::MAX, has_checked_checkpoint: true, ..Self::default() }
+    }
+
+    pub fn scrub_soon(&mut self) {
+        self.scrub_at = Duration::ZERO;
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.active.is_none() && !self.is_scrub_due()
+    }
+
+    pub fn is_scrub_due(&self) -> bool {
+        self.scrub_at != Duration::MAX
+    }
+
     /// Runs once a heartbeat.
     pub fn tick(&mut self, cx: &mut Context) {
         cx.damages.refresh(&*cx.log);
         let rate = cx.config.scrub_bytes_per_second as f64;
-        if rate > 0.0 && !self.is_scrubbing && self.scrub_at <= cx.now {
+        if (rate > 0.0 || cx.config.is_supervised) && !self.is_scrubbing && self.scrub_at <= cx.now {
             self.is_scrubbing = true;
             let max_bytes = (rate * cx.config.heartbeat().as_secs_f64()) as usize;
+            let max_bytes = if rate > 0.0 { max_bytes } else { cx.config.fetch_bytes };
             let from = self.scrub_from.max(cx.log.first_offset());
             cx.start(Work::Scrub { from, max_bytes: max_bytes.max(1) });
         }
@@ -197,6 +215,7 @@ impl Repairer {
 
     pub fn on_scrubbed(&mut self, cx: &mut Context, result: Result<Option<Offset>, Error>) {
         self.is_scrubbing = false;
+        let has_ended = !matches!(result, Ok(Some(_)));
         match result {
             Ok(Some(next)) => self.scrub_from = next,
             Ok(None) => {
@@ -208,6 +227,10 @@ impl Repairer {
                 tracing::warn!(%error, "the scrub failed, and will be tried again");
                 self.scrub_at = cx.now + cx.config.failure_timeout * 8;
             }
+        }
+        if has_ended && cx.config.is_supervised {
+            (self.scrub_at, self.has_checked_checkpoint) = (Duration::MAX, true);
+            cx.damages.refresh(&*cx.log);
         }
     }
 }

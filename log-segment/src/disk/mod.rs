@@ -82,6 +82,11 @@ pub trait Disk: Debug + Send + Sync {
     /// A number that nobody could predict.
     fn random(&self) -> u64;
 
+    /// Removes an empty directory. A disk that cannot leaves it.
+    fn remove_dir(&self, _dir: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Locks a directory, unless anyone holds it. Unlike a lock on a file in it, this one holds
     /// whatever is deleted from it.
     fn try_lock_dir(&self, _dir: &Path) -> io::Result<Option<Lock>> {

@@ -29,12 +29,16 @@ impl WriterLock {
     /// Shuts out every other writer. Nothing in the directory may be changed before this.
     pub fn take(dir: &Dir, timeout: Duration) -> Result<Arc<Self>> {
         let attempt = || {
+            if dir.in_family {
+                return Ok(Some(vec![Box::new(()) as Lock]));
+            }
             let Some(file) = dir.lock(LOCK, Duration::ZERO)? else { return Ok(None) };
             // The lock file may have been deleted under a running writer. That writer still holds
             // the directory, or the marks if it is of the first release.
             let Some(directory) = dir.lock_itself()? else { return Ok(None) };
+            let Some(family) = crate::family::lock_around(dir)? else { return Ok(None) };
             // Locks are released from the front, and the lock file must go last.
-            Ok((!dir.is_locked(MARKS)?).then(|| vec![directory, file]))
+            Ok((!dir.is_locked(MARKS)?).then(|| vec![family, directory, file]))
         };
         let locks = poll(timeout, attempt)?.ok_or_else(|| locked(dir))?;
         Ok(Arc::new(Self {
@@ -50,6 +54,10 @@ impl WriterLock {
     /// Tells readers in other processes that the marks are kept up to date. It comes after
     /// recovery, since until then the marks may lag behind what was acknowledged.
     pub fn lock_marks(&self) -> Result<()> {
+        // A family holds only replicas, whose readers stop at the recorded mark in any case.
+        if self.dir.in_family {
+            return Ok(());
+        }
         let lock = self.dir.lock(MARKS, Duration::ZERO)?.ok_or_else(|| locked(&self.dir))?;
         self.locks.lock().insert(0, lock);
         Ok(())

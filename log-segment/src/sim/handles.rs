@@ -60,6 +60,16 @@ impl Disk for SimDisk {
         Ok(())
     }
 
+    fn remove_dir(&self, dir: &Path) -> io::Result<()> {
+        let (dir, mut state) = (absolute(dir), self.call()?);
+        state.dir(Some(&dir))?;
+        if state.names.keys().any(|path| path.parent() == Some(&dir)) {
+            return Err(errno(libc::ENOTEMPTY));
+        }
+        state.change(Change { unlink: Some(dir), link: None });
+        Ok(())
+    }
+
     #[track_caller]
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         let (dir, mut state) = (absolute(dir), self.0.lock());

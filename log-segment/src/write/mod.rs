@@ -122,6 +122,11 @@ impl Appender {
         self.tail_cache.lock().get(offsets, max_bytes)
     }
 
+    /// Lets go of the cached batches below `offset`.
+    pub fn uncache_below(&self, offset: Offset) {
+        self.tail_cache.lock().drop_below(offset);
+    }
+
     /// The active segment, with all that is queued.
     pub fn tail(&self) -> Segment {
         self.queue.lock().tail

@@ -24,6 +24,11 @@ impl TailCache {
         }
     }
 
+    pub fn drop_below(&mut self, offset: Offset) {
+        let below = self.batches.partition_point(|(at, _)| at.end <= offset);
+        self.bytes -= self.batches.drain(..below).map(|(_, batch)| batch.len()).sum::<usize>();
+    }
+
     pub fn clear(&mut self) {
         self.batches.clear();
         self.bytes = 0;

@@ -115,6 +115,20 @@ impl Appends {
         self.queue.is_empty() && self.submitting.is_none()
     }
 
+    pub fn are_all_answered(&self) -> bool {
+        self.are_all_stored() && self.for_commit.is_empty() && self.for_sync.is_empty()
+    }
+
+    /// Gives back the memory that a burst has left in the queues.
+    pub fn shrink(&mut self) {
+        self.recent.shorten(|_, _| true);
+        self.queue.shrink_to_fit();
+        self.for_commit.shrink_to_fit();
+        self.for_sync.shrink_to_fit();
+        self.uncommitted.batches.shrink_to_fit();
+        self.recent.batches.shrink_to_fit();
+    }
+
     /// Whether the batches from `offset` on are so new that sending them is no catching up.
     pub fn is_recent(&self, offset: Offset) -> bool {
         offset >= self.recent.start

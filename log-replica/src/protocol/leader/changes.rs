@@ -102,6 +102,10 @@ impl Changes {
         (self.staged, self.needs_review) = (None, true);
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.requested.is_empty() && self.trims.is_empty() && self.staged.is_none()
+    }
+
     /// Notes that something has happened which may call for a change.
     pub fn review_soon(&mut self) {
         self.needs_review = true;

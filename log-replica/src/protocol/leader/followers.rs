@@ -70,6 +70,17 @@ impl Followers {
         self.round
     }
 
+    /// Keeps the leader awake until this follower has echoed a new round.
+    pub fn challenge(&mut self, id: NodeId) {
+        let round = self.start_round();
+        self.members.get_mut(&id).into_iter().for_each(|(progress, _)| progress.owe(round));
+    }
+
+    pub fn on_reachable(&mut self, cx: &Context, id: NodeId) {
+        self.members.get_mut(&id).into_iter().for_each(|(progress, _)| progress.on_reachable(cx));
+        self.challenge(id);
+    }
+
     /// The newest round that a commit quorum has echoed.
     pub(super) fn confirmed_round(&self, cx: &Context) -> u64 {
         agreed(cx, |id| self.get(id).map_or(self.round, Progress::round))

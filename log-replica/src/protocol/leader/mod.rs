@@ -24,6 +24,7 @@ use self::appends::Appends;
 use self::changes::{Changes, RecordChange};
 pub(super) use self::followers::Followers;
 use self::followers::agreed;
+use self::progress::Progress;
 use self::read_index::{Query, ReadIndex};
 use self::roll_call::RollCalls;
 use super::action::{Refusal, Reply, Request, RequestId};
@@ -73,6 +74,22 @@ impl Leader {
         self.roll_calls.are_open()
     }
 
+    /// Whether nothing waits, and every follower within reach has confirmed that it has it all.
+    pub fn is_idle(&self, cx: &Context) -> bool {
+        let is_settled = |it: &Progress| cx.addresses.is_unreachable(it.id()) || it.is_settled(cx);
+        self.is_established
+            && cx.mark() == cx.log.position().offset
+            && self.appends.are_all_answered()
+            && self.changes.is_idle()
+            && self.read_index.is_idle()
+            && !self.roll_calls.are_open()
+            && self.followers.iter().all(is_settled)
+    }
+
+    pub fn shrink(&mut self) {
+        self.appends.shrink();
+    }
+
     /// Whether every append that was taken is committed, and synced by this member too.
     pub fn has_replicated_all_to(&self, cx: &Context, id: NodeId) -> bool {
         let end = cx.log.position();
@@ -92,6 +109,9 @@ impl Leader {
 
     pub fn on_fetch(&mut self, cx: &mut Context, sender: Sender, fetch: Fetch) {
         if !cx.record().admits(sender.id, sender.identity) {
+            if cx.config.is_supervised {
+                self.followers.challenge(sender.id);
+            }
             // A node serves its log once it is admitted, so first it must cut what is not ours.
             return match self.followers.relate(cx, &fetch) {
                 Relation::Diverged(at) => {
@@ -102,7 +122,8 @@ impl Leader {
         }
         self.followers.on_fetch(cx, sender, &fetch);
         let has_forgotten = self.followers.get(sender.id).is_some_and(|it| it.has_forgotten());
-        if has_forgotten || !cx.record().counts(sender.id) {
+        let has_compacted = fetch.health.compacted > cx.record().tombstones_below;
+        if has_forgotten || !cx.record().counts(sender.id) || has_compacted && cx.config.is_supervised {
             self.changes.review_soon();
         }
     }
@@ -135,6 +156,7 @@ impl Leader {
             Request::Trim { before } => self.trim(cx, id, before),
             Request::Retain(rule) | Request::PlanRetention(rule) => match cleaner.knows_cursors() {
                 true => {
+                    cx.limits.applied_by_all = self.followers.least(cx, |health| health.applied);
                     let plan = cleaner.plan(cx, Some(rule));
                     cx.start(Work::PlanRetention(RetentionRequest { id, trims }, plan));
                 }
@@ -176,6 +198,10 @@ impl Leader {
             let message =
                 format!("only {count} of the {needed} replicas that a commit needs are available");
             return Err(Refusal::new(ErrorKind::Unavailable, message));
+        }
+        // Appends that waited here would use up what the node's other logs need.
+        if cx.config.is_supervised && cx.health().hung {
+            return Err(Refusal::new(ErrorKind::Unavailable, "the leader's disk hangs"));
         }
         let has_room = |id: &NodeId| follower(*id).is_none_or(|it| !it.is_out_of_room(cx));
         if alive().filter(has_room).count() < needed {
@@ -265,10 +291,12 @@ impl Leader {
                 // A follower says nothing in a new epoch until its disk has taken the fence.
                 let may_be_fencing = !self.is_established && !follower.has_fetched();
                 let for_disk = if may_be_fencing { cx.config.disk_timeout } else { Duration::ZERO };
-                follower.heard_within(cx, timeout.max(for_disk))
+                follower.heard_within(cx, cx.config.silence().max(for_disk))
             })
         };
-        if record.seats().filter(|&id| is_heard(id)).count() < record.quorum() {
+        if record.seats().filter(|&id| is_heard(id)).count() < record.quorum()
+            || cx.config.is_supervised && !cx.can_reach_quorum()
+        {
             return Err("too few members are fetching");
         }
         if record.seats().count() == 1 {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use log_core::Position;
+use log_core::{Offset, Position};
 
 use super::lag::Lag;
 use crate::protocol::context::Context;
@@ -18,6 +18,7 @@ pub(in crate::protocol) struct Progress {
     /// follower cuts nothing of the current epoch.
     synced: Position,
     received: Position,
+    mark: Offset,
     has_forgotten: bool,
     /// The newest round that it has echoed.
     round: u64,
@@ -40,6 +41,7 @@ impl Progress {
             since_version: cx.records.version(),
             synced: Position::default(),
             received: Position::default(),
+            mark: Offset(0),
             has_forgotten: false,
             round: 0,
             owed_round: 0,
@@ -71,7 +73,7 @@ impl Progress {
         }
         self.fetched_at = Some(cx.now);
         self.round = self.round.max(fetch.round);
-        self.received = fetch.received;
+        (self.received, self.mark) = (fetch.received, fetch.mark);
         true
     }
 
@@ -91,6 +93,22 @@ impl Progress {
 
     pub(super) fn owe(&mut self, round: u64) {
         self.owed_round = round;
+    }
+
+    /// Takes the news that its node is back. It is presumed alive until it has had time to fetch.
+    pub(super) fn on_reachable(&mut self, cx: &Context) {
+        (self.heard_at, self.fetched_at) = (self.identity.map(|_| cx.now), None);
+    }
+
+    /// Whether it has confirmed the leader's position and mark, and needs nothing else.
+    pub fn is_settled(&self, cx: &Context) -> bool {
+        cx.record().counts(self.id)
+            && self.is_present(cx)
+            && self.is_close(cx)
+            && self.synced == cx.log.position()
+            && self.mark >= cx.mark()
+            && Health { retiring: false, ..self.health }.is_fit()
+            && !self.wants_checkpoint
     }
 
     /// Whether it has lost what it had synced, as when an old copy of its directory is put back.
@@ -151,12 +169,12 @@ impl Progress {
 
     /// Whether the follower and the leader hear each other.
     pub fn is_alive(&self, cx: &Context) -> bool {
-        self.heard_within(cx, cx.config.failure_timeout) && !cx.addresses.is_unreachable(self.id)
+        self.heard_within(cx, cx.config.silence()) && !cx.addresses.is_unreachable(self.id)
     }
 
     /// Whether a fetch is waiting here.
     pub fn is_polling(&self, cx: &Context) -> bool {
-        let is_recent = |at| cx.since(at) < cx.config.failure_timeout;
+        let is_recent = |at| cx.since(at) < cx.config.silence();
         self.fetched_at.is_some_and(is_recent) && !cx.addresses.is_unreachable(self.id)
     }
 

@@ -40,6 +40,10 @@ impl ReadIndex {
         self.new.push((id, answer));
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.new.is_empty() && self.waiting.is_empty()
+    }
+
     /// Starts one round for all the questions that have none yet.
     pub fn start_round(&mut self, followers: &mut Followers) {
         if !self.new.is_empty() {

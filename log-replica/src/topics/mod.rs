@@ -1,0 +1,38 @@
+//! Many logs on one node, as a state machine without I/O, clock or threads.
+//!
+//! | part | owns |
+//! |---|---|
+//! | `records`, `settings` | what the coordinator stores: nodes, topics, and a record for each log |
+//! | `catalog` | this node's copy of that |
+//! | `liveness` | which nodes are up, by one heartbeat for all logs |
+//! | `replica` | one running protocol, and when it may sleep |
+//! | `shelf` | the directories, and the jobs that open and delete them |
+//! | `machine` | every replica on this node, and the order in which they get attention |
+//! | `placement`, `steward`, `admin`, `rebuild` | pure functions from the catalog to its next changes |
+//!
+//! The node and the simulator are the two drivers of a [`Machine`].
+
+pub mod admin;
+mod catalog;
+mod liveness;
+mod machine;
+mod placement;
+pub mod rebuild;
+mod records;
+mod replica;
+mod report;
+mod schedule;
+mod settings;
+mod shelf;
+mod steward;
+
+pub use self::catalog::{Catalog, Change, Stored};
+pub use self::liveness::Heartbeat;
+pub use self::machine::{Action, Config, Machine, Packet};
+pub use self::records::{
+    Key, Label, LogKey, NameRecord, NodeEntry, Nodes, Tombstone, Topic, TopicId, decode, encode,
+};
+pub use self::report::{LogReport, NodeReport, View};
+pub use self::settings::Settings;
+pub use self::shelf::{Done, Job, Lane, Shelf};
+pub use crate::protocol::partition_store::PartitionStore;

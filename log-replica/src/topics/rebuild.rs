@@ -1,0 +1,185 @@
+//! Rebuilds lost records from the copies that the nodes hold, and restarts partitions that have
+//! lost their quorum.
+//!
+//! A rebuilt record has a new cluster id and a far higher epoch. A replica takes it up only if it
+//! names that replica's identity, and is deaf to the old leader from then on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use log_core::{Epoch, Position};
+use serde::{Deserialize, Serialize};
+
+use super::catalog::{Catalog, Change};
+use super::records::{Label, LogKey, NameRecord, Topic, TopicId};
+use super::steward::{first_record, random_id};
+use crate::protocol::{
+    ClusterId, ClusterRecord, CommitRule, Identity, Member, NodeId, Standing, VersionedRecord,
+};
+
+/// A rebuilt record skips this many epochs. Lost members may have taken some that nobody else heard
+/// of, and an epoch that is used twice would make different logs look the same.
+const EPOCH_GAP: u64 = 1 << 16;
+
+/// What one node holds of one partition.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Copy {
+    pub key: LogKey,
+    pub identity: Identity,
+    pub label: Label,
+    /// The newest record that it knows.
+    pub versioned: VersionedRecord,
+    pub position: Position,
+}
+
+impl Copy {
+    /// Whether `stored` is a later record of the same life of the partition.
+    pub(super) fn is_superseded_by(&self, stored: &VersionedRecord) -> bool {
+        let (own, new) = (&self.versioned.record, &stored.record);
+        own.cluster == new.cluster && stored.version > self.versioned.version && new.epoch >= own.epoch
+    }
+}
+
+/// The copies of every node that has answered.
+pub type Inventory = BTreeMap<NodeId, Vec<Copy>>;
+
+/// A partition that restarts from one copy, or from none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Restart {
+    pub key: LogKey,
+    pub name: String,
+    pub from: Option<NodeId>,
+    /// Entries from here on are lost, if there were any.
+    pub end: Position,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// To be stored first, so that no topic names a partition whose record is still to come.
+    pub logs: Vec<Change>,
+    pub names: Vec<Change>,
+    pub restarts: Vec<Restart>,
+}
+
+type Copies<'a> = BTreeMap<NodeId, &'a Copy>;
+
+/// The newest record that any copy knows.
+fn newest<'a>(copies: &Copies<'a>) -> Option<&'a ClusterRecord> {
+    let records = copies.values().map(|copy| &copy.versioned);
+    records.max_by_key(|it| (it.record.epoch, it.version)).map(|it| &it.record)
+}
+
+fn epoch_after(copies: &Copies, stored: Option<&ClusterRecord>) -> Epoch {
+    let epochs = newest(copies).into_iter().chain(stored).map(|record| record.epoch.0);
+    Epoch(epochs.max().unwrap_or(0).saturating_add(EPOCH_GAP))
+}
+
+/// A record that loses nothing, if enough voters have answered to hold all that was committed. None
+/// of them may be running.
+fn restored(copies: &Copies, random: &mut impl FnMut() -> u64) -> Option<ClusterRecord> {
+    let old = newest(copies)?;
+    let is_voter = |(id, copy): &(&NodeId, &&Copy)| old.is_voter(**id) && old.admits(**id, copy.identity);
+    let voters = || copies.iter().filter(is_voter);
+    // They must meet every commit quorum, and be enough for a new one.
+    if voters().count() < (old.seats().count() + 1 - old.quorum()).max(old.quorum()) {
+        return None;
+    }
+    let mut record = old.reborn(ClusterId(random_id(random)), epoch_after(copies, None));
+    record.adopted = voters().map(|(_, copy)| copy.position).max()?;
+    if record.commit == CommitRule::InSync {
+        record.in_sync = voters().map(|(&id, _)| id).collect();
+    }
+    Some(record)
+}
+
+/// A record whose only voter has the greatest copy. The others catch up with it.
+fn forced(copies: &Copies, stored: Option<&ClusterRecord>, random: &mut impl FnMut() -> u64) -> Option<(ClusterRecord, NodeId)> {
+    let (&from, greatest) = copies.iter().max_by_key(|(_, copy)| copy.position)?;
+    let epoch = epoch_after(copies, stored);
+    let mut record = greatest.versioned.record.reborn(ClusterId(random_id(random)), epoch);
+    let member = |(&id, copy): (&NodeId, &&Copy)| {
+        let standing = if id == from { Standing::Voter } else { Standing::Learner };
+        (id, Member { address: Member::by_id(id), identity: Some(copy.identity), standing })
+    };
+    let same_log = copies.iter().filter(|(_, copy)| copy.versioned.record.log == record.log);
+    record.members = same_log.map(member).collect();
+    record.in_sync = [from].into_iter().filter(|_| record.commit == CommitRule::InSync).collect();
+    record.adopted = greatest.position;
+    record.first_offset = record.first_offset.min(greatest.position.offset);
+    Some((record, from))
+}
+
+/// The topics that the catalog has, and those that only the copies know of.
+fn topics(catalog: &Catalog, inventory: &Inventory) -> Vec<Topic> {
+    let mut found = BTreeMap::<&str, (TopicId, &Label)>::new();
+    for Copy { key, label, .. } in inventory.values().flatten() {
+        let is_later = |(_, known): &(_, &Label)| (label.created, label.revision) > (known.created, known.revision);
+        if catalog.named(&label.name).is_none()
+            && !catalog.is_deleted(key.topic)
+            && found.get(&*label.name).is_none_or(is_later)
+        {
+            found.insert(&label.name, (key.topic, label));
+        }
+    }
+    let found = found.into_values().map(|(id, label)| Topic {
+        id,
+        label: label.clone(),
+        targets: vec![Vec::new(); label.partitions as usize],
+        founded: label.partitions,
+    });
+    catalog.topics().map(|topic| Topic::clone(topic)).chain(found).collect()
+}
+
+/// The swaps that bring back what the catalog lacks. The partitions for which `accepts_loss` holds
+/// restart from their greatest copy, whatever that lacks.
+pub fn plan(
+    catalog: &Catalog,
+    inventory: &Inventory,
+    accepts_loss: impl Fn(&Topic, u32) -> bool,
+    mut random: impl FnMut() -> u64,
+) -> Plan {
+    let mut held = BTreeMap::<LogKey, Copies>::new();
+    for (&id, copies) in inventory {
+        copies.iter().for_each(|copy| _ = held.entry(copy.key).or_default().insert(id, copy));
+    }
+    let (mut plan, mut spare) = (Plan::default(), inventory.keys().copied().cycle());
+    let is_rebuilding = !catalog.nodes.value.unheard.is_empty();
+    for mut topic in topics(catalog, inventory) {
+        let labels = held.range(topic.id.logs()).flat_map(|(_, it)| it.values()).map(|it| &it.label);
+        if let Some(label) = labels.max_by_key(|it| it.revision).filter(|it| it.revision > topic.label.revision) {
+            (topic.label, topic.founded) = (label.clone(), label.partitions);
+            topic.targets.resize(label.partitions as usize, Vec::new());
+        }
+        for key in topic.logs().take(topic.founded as usize) {
+            let (copies, stored) = (held.remove(&key).unwrap_or_default(), catalog.logs.get(&key));
+            let old = stored.map(|stored| &stored.record);
+            // Only after a forced recovery is it certain that no replica without a record runs.
+            let lossless = (is_rebuilding && stored.is_none()).then(|| restored(&copies, &mut random));
+            let mut record = lossless.flatten();
+            if record.is_none() && accepts_loss(&topic, key.index) {
+                let (new, from) = forced(&copies, old, &mut random).unzip();
+                let new = new.or_else(|| {
+                    let empty = first_record(&topic, &[spare.next()?], &mut random);
+                    Some(empty.reborn(empty.cluster, epoch_after(&copies, old)))
+                });
+                let name = format!("{}/{}", topic.label.name, key.index);
+                plan.restarts.extend(new.as_ref().map(|it| Restart { key, name, from, end: it.adopted }));
+                record = new;
+            }
+            let target = &mut topic.targets[key.index as usize];
+            if let Some(record) = record.as_ref().or(old.filter(|_| target.is_empty())) {
+                let ids: BTreeSet<_> = record.members.keys().map(|&id| (!record.is_voter(id), id)).collect();
+                *target = ids.into_iter().map(|(_, id)| id).collect();
+            }
+            let version = stored.map_or(0, |stored| stored.version);
+            plan.logs.extend(record.map(|record| Change::of_log(key, version, &record)));
+        }
+        if catalog.topic(topic.id).is_none_or(|old| **old != topic) {
+            let name = topic.label.name.clone();
+            let old = catalog.names.get(&name).cloned().unwrap_or_default();
+            let record = NameRecord { live: Some(Arc::new(topic)), ..old.value };
+            plan.names.push(Change::of_name(&name, old.version, &record));
+        }
+    }
+    plan
+}

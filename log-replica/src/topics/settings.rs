@@ -1,0 +1,75 @@
+//! A topic's settings, as the catalog stores them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use log_segment::{Compaction, Options, Retention};
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::CommitRule;
+
+/// Those that were set, by name: sizes in bytes, times in milliseconds, and switches as 0 or 1.
+/// A node keeps any that it does not know.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings(pub BTreeMap<String, u64>);
+
+impl Settings {
+    fn get(&self, name: &str) -> Option<u64> {
+        self.0.get(name).copied()
+    }
+
+    fn time(&self, name: &str) -> Option<Duration> {
+        self.get(name).map(Duration::from_millis)
+    }
+
+    fn count(&self, name: &str) -> Option<usize> {
+        self.get(name).map(|count| count.try_into().unwrap_or(usize::MAX))
+    }
+
+    fn is_on(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|value| value != 0)
+    }
+
+    pub fn commit(&self) -> CommitRule {
+        if self.is_on("commit") { CommitRule::InSync } else { CommitRule::Majority }
+    }
+
+    pub fn min_in_sync(&self) -> Option<usize> {
+        self.count("min_in_sync")
+    }
+
+    pub fn max_lag(&self) -> Option<Duration> {
+        self.time("max_lag")
+    }
+
+    pub fn retention(&self) -> Option<Retention> {
+        let mut rule = Retention::new().drop_applied(self.is_on("drop_applied"));
+        (rule.max_bytes, rule.max_age) = (self.get("max_bytes"), self.time("max_age"));
+        Some(rule.pass_cursors(self.is_on("pass_cursors"))).filter(Retention::is_set)
+    }
+
+    pub fn compaction(&self) -> Option<Compaction> {
+        let mut rule = Compaction::new();
+        rule.tombstone_grace = self.time("tombstone_grace").unwrap_or(rule.tombstone_grace);
+        self.is_on("compact").then_some(rule)
+    }
+
+    /// Whether entries are ever dropped unasked.
+    pub fn cleans(&self) -> bool {
+        self.retention().is_some() || self.is_on("compact")
+    }
+
+    /// `options` with the settings that concern the store.
+    pub fn apply_to(&self, mut options: Options) -> Options {
+        if let Some(bytes) = self.get("segment_bytes") {
+            options = options.segment_bytes(bytes);
+        }
+        if let Some(age) = self.time("segment_age") {
+            options = options.segment_age(age);
+        }
+        if let Some(count) = self.count("max_producers") {
+            options = options.max_producers(count);
+        }
+        options.retention(self.retention().unwrap_or_default())
+    }
+}
