@@ -27,6 +27,12 @@ impl<'a> Record<'a> {
         Self { value: Some(value), key: None, headers: &[], timestamp: None }
     }
 
+    /// Its key, if it has one.
+    #[inline]
+    pub fn key_bytes(&self) -> Option<&'a [u8]> {
+        self.key
+    }
+
     /// An entry without a value, which says that `key` is deleted.
     pub fn tombstone(key: &'a [u8]) -> Self {
         Self { value: None, ..Self::new(&[]).key(key) }

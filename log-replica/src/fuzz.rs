@@ -2,11 +2,14 @@
 
 use log_core::Batch;
 
+use crate::api::topics::TopicRequest;
 use crate::api::{Answer, ClientRequest};
 use crate::coordinator::raft::transport::{Addressed, Outcome};
+use crate::net::address::Url;
 use crate::net::frame::{Frames, decode};
 use crate::net::handshake::{Hello, Welcome, read_hello, read_welcome};
 use crate::protocol::{ClusterRecord, Message};
+use crate::topics::{self, Key, NameRecord, Nodes, Packet};
 
 /// Reads `bytes` as a whole stream, and as the body of each kind of frame. It must not panic.
 ///
@@ -31,6 +34,10 @@ pub fn fuzz_wire(bytes: &[u8]) {
     let _ = (decode::<Hello>(bytes), decode::<Welcome>(bytes), decode::<Message>(bytes));
     let _ = (decode::<(u64, Addressed)>(bytes), decode::<(u64, Outcome)>(bytes));
     let _ = ClusterRecord::from_bytes(bytes);
+    let _ = (decode::<(u64, TopicRequest)>(bytes), decode::<Packet>(bytes));
+    let _ = (topics::decode::<NameRecord>(bytes), topics::decode::<Nodes>(bytes));
+    let text = String::from_utf8_lossy(bytes);
+    let _ = (Key::parse(&text), Url::parse(&text), Url::parse(&format!("tidelog://a:1/{text}")));
 }
 
 #[cfg(test)]

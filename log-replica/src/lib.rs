@@ -8,7 +8,12 @@ pub mod protocol;
 #[doc(hidden)]
 pub mod topics;
 #[cfg(all(feature = "net", not(feature = "planted-bugs")))]
-#[allow(dead_code, unreachable_pub, unused_imports, reason = "some of it serves only the simulator")]
+#[allow(
+    dead_code,
+    unreachable_pub,
+    unused_imports,
+    reason = "some of it serves only the simulator"
+)]
 mod topics;
 
 pub use log_segment::{
@@ -48,6 +53,10 @@ with_net! {
     pub use client::{Client, ClientOptions, Cursor, ClusterStatus, Reader, Ticket};
     /// The first release's name for [`ClusterStatus`].
     pub use client::ClusterStatus as GroupStatus;
+    pub use api::topics::{NodeStatus, PartitionRecovery, PartitionStatus, TopicOptions, TopicStatus, TopicSummary, TopicsStatus};
+    pub use client::{Placed, Topic, TopicEntry, TopicReader, TopicStart, TopicTicket, partition_for_key};
+    #[doc(hidden)]
+    pub use net::address::Url;
     pub use config::Config;
     pub use coordinator::Coordinator;
     #[doc(hidden)]

@@ -19,7 +19,7 @@ use crate::register::Register;
 use crate::segments::Segments;
 use crate::{Error, ErrorKind, Result};
 
-const CURSORS: &str = "cursors";
+pub(crate) const CURSORS: &str = "cursors";
 const EXTENSION: &str = ".cursor";
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 

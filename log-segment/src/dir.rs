@@ -11,7 +11,7 @@ use crate::file_cache::CacheHandle;
 use crate::format::{Flaw, MANIFEST, SPARE};
 use crate::{Error, ErrorKind, Result};
 
-const RESERVE: &str = "reserve";
+pub(crate) const RESERVE: &str = "reserve";
 
 /// Room that is given up when the disk is full, so that the log can still be rolled and trimmed.
 const RESERVE_BYTES: u64 = 256 << 10;
@@ -191,7 +191,10 @@ impl Dir {
     /// Runs `step`, and on a full disk again without the spare, and then without the reserve.
     pub fn with_reserve<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
         let family = self.family();
-        family.as_ref().unwrap_or(self).retry_without(RESERVE, || self.retry_without(SPARE, &mut step))
+        family
+            .as_ref()
+            .unwrap_or(self)
+            .retry_without(RESERVE, || self.retry_without(SPARE, &mut step))
     }
 
     /// Runs `step`, and once more without the file `name` if the disk is full.

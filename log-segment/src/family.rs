@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::dir::Dir;
+use crate::cursors::CURSORS;
+use crate::dir::{Dir, RESERVE};
 use crate::disk::{Access, Disk, Lock};
+use crate::format::{Extension, MANIFEST, MARKS, SPARE};
 use crate::{Error, ErrorKind, Result};
 
 const LOCK: &str = "partitions.lock";
@@ -35,6 +37,11 @@ pub(crate) fn lock_around(log: &Dir) -> Result<Option<Lock>> {
         Some(family) => family.lock(LOCK, Duration::ZERO),
         None => Ok(Some(Box::new(()))),
     }
+}
+
+/// Whether a log gives this name to a file or folder of its own. Unstable.
+pub fn is_log_file(name: &str) -> bool {
+    [MANIFEST, MARKS, SPARE, RESERVE, CURSORS].contains(&name) || Extension::parse(name).is_some()
 }
 
 impl Family {

@@ -47,7 +47,7 @@ pub use cursor::Cursor;
 pub use disk::fork::ForkGuard;
 pub use error::{Damage, Error, ErrorKind, Result};
 #[doc(hidden)]
-pub use family::Family;
+pub use family::{Family, is_log_file};
 pub use format::PRODUCER_WINDOW;
 #[cfg(feature = "sim")]
 pub use fuzz::fuzz;

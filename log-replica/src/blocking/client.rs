@@ -6,9 +6,11 @@ use std::time::Duration;
 use log_core::{Batch, Limits, LogId, Offset, Record};
 use log_segment::{Entry, OffsetRange, Result, Retention, Stats};
 
-use super::waiting;
+use super::{Topic, waiting};
 use crate::runtime::{block_on, block_on_timeout};
-use crate::{Ack, ClientOptions, ClusterStatus, Ticket};
+use crate::{
+    Ack, ClientOptions, ClusterStatus, PartitionRecovery, Ticket, TopicOptions, TopicSummary,
+};
 
 /// A [`Client`](crate::Client) whose calls block. Clones share one connection and one thread.
 #[derive(Clone, Debug)]
@@ -90,7 +92,26 @@ impl Client {
         self.0.cursor(name).map(Cursor)
     }
 
+    /// Blocks on [`crate::Client::topic`].
+    pub fn topic(&self, name: &str) -> Result<Topic> {
+        self.0.topic(name).wait().map(Topic::from)
+    }
+
+    /// Blocks on [`crate::Client::create_topic`].
+    pub fn create_topic(&self, name: &str, options: &TopicOptions) -> Result<Topic> {
+        self.0.create_topic(name, options).wait().map(Topic::from)
+    }
+
+    /// Blocks on [`crate::Client::alter_topic`].
+    pub fn alter_topic(&self, name: &str, options: &TopicOptions) -> Result<Topic> {
+        self.0.alter_topic(name, options).wait().map(Topic::from)
+    }
+
     waiting! { "crate::Client":
+        delete_topic(name: &str) -> ();
+        topics() -> Vec<TopicSummary>;
+        recover_partitions(topic: Option<&str>, partition: Option<u32>) -> Vec<PartitionRecovery>;
+        add_topics_only_member(id: u64, address: &str) -> ();
         get(offset: impl Into<Offset>) -> Option<Entry>;
         offset_at(time: i64) -> Offset;
         id() -> LogId;

@@ -9,9 +9,11 @@
 
 mod client;
 mod node;
+mod topic;
 
 pub use client::{Client, Cursor, Reader};
 pub use node::Node;
+pub use topic::{Topic, TopicReader};
 
 use std::time::Duration;
 

@@ -2,19 +2,23 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use log_core::{Epoch, Offset};
 use log_segment::{Error, ErrorKind, Result, Retention};
 use serde::Serialize;
 use tokio::time::timeout;
 
 use super::Client;
-use super::pool::Endpoint;
+use super::pool::{Endpoint, Request};
 use super::route::Route;
 use crate::Call;
+use crate::api::topics::{Health, TopicRequest, TopicsStatus};
 use crate::api::{ClientRequest, Response};
 use crate::net::{address, printable};
 use crate::protocol::{NodeId, ReplicaStatus, Role, Status};
+
+/// How long a node has to collect what the others say of their partitions.
+const HEALTH_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A cluster as its leader sees it, or as its members do while it has none.
 #[derive(Clone, Debug, Serialize)]
@@ -35,6 +39,10 @@ pub struct ClusterStatus {
     pub problems: Vec<String>,
     /// What needs an operator's eye though the cluster works, such as settings that differ.
     pub warnings: Vec<String>,
+    /// The topics in figures, if the cluster has any. What is wrong with them is among the problems,
+    /// and so is any move that is left to make.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topics: Option<TopicsStatus>,
 }
 
 impl ClusterStatus {
@@ -65,16 +73,52 @@ impl ClusterStatus {
         let [problems, warnings] = [problems, status.warnings]
             .map(|lines| lines.iter().map(|line| printable(line)).collect());
         let Status { epoch, first_offset, high_watermark, .. } = status;
-        Self { leader, epoch, first_offset, high_watermark, replicas, problems, warnings }
+        Self {
+            leader,
+            epoch,
+            first_offset,
+            high_watermark,
+            replicas,
+            problems,
+            warnings,
+            topics: None,
+        }
+    }
+
+    fn address_of(&self, id: NodeId) -> Option<String> {
+        self.replicas.iter().find(|replica| replica.id == id).map(|it| it.address.clone())
+    }
+
+    fn add_topics(&mut self, health: Result<Health>) {
+        let Health { mut status, problems, warnings } = match health {
+            Ok(health) => health,
+            Err(error) => {
+                return self.problems.push(format!("nothing is known of the topics: {error}"));
+            }
+        };
+        for node in &mut status.nodes {
+            (node.address, node.zone) =
+                (printable(&node.address), node.zone.as_deref().map(printable));
+        }
+        self.problems.extend(problems.iter().map(|line| printable(line)));
+        self.warnings.extend(warnings.iter().map(|line| printable(line)));
+        self.topics = Some(status);
     }
 }
 
 /// A node's status, and why its coordinator is not as it should be.
 type Report = (Status, Option<String>);
 
-async fn report(route: &Route, from: Endpoint) -> Option<Report> {
-    match timeout(Duration::from_secs(1), route.pool.ask(&from, ClientRequest::Status)).await {
-        Ok(Ok(Response::Status(status, coordinator))) => Some((*status, coordinator)),
+/// An error is a refusal for good.
+async fn report(route: &Route, from: Endpoint) -> Option<Result<Report>> {
+    match timeout(
+        Duration::from_secs(1),
+        route.ask(&from, ClientRequest::Status, Duration::MAX, None),
+    )
+    .await
+    {
+        Ok(Some(Err(error))) if error.kind() == ErrorKind::InvalidInput => Some(Err(error)),
+        Ok(Some(Ok(Response::Status(status, coordinator)))) => Some(Ok((*status, coordinator))),
         _ => None,
     }
 }
@@ -89,14 +133,18 @@ fn own_problem((status, coordinator): &Report) -> Option<String> {
 async fn gather(route: &Route) -> Result<ClusterStatus> {
     loop {
         route.reach().await?;
-        let asked = route.addresses().into_iter().map(|at| report(route, Endpoint::direct(at)));
-        let mut reports: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
+        let asked = route.addresses().into_iter().map(|at| report(route, route.scope.endpoint(at)));
+        let answers: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
+        if let Some(Err(refusal)) = answers.first().filter(|_| answers.iter().all(Result::is_err)) {
+            return Err(refusal.clone());
+        }
+        let mut reports: Vec<_> = answers.into_iter().flatten().collect();
         if reports.iter().all(|(status, _)| status.role != Role::Leader)
             && reports.iter().any(|(status, _)| status.leader.is_some())
         {
             // The leader may be out of this client's reach, and within a member's.
             if let Some(leader) = route.leader_at_hand().await {
-                reports.extend(report(route, leader).await);
+                reports.extend(report(route, leader).await.and_then(Result::ok));
             }
         }
         let best = reports.iter().max_by_key(|(status, _)| {
@@ -120,8 +168,27 @@ async fn gather(route: &Route) -> Result<ClusterStatus> {
         let mut reported: Vec<_> = followers.filter_map(own_problem).collect();
         reported.sort();
         reported.dedup();
-        return Ok(ClusterStatus::new(status, coordinator, reported));
+        let mut status = ClusterStatus::new(status, coordinator, reported);
+        if reports.iter().any(|(report, _)| report.has_topics) {
+            status.add_topics(
+                topics_health(route, status.leader.and_then(|id| status.address_of(id))).await,
+            );
+        }
+        return Ok(status);
     }
+}
+
+/// The default log's leader is asked first, since it is the first to know of a new member.
+async fn topics_health(route: &Route, leader: Option<String>) -> Result<Health> {
+    let ask = async |address| {
+        let (to, request) = (Endpoint::for_topics(address), Request::Topics(TopicRequest::Health));
+        route.pool.ask_patiently(&to, request, HEALTH_PATIENCE, None).await?.ok()
+    };
+    match OptionFuture::from(leader.map(ask)).await.flatten() {
+        Some(answer) => answer,
+        None => route.call_any(TopicRequest::Health, false, HEALTH_PATIENCE).await?,
+    }
+    .into_report()
 }
 
 impl Client {
@@ -143,8 +210,10 @@ impl Client {
                     if status.problems.is_empty() {
                         return Ok(status);
                     }
+                    // Each look at many partitions takes the nodes a while.
+                    let partitions = status.topics.map_or(0, |topics| topics.partitions as u64);
                     problems = status.problems;
-                    tokio::time::sleep(Duration::from_millis(25)).await;
+                    tokio::time::sleep(Duration::from_millis(25 + partitions / 20)).await;
                 }
             };
             route.within(limit, healthy).await.map_err(|error| match problems.is_empty() {
@@ -173,12 +242,20 @@ impl Client {
         self.command_about(address, ClientRequest::AddMember(NodeId(id), address.to_owned()))
     }
 
+    /// Adds a node that holds partitions, but neither the default log nor a vote in the coordinator.
+    pub fn add_topics_only_member(&self, id: u64, address: &str) -> Call<()> {
+        let (request, limit) =
+            (TopicRequest::AddNode(NodeId(id), address.to_owned()), self.timeout);
+        self.spawn(|route| async move { route.call_any(request, true, limit).await.map(drop) })
+    }
+
     /// Records that a member is now reached at another address.
     pub fn move_member(&self, id: u64, address: &str) -> Call<()> {
         self.command_about(address, ClientRequest::MoveMember(NodeId(id), address.to_owned()))
     }
 
-    /// Removes a member. Once this has returned, the node can be stopped.
+    /// Removes a member, after moving its partitions to the others. Once this has returned, the node
+    /// can be stopped. If time runs out first, the cluster goes on with it.
     pub fn remove_member(&self, id: u64) -> Call<()> {
         self.command(ClientRequest::RemoveMember(NodeId(id)))
     }

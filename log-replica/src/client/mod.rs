@@ -8,19 +8,21 @@ mod pool;
 mod queue;
 mod reader;
 mod route;
+mod scope;
 mod sender;
+mod session;
 mod source;
 mod ticket;
+mod topic;
+mod topic_reader;
+mod topics;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use log_core::{Batch, Limits, LogId, Offset, Record};
-use log_segment::{Entry, OffsetRange, Result, Stats};
-use parking_lot::Mutex;
-use tokio::sync::watch;
+use log_segment::{Entry, Error, ErrorKind, OffsetRange, Result, Stats};
 
 pub use self::admin::ClusterStatus;
 pub use self::cursor::Cursor;
@@ -28,75 +30,22 @@ use self::deadline::Deadline;
 pub use self::options::ClientOptions;
 pub(crate) use self::pool::Local;
 use self::pool::Pool;
-use self::queue::{Payload, SendQueue};
+use self::queue::Payload;
 pub use self::reader::Reader;
 use self::reader::{AtMark, ReadTask};
-use self::route::{Affinity, Route};
-use self::sender::AppendSender;
+use self::route::Route;
+use self::scope::Scope;
+use self::session::{LogSession, Session};
 use self::ticket::Outcome;
 pub use self::ticket::Ticket;
+pub use self::topic::{Placed, Topic, TopicTicket, partition_for_key};
+pub use self::topic_reader::{TopicEntry, TopicReader, TopicStart};
 use crate::Call;
 use crate::api::{ClientRequest, Response, unexpected};
-use crate::net::address::parse_url;
+use crate::net::address::Url;
 use crate::net::tls::Credentials;
 use crate::protocol::Ack;
 use crate::runtime::{EventLoop, Executor, closed};
-
-/// What the clones of a client share. It closes with the last of them.
-struct Session {
-    executor: Executor,
-    route: Arc<Route>,
-    queue: Arc<SendQueue>,
-    source: Arc<Mutex<Affinity>>,
-    /// Ends the work that is under way.
-    closing: watch::Sender<bool>,
-    /// The same fact, cheap enough to check for every entry.
-    closed: AtomicBool,
-    _thread: Option<EventLoop>,
-}
-
-impl std::fmt::Debug for Session {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Session").finish_non_exhaustive()
-    }
-}
-
-impl Session {
-    fn check(&self) -> Result<()> {
-        self.executor.process.check()?;
-        if self.closed.load(Ordering::Relaxed) { Err(closed()) } else { Ok(()) }
-    }
-
-    fn close(&self) {
-        if !self.executor.process.is_forked() {
-            self.closed.store(true, Ordering::Relaxed);
-            self.closing.send_replace(true);
-            self.queue.stop(closed());
-            self.queue.room.close();
-            self.route.pool.disconnect();
-        }
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.close();
-        if self.executor.process.is_forked() {
-            // After a fork nothing may be woken or shut: it is the parent's.
-            std::mem::forget((self.route.clone(), self.queue.clone(), self.closing.clone()));
-        }
-    }
-}
-
-/// Stops a queue when its sender is gone, as it is with the caller's runtime. Only the sender
-/// times appends out, so they would wait for ever.
-struct Served(Arc<SendQueue>);
-
-impl Drop for Served {
-    fn drop(&mut self) {
-        self.0.stop(closed());
-    }
-}
 
 /// A connection to a cluster. It finds the leader, and follows it through failovers.
 ///
@@ -106,13 +55,15 @@ impl Drop for Served {
 #[derive(Clone, Debug)]
 pub struct Client {
     session: Arc<Session>,
+    log: Arc<LogSession>,
     timeout: Duration,
     ack: Ack,
 }
 
 impl Client {
     /// Connects to `tidelog://HOST:PORT[,HOST:PORT...]`, where one live member is enough, even if
-    /// no other can be reached from here.
+    /// no other can be reached from here. With `/TOPIC/N` after that, the client's log is that
+    /// partition.
     ///
     /// The client runs on the tokio runtime that this is polled on, or else on a thread of its own.
     pub async fn connect(url: &str, options: ClientOptions) -> Result<Self> {
@@ -128,12 +79,29 @@ impl Client {
         options: &ClientOptions,
         executor: Option<Executor>,
     ) -> Result<Self> {
-        let pool = Pool::new(parse_url(url)?, Credentials::load(&options.security)?, None);
+        let Url { addresses, topic, partition } = Url::parse(url)?;
+        let scope = match (topic, partition) {
+            (Some(topic), Some(index)) => {
+                Scope::Partition { topic, index, key: Default::default() }
+            }
+            (Some(topic), None) => {
+                let message = format!(
+                    "{url:?} names a whole topic, and this needs one log: add /0 for its first \
+                     partition, or connect to the cluster and open the topic {topic:?}"
+                );
+                return Err(Error::new(ErrorKind::InvalidInput, message));
+            }
+            (None, _) => Scope::DefaultLog,
+        };
+        let route = Route::new(
+            Pool::new(addresses, Credentials::load(&options.security)?, None).into(),
+            scope,
+        );
         Ok(match executor {
-            Some(executor) => Self::new(pool, options, executor, None),
+            Some(executor) => Self::new(route, options, executor, None),
             None => {
                 let thread = EventLoop::start("tidelog-client")?;
-                Self::new(pool, options, thread.executor().clone(), Some(thread))
+                Self::new(route, options, thread.executor().clone(), Some(thread))
             }
         })
     }
@@ -146,38 +114,24 @@ impl Client {
         executor: Executor,
     ) -> Self {
         let pool = Pool::new(vec![local.address.clone()], credentials, Some(local));
-        Self::new(pool, options, executor, None)
+        Self::new(Route::new(pool.into(), Scope::DefaultLog), options, executor, None)
     }
 
     fn new(
-        pool: Pool,
+        route: Route,
         options: &ClientOptions,
         executor: Executor,
         thread: Option<EventLoop>,
     ) -> Self {
-        let route = Arc::new(Route::new(Arc::new(pool)));
-        let queue = Arc::new(SendQueue::new(options.queue_bytes, options.stop_on_error));
-        let (closing, mut ended) = watch::channel(false);
-        let sender = AppendSender::run(route.clone(), queue.clone());
-        let served = Served(queue.clone());
-        executor.handle.spawn(async move {
-            let _served = served;
-            tokio::select! {
-                biased;
-                () = sender => {}
-                _ = ended.wait_for(|closed| *closed) => {}
-            }
-        });
-        let (source, closed) = Default::default();
-        let session = Session { executor, route, queue, source, closing, closed, _thread: thread };
-        Self { session: Arc::new(session), timeout: options.timeout, ack: options.ack }
+        let session = Arc::new(Session::new(route, options, executor, thread));
+        Self { log: session.own.clone(), session, timeout: options.timeout, ack: options.ack }
     }
 
     fn spawn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
         work: impl FnOnce(Arc<Route>) -> F,
     ) -> Call<T> {
-        let work = work(self.session.route.clone());
+        let work = work(self.log.route.clone());
         let closing = self.session.closing.clone();
         Call::spawn(&self.session.executor, async move {
             let mut ended = closing.subscribe();
@@ -239,7 +193,7 @@ impl Client {
 
     /// The sizes that the cluster takes.
     pub fn limits(&self) -> Limits {
-        self.session.route.limits()
+        self.log.route.limits()
     }
 
     /// Appends one entry and returns its offset.
@@ -265,7 +219,7 @@ impl Client {
 
     async fn enqueue(&self, payload: Payload<'_>) -> Result<Ticket> {
         self.session.check()?;
-        let Session { queue, route, .. } = &*self.session;
+        let LogSession { queue, route, .. } = &*self.log;
         let limits = route.limits();
         match payload {
             Payload::One(record) => limits.check(&record)?,
@@ -283,7 +237,7 @@ impl Client {
 
     fn settled_ticket(&self) -> Ticket {
         let outcome = Outcome::new();
-        outcome.settle(Ok(self.session.route.mark()));
+        outcome.settle(Ok(self.log.route.mark()));
         Ticket::new(outcome, 0..0, self.session.clone())
     }
 
@@ -291,7 +245,7 @@ impl Client {
     /// the earlier ones only with [`ClientOptions::stop_on_error`]: without it, ask their tickets.
     pub async fn sync(&self) -> Result<()> {
         self.session.check()?;
-        match self.session.queue.newest() {
+        match self.log.queue.newest() {
             Some(outcome) => Ticket::new(outcome, 0..0, self.session.clone()).await.map(drop),
             None => Ok(()),
         }
@@ -318,8 +272,9 @@ impl Client {
             if confirm {
                 client.high_watermark().await?;
             }
+            let affinity = route.first_choice();
             let fetch = ReadTask { route, from, end, at_mark: AtMark::Stop, timeout };
-            Reader::new(client, end, fetch.run(Affinity::default()).await?, confirm)
+            Reader::new(client, end, fetch.run(affinity).await?, confirm)
         })
     }
 
@@ -366,6 +321,14 @@ impl Client {
 
     /// The log's identity.
     pub fn id(&self) -> Call<LogId> {
+        if self.log.route.scope.is_partition() {
+            let nothing =
+                ClientRequest::Read { from: Some(Offset::MAX), max_bytes: 1, mark: Offset(0) };
+            return self.ask_freshest(nothing, |response| match response {
+                Response::Chunk(chunk) => Some(chunk.log),
+                _ => None,
+            });
+        }
         let reachable = self.stats();
         self.spawn(|route| async move {
             reachable.await?;
@@ -405,7 +368,11 @@ impl Client {
 
     /// Closes this client and its clones at once. Calls under way fail as `Closed`, and appends
     /// already sent as `OutcomeUnknown`; [`Self::sync`] first lets them finish.
+    ///
+    /// Its topics close with it. A client that came from [`Topic::partition`] closes only so.
     pub fn close(&self) {
-        self.session.close();
+        if Arc::ptr_eq(&self.log, &self.session.own) {
+            self.session.close();
+        }
     }
 }

@@ -8,12 +8,14 @@ use futures_util::future::join_all;
 use log_core::Limits;
 use log_segment::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
+use serde::Serialize;
 use tokio::sync::OnceCell;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::deadline::Deadline;
+use crate::api::topics::TopicRequest;
 use crate::api::{Answer, ClientRequest, Response};
-use crate::net::handshake::{ClusterKey, Hello, Purpose, Relay, dial, dial_through};
+use crate::net::handshake::{ClusterKey, Hello, Purpose, Relay, Wire, dial, dial_for};
 use crate::net::link::Link;
 use crate::net::tls::Credentials;
 use crate::net::{Stream, frame};
@@ -23,7 +25,21 @@ const STRANGER_PATIENCE: Duration = Duration::from_secs(1);
 /// How often a call that waits looks whether bytes are moving.
 const PROGRESS_CHECK: Duration = Duration::from_millis(50);
 
-pub(super) type NodeLink = Arc<Link<ClientRequest, Answer>>;
+/// A dial that has failed is not repeated for this long, however many logs need the node.
+const DIAL_PAUSE: Duration = Duration::from_millis(10);
+
+/// A connection that many logs share is given up only once it has been silent for this long.
+const SHARED_SILENCE: Duration = Duration::from_secs(5);
+
+/// A request in the form that its connection's wire version has.
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
+pub(super) enum Request {
+    DefaultLog(ClientRequest),
+    Topics(TopicRequest),
+}
+
+pub(super) type NodeLink = Arc<Link<Request, Answer>>;
 
 /// Appends have a connection of their own, so that neither they nor reads queue behind the other.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,25 +52,33 @@ pub(super) enum Lane {
 pub(crate) struct Local {
     pub address: String,
     pub limits: Limits,
-    pub connect: Box<dyn Fn() -> Stream + Send + Sync>,
+    pub connect: Box<dyn Fn(Wire) -> Stream + Send + Sync>,
 }
 
 /// Where a connection leads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Endpoint {
     pub address: String,
-    /// Whether the node at that address passes it on to its leader.
-    pub is_relayed: bool,
+    pub wire: Wire,
 }
 
 impl Endpoint {
-    pub fn direct(address: String) -> Self {
-        Self { address, is_relayed: false }
+    pub fn for_topics(address: String) -> Self {
+        Self { address, wire: Wire::Topics }
+    }
+
+    /// The node at `address` passes the connection on to the default log's leader.
+    pub fn relayed(address: String) -> Self {
+        Self { address, wire: Wire::Relayed(Relay::ToLeader) }
+    }
+
+    pub fn is_relayed(&self) -> bool {
+        matches!(self.wire, Wire::Relayed(_))
     }
 }
 
 /// Locked while the connection is being made, so that many callers share one dial.
-type Slot = Arc<tokio::sync::Mutex<Option<NodeLink>>>;
+type Slot = Arc<tokio::sync::Mutex<Option<Result<NodeLink, (Error, Instant)>>>>;
 
 pub(super) struct Pool {
     /// The addresses that the client was given.
@@ -143,41 +167,48 @@ impl Pool {
     pub async fn link(&self, to: &Endpoint, lane: Lane) -> Result<NodeLink> {
         let slot = self.links.lock().entry((to.clone(), lane)).or_default().clone();
         let mut slot = slot.lock().await;
-        if let Some(link) = slot.as_ref().filter(|link| link.is_open()) {
-            return Ok(link.clone());
+        match &*slot {
+            Some(Ok(link)) if link.is_open() => return Ok(link.clone()),
+            Some(Err((error, at))) if at.elapsed() < DIAL_PAUSE => return Err(error.clone()),
+            _ => {}
         }
         let stream = match &self.local {
-            Some(local) if local.address == to.address && !to.is_relayed => (local.connect)(),
+            Some(local) if local.address == to.address && !to.is_relayed() => {
+                Ok((local.connect)(to.wire))
+            }
             _ => {
                 let hello = Hello { purpose: Purpose::Client, cluster: self.cluster() };
-                let relay = to.is_relayed.then_some(Relay::ToLeader);
-                let dialled = dial_through(&to.address, &self.credentials, &hello, relay).await;
-                dialled.map_err(|failed| failed.error)?.0
+                let dialled = dial_for(&to.address, &self.credentials, &hello, to.wire).await;
+                dialled.map(|(stream, _)| stream).map_err(|failed| failed.error)
             }
         };
-        Ok(slot.insert(Arc::new(Link::new(stream, &to.address, frame::MAX_BYTES))).clone())
+        let link = stream.map(|stream| Arc::new(Link::new(stream, &to.address, frame::MAX_BYTES)));
+        *slot = Some(link.clone().map_err(|error| (error, Instant::now())));
+        link
     }
 
     /// Makes the next call dial again. Behind a load balancer or a relay, that may reach another
-    /// node.
+    /// node. One partition's trouble is no reason to, while the node answers for the others.
     pub fn redial(&self, to: &Endpoint, lane: Lane) {
-        self.links.lock().remove(&(to.clone(), lane));
+        let is_silent = |slot: &Slot| {
+            slot.try_lock()
+                .is_ok_and(|it| matches!(&*it, Some(Ok(link)) if link.silence() > SHARED_SILENCE))
+        };
+        let (key, mut links) = ((to.clone(), lane), self.links.lock());
+        if to.wire != Wire::Topics || links.get(&key).is_some_and(is_silent) {
+            links.remove(&key);
+        }
     }
 
     pub fn disconnect(&self) {
         self.links.lock().clear();
     }
 
-    /// One attempt, on one node.
-    pub async fn ask(&self, to: &Endpoint, request: ClientRequest) -> Result<Response> {
-        Ok(self.link(to, Lane::Calls).await?.call(request).await??)
-    }
-
     /// One attempt, given up with `None` once no bytes have moved for `patience`.
     pub async fn ask_patiently(
         &self,
         to: &Endpoint,
-        request: ClientRequest,
+        request: Request,
         patience: Duration,
         deadline: Option<&Deadline>,
     ) -> Option<Result<Response>> {

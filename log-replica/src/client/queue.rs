@@ -81,13 +81,8 @@ pub(super) struct SendQueue {
 }
 
 impl SendQueue {
-    pub fn new(bytes: usize, stop_on_error: bool) -> Self {
-        Self {
-            line: Mutex::default(),
-            room: Budget::new(bytes),
-            arrived: Notify::new(),
-            stop_on_error,
-        }
+    pub fn new(room: Budget, stop_on_error: bool) -> Self {
+        Self { line: Mutex::default(), room, arrived: Notify::new(), stop_on_error }
     }
 
     /// Returns the outcome to wait for, and the payload's place in its batch.

@@ -16,7 +16,9 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::deadline::Deadline;
-use super::pool::{Endpoint, Lane, Pool};
+use super::pool::{Endpoint, Lane, NodeLink, Pool, Request};
+use super::scope::{Envelope, Scope};
+use crate::api::topics::TopicRequest;
 use crate::api::{ClientRequest, Failure, LONG_POLL, NodeInfo, Response, unexpected};
 use crate::net::address;
 use crate::runtime::deadline_in;
@@ -65,6 +67,7 @@ struct Known {
 
 pub(super) struct Route {
     pub pool: Arc<Pool>,
+    pub scope: Scope,
     known: Mutex<Known>,
     /// The highest committed offset that this client has heard of. No read stops short of it.
     mark: AtomicU64,
@@ -75,9 +78,50 @@ fn unavailable(address: &str, state: &str) -> Error {
 }
 
 impl Route {
-    pub fn new(pool: Arc<Pool>) -> Self {
+    pub fn new(pool: Arc<Pool>, scope: Scope) -> Self {
         let known = Mutex::new(Known { limits: pool.presumed_limits(), ..Known::default() });
-        Self { pool, known, mark: AtomicU64::new(0) }
+        Self { pool, scope, known, mark: AtomicU64::new(0) }
+    }
+
+    /// A route to another log of the same cluster. Until it knows better, it takes the same limits,
+    /// and asks the nodes at `members`.
+    pub fn beside(&self, scope: Scope, members: Vec<String>) -> Self {
+        let known = Mutex::new(Known { limits: self.limits(), members, ..Known::default() });
+        Self { pool: self.pool.clone(), scope, known, mark: AtomicU64::new(0) }
+    }
+
+    /// Takes word of who leads, which saves a search if it is right.
+    pub fn hint(&self, address: String, epoch: Epoch) {
+        let endpoint = self.scope.endpoint(address);
+        self.known.lock().leader.get_or_insert(KnownLeader { endpoint, epoch });
+    }
+
+    /// The replica to begin reading from. Any node may have the default log, but few a partition.
+    pub fn first_choice(&self) -> Affinity {
+        let leader = self.known.lock().leader.clone().filter(|_| self.scope.is_partition());
+        Affinity { current: leader.map(|leader| leader.endpoint), shunned: None }
+    }
+
+    pub async fn link(&self, to: &Endpoint, lane: Lane) -> Result<(NodeLink, Envelope)> {
+        let envelope = self.scope.envelope(&self.pool, to).await?;
+        Ok((self.pool.link(to, lane).await?, envelope))
+    }
+
+    /// One attempt, given up with `None` once no bytes have moved for `patience`.
+    pub async fn ask(
+        &self,
+        to: &Endpoint,
+        request: ClientRequest,
+        patience: Duration,
+        deadline: Option<&Deadline>,
+    ) -> Option<Result<Response>> {
+        let answer = match self.scope.envelope(&self.pool, to).await {
+            Ok(envelope) => {
+                self.pool.ask_patiently(to, envelope.around(request), patience, deadline).await?
+            }
+            Err(error) => Err(error),
+        };
+        Some(answer.map_err(|error| self.scope.explain(error)))
     }
 
     pub fn mark(&self) -> Offset {
@@ -129,8 +173,7 @@ impl Route {
 
     async fn locate(&self, to: &Endpoint, leading: Option<Epoch>) -> Result<NodeInfo> {
         let address = &to.address;
-        let asked =
-            self.pool.ask_patiently(to, ClientRequest::Locate { leading }, 12 * LONG_POLL, None);
+        let asked = self.ask(to, ClientRequest::Locate { leading }, 12 * LONG_POLL, None);
         let response = asked.await.ok_or_else(|| unavailable(address, "does not answer"))?;
         let Response::NodeInfo(view) = response? else { return Err(unexpected()) };
         if let Some(cluster) = view.cluster {
@@ -163,7 +206,7 @@ impl Route {
                 sleep(pause).await;
             }
             // The first answer must come at once: it names the other members.
-            let to = Endpoint::direct(address);
+            let to = self.scope.endpoint(address);
             let view = self.locate(&to, leading.filter(|_| attempt > 0)).await;
             (to.address, attempt, view)
         };
@@ -185,6 +228,9 @@ impl Route {
                 Ok(view) => {
                     refusing.remove(&address);
                     let state = match view {
+                        NodeInfo { cluster: None, .. } if self.scope.is_partition() => {
+                            "has no working replica"
+                        }
                         NodeInfo { cluster: None, .. } => "waits for its peers to form a cluster",
                         NodeInfo { has_leader: false, .. } => "knows of no leader",
                         NodeInfo { leads: false, .. } => "follows another node",
@@ -195,6 +241,7 @@ impl Route {
                         pause = Duration::from_millis(attempt.min(1).into());
                     }
                 }
+                Err(error) if error.kind() == ErrorKind::NotALog => return Err(error),
                 Err(error) => {
                     if error.kind() == ErrorKind::InvalidInput {
                         refusing.insert(address.clone());
@@ -220,13 +267,13 @@ impl Route {
             biased;
             found = self.search(Some(least), |_, _| Duration::ZERO, leads) => {
                 let (address, view) = found?;
-                KnownLeader { endpoint: Endpoint::direct(address), epoch: view.epoch }
+                KnownLeader { endpoint: self.scope.endpoint(address), epoch: view.epoch }
             }
-            leader = self.find_relay(least) => leader,
+            leader = self.find_relay(least), if !self.scope.is_partition() => leader,
         };
         let mut known = self.known.lock();
         known.troubles.retain(|with, _| *with == leader.endpoint.address);
-        known.was_relayed = leader.endpoint.is_relayed;
+        known.was_relayed = leader.endpoint.is_relayed();
         Ok(known.leader.insert(leader).clone())
     }
 
@@ -238,7 +285,7 @@ impl Route {
         loop {
             sleep(head_start).await;
             if let Ok((address, _)) = self.search(None, |_, _| Duration::ZERO, follows).await {
-                let endpoint = Endpoint { address, is_relayed: true };
+                let endpoint = Endpoint::relayed(address);
                 match self.locate(&endpoint, None).await {
                     Ok(view) if view.leads && view.epoch >= least => {
                         // The leader may have been elected just now, and be about to answer.
@@ -279,10 +326,10 @@ impl Route {
             loop {
                 let leader = self.leader().await?;
                 let attempt = async {
-                    let link = self.pool.link(&leader.endpoint, Lane::Calls).await?;
+                    let (link, envelope) = self.link(&leader.endpoint, Lane::Calls).await?;
                     on_the_wire = true;
-                    let answer = link.call(request.clone()).await?;
-                    if matches!(answer, Err(Failure::NotLeader)) && leader.endpoint.is_relayed {
+                    let answer = link.call(envelope.around(request.clone())).await?;
+                    if matches!(answer, Err(Failure::NotLeader)) && leader.endpoint.is_relayed() {
                         self.pool.redial(&leader.endpoint, Lane::Calls);
                     }
                     let answer = answer.map_err(Error::from);
@@ -308,7 +355,7 @@ impl Route {
                         let message = format!("an earlier attempt may have succeeded: {error}");
                         return Err(Error::new(ErrorKind::OutcomeUnknown, message));
                     }
-                    _ => return Err(error),
+                    _ => return Err(self.scope.explain(error)),
                 }
                 self.note(&leader.endpoint.address, error);
                 self.forget(&leader);
@@ -351,13 +398,12 @@ impl Route {
                         let last = shunned || damaged.contains(address);
                         Duration::from_millis(30 * rank as u64 + if last { 300 } else { 0 })
                     };
-                    Endpoint::direct(
-                        self.search(None, delay, |view| view.cluster.is_some()).await?.0,
-                    )
+                    self.scope
+                        .endpoint(self.search(None, delay, |view| view.cluster.is_some()).await?.0)
                 }
             };
             affinity.current = Some(to.clone());
-            match self.pool.ask_patiently(&to, request.clone(), patience, Some(deadline)).await {
+            match self.ask(&to, request.clone(), patience, Some(deadline)).await {
                 Some(Err(error)) if error.kind() == ErrorKind::Unavailable => {
                     self.note(&to.address, error)
                 }
@@ -375,8 +421,60 @@ impl Route {
                 }
             }
             deadline.forget_progress();
+            self.known.lock().leader.take_if(|it| Some(&it.endpoint) == affinity.current.as_ref());
             affinity.move_on();
         }
+    }
+
+    /// Puts a request about topics to any node, and to others if that one fails. Each is safe to
+    /// repeat. `changes_state` says whether one that got no answer may have done something.
+    pub async fn call_any(
+        &self,
+        request: TopicRequest,
+        changes_state: bool,
+        limit: Duration,
+    ) -> Result<Response> {
+        let (mut in_doubt, mut on_the_wire) = (false, false);
+        let attempts = async {
+            let (mut shunned, mut patience) = (Vec::new(), 4 * LONG_POLL);
+            loop {
+                let delay = |_, address: &str| {
+                    let turn = shunned.iter().position(|it| it == address).map_or(0, |at| at + 1);
+                    Duration::from_millis(50 * turn as u64)
+                };
+                let to = Endpoint::for_topics(self.search(None, delay, |_| true).await?.0);
+                on_the_wire = true;
+                let asked =
+                    self.pool.ask_patiently(&to, Request::Topics(request.clone()), patience, None);
+                let error = match asked.await {
+                    Some(Err(error))
+                        if matches!(
+                            error.kind(),
+                            ErrorKind::Unavailable | ErrorKind::OutcomeUnknown
+                        ) =>
+                    {
+                        error
+                    }
+                    Some(answer) => return answer,
+                    None => {
+                        patience = patience.saturating_mul(2);
+                        Error::new(
+                            ErrorKind::OutcomeUnknown,
+                            format!("{} does not answer", to.address),
+                        )
+                    }
+                };
+                // A connection that breaks leaves open whether the request arrived.
+                (in_doubt, on_the_wire) = (true, false);
+                self.note(&to.address, error);
+                shunned.retain(|address| *address != to.address);
+                shunned.push(to.address);
+            }
+        };
+        let answer = timeout_at(deadline_in(limit), attempts).await;
+        answer.unwrap_or_else(|_| {
+            Err(self.timed_out(limit, changes_state && (in_doubt || on_the_wire)))
+        })
     }
 
     /// The way to whoever says that it leads now, if one does so soon.

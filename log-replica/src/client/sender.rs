@@ -18,6 +18,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, sleep, timeout_at};
 use super::pool::{Lane, NodeLink};
 use super::queue::{MERGED_BYTES, SendQueue, Submission};
 use super::route::{KnownLeader, OVERDUE, RETRY_PAUSE, Route};
+use super::scope::Envelope;
 use crate::api::{Answer, ClientRequest, Failure, Response, unexpected};
 use crate::net::link;
 use crate::protocol::Ack;
@@ -49,6 +50,7 @@ pub(super) struct AppendSender {
 /// One connection to one leader.
 struct Round {
     link: NodeLink,
+    envelope: Envelope,
     /// For each flight: its answer, and whether it was in doubt before this attempt.
     answers: VecDeque<(link::PendingAnswer<Answer>, bool)>,
     waiting_since: Instant,
@@ -99,7 +101,7 @@ impl AppendSender {
     }
 
     /// `None` if every append has run out of time meanwhile.
-    async fn connect(&mut self) -> Option<Result<(KnownLeader, NodeLink)>> {
+    async fn connect(&mut self) -> Option<Result<(KnownLeader, (NodeLink, Envelope))>> {
         let route = self.route.clone();
         let mut connected = pin!(async {
             loop {
@@ -109,7 +111,7 @@ impl AppendSender {
                     route.superseded(leader.epoch).await;
                 };
                 tokio::select! {
-                    link = route.pool.link(&leader.endpoint, Lane::Appends) => match link {
+                    link = route.link(&leader.endpoint, Lane::Appends) => match link {
                         Ok(link) => return Ok((leader.clone(), link)),
                         Err(error) => route.note(&leader.endpoint.address, error),
                     },
@@ -130,11 +132,11 @@ impl AppendSender {
     }
 
     /// Sends and settles batches until this leader or this connection fails.
-    async fn deliver(&mut self, leader: &KnownLeader, link: NodeLink) {
+    async fn deliver(&mut self, leader: &KnownLeader, (link, envelope): (NodeLink, Envelope)) {
         let (route, queue) = (self.route.clone(), self.queue.clone());
         let now = Instant::now();
         let mut round =
-            Round { link, answers: VecDeque::new(), waiting_since: now, pinged_at: now };
+            Round { link, envelope, answers: VecDeque::new(), waiting_since: now, pinged_at: now };
         let mut replaced: Option<Pin<Box<dyn Future<Output = ()> + Send + '_>>> = None;
         while round.link.is_open() || !round.answers.is_empty() {
             self.send_more(&mut round);
@@ -162,7 +164,7 @@ impl AppendSender {
                     }
                     if silence.min(round.pinged_at.elapsed()) > PING {
                         round.pinged_at = Instant::now();
-                        drop(round.link.call(ClientRequest::Locate { leading: None }));
+                        drop(round.link.call(envelope.around(ClientRequest::Locate { leading: None })));
                     }
                     if waited > OVERDUE && replaced.is_none() {
                         replaced = Some(Box::pin(route.superseded(leader.epoch)));
@@ -203,7 +205,7 @@ impl AppendSender {
             flight.batch.to_wire(&mut batch);
             let request = ClientRequest::Append { batch: batch.into(), ack: flight.ack, pipelined };
             let doubted = std::mem::replace(&mut flight.in_doubt, true);
-            round.answers.push_back((round.link.call(request), doubted));
+            round.answers.push_back((round.link.call(round.envelope.around(request)), doubted));
         }
     }
 

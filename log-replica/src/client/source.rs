@@ -17,7 +17,7 @@ fn capped(max_bytes: usize) -> u32 {
 impl Client {
     /// Blocks. Stays with the replica that described the log, since checkpoints differ by replica.
     fn copy(&self, request: ClientRequest) -> Result<Bytes> {
-        let (limit, source) = (self.timeout, Arc::clone(&self.session.source));
+        let (limit, source) = (self.timeout, Arc::clone(&self.log.source));
         let call = self.spawn(|route| async move {
             let mut affinity = match request {
                 ClientRequest::Describe => route.freshest().await,

@@ -2,6 +2,7 @@
 
 mod etcd;
 mod text;
+pub(crate) mod topic;
 mod units;
 
 use std::collections::BTreeMap;
@@ -45,6 +46,8 @@ pub struct Config {
     pub(crate) checkpoint_entries: u64,
     pub(crate) checkpoint_bytes: u64,
     pub(crate) client: ClientOptions,
+    pub(crate) zone: Option<String>,
+    pub(crate) replace_after: Duration,
 }
 
 fn invalid(message: impl ToString) -> Error {
@@ -76,6 +79,8 @@ impl Config {
             checkpoint_entries: 100_000,
             checkpoint_bytes: 256 << 20,
             client: ClientOptions::new(),
+            zone: None,
+            replace_after: Duration::from_secs(600),
         }
     }
 
@@ -94,6 +99,16 @@ impl Config {
     pub fn peers<A: Into<String>>(mut self, peers: impl IntoIterator<Item = (u64, A)>) -> Self {
         self.protocol.peers = peers.into_iter().map(|(id, at)| (NodeId(id), at.into())).collect();
         self
+    }
+
+    /// The rack or zone that this node is in. A partition's replicas go to different ones.
+    pub fn zone(self, zone: impl Into<String>) -> Self {
+        Self { zone: Some(zone.into()), ..self }
+    }
+
+    /// How long a node may be dead before its partitions are rebuilt on others. Default: 10 min.
+    pub fn replace_after(self, replace_after: Duration) -> Self {
+        Self { replace_after, ..self }
     }
 
     /// TLS, or leave to do without it beyond loopback.
@@ -171,6 +186,11 @@ impl Config {
             return Err(invalid("give either etcd or a coordinator of your own, not both"));
         }
         self.etcd_access.check(self.etcd.as_deref())?;
+        let is_zone =
+            |it: &String| (1..=64).contains(&it.len()) && it.bytes().all(|b| b.is_ascii_graphic());
+        if !self.zone.iter().all(is_zone) {
+            return Err(invalid("a zone is 1 to 64 letters, digits and signs, without spaces"));
+        }
         if self.checkpoint_entries == 0 || self.checkpoint_bytes == 0 {
             return Err(invalid("checkpoint_entries and checkpoint_bytes must be above zero"));
         }

@@ -11,29 +11,29 @@ use super::{Config, Password, invalid};
 use crate::net::printable;
 use crate::protocol::{CommitRule, NodeId};
 
-type Parsed<T> = Result<T, String>;
+pub(super) type Parsed<T> = Result<T, String>;
 
 fn number<T: std::str::FromStr>(text: &str) -> Parsed<T> {
     text.parse().map_err(|_| "write a whole number".into())
 }
 
-fn count(text: &str) -> Parsed<usize> {
+pub(super) fn count(text: &str) -> Parsed<usize> {
     number(text).ok().filter(|count| *count > 0).ok_or("write a whole number above zero".into())
 }
 
-fn size<T: TryFrom<u64>>(text: &str) -> Parsed<T> {
+pub(super) fn size<T: TryFrom<u64>>(text: &str) -> Parsed<T> {
     Config::parse_size(text)?.try_into().map_err(|_| "it is too large for this machine".into())
 }
 
-fn time(text: &str) -> Parsed<Duration> {
+pub(super) fn time(text: &str) -> Parsed<Duration> {
     Config::parse_duration(text)
 }
 
-fn switch(text: &str) -> Parsed<bool> {
+pub(super) fn switch(text: &str) -> Parsed<bool> {
     text.to_ascii_lowercase().parse().map_err(|_| "write true or false".into())
 }
 
-fn rule(text: &str) -> Parsed<CommitRule> {
+pub(super) fn rule(text: &str) -> Parsed<CommitRule> {
     match text.to_ascii_lowercase().replace('_', "-").as_str() {
         "majority" => Ok(CommitRule::Majority),
         "in-sync" => Ok(CommitRule::InSync),
@@ -54,7 +54,7 @@ fn peers(text: &str) -> Parsed<BTreeMap<NodeId, String>> {
     Ok(peers)
 }
 
-fn canonical(name: &str) -> String {
+pub(super) fn canonical(name: &str) -> String {
     name.to_ascii_lowercase().replace('-', "_")
 }
 
@@ -193,6 +193,8 @@ impl Config {
             "metrics" => self.metrics = Some(text.into()),
             "checkpoint_entries" => self.checkpoint_entries = number(text)?,
             "checkpoint_bytes" => self.checkpoint_bytes = size(text)?,
+            "zone" => self.zone = Some(text.into()),
+            "replace_after" => self.replace_after = time(text)?,
             "timeout" => self.client.timeout = time(text)?,
             _ => return Ok(false),
         }

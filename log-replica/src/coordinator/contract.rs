@@ -67,6 +67,22 @@ pub(super) async fn check(handles: Vec<Arc<dyn Coordinator>>) {
     let names: Vec<_> = b.list("x").await.unwrap().into_iter().map(|(name, _)| name).collect();
     assert_eq!(names, ["x", "xy"]);
 
+    // Changes start with the whole list, and then tell of every write and deletion under a prefix.
+    let (mut copy, mut after) = (std::collections::BTreeMap::new(), None);
+    let made = settle(a, "xz", 0, b"new").await;
+    for deletes in [false, true] {
+        if deletes {
+            swap(a, "xz", made, None).await;
+            settle(b, "x2", 0, b"later").await;
+        }
+        while !copy.clone().into_iter().eq(b.list("x").await.unwrap()) {
+            let changes = c.changes("x", after).await.unwrap();
+            assert_eq!(changes.is_whole, after.replace(changes.until).is_none());
+            copy.extend(changes.records);
+            copy.retain(|_, record| record.version != 0);
+        }
+    }
+
     // Rivals that each add their own bytes lose none of each other's.
     let rival = async |on: &dyn Coordinator, bytes: std::ops::Range<u8>| {
         for byte in bytes {

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use etcd_client::{
-    Client, Compare, CompareOp, GetOptions, KeyValue, Txn, TxnOp, TxnOpResponse, WatchOptions,
+    Client, Compare, CompareOp, EventType, GetOptions, KeyValue, Txn, TxnOp, TxnOpResponse,
+    WatchOptions, WatchStream,
 };
 use log_segment::{Error, ErrorKind, Result};
 
 use self::members::Members;
-use super::{Coordinator, Reply, Swap, Versioned};
+use super::{Bookmark, Changes, Coordinator, Reply, Swap, Versioned};
 use crate::config::EtcdAccess;
 use crate::net::tls::Security;
 
@@ -24,6 +25,9 @@ const REREAD_EVERY: Duration = Duration::from_secs(10);
 pub(crate) struct Etcd {
     members: Members,
     urls: String,
+    /// The watch on a prefix, with the revision that it has reached. etcd serves a new watch of a
+    /// past revision only every 100 ms, so it is kept between calls.
+    following: parking_lot::Mutex<Option<(String, u64, WatchStream)>>,
 }
 
 impl std::fmt::Debug for Etcd {
@@ -38,11 +42,16 @@ fn record(found: Option<&KeyValue>) -> Versioned {
     })
 }
 
+fn name_of(found: &KeyValue) -> String {
+    String::from_utf8_lossy(found.key()).into()
+}
+
 impl Etcd {
     /// Connects lazily to a comma-separated list of URLs. With `https`, the `node`'s own TLS files
     /// stand in for those that `access` lacks.
     pub async fn with_access(urls: &str, node: &Security, access: &EtcdAccess) -> Result<Self> {
-        Ok(Self { members: Members::new(urls, node, access).await?, urls: urls.to_owned() })
+        let members = Members::new(urls, node, access).await?;
+        Ok(Self { members, urls: urls.to_owned(), following: None.into() })
     }
 
     #[cfg(test)]
@@ -78,6 +87,55 @@ impl Etcd {
         }
     }
 
+    /// The records under a prefix, and the revision that they are of.
+    async fn list_at(&self, prefix: &str) -> Result<(u64, Vec<(String, Versioned)>)> {
+        let options = Some(GetOptions::new().with_prefix());
+        let get = |etcd: Client| async move {
+            etcd.kv_client().max_decoding_message_size(usize::MAX).get(prefix, options).await
+        };
+        let found = self.call(get).await?;
+        let revision = found.header().map_or(0, |header| header.revision().cast_unsigned());
+        Ok((revision, found.kvs().iter().map(|kv| (name_of(kv), record(Some(kv)))).collect()))
+    }
+
+    /// The next changes after a revision. `None` if etcd can no longer tell them.
+    async fn changes_after(&self, prefix: &str, revision: u64) -> Result<Option<Changes>> {
+        let kept = self.following.lock().take().filter(|it| (&*it.0, it.1) == (prefix, revision));
+        let options =
+            WatchOptions::new().with_prefix().with_start_revision(revision.cast_signed() + 1);
+        let watch = |etcd: Client| async move {
+            etcd.watch_client()
+                .max_decoding_message_size(usize::MAX)
+                .watch(prefix, Some(options))
+                .await
+        };
+        let mut stream = match kept {
+            Some((.., stream)) => stream,
+            None => self.call(watch).await?,
+        };
+        loop {
+            let Ok(news) = tokio::time::timeout(REREAD_EVERY, stream.message()).await else {
+                let now = self.call(|mut etcd| async move { etcd.get(prefix, None).await }).await?;
+                match now.header().is_some_and(|it| it.revision().cast_unsigned() >= revision) {
+                    true => continue,
+                    false => return Ok(None),
+                }
+            };
+            // After a broken stream, etcd may be one that was restored.
+            let Some(news) = news.ok().flatten().filter(|news| !news.canceled()) else {
+                return Ok(None);
+            };
+            let events = || news.events().iter().filter_map(|it| Some((it.event_type(), it.kv()?)));
+            if let Some(until) = events().map(|(_, kv)| kv.mod_revision().cast_unsigned()).max() {
+                let change =
+                    |(kind, kv)| (name_of(kv), record(Some(kv).filter(|_| kind == EventType::Put)));
+                let records = events().map(change).collect();
+                *self.following.lock() = Some((prefix.into(), until, stream));
+                return Ok(Some(Changes { until: (0, until), is_whole: false, records }));
+            }
+        }
+    }
+
     fn failed(&self, cause: impl std::fmt::Display) -> Error {
         Error::new(ErrorKind::Unavailable, format!("{self:?} failed: {cause}"))
     }
@@ -92,13 +150,18 @@ impl Coordinator for Etcd {
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> Reply<'a, Vec<(String, Versioned)>> {
+        Box::pin(async move { Ok(self.list_at(prefix).await?.1) })
+    }
+
+    fn changes<'a>(&'a self, prefix: &'a str, after: Option<Bookmark>) -> Reply<'a, Changes> {
         Box::pin(async move {
-            let options = Some(GetOptions::new().with_prefix());
-            let found =
-                self.call(|mut etcd| async move { etcd.get(prefix, options).await }).await?;
-            let named =
-                |kv: &KeyValue| (String::from_utf8_lossy(kv.key()).into(), record(Some(kv)));
-            Ok(found.kvs().iter().map(named).collect())
+            if let Some((_, revision)) = after
+                && let Some(changes) = self.changes_after(prefix, revision).await?
+            {
+                return Ok(changes);
+            }
+            let (revision, records) = self.list_at(prefix).await?;
+            Ok(Changes { until: (0, revision), is_whole: true, records })
         })
     }
 

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use super::table::Table;
-use super::{Coordinator, Reply, Swap, Versioned};
+use super::table::{self, Table};
+use super::{Bookmark, Changes, Coordinator, Reply, Swap, Versioned};
 use crate::runtime::closed;
 
 /// A coordinator for nodes that share a process, as in tests. Clones share their records.
@@ -29,6 +29,10 @@ impl Coordinator for MemoryCoordinator {
             self.0.send_modify(|table| outcome = table.swap(name, expected, value));
             Ok(outcome)
         })
+    }
+
+    fn changes<'a>(&'a self, prefix: &'a str, after: Option<Bookmark>) -> Reply<'a, Changes> {
+        Box::pin(table::changes(self.0.subscribe(), |table| table, prefix, after))
     }
 
     fn watch<'a>(&'a self, name: &'a str, seen: u64) -> Reply<'a, Versioned> {

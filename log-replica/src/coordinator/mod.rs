@@ -40,6 +40,21 @@ impl Versioned {
     }
 }
 
+/// A stream of changes, and a place in it.
+#[doc(hidden)]
+pub type Bookmark = (u64, u64);
+
+/// Records as they all were at one moment. Unstable.
+#[doc(hidden)]
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Changes {
+    pub until: Bookmark,
+    /// Whether these are all that there are, rather than those that have changed.
+    pub is_whole: bool,
+    /// One that was deleted has version 0.
+    pub records: Vec<(String, Versioned)>,
+}
+
 /// How a compare-and-swap ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Swap {
@@ -66,4 +81,16 @@ pub trait Coordinator: Debug + Send + Sync + 'static {
     /// Waits until the record has a version above `seen`. It may skip versions and may be late.
     /// A store that can be restored to an older state may also return for a lower version.
     fn watch<'a>(&'a self, name: &'a str, seen: u64) -> Reply<'a, Versioned>;
+
+    /// Waits for changes to the records under `prefix`, from where an earlier answer ended. It may
+    /// be late. Unstable: the default lists them ten times a second.
+    #[doc(hidden)]
+    fn changes<'a>(&'a self, prefix: &'a str, after: Option<Bookmark>) -> Reply<'a, Changes> {
+        Box::pin(async move {
+            if after.is_some() {
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            }
+            Ok(Changes { until: (0, 0), is_whole: true, records: self.list(prefix).await? })
+        })
+    }
 }

@@ -4,23 +4,52 @@ use std::net::{Ipv6Addr, SocketAddr};
 
 use log_segment::{Error, ErrorKind, Result, is_url};
 
+use crate::topics::admin::check_name;
+
 const SCHEME: &str = "tidelog://";
 
-/// The addresses in `tidelog://HOST:PORT[,HOST:PORT...]`.
-pub(crate) fn parse_url(url: &str) -> Result<Vec<String>> {
-    if !is_url(url) {
-        let message =
-            format!("{url:?} is not a cluster's URL: write {SCHEME}HOST:PORT[,HOST:PORT...]");
-        return Err(Error::new(ErrorKind::InvalidInput, message));
-    }
-    let mut addresses: Vec<String> = Vec::new();
-    for address in url[SCHEME.len()..].trim_end_matches('/').split(',').map(str::trim) {
-        host(address)?;
-        if !addresses.iter().any(|known| known == address) {
-            addresses.push(address.to_owned());
+/// What `tidelog://HOST:PORT[,HOST:PORT...][/TOPIC[/N]]` names. Unstable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub struct Url {
+    pub addresses: Vec<String>,
+    pub topic: Option<String>,
+    pub partition: Option<u32>,
+}
+
+#[doc(hidden)]
+impl Url {
+    pub fn parse(url: &str) -> Result<Self> {
+        let invalid = |problem: &str| {
+            let message = format!(
+                "{url:?} {problem}: write {SCHEME}HOST:PORT[,HOST:PORT...], and then /TOPIC or \
+                 /TOPIC/N for a topic or one of its partitions"
+            );
+            Error::new(ErrorKind::InvalidInput, message)
+        };
+        if !is_url(url) {
+            return Err(invalid("is not a cluster's URL"));
         }
+        let mut parts = url[SCHEME.len()..].trim_end_matches('/').splitn(3, '/');
+        let mut addresses: Vec<String> = Vec::new();
+        for address in parts.next().unwrap_or_default().split(',').map(str::trim) {
+            host(address)?;
+            if !addresses.iter().any(|known| known == address) {
+                addresses.push(address.to_owned());
+            }
+        }
+        let topic = parts.next().map(|name| check_name(name).map(|()| name.into())).transpose()?;
+        let number = |text: &str| text.parse().ok().filter(|_| !text.starts_with('+'));
+        let partition = parts
+            .next()
+            .map(|text| number(text).ok_or_else(|| invalid("ends in no partition's number")));
+        Ok(Self { addresses, topic, partition: partition.transpose()? })
     }
-    Ok(addresses)
+
+    /// The URL of the cluster alone.
+    pub fn cluster(&self) -> String {
+        format!("{SCHEME}{}", self.addresses.join(","))
+    }
 }
 
 /// The host part of `HOST:PORT`, after checking the whole address.
@@ -64,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_url_lists_each_address_once() {
-        let addresses = parse_url("TIDELOG://a.test:1, [::1]:2,a.test:1/").unwrap();
+        let addresses = Url::parse("TIDELOG://a.test:1, [::1]:2,a.test:1/").unwrap().addresses;
         assert_eq!(addresses, ["a.test:1", "[::1]:2"]);
         assert_eq!(host("[::1]:2").unwrap(), "::1");
     }
@@ -81,9 +110,13 @@ mod tests {
             "tidelog://a:1,",
             "tidelog://a\n:1",
             "tidelog://:1",
-            "tidelog://a:1/path",
+            "tidelog://a:1/a b",
+            "tidelog://a:1/..",
+            "tidelog://a:1/topic/x",
+            "tidelog://a:1/topic/1/2",
+            "tidelog://a:1//1",
         ] {
-            assert_eq!(parse_url(url).unwrap_err().kind(), ErrorKind::InvalidInput, "{url:?}");
+            assert_eq!(Url::parse(url).unwrap_err().kind(), ErrorKind::InvalidInput, "{url:?}");
         }
     }
 

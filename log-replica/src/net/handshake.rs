@@ -6,6 +6,9 @@
 //!
 //! Version 2 differs from 1 only in that the caller's greeting ends with a [`Relay`]. It is spoken
 //! only where that is needed.
+//!
+//! Version 3 has the greeting of version 1, and carries the requests and messages of topics. The
+//! default log never uses it, so it works between releases as before.
 
 use std::io;
 use std::net::SocketAddr;
@@ -19,12 +22,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::tls::{Credentials, Right};
+use super::tls::{Access, Credentials, Right};
 use super::{Stream, address, frame, printable};
 
 const MAGIC: [u8; 8] = *b"tidelog\0";
 const VERSION: u16 = 1;
 const RELAY_VERSION: u16 = 2;
+const TOPICS_VERSION: u16 = 3;
 const GREETING_BYTES: usize = 4096;
 /// The first byte of a TLS handshake.
 const TLS_RECORD: u8 = 22;
@@ -64,12 +68,30 @@ pub(crate) struct Hello {
 }
 
 /// A client's connection that reaches the leader through another member.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Relay {
     /// From the client to the member: pass this connection on, unless you lead.
     ToLeader,
     /// From the member to the leader, for a client that has or lacks an administrator's right.
     ForClient { is_admin: bool },
+}
+
+/// What a connection carries, which decides its version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Wire {
+    DefaultLog,
+    Relayed(Relay),
+    Topics,
+}
+
+impl Wire {
+    fn version(self) -> u16 {
+        match self {
+            Self::DefaultLog => VERSION,
+            Self::Relayed(_) => RELAY_VERSION,
+            Self::Topics => TOPICS_VERSION,
+        }
+    }
 }
 
 /// The node's cluster if it has one, or why it refuses.
@@ -113,22 +135,23 @@ async fn read_version(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<u16> 
         return Err(invalid(format!("it does not speak tidelog: it began with \"{start}\"")));
     }
     match stream.read_u16_le().await? {
-        known @ (VERSION | RELAY_VERSION) => Ok(known),
+        known @ VERSION..=TOPICS_VERSION => Ok(known),
         other => Err(invalid(format!(
-            "wire version {other} meets a release that speaks up to version {RELAY_VERSION}: \
+            "wire version {other} meets a release that speaks up to version {TOPICS_VERSION}: \
              upgrade the older side"
         ))),
     }
 }
 
-pub(crate) async fn read_hello(
-    stream: &mut (impl AsyncRead + Unpin),
-) -> io::Result<(Hello, Option<Relay>)> {
+pub(crate) async fn read_hello(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<(Hello, Wire)> {
     match read_version(stream).await? {
-        VERSION => Ok((frame::read_exactly_one(stream, GREETING_BYTES).await?, None)),
+        VERSION => Ok((frame::read_exactly_one(stream, GREETING_BYTES).await?, Wire::DefaultLog)),
+        TOPICS_VERSION => {
+            Ok((frame::read_exactly_one(stream, GREETING_BYTES).await?, Wire::Topics))
+        }
         _ => {
             let (hello, relay) = frame::read_exactly_one(stream, GREETING_BYTES).await?;
-            Ok((hello, Some(relay)))
+            Ok((hello, Wire::Relayed(relay)))
         }
     }
 }
@@ -185,15 +208,15 @@ pub(crate) async fn dial(
     credentials: &Credentials,
     hello: &Hello,
 ) -> Result<(Stream, Option<ClusterKey>), DialError> {
-    dial_through(address, credentials, hello, None).await
+    dial_for(address, credentials, hello, Wire::DefaultLog).await
 }
 
-/// Like [`dial`], for one leg of a relayed connection if `relay` is given.
-pub(crate) async fn dial_through(
+/// Like [`dial`], for any kind of connection.
+pub(crate) async fn dial_for(
     address: &str,
     credentials: &Credentials,
     hello: &Hello,
-    relay: Option<Relay>,
+    wire: Wire,
 ) -> Result<(Stream, Option<ClusterKey>), DialError> {
     let attempt = async {
         let resolved = resolve(address, credentials.loopback_only()).await?;
@@ -238,9 +261,9 @@ pub(crate) async fn dial_through(
                 Box::new(stream)
             }
         };
-        let greeted = match relay {
-            None => greet(&mut stream, VERSION, hello).await,
-            Some(relay) => greet(&mut stream, RELAY_VERSION, &(hello, relay)).await,
+        let greeted = match wire {
+            Wire::Relayed(relay) => greet(&mut stream, RELAY_VERSION, &(hello, relay)).await,
+            _ => greet(&mut stream, wire.version(), hello).await,
         };
         greeted.map_err(failed)?;
         match read_welcome(&mut stream).await.map_err(failed)? {
@@ -260,8 +283,8 @@ pub(crate) async fn dial_through(
 pub(crate) struct Caller {
     stream: Stream,
     pub hello: Hello,
-    pub relay: Option<Relay>,
-    pub right: Right,
+    pub wire: Wire,
+    pub access: Access,
 }
 
 /// Takes a new connection through TLS and reads its greeting. The caller limits the time.
@@ -271,8 +294,8 @@ pub(crate) async fn accept(socket: TcpStream, credentials: &Credentials) -> io::
     if socket.peek(&mut first).await? == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    let (mut stream, right): (Stream, _) = match credentials.certificates().await {
-        None => (Box::new(socket), Right::Peer),
+    let (mut stream, mut access): (Stream, _) = match credentials.certificates().await {
+        None => (Box::new(socket), Access::full()),
         Some(_) if first != [TLS_RECORD] => {
             let reason = "this node needs TLS: give --tls-ca, --tls-cert and --tls-key";
             return Err(refuse(Box::new(socket), reason.into(), false).await);
@@ -281,8 +304,8 @@ pub(crate) async fn accept(socket: TcpStream, credentials: &Credentials) -> io::
             let acceptor = TlsAcceptor::from(certificates.server.clone());
             match acceptor.accept(socket).into_fallible().await {
                 Ok(stream) => {
-                    let right = Right::of(stream.get_ref().1.peer_certificates());
-                    (Box::new(stream), right)
+                    let access = Access::of(stream.get_ref().1.peer_certificates());
+                    (Box::new(stream), access)
                 }
                 Err((cause, socket)) => {
                     close_gently(Box::new(socket)).await;
@@ -293,11 +316,11 @@ pub(crate) async fn accept(socket: TcpStream, credentials: &Credentials) -> io::
     };
     match read_hello(&mut stream).await {
         // A client that claims to be relayed can only lower its own right.
-        Ok((hello, relay @ Some(Relay::ForClient { is_admin }))) => {
-            let right = right.min(if is_admin { Right::Admin } else { Right::Client });
-            Ok(Caller { stream, hello, relay, right })
+        Ok((hello, wire @ Wire::Relayed(Relay::ForClient { is_admin }))) => {
+            access.right = access.right.min(if is_admin { Right::Admin } else { Right::Client });
+            Ok(Caller { stream, hello, wire, access })
         }
-        Ok((hello, relay)) => Ok(Caller { stream, hello, relay, right }),
+        Ok((hello, wire)) => Ok(Caller { stream, hello, wire, access }),
         Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
             Err(refuse(stream, format!("the greeting is wrong: {cause}"), false).await)
         }
@@ -325,7 +348,7 @@ impl Caller {
     /// Lets the caller in, if it has the right and means this cluster.
     pub async fn welcome(mut self, ours: Option<ClusterKey>) -> io::Result<Stream> {
         if self.hello.purpose != Purpose::Client
-            && let Err(error) = self.right.require(Right::Peer, "joining in as a node")
+            && let Err(error) = self.access.right.require(Right::Peer, "joining in as a node")
         {
             return Err(refuse(self.stream, error.to_string(), false).await);
         }
@@ -335,8 +358,7 @@ impl Caller {
             let reason = format!("it belongs to {ours}, and the caller to {theirs}");
             return Err(refuse(self.stream, reason, false).await);
         }
-        let version = if self.relay.is_some() { RELAY_VERSION } else { VERSION };
-        greet(&mut self.stream, version, &Welcome::Ok(ours)).await?;
+        greet(&mut self.stream, self.wire.version(), &Welcome::Ok(ours)).await?;
         Ok(self.stream)
     }
 

@@ -41,6 +41,7 @@ const BULKY_ANSWERS: usize = 2;
 pub(crate) struct Budgets {
     /// The largest request.
     frame_bytes: usize,
+    open_requests: usize,
     in_flight: Budget,
     requests: Buffers,
     answers: Buffers,
@@ -50,7 +51,13 @@ impl Budgets {
     pub fn new(frame_bytes: usize, in_flight: Budget) -> Self {
         // Two of the largest requests fit, so that one slow upload keeps no other waiting.
         let requests = Buffers::new(32 << 20, frame_bytes.saturating_mul(2));
-        Self { frame_bytes, in_flight, requests, answers: Buffers::new(32 << 20, 64 << 20) }
+        let answers = Buffers::new(32 << 20, 64 << 20);
+        Self { frame_bytes, open_requests: OPEN_REQUESTS, in_flight, requests, answers }
+    }
+
+    /// The same budgets, for connections that carry the requests of many logs.
+    pub fn for_many_logs(&self) -> Self {
+        Self { open_requests: 16 * OPEN_REQUESTS, ..self.clone() }
     }
 
     /// The bytes of the requests that are not answered yet.
@@ -155,7 +162,7 @@ pub(crate) async fn serve<Q: DeserializeOwned + Send + 'static, A: Serialize + S
 ) -> io::Result<()> {
     let (reader, writer) = tokio::io::split(stream);
     let (answers, mut queue) = mpsc::unbounded_channel();
-    let slots = Arc::new(Semaphore::new(OPEN_REQUESTS));
+    let slots = Arc::new(Semaphore::new(budgets.open_requests));
     let connection = Arc::new(Connection {
         bulky: Arc::new(Semaphore::new(BULKY_ANSWERS)),
         answers: budgets.answers.clone(),

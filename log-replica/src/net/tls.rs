@@ -1,5 +1,6 @@
 //! Mutual TLS, and the rights that a certificate gives.
 
+mod access;
 mod certificates;
 mod credentials;
 
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 use log_segment::{Error, ErrorKind, Result};
 use rustls::pki_types::CertificateDer;
 
+pub(crate) use self::access::{Access, Use};
 #[cfg(feature = "etcd")]
 pub(crate) use self::certificates::{chain, read_pem};
 pub(crate) use self::credentials::Credentials;

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use log_segment::disk::OsDisk;
 use log_segment::{Error, ErrorKind, ReadMode, Result};
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::timeout;
 
-use super::host::{Host, listener, metrics, raft};
+use super::host::{Host, listener, metrics, raft, topics};
+use super::hosted::Hosted;
 use super::partition::{Inbox, Partition, with_way_out};
 use super::records::Records;
 use crate::Config;
@@ -22,7 +22,7 @@ use crate::coordinator::raft::Journal;
 use crate::net::address;
 use crate::net::handshake::{Listener, listen};
 use crate::net::tls::{Credentials, Right};
-use crate::protocol::{Request, Store};
+use crate::protocol::Request;
 use crate::runtime::unblock;
 
 /// How long a stopping node waits for a thread that is in a sync or in the application's code.
@@ -77,12 +77,12 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
     if let Some(retention) = config.protocol.retention.clone() {
         options = options.retention(retention);
     }
-    let store = unblock(move || Store::open(Arc::new(OsDisk), &dir, options, id));
-    let store = store.await.map_err(with_way_out)?;
+    let store = unblock(move || topics::recovery::open_default_log(&dir, options, id));
+    let (store, holds_topics) = store.await.map_err(with_way_out)?;
     let journal = raft::open_journal(&records, &store).await?;
     let (config, records) = (Arc::new(config), Arc::new(records));
     let (default_log, inbox) = Partition::new(config.clone(), store, records.clone());
-    let host = Arc::new(Host::new(config, credentials, records, default_log)?);
+    let host = Arc::new(Host::new(config, credentials, records, default_log, holds_topics)?);
     let metrics_address = metrics.as_ref().map(|it| it.local_addr()).transpose()?;
     Ok(Opened { host, address, metrics_address, inbox, journal, listener, metrics })
 }
@@ -107,6 +107,7 @@ impl Opened {
         if let Some(journal) = journal {
             vitals.spawn(raft::run(host.clone(), journal));
         }
+        vitals.spawn(topics::run(host.clone()));
         let stopped = async {
             let how = stop.wait_for(Option::is_some).await.map(|how| *how);
             if how.is_ok_and(|how| how == Some(Stop::AfterHandover)) {
@@ -114,12 +115,17 @@ impl Opened {
             }
         };
         let crashed = |cause| Error::new(ErrorKind::Io, format!("internal error: {cause}"));
-        let outcome = tokio::select! {
+        let mut outcome = tokio::select! {
             () = pin!(stopped) => Ok(()),
             Some(failed) = vitals.join_next() => Err(failed.unwrap_or_else(crashed)),
             cause = first_panic(&mut services) => Err(crashed(cause)),
         };
 
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput)
+            && let Some(advice) = topics::recovery::follow_successor(&host).await
+        {
+            outcome = Err(advice);
+        }
         services.shutdown().await;
         vitals.shutdown().await;
         host.default_log.on_stopped();
@@ -133,6 +139,8 @@ impl Opened {
             let _ = timeout(THREAD_PATIENCE, ended).await;
         }
         let _ = timeout(THREAD_PATIENCE, written).await;
+        let closed =
+            closed.and(timeout(THREAD_PATIENCE, host.topics.close()).await.unwrap_or(Ok(())));
         let default_log = host.default_log.clone();
         outcome.and(unblock(move || default_log.close()).await).and(closed)
     }
@@ -148,9 +156,10 @@ async fn first_panic(services: &mut JoinSet<()>) -> JoinError {
     std::future::pending().await
 }
 
-/// Passes on both leaderships, so that the others need not wait to notice that this node is gone.
+/// Passes on every leadership, so that the others need not wait to notice that this node is gone.
 async fn hand_over(host: &Host) {
     let patience = host.config.protocol.failure_timeout;
+    host.topics.hand_over(3 * patience).await;
     if let Ok(Err(failure)) = timeout(3 * patience, host.default_log.ask(Request::HandOver)).await {
         tracing::warn!("stopping without a handover: {}", Error::from(failure));
     }

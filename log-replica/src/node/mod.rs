@@ -1,8 +1,10 @@
 //! A running member of a cluster: the protocol, driven by tokio on a thread of its own.
 //!
-//! A node is a *host*, which has the sockets and the threads, and a *partition* for its log.
+//! A node is a *host*, which has the sockets, the threads and the topics, and a *partition* for its
+//! default log.
 
 mod host;
+mod hosted;
 mod lifecycle;
 mod partition;
 mod records;
@@ -19,11 +21,12 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout_at;
 
 use self::host::{Host, requests};
+use self::hosted::Hosted;
 use self::lifecycle::Stop;
 use self::partition::applier::Applier;
 use crate::client::Local;
 use crate::net::Stream;
-use crate::net::tls::Right;
+use crate::net::tls::Access;
 use crate::protocol::{self, NodeId, Recovery, Status};
 use crate::runtime::{EventLoop, block_on_timeout, closed, deadline_in, unblock};
 use crate::{Call, Client, Config, StateMachine, Stateless};
@@ -137,12 +140,12 @@ impl<S: StateMachine> Node<S> {
         }
 
         let served = host.clone();
-        let connect = Box::new(move || {
+        let connect = Box::new(move |wire| {
             let (ours, theirs) = tokio::io::duplex(256 << 10);
             let host = served.clone();
-            tokio::spawn(
-                async move { requests::serve(&host, Box::new(theirs), Right::Peer).await },
-            );
+            tokio::spawn(async move {
+                requests::serve(&host, Box::new(theirs), wire, Access::full()).await
+            });
             Box::new(ours) as Stream
         });
         let local = Local { address: host.address().into(), limits: host.config.limits, connect };

@@ -60,6 +60,22 @@ impl Records {
         })
     }
 
+    /// The same names and limits, on another way to the coordinator.
+    pub fn through(&self, coordinator: Arc<dyn Coordinator>) -> Self {
+        Self {
+            coordinator: watch::Sender::new(Some(coordinator)),
+            raft: OnceLock::new(),
+            prefix: self.prefix.clone(),
+            journals: self.journals.clone(),
+            ..*self
+        }
+    }
+
+    /// What the names of one cluster's topics, partitions and their cursors start with.
+    pub fn topics_prefix(&self, cluster: u128) -> String {
+        format!("{}/topics/{cluster:032x}/", self.prefix)
+    }
+
     pub fn record_name(&self) -> String {
         format!("{}/group", self.prefix)
     }
@@ -92,7 +108,7 @@ impl Records {
         self.coordinator.send_replace(Some(self.raft.get_or_init(|| raft).clone()));
     }
 
-    async fn coordinator(&self) -> Result<Arc<dyn Coordinator>> {
+    pub async fn coordinator(&self) -> Result<Arc<dyn Coordinator>> {
         let mut slot = self.coordinator.subscribe();
         let filled = slot.wait_for(Option::is_some).await;
         filled.ok().and_then(|filled| filled.clone()).ok_or_else(closed)

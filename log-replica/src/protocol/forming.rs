@@ -258,6 +258,7 @@ impl Joiner {
             counters: Counters::default(),
             warnings: Vec::new(),
             clock: None,
+            has_topics: false,
         }
     }
 

@@ -80,7 +80,13 @@ impl Protocol {
         Self::with_state(state, trash, heartbeat, seed, now)
     }
 
-    fn with_state(state: State, trash: Trash, heartbeat: Duration, seed: u64, now: Duration) -> Self {
+    fn with_state(
+        state: State,
+        trash: Trash,
+        heartbeat: Duration,
+        seed: u64,
+        now: Duration,
+    ) -> Self {
         Self {
             state,
             store: None,

@@ -50,15 +50,17 @@ pub(crate) use bugs::Bug;
 pub(crate) use clock::Clock;
 pub use config::Config;
 pub use job::{Done, Job};
+pub(crate) use leader::WINDOW;
 pub use machine::Protocol;
 pub use message::Message;
 /// The first release's name for [`ClusterRecord`].
 pub use record::ClusterRecord as GroupRecord;
+pub(crate) use record::MAX_MEMBERS;
 pub use record::{
     ClusterId, ClusterRecord, CommitRule, Identity, Member, NodeId, Standing, VersionedRecord,
 };
 pub use recovery::{Recovery, recover};
 pub use status::{Counters, ReplicaStatus, Role, Status};
 pub use store::Store;
+pub(crate) use store::lock as lock_node;
 pub(crate) use supervised::Supervised;
-pub(crate) use record::{MAX_MEMBERS, check_address};

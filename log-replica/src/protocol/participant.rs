@@ -492,7 +492,8 @@ impl Participant {
         // A swap that was withdrawn can still take effect, and the coordinator's watch may miss it.
         // So the record is also read now and then, even while all is well.
         let is_due = cx.since(self.read_at) > cx.config.failure_timeout * 16;
-        if !cx.config.is_supervised && (self.peer_check.tick(cx, self.pre_vote.is_some()) || is_due) {
+        if !cx.config.is_supervised && (self.peer_check.tick(cx, self.pre_vote.is_some()) || is_due)
+        {
             self.read_at = cx.now;
             cx.emit(Action::ReadRecord);
         }

@@ -118,7 +118,8 @@ impl PartitionStore {
         saved: Saved,
         is_new: bool,
     ) -> Result<Self, Error> {
-        let (options, log) = (for_partition(options).disk(disk.clone()), saved.versioned.record.log);
+        let (options, log) =
+            (for_partition(options).disk(disk.clone()), saved.versioned.record.log);
         let replica = options.clone().create(is_new).open_replica(&dir, log)?;
         let register = Register::open(disk, dir.join(FILE), CAPACITY)?;
         if is_new {
@@ -219,7 +220,8 @@ impl PartitionStore {
         let _files = locked(&self.0.files);
         let mut state = locked(&self.0.state);
         let State::Open(replica) = &*state else { return Ok(()) };
-        let is_used = Arc::strong_count(replica) > 1 || replica.synced_position() != Replica::position(replica);
+        let is_used = Arc::strong_count(replica) > 1
+            || replica.synced_position() != Replica::position(replica);
         // What is known of damage would be forgotten.
         if is_used || !Replica::damage(replica).is_empty() {
             return Ok(());
@@ -243,7 +245,8 @@ impl PartitionStore {
     /// Does a job. It blocks, and may be called from many threads at once.
     pub(crate) fn run(&self, Job(job): Job) -> Done {
         // A busy log is never idle for long, but is often so just after a sync.
-        let parks = matches!(job, Work::Write(Write::Sync)) && self.0.has_old_options.load(Ordering::SeqCst);
+        let parks = matches!(job, Work::Write(Write::Sync))
+            && self.0.has_old_options.load(Ordering::SeqCst);
         // A fence must not be saved beside a log that is gone, so even that opens the log.
         let outcome = match (job, self.pin()) {
             (Work::PlanRetention(request, _), Err(error)) => {
@@ -267,7 +270,11 @@ impl PartitionStore {
         Box::new(self.clone())
     }
 
-    fn look<T>(&self, open: impl FnOnce(&dyn Storage) -> T, parked: impl FnOnce(&mut Parked) -> T) -> T {
+    fn look<T>(
+        &self,
+        open: impl FnOnce(&dyn Storage) -> T,
+        parked: impl FnOnce(&mut Parked) -> T,
+    ) -> T {
         match &mut *locked(&self.0.state) {
             State::Open(replica) => open(&**replica),
             State::Parked(known) => parked(known),

@@ -122,7 +122,7 @@ pub struct ClusterRecord {
     /// Every member trims its log to here.
     pub first_offset: Offset,
     /// Every member has compacted up to here, so tombstones below it may go.
-    pub(super) tombstones_below: Offset,
+    pub(crate) tombstones_below: Offset,
 }
 
 /// A record with the coordinator's version of it.
@@ -252,7 +252,7 @@ impl ClusterRecord {
 }
 
 /// Refuses an address that would not fit a record or could not be shown safely.
-pub(crate) fn check_address(id: NodeId, address: &str) -> Result<(), Error> {
+pub(super) fn check_address(id: NodeId, address: &str) -> Result<(), Error> {
     let unfit = |c: char| c.is_control() || c.is_whitespace();
     if address.is_empty() || address.len() > MAX_ADDRESS || address.contains(unfit) {
         return Err(Error::new(

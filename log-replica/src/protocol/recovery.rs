@@ -21,19 +21,20 @@ pub struct Recovery {
     pub id: NodeId,
     /// The mark that it knew. Entries from here on are kept, but may not have been committed.
     pub high_watermark: Offset,
-    /// Where its log ends. Entries that the old group committed from here on are lost.
+    /// Where its log ends. Entries that the old cluster committed from here on are lost.
     pub next_offset: Offset,
     /// Entries that were damaged, with no other copy to repair them from. They are gaps now.
     pub damaged: Vec<Range<Offset>>,
     /// The members that were left behind.
     pub dropped: Vec<NodeId>,
+    has_topics: bool,
 }
 
 /// Takes a stopped node out of its cluster, so that it next starts as the only voter of a new one.
 ///
-/// Whatever the old group committed without this node is lost, so choose the survivor with the
-/// greatest log. Entries that are damaged here are given up too. The other members must be wiped
-/// before they return.
+/// Whatever the old cluster committed without this node is lost, so choose the survivor with the
+/// greatest log. Entries that are damaged here are given up too. Unless they hold topics, the
+/// other members must be wiped before they return.
 pub fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Recovery, Error> {
     let outside = || {
         let message = format!("{dir:?} is not the directory of a cluster's member");
@@ -62,6 +63,7 @@ pub fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Reco
         high_watermark: replica.log().high_watermark(),
         next_offset: replica.position().offset,
         damaged: Vec::new(),
+        has_topics: disk.list(&dir.join("topics")).is_ok(),
         dropped: members.filter(|&id| id != state.id).collect(),
     };
     // This one write leaves the cluster. It comes first, so that the old cluster never sees a log
@@ -75,7 +77,7 @@ pub fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Reco
 
 impl fmt::Display for Recovery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, high_watermark, next_offset, damaged, dropped } = self;
+        let Self { id, high_watermark, next_offset, damaged, dropped, has_topics } = self;
         write!(
             f,
             "Node {id} will start a new cluster, with the entries below offset {next_offset}. "
@@ -91,7 +93,13 @@ impl fmt::Display for Recovery {
         for Range { start, end } in damaged {
             write!(f, " The entries {start}..{end} were damaged, and are lost.")?;
         }
-        if !dropped.is_empty() {
+        if *has_topics {
+            f.write_str(
+                " Keep the directories of the other nodes, which hold partitions, and start every \
+                 node that is left: this one rebuilds the topics from them. Each of the others \
+                 stops once, to be started again. `tidelog status` then names what is left to do.",
+            )?;
+        } else if !dropped.is_empty() {
             let ids: Vec<_> = dropped.iter().map(NodeId::to_string).collect();
             let ids = ids.join(", ");
             write!(f, " Empty the directories of the other members ({ids}) before they return.")?;

@@ -78,7 +78,8 @@ impl Repairer {
     pub fn tick(&mut self, cx: &mut Context) {
         cx.damages.refresh(&*cx.log);
         let rate = cx.config.scrub_bytes_per_second as f64;
-        if (rate > 0.0 || cx.config.is_supervised) && !self.is_scrubbing && self.scrub_at <= cx.now {
+        if (rate > 0.0 || cx.config.is_supervised) && !self.is_scrubbing && self.scrub_at <= cx.now
+        {
             self.is_scrubbing = true;
             let max_bytes = (rate * cx.config.heartbeat().as_secs_f64()) as usize;
             let max_bytes = if rate > 0.0 { max_bytes } else { cx.config.fetch_bytes };

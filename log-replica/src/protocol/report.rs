@@ -41,6 +41,7 @@ impl Report<'_> {
             counters: cx.counters,
             warnings: Vec::new(),
             clock: None,
+            has_topics: false,
         }
     }
 

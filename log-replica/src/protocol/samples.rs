@@ -56,6 +56,7 @@ pub(crate) fn status() -> Status {
         counters: Counters { appends: 11, installs: 12, throttled: 13, ..Counters::default() },
         warnings: Vec::new(),
         clock: None,
+        has_topics: false,
     }
 }
 

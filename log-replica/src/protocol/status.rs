@@ -69,6 +69,9 @@ pub struct Status {
     /// Its wall clock in Unix milliseconds, in a report that it sends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) clock: Option<i64>,
+    /// Whether the cluster has topics to ask about, in a report that it sends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_topics: bool,
 }
 
 /// How one member is doing.

@@ -38,7 +38,7 @@ struct Inner {
 }
 
 /// Keeps a second node out of the directory, even before there is a log to lock.
-pub(super) fn lock(disk: &dyn Disk, dir: &Path) -> Result<Lock, Error> {
+pub(crate) fn lock(disk: &dyn Disk, dir: &Path) -> Result<Lock, Error> {
     let path = dir.join("node.lock");
     let lock = disk.try_lock(&path).map_err(|error| Error::io("lock", &path, &error))?;
     let message = || format!("{dir:?} is in use by a running node: stop it first");
@@ -114,6 +114,19 @@ impl Store {
             trash: Trash::default(),
             file,
         })))
+    }
+
+    /// The record in a stopped node's directory, if it belongs to a cluster. It blocks.
+    pub(crate) fn saved_record(
+        disk: Arc<dyn Disk>,
+        dir: &Path,
+    ) -> Result<Option<VersionedRecord>, Error> {
+        Ok(NodeFile::open(disk, dir)?.read()?.and_then(|state| state.versioned))
+    }
+
+    /// Whether the directory has left a cluster in a forced recovery.
+    pub(crate) fn was_recovered(&self) -> bool {
+        self.0.found.former.is_some()
     }
 
     /// The identity of this directory.

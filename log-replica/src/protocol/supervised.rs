@@ -20,10 +20,17 @@ pub(crate) struct Supervised(Protocol);
 
 impl Supervised {
     /// `seed` must be random, and new for each start.
-    pub fn new(mut config: Config, store: &PartitionStore, saved: Saved, seed: u64, now: Duration) -> Self {
+    pub fn new(
+        mut config: Config,
+        store: &PartitionStore,
+        saved: Saved,
+        seed: u64,
+        now: Duration,
+    ) -> Self {
         (config.is_supervised, config.state_machine) = (true, false);
         (config.retention, config.compaction) = (None, None);
-        let cx = Context::new(config, saved.identity, seed, store.storage(), saved.versioned.into());
+        let cx =
+            Context::new(config, saved.identity, seed, store.storage(), saved.versioned.into());
         Self(Protocol::joined(cx, store.trash().clone(), now))
     }
 

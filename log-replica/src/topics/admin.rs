@@ -5,8 +5,8 @@ use std::sync::Arc;
 use log_segment::{Error, ErrorKind, Result};
 
 use super::catalog::Catalog;
-use super::placement::{MAX_PER_NODE, Placer};
 pub use super::placement::Presence;
+use super::placement::{MAX_PER_NODE, Placer};
 use super::records::{Label, NameRecord, Nodes, Tombstone, Topic, TopicId};
 use crate::protocol::{CommitRule, MAX_MEMBERS, NodeId};
 
@@ -25,7 +25,10 @@ fn invalid<T>(message: String) -> Result<T> {
 /// Kafka's rules, so that every topic can be reached by its clients.
 pub fn check_name(name: &str) -> Result<()> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if (1..=MAX_NAME).contains(&name.len()) && name.bytes().all(is_allowed) && !matches!(name, "." | "..") {
+    if (1..=MAX_NAME).contains(&name.len())
+        && name.bytes().all(is_allowed)
+        && !matches!(name, "." | "..")
+    {
         return Ok(());
     }
     let shown: String = name.chars().take(40).collect();
@@ -38,6 +41,15 @@ pub fn check_name(name: &str) -> Result<()> {
 
 pub fn unknown_topic(name: &str) -> Error {
     Error::new(ErrorKind::NotALog, format!("there is no topic {name:?}: create it first"))
+}
+
+pub fn check_index(name: &str, index: u32, partitions: u32) -> Result<()> {
+    if index < partitions {
+        return Ok(());
+    }
+    let last = partitions.saturating_sub(1);
+    let message = format!("the topic {name:?} has no partition {index}: it has 0 to {last}");
+    Err(Error::new(ErrorKind::NotALog, message))
 }
 
 /// Checks what needs no catalog.
@@ -59,6 +71,17 @@ fn check_label(label: &Label) -> Result<()> {
         }
         _ if settings.0.contains_key("tombstone_grace") && settings.compaction().is_none() => {
             invalid("tombstone_grace needs compact=true".into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Checks a topic that a user wants to make, as far as that needs no catalog.
+pub fn check_new(label: &Label) -> Result<()> {
+    check_label(label)?;
+    match &label.name {
+        name if name.starts_with("__") => {
+            invalid(format!("{name:?} starts with \"__\", which is kept for internal topics"))
         }
         _ => Ok(()),
     }
@@ -112,13 +135,15 @@ pub fn create(
     label: Label,
 ) -> Result<NameRecord> {
     let name = &label.name;
-    if name.starts_with("__") {
-        return invalid(format!("{name:?} starts with \"__\", which is kept for internal topics"));
-    }
     match &record.live {
         Some(topic) if topic.id == id => return Ok(record),
         None if record.tombstones.iter().all(|tombstone| tombstone.id != id) => {}
-        _ => return Err(Error::new(ErrorKind::Conflict, format!("the topic {name:?} exists already"))),
+        _ => {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!("the topic {name:?} exists already"),
+            ));
+        }
     }
     if record.tombstones.len() >= MAX_TOMBSTONES {
         return invalid(format!(
@@ -144,7 +169,9 @@ pub fn alter(
         return invalid(format!("{name:?} has {now} partitions, and none can be removed"));
     }
     if (old.commit(), old.min_in_sync()) != (new.commit(), new.min_in_sync()) {
-        return invalid("commit and min_in_sync are fixed when a topic is made: make a new one".into());
+        return invalid(
+            "commit and min_in_sync are fixed when a topic is made: make a new one".into(),
+        );
     }
     if label != topic.label {
         label.revision += 1;
@@ -166,7 +193,9 @@ pub fn drain(catalog: &Catalog, mut nodes: Nodes, id: NodeId) -> Result<Nodes> {
     nodes.entries.entry(id).and_modify(|entry| entry.is_leaving = true);
     let left = nodes.entries.values().filter(|entry| !entry.is_leaving).count();
     let is_held = |topic: &Topic| topic.targets.iter().any(|target| target.contains(&id));
-    if let Some(topic) = catalog.topics().find(|it| it.label.replicas as usize > left && is_held(it)) {
+    if let Some(topic) =
+        catalog.topics().find(|it| it.label.replicas as usize > left && is_held(it))
+    {
         let Label { name, replicas, .. } = &topic.label;
         return invalid(format!(
             "the topic {name:?} has {replicas} replicas, and without node {id} there are {left} \

@@ -102,7 +102,11 @@ impl Catalog {
     pub(super) fn keys(&self) -> impl Iterator<Item = Key> + '_ {
         let cursors = self.cursors.keys().map(|(key, name)| Key::Cursor(*key, name.clone()));
         let names = self.names.keys().cloned().map(Key::Name);
-        [Key::Nodes].into_iter().chain(names).chain(self.logs.keys().copied().map(Key::Log)).chain(cursors)
+        [Key::Nodes]
+            .into_iter()
+            .chain(names)
+            .chain(self.logs.keys().copied().map(Key::Log))
+            .chain(cursors)
     }
 
     pub(super) fn version_of(&self, key: &Key) -> u64 {
@@ -132,7 +136,9 @@ impl Catalog {
                 self.logs.insert(*key, VersionedRecord::new(version, record));
             }
             (Key::Log(key), None) => drop(self.logs.remove(key)),
-            (Key::Cursor(key, name), Some(_)) => _ = self.cursors.insert((*key, name.clone()), version),
+            (Key::Cursor(key, name), Some(_)) => {
+                _ = self.cursors.insert((*key, name.clone()), version)
+            }
             (Key::Cursor(key, name), None) => _ = self.cursors.remove(&(*key, name.clone())),
             (Key::Barrier(_), _) => {}
         }

@@ -111,7 +111,8 @@ impl Liveness {
         let is_new = peer.run.replace(heartbeat.run) != Some(heartbeat.run);
         let is_up = heartbeat.hears == Some(self.run);
         let has_changed = peer.is_up != is_up || is_up && is_new;
-        let replicas: Vec<_> = peer.failed.symmetric_difference(&heartbeat.failed).copied().collect();
+        let replicas: Vec<_> =
+            peer.failed.symmetric_difference(&heartbeat.failed).copied().collect();
         self.changes += u64::from(has_changed || !replicas.is_empty());
         if has_changed {
             (peer.up_at_change, peer.down_since) = (self.changes, self.now);
@@ -139,7 +140,8 @@ impl Liveness {
     /// The nodes that have been silent for too long, and have not been taken for dead yet.
     pub fn overdue(&mut self, now: Duration) -> Vec<NodeId> {
         self.now = self.clock.advance(now);
-        let is_overdue = |peer: &Peer| peer.run.is_some() && self.now - peer.heard_at > self.timeout;
+        let is_overdue =
+            |peer: &Peer| peer.run.is_some() && self.now - peer.heard_at > self.timeout;
         self.peers.iter().filter(|(_, peer)| is_overdue(peer)).map(|(&id, _)| id).collect()
     }
 }

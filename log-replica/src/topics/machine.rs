@@ -126,7 +126,12 @@ pub struct Machine {
 
 impl Machine {
     /// `dirs` is the shelf's list. The first [`Self::handle_changes`] must be whole and current.
-    pub fn new(config: Config, disk: Arc<dyn Disk>, dirs: BTreeMap<LogKey, Vec<String>>, now: Duration) -> Self {
+    pub fn new(
+        config: Config,
+        disk: Arc<dyn Disk>,
+        dirs: BTreeMap<LogKey, Vec<String>>,
+        now: Duration,
+    ) -> Self {
         let protocol = &config.protocol;
         let mut visits = Visits::default();
         dirs.keys().for_each(|&key| visits.ask(key));
@@ -185,7 +190,9 @@ impl Machine {
         let is_sure = || self.nodes_up().count() * 2 >= self.catalog.nodes.value.entries.len();
         match down {
             _ if down >= self.config.replace_after && is_sure() => Presence::Gone,
-            _ if down >= self.config.protocol.failure_timeout * LOST_TIMEOUTS && is_sure() => Presence::Lost,
+            _ if down >= self.config.protocol.failure_timeout * LOST_TIMEOUTS && is_sure() => {
+                Presence::Lost
+            }
             _ => Presence::Away,
         }
     }
@@ -199,7 +206,11 @@ impl Machine {
     }
 
     /// Works on a replica, if it runs, and has its actions taken afterwards.
-    fn with_replica<T>(&mut self, key: LogKey, work: impl FnOnce(&mut Replica, &Liveness) -> T) -> Option<T> {
+    fn with_replica<T>(
+        &mut self,
+        key: LogKey,
+        work: impl FnOnce(&mut Replica, &Liveness) -> T,
+    ) -> Option<T> {
         let replica = self.entries.get_mut(&key)?.replica_mut()?;
         self.touched.push(key);
         Some(work(replica, &self.liveness))
@@ -251,15 +262,21 @@ impl Machine {
                 let new = self.catalog.named(name);
                 let is_replaced = |old: &_| new.is_none_or(|new| new.id != *old);
                 for topic in tombstones.chain(old.as_ref().map(|it| it.id).filter(is_replaced)) {
-                    self.entries.range(topic.logs()).for_each(|(&key, _)| self.visits.ask_soon(key));
+                    self.entries
+                        .range(topic.logs())
+                        .for_each(|(&key, _)| self.visits.ask_soon(key));
                 }
                 for (new, key) in new.iter().flat_map(|new| new.logs().map(move |key| (new, key))) {
                     let is_same = old.as_ref().is_some_and(|old| {
-                        (old.id, old.label.revision, old.target(key.index)) == (new.id, new.label.revision, new.target(key.index))
+                        (old.id, old.label.revision, old.target(key.index))
+                            == (new.id, new.label.revision, new.target(key.index))
                             && (key.index < old.founded) == (key.index < new.founded)
                     });
                     let is_listed = |it: &VersionedRecord| it.record.members.contains_key(&id);
-                    if !is_same && (self.entries.contains_key(&key) || self.catalog.logs.get(&key).is_some_and(is_listed)) {
+                    if !is_same
+                        && (self.entries.contains_key(&key)
+                            || self.catalog.logs.get(&key).is_some_and(is_listed))
+                    {
                         self.visits.ask(key);
                     }
                 }
@@ -316,7 +333,9 @@ impl Machine {
         // The catalog takes only the ordered stream of changes. A protocol can tell old from new.
         if let (Key::Log(key), Some((version, value))) = (key, holds)
             && let Ok(record) = ClusterRecord::from_bytes(value)
-            && self.replica(key).is_some_and(|it| it.record().cluster == record.cluster && it.versioned().version < version)
+            && self.replica(key).is_some_and(|it| {
+                it.record().cluster == record.cluster && it.versioned().version < version
+            })
         {
             let stored = VersionedRecord::new(version, record);
             self.input(key, |protocol, now| protocol.handle_record(now, Some(stored)));
@@ -408,7 +427,10 @@ impl Machine {
             // A follower must be able to gain on a log, however fast that grows.
             self.throttle.credit += 2 * batch.bytes() as i64;
         }
-        if self.with_replica(key, |replica, liveness| replica.request(now, liveness, id, request)).is_none() {
+        if self
+            .with_replica(key, |replica, liveness| replica.request(now, liveness, id, request))
+            .is_none()
+        {
             self.actions.push_back(Action::Reply(id, Err(Refusal::NotLeader { leader: None })));
         }
     }
@@ -432,11 +454,20 @@ impl Machine {
     pub fn handle_read_error(&mut self, now: Duration, key: LogKey) {
         self.enter(now);
         let is_open = self.replica(key).is_some_and(|replica| replica.store.is_open());
-        self.input(key, |protocol, now| if is_open { protocol.look(now) } else { protocol.scrub(now) });
+        self.input(
+            key,
+            |protocol, now| if is_open { protocol.look(now) } else { protocol.scrub(now) },
+        );
     }
 
     /// Takes a partition's least cursor, and has it cleaned once, with `rule` for a compaction.
-    pub fn handle_cleaning(&mut self, now: Duration, key: LogKey, cursor: Option<Offset>, rule: Option<Compaction>) {
+    pub fn handle_cleaning(
+        &mut self,
+        now: Duration,
+        key: LogKey,
+        cursor: Option<Offset>,
+        rule: Option<Compaction>,
+    ) {
         self.enter(now);
         self.input(key, |protocol, now| protocol.clean(now, cursor, rule));
     }
@@ -447,10 +478,12 @@ impl Machine {
         match outcome {
             Outcome::Opened(dirs, opened) => self.on_opened(key, dirs, opened),
             Outcome::Closed => self.on_closed(key),
-            Outcome::Crashed(error) | Outcome::Chore(Err(error)) => match self.with_replica(key, finish) {
-                Some(()) => self.stop(key, error),
-                None => self.on_crashed(key, error),
-            },
+            Outcome::Crashed(error) | Outcome::Chore(Err(error)) => {
+                match self.with_replica(key, finish) {
+                    Some(()) => self.stop(key, error),
+                    None => self.on_crashed(key, error),
+                }
+            }
             Outcome::Chore(Ok(())) => drop(self.with_replica(key, finish)),
             Outcome::Protocol(done) => {
                 self.throttle.credit -= done.bytes_read() as i64;
@@ -479,7 +512,8 @@ impl Machine {
     /// How many partitions this node leads that have another member to take over.
     pub fn left_to_hand_over(&self) -> usize {
         let replicas = self.entries.values().filter_map(Entry::replica);
-        let has_peer = |it: &Replica| it.record().seats().any(|id| id != self.id() && self.liveness.is_up(id));
+        let has_peer =
+            |it: &Replica| it.record().seats().any(|id| id != self.id() && self.liveness.is_up(id));
         replicas.filter(|it| it.protocol().is_leader() && has_peer(it)).count()
     }
 
@@ -500,8 +534,12 @@ impl Machine {
             } else if let Some(key) = self.touched.pop() {
                 self.advance(key);
             } else if let Some(key) = self.timers.pop_due(now) {
-                self.with_replica(key, |it, liveness| it.input(now, liveness, |it| it.handle_timeout(now)));
-            } else if let Some(job) = self.throttle.credit.is_positive().then(|| self.throttle.held.pop_front()).flatten() {
+                self.with_replica(key, |it, liveness| {
+                    it.input(now, liveness, |it| it.handle_timeout(now))
+                });
+            } else if let Some(job) =
+                self.throttle.credit.is_positive().then(|| self.throttle.held.pop_front()).flatten()
+            {
                 return Some(Action::Run(job));
             } else if self.visits_left > 0 && self.may_visit() {
                 self.visits_left -= 1;
@@ -542,7 +580,9 @@ impl Machine {
         let (mut swap, mut has_new_record, mut failure) = (None, false, None);
         while let Some(action) = replica.next_action(now, &self.liveness, &self.config.protocol) {
             match action {
-                protocol::Action::Send { to, message, .. } if self.liveness.has_replica_up(to, key) => {
+                protocol::Action::Send { to, message, .. }
+                    if self.liveness.has_replica_up(to, key) =>
+                {
                     self.actions.push_back(Action::Send(to, Packet::Log(key, message)));
                 }
                 protocol::Action::Run(job) => {
@@ -555,10 +595,16 @@ impl Machine {
                         false => self.actions.push_back(Action::Run(job)),
                     }
                 }
-                protocol::Action::Reply { id, result } => self.actions.push_back(Action::Reply(id, result)),
-                protocol::Action::SwapRecord { expected, record } => swap = Some(Change::of_log(key, expected, &record)),
+                protocol::Action::Reply { id, result } => {
+                    self.actions.push_back(Action::Reply(id, result))
+                }
+                protocol::Action::SwapRecord { expected, record } => {
+                    swap = Some(Change::of_log(key, expected, &record))
+                }
                 protocol::Action::RecordChanged => has_new_record = true,
-                protocol::Action::Failed(error) => (replica.has_stopped, failure) = (true, Some(error)),
+                protocol::Action::Failed(error) => {
+                    (replica.has_stopped, failure) = (true, Some(error))
+                }
                 _ => {}
             }
         }
@@ -566,7 +612,8 @@ impl Machine {
             self.visits.ask(key);
         }
         let has_news = replica.has_news() || has_new_record;
-        let (rest, is_over) = (replica.rest(now, patience), replica.has_stopped && replica.jobs == 0);
+        let (rest, is_over) =
+            (replica.rest(now, patience), replica.has_stopped && replica.jobs == 0);
         self.timers.set(key, if let Rest::Awake(at) = rest { Some(at) } else { None });
         match rest {
             Rest::Awake(_) => {}
@@ -616,7 +663,8 @@ impl Machine {
     fn do_chores(&mut self) {
         let (id, catalog, mut changes) = (self.id(), &self.catalog, Vec::new());
         if std::mem::take(&mut self.has_chores) {
-            let has_files = |topic: super::TopicId| self.entries.range(topic.logs()).next().is_some();
+            let has_files =
+                |topic: super::TopicId| self.entries.range(topic.logs()).next().is_some();
             changes.extend(steward::roster(catalog, &self.members, id, &self.config.zone));
             changes.extend(steward::confirmations(catalog, id, has_files));
             if self.is_steward() {
@@ -662,7 +710,8 @@ impl Machine {
             let Some(replica) = self.entries.get_mut(&key).and_then(Entry::replica_mut) else {
                 return false;
             };
-            let wait = if is_crowded { self.config.protocol.heartbeat() } else { self.config.park_after };
+            let wait =
+                if is_crowded { self.config.protocol.heartbeat() } else { self.config.park_after };
             let is_idle = self.now >= replica.used_at + wait && !replica.is_awake();
             if replica.jobs > 0 || replica.has_stopped || !is_idle || parking >= MAX_PARKING {
                 return true;
@@ -672,7 +721,8 @@ impl Machine {
                 return false;
             }
             (replica.jobs, parking) = (1, parking + 1);
-            self.actions.push_back(Action::Run(Job { key, work: Work::Park(replica.store.clone()) }));
+            self.actions
+                .push_back(Action::Run(Job { key, work: Work::Park(replica.store.clone()) }));
             true
         });
     }
@@ -681,11 +731,14 @@ impl Machine {
     fn scrub_next(&mut self) {
         let ((last, at), config) = (self.scrubbed, &self.config.protocol);
         let pause = config.scrub_interval / (self.entries.len() as u32).max(1);
-        let is_busy = last.and_then(|key| self.replica(key)).is_some_and(|it| it.protocol().is_scrubbing());
+        let is_busy =
+            last.and_then(|key| self.replica(key)).is_some_and(|it| it.protocol().is_scrubbing());
         if config.scrub_bytes_per_second == 0 || self.now < at + pause || is_busy {
             return;
         }
-        let later = last.into_iter().flat_map(|last| self.entries.range(last..).filter(move |it| *it.0 != last));
+        let later = last
+            .into_iter()
+            .flat_map(|last| self.entries.range(last..).filter(move |it| *it.0 != last));
         let next = later.chain(&self.entries).map(|(&key, _)| key).next();
         self.scrubbed = (next, self.now);
         next.into_iter().for_each(|key| self.input(key, Supervised::scrub));

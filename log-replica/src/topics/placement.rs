@@ -110,7 +110,13 @@ impl<'a> Placer<'a> {
     }
 
     /// Lower is a better home for one more replica.
-    fn cost(&self, id: NodeId, target: &[NodeId], without: Option<NodeId>, topic: &Counts) -> [usize; 3] {
+    fn cost(
+        &self,
+        id: NodeId,
+        target: &[NodeId],
+        without: Option<NodeId>,
+        topic: &Counts,
+    ) -> [usize; 3] {
         let total = self.nodes.get(&id).map_or(usize::MAX, |node| node.replicas);
         [self.crowd(id, target, without), of(topic, id), total]
     }
@@ -124,7 +130,13 @@ impl<'a> Placer<'a> {
     }
 
     /// Takes `from` out of a target and puts `to` in, at its end.
-    fn change(&mut self, target: &mut Vec<NodeId>, topic: &mut Counts, from: Option<NodeId>, to: Option<NodeId>) {
+    fn change(
+        &mut self,
+        target: &mut Vec<NodeId>,
+        topic: &mut Counts,
+        from: Option<NodeId>,
+        to: Option<NodeId>,
+    ) {
         let leader = target.first().copied();
         target.retain(|&id| Some(id) != from);
         target.extend(to);
@@ -155,9 +167,10 @@ impl<'a> Placer<'a> {
         while topic.targets.len() < topic.label.partitions as usize {
             let mut target = Vec::<NodeId>::new();
             for _ in 0..topic.label.replicas {
-                let down = self.nodes.iter().filter(|(id, node)| {
-                    node.replicas < MAX_PER_NODE && !target.contains(id)
-                });
+                let down = self
+                    .nodes
+                    .iter()
+                    .filter(|(id, node)| node.replicas < MAX_PER_NODE && !target.contains(id));
                 let id = self.best(&target, None, &counts).or(down.map(|it| *it.0).next())?;
                 self.change(&mut target, &mut counts, None, Some(id));
             }
@@ -203,7 +216,12 @@ impl<'a> Placer<'a> {
     }
 
     /// The node to take out and the one to put in, to give a partition enough replicas that stay.
-    fn repair(&self, topic: &Topic, index: u32, counts: &Counts) -> Option<(Option<NodeId>, Option<NodeId>)> {
+    fn repair(
+        &self,
+        topic: &Topic,
+        index: u32,
+        counts: &Counts,
+    ) -> Option<(Option<NodeId>, Option<NodeId>)> {
         let (target, wanted) = (topic.target(index), topic.label.replicas as usize);
         let record = &self.catalog.logs.get(&topic.id.log(index))?.record;
         let is_moving = || record.members.keys().any(|id| !target.contains(id));
@@ -214,7 +232,11 @@ impl<'a> Placer<'a> {
         });
         if target.len() > wanted {
             let rank = |&id: &NodeId| {
-                (self.presence(id) != Presence::Up, !record.is_voter(id), self.cost(id, target, None, counts))
+                (
+                    self.presence(id) != Presence::Up,
+                    !record.is_voter(id),
+                    self.cost(id, target, None, counts),
+                )
             };
             return Some((must_go.or(target.iter().copied().max_by_key(rank)), None));
         }
@@ -233,7 +255,12 @@ impl<'a> Placer<'a> {
     }
 
     /// The move that improves the spread most, for a partition that is whole and at rest.
-    fn balance(&self, topic: &Topic, index: u32, counts: &Counts) -> Option<(Option<NodeId>, Option<NodeId>)> {
+    fn balance(
+        &self,
+        topic: &Topic,
+        index: u32,
+        counts: &Counts,
+    ) -> Option<(Option<NodeId>, Option<NodeId>)> {
         let target = topic.target(index);
         if !self.catalog.is_in_place(topic, index)
             || target.iter().any(|&id| self.presence(id) != Presence::Up)
@@ -264,8 +291,10 @@ impl<'a> Placer<'a> {
                     let Some((&from, others)) = target.split_first() else { continue };
                     let gains = others.iter().filter_map(|&to| {
                         let gap = self.leads(from)?.cast_signed() - self.leads(to)?.cast_signed();
-                        let in_topic = of(&counts, from).cast_signed() - of(&counts, to).cast_signed();
-                        let helps = gap >= 2 && in_topic >= least_topic_gap || gap == 1 && in_topic >= 2;
+                        let in_topic =
+                            of(&counts, from).cast_signed() - of(&counts, to).cast_signed();
+                        let helps =
+                            gap >= 2 && in_topic >= least_topic_gap || gap == 1 && in_topic >= 2;
                         helps.then_some((gap, in_topic, to))
                     });
                     if let Some((.., to)) = gains.max() {
@@ -294,11 +323,15 @@ impl<'a> Placer<'a> {
         for (number, topic) in topics.iter().enumerate() {
             for (index, target) in topic.targets.iter().enumerate() {
                 let Some((&from, others)) = target.split_first() else { continue };
-                edges.entry(from).or_default().extend(others.iter().map(|&to| (to, (number, index))));
+                edges
+                    .entry(from)
+                    .or_default()
+                    .extend(others.iter().map(|&to| (to, (number, index))));
             }
         }
         sources.into_iter().find_map(|(most, source)| {
-            let (mut chains, mut next) = (BTreeMap::from([(source, Vec::new())]), VecDeque::from([source]));
+            let (mut chains, mut next) =
+                (BTreeMap::from([(source, Vec::new())]), VecDeque::from([source]));
             while let Some(from) = next.pop_front() {
                 for (&to, &(topic, index)) in edges.get(&from).into_iter().flatten() {
                     let Some(leads) = self.leads(to).filter(|_| !chains.contains_key(&to)) else {

@@ -36,7 +36,9 @@ impl Copy {
     /// Whether `stored` is a later record of the same life of the partition.
     pub(super) fn is_superseded_by(&self, stored: &VersionedRecord) -> bool {
         let (own, new) = (&self.versioned.record, &stored.record);
-        own.cluster == new.cluster && stored.version > self.versioned.version && new.epoch >= own.epoch
+        own.cluster == new.cluster
+            && stored.version > self.versioned.version
+            && new.epoch >= own.epoch
     }
 }
 
@@ -47,7 +49,7 @@ pub type Inventory = BTreeMap<NodeId, Vec<Copy>>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Restart {
     pub key: LogKey,
-    pub name: String,
+    pub topic: String,
     pub from: Option<NodeId>,
     /// Entries from here on are lost, if there were any.
     pub end: Position,
@@ -78,7 +80,8 @@ fn epoch_after(copies: &Copies, stored: Option<&ClusterRecord>) -> Epoch {
 /// of them may be running.
 fn restored(copies: &Copies, random: &mut impl FnMut() -> u64) -> Option<ClusterRecord> {
     let old = newest(copies)?;
-    let is_voter = |(id, copy): &(&NodeId, &&Copy)| old.is_voter(**id) && old.admits(**id, copy.identity);
+    let is_voter =
+        |(id, copy): &(&NodeId, &&Copy)| old.is_voter(**id) && old.admits(**id, copy.identity);
     let voters = || copies.iter().filter(is_voter);
     // They must meet every commit quorum, and be enough for a new one.
     if voters().count() < (old.seats().count() + 1 - old.quorum()).max(old.quorum()) {
@@ -93,7 +96,11 @@ fn restored(copies: &Copies, random: &mut impl FnMut() -> u64) -> Option<Cluster
 }
 
 /// A record whose only voter has the greatest copy. The others catch up with it.
-fn forced(copies: &Copies, stored: Option<&ClusterRecord>, random: &mut impl FnMut() -> u64) -> Option<(ClusterRecord, NodeId)> {
+fn forced(
+    copies: &Copies,
+    stored: Option<&ClusterRecord>,
+    random: &mut impl FnMut() -> u64,
+) -> Option<(ClusterRecord, NodeId)> {
     let (&from, greatest) = copies.iter().max_by_key(|(_, copy)| copy.position)?;
     let epoch = epoch_after(copies, stored);
     let mut record = greatest.versioned.record.reborn(ClusterId(random_id(random)), epoch);
@@ -113,7 +120,9 @@ fn forced(copies: &Copies, stored: Option<&ClusterRecord>, random: &mut impl FnM
 fn topics(catalog: &Catalog, inventory: &Inventory) -> Vec<Topic> {
     let mut found = BTreeMap::<&str, (TopicId, &Label)>::new();
     for Copy { key, label, .. } in inventory.values().flatten() {
-        let is_later = |(_, known): &(_, &Label)| (label.created, label.revision) > (known.created, known.revision);
+        let is_later = |(_, known): &(_, &Label)| {
+            (label.created, label.revision) > (known.created, known.revision)
+        };
         if catalog.named(&label.name).is_none()
             && !catalog.is_deleted(key.topic)
             && found.get(&*label.name).is_none_or(is_later)
@@ -145,8 +154,11 @@ pub fn plan(
     let (mut plan, mut spare) = (Plan::default(), inventory.keys().copied().cycle());
     let is_rebuilding = !catalog.nodes.value.unheard.is_empty();
     for mut topic in topics(catalog, inventory) {
-        let labels = held.range(topic.id.logs()).flat_map(|(_, it)| it.values()).map(|it| &it.label);
-        if let Some(label) = labels.max_by_key(|it| it.revision).filter(|it| it.revision > topic.label.revision) {
+        let labels =
+            held.range(topic.id.logs()).flat_map(|(_, it)| it.values()).map(|it| &it.label);
+        if let Some(label) =
+            labels.max_by_key(|it| it.revision).filter(|it| it.revision > topic.label.revision)
+        {
             (topic.label, topic.founded) = (label.clone(), label.partitions);
             topic.targets.resize(label.partitions as usize, Vec::new());
         }
@@ -154,21 +166,33 @@ pub fn plan(
             let (copies, stored) = (held.remove(&key).unwrap_or_default(), catalog.logs.get(&key));
             let old = stored.map(|stored| &stored.record);
             // Only after a forced recovery is it certain that no replica without a record runs.
-            let lossless = (is_rebuilding && stored.is_none()).then(|| restored(&copies, &mut random));
+            let lossless =
+                (is_rebuilding && stored.is_none()).then(|| restored(&copies, &mut random));
             let mut record = lossless.flatten();
-            if record.is_none() && accepts_loss(&topic, key.index) {
+            // If only the topic's own record was lost, its partitions need nothing but that.
+            let is_intact = catalog.topic(topic.id).is_none()
+                && old.is_some_and(|old| {
+                    newest(&copies).is_none_or(|known| known.epoch <= old.epoch)
+                });
+            if record.is_none() && !is_intact && accepts_loss(&topic, key.index) {
                 let (new, from) = forced(&copies, old, &mut random).unzip();
                 let new = new.or_else(|| {
                     let empty = first_record(&topic, &[spare.next()?], &mut random);
                     Some(empty.reborn(empty.cluster, epoch_after(&copies, old)))
                 });
-                let name = format!("{}/{}", topic.label.name, key.index);
-                plan.restarts.extend(new.as_ref().map(|it| Restart { key, name, from, end: it.adopted }));
+                let name = topic.label.name.clone();
+                plan.restarts.extend(new.as_ref().map(|it| Restart {
+                    key,
+                    topic: name,
+                    from,
+                    end: it.adopted,
+                }));
                 record = new;
             }
             let target = &mut topic.targets[key.index as usize];
             if let Some(record) = record.as_ref().or(old.filter(|_| target.is_empty())) {
-                let ids: BTreeSet<_> = record.members.keys().map(|&id| (!record.is_voter(id), id)).collect();
+                let ids: BTreeSet<_> =
+                    record.members.keys().map(|&id| (!record.is_voter(id), id)).collect();
                 *target = ids.into_iter().map(|(_, id)| id).collect();
             }
             let version = stored.map_or(0, |stored| stored.version);

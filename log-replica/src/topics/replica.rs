@@ -104,7 +104,12 @@ impl Replica {
     }
 
     /// Gives the protocol an input, after all that it has missed.
-    pub fn input(&mut self, now: Duration, liveness: &Liveness, input: impl FnOnce(&mut Supervised)) {
+    pub fn input(
+        &mut self,
+        now: Duration,
+        liveness: &Liveness,
+        input: impl FnOnce(&mut Supervised),
+    ) {
         if !self.has_timer {
             self.protocol.resume(now);
         }
@@ -115,7 +120,8 @@ impl Replica {
     }
 
     fn tell_peers(&mut self, now: Duration, liveness: &Liveness) {
-        let peers: Vec<_> = self.record().members.keys().copied().filter(|&id| id != self.id).collect();
+        let peers: Vec<_> =
+            self.record().members.keys().copied().filter(|&id| id != self.id).collect();
         for id in peers {
             let has_returned = liveness.has_returned_since(id, self.peers_as_of);
             self.protocol.handle_peer(now, id, liveness.has_replica_up(id, self.key), has_returned);
@@ -147,7 +153,12 @@ impl Replica {
     }
 
     /// The protocol's next action that concerns the node.
-    pub fn next_action(&mut self, now: Duration, liveness: &Liveness, config: &protocol::Config) -> Option<Action> {
+    pub fn next_action(
+        &mut self,
+        now: Duration,
+        liveness: &Liveness,
+        config: &protocol::Config,
+    ) -> Option<Action> {
         loop {
             match self.span.in_scope(|| self.protocol.poll_action()) {
                 Some(Action::RecordChanged) => {

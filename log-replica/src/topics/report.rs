@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::machine::{Entry, Machine, State};
 use super::rebuild::Copy;
-use super::records::{LogKey, Topic};
+use super::records::{LogKey, TopicId};
 use super::replica::Replica;
 use crate::protocol::{NodeId, Status};
 
@@ -69,7 +69,11 @@ impl Machine {
             let record = self.catalog.logs.get(&key).map(|stored| &stored.record);
             let is_up = |&id: &NodeId| id != self.id() && self.liveness.has_replica_up(id, key);
             let leader = record.and_then(|record| record.owner()).filter(is_up);
-            return View { leader, epoch: record.map_or(Epoch(0), |it| it.epoch), ..View::default() };
+            return View {
+                leader,
+                epoch: record.map_or(Epoch(0), |it| it.epoch),
+                ..View::default()
+            };
         };
         let (record, (first_offset, mark)) = (replica.record(), replica.store.bounds());
         let served = record.admits(self.id(), replica.identity).then_some(record.log);
@@ -95,21 +99,41 @@ impl Machine {
         replica.record().members.keys().copied().filter(is_sound).collect()
     }
 
+    /// This node's replicas of a topic that clients may see.
+    fn served(&self, id: TopicId) -> impl Iterator<Item = &Replica> {
+        let replicas = self.entries.range(id.logs()).filter_map(|(_, entry)| entry.replica());
+        replicas.filter(|it| !it.has_stopped && it.record().admits(self.id(), it.identity))
+    }
+
+    /// The mark of each of those.
+    pub fn marks(&self, id: TopicId) -> impl Iterator<Item = (u32, Offset)> {
+        self.served(id).map(|replica| (replica.key.index, replica.store.bounds().1))
+    }
+
     /// What this node's replicas of a topic say.
-    pub fn describe(&self, topic: &Topic) -> Vec<LogReport> {
-        let replicas = self.entries.range(topic.id.logs()).filter_map(|(&key, _)| self.replica(key));
+    pub fn describe(&self, id: TopicId) -> Vec<LogReport> {
+        let replicas = self.served(id);
         let report = |replica: &Replica| {
             let View { leader, epoch, first_offset, mark, .. } = self.view(replica.key);
             let (index, in_sync) = (replica.key.index, self.in_sync(replica));
-            LogReport { index, leads: leader == Some(self.id()), epoch, first_offset, high_watermark: mark, in_sync }
+            LogReport {
+                index,
+                leads: leader == Some(self.id()),
+                epoch,
+                first_offset,
+                high_watermark: mark,
+                in_sync,
+            }
         };
         replicas.map(report).collect()
     }
 
     /// Whether the coordinator has lost the record that a running replica last saw, or gone back.
     pub fn has_lost_record(&self, key: LogKey) -> bool {
-        let stored = self.catalog.logs.get(&key).filter(|_| self.catalog.topic(key.topic).is_some());
-        self.replica(key).is_some_and(|it| stored.is_none_or(|stored| stored.record.epoch < it.record().epoch))
+        let stored =
+            self.catalog.logs.get(&key).filter(|_| self.catalog.topic(key.topic).is_some());
+        self.replica(key)
+            .is_some_and(|it| stored.is_none_or(|stored| stored.record.epoch < it.record().epoch))
     }
 
     fn problem(&self, key: LogKey, entry: &Entry) -> Option<String> {
@@ -117,10 +141,20 @@ impl Machine {
             return Some(error.to_string());
         }
         let Some(replica) = self.replica(key) else {
-            return Some(if self.catalog.is_deleted(key.topic) { "it is being deleted" } else { "it is not open yet" }.into());
+            return Some(
+                if self.catalog.is_deleted(key.topic) {
+                    "it is being deleted"
+                } else {
+                    "it is not open yet"
+                }
+                .into(),
+            );
         };
         if self.has_lost_record(key) {
-            return Some("the coordinator lacks its newest record: if that lasts, use `tidelog recover`".into());
+            return Some(
+                "the coordinator lacks its newest record: if that lasts, use `tidelog recover`"
+                    .into(),
+            );
         }
         let is_well = replica.protocol().is_quiet() && self.leader_of(replica).is_some();
         if is_well {
@@ -128,16 +162,26 @@ impl Machine {
         }
         let status = replica.protocol().status();
         let is_ready = status.ready && self.leader_of(replica).is_some();
-        let is_voter = replica.record().admits(self.id(), replica.identity) && replica.record().is_voter(self.id());
+        let is_voter = replica.record().admits(self.id(), replica.identity)
+            && replica.record().is_voter(self.id());
         status.problem.or_else(|| (!is_ready || !is_voter).then(|| "it is not up to date".into()))
     }
 
     pub fn report(&self) -> NodeReport {
         let mut report = NodeReport::default();
         for (&key, entry) in &self.entries {
-            let is_listed = self.catalog.logs.get(&key).is_some_and(|it| it.record.members.contains_key(&self.id()));
+            let is_listed = self
+                .catalog
+                .logs
+                .get(&key)
+                .is_some_and(|it| it.record.members.contains_key(&self.id()));
             let is_known = is_listed && self.catalog.topic(key.topic).is_some();
-            if !is_known && entry.replica().is_none() && !self.catalog.is_deleted(key.topic) && !matches!(entry.state, State::Working) && !self.visits.is_asked(key) {
+            if !is_known
+                && entry.replica().is_none()
+                && !self.catalog.is_deleted(key.topic)
+                && !matches!(entry.state, State::Working)
+                && !self.visits.is_asked(key)
+            {
                 report.strays += 1;
                 continue;
             }
@@ -154,7 +198,11 @@ impl Machine {
             if let Some(problem) = problem {
                 report.unwell += 1;
                 if report.problems.len() < MAX_NAMED {
-                    report.problems.push(format!("{} on node {}: {problem}", self.catalog.name_of(key), self.id()));
+                    report.problems.push(format!(
+                        "{} on node {}: {problem}",
+                        self.catalog.name_of(key),
+                        self.id()
+                    ));
                 }
             }
         }
@@ -167,23 +215,32 @@ impl Machine {
         let (target, members) = (topic.target(replica.key.index), &replica.record().members);
         let in_sync = self.in_sync(replica);
         report.leads += 1;
-        let is_in_place = members.len() == target.len() && target.iter().all(|&id| replica.record().is_voter(id));
-        if !is_in_place || target.first().is_some_and(|id| *id != self.id() && in_sync.contains(id)) {
+        let is_in_place =
+            members.len() == target.len() && target.iter().all(|&id| replica.record().is_voter(id));
+        if !is_in_place || target.first().is_some_and(|id| *id != self.id() && in_sync.contains(id))
+        {
             report.moving += 1;
             let status = replica.protocol().status();
             let new = status.replicas.iter().filter(|it| !replica.record().is_voter(it.id));
-            report.entries_to_copy += new.map(|it| status.next_offset - it.next_offset.max(status.first_offset)).sum::<u64>();
+            report.entries_to_copy += new
+                .map(|it| status.next_offset - it.next_offset.max(status.first_offset))
+                .sum::<u64>();
         }
         let wanted = topic.label.replicas as usize;
         report.under_replicated += usize::from(in_sync.len() < wanted);
-        (in_sync.len() < wanted).then(|| format!("{} of its {wanted} replicas are in sync", in_sync.len()))
+        (in_sync.len() < wanted)
+            .then(|| format!("{} of its {wanted} replicas are in sync", in_sync.len()))
     }
 
     /// The partitions that have no record, or no member that is up. No replica speaks for those.
     pub fn unheld(&self) -> Vec<LogKey> {
-        let logs = self.catalog.topics().flat_map(|topic| topic.logs().take(topic.founded as usize));
+        let logs =
+            self.catalog.topics().flat_map(|topic| topic.logs().take(topic.founded as usize));
         let is_held = |key: &LogKey| {
-            self.catalog.logs.get(key).is_some_and(|it| it.record.seats().any(|id| self.liveness.is_up(id)))
+            self.catalog
+                .logs
+                .get(key)
+                .is_some_and(|it| it.record.seats().any(|id| self.liveness.is_up(id)))
         };
         logs.filter(|key| !is_held(key)).collect()
     }
@@ -197,9 +254,13 @@ impl Machine {
                 State::Idle(copy) => copies.push(Copy::clone(copy)),
                 State::Running(replica) => {
                     let (identity, position) = (replica.identity, replica.store.end());
-                    let (label, versioned) = (replica.topic.label.clone(), replica.versioned().clone());
+                    let (label, versioned) =
+                        (replica.topic.label.clone(), replica.versioned().clone());
                     copies.push(Copy { key, identity, label, versioned, position });
-                    led.extend((replica.protocol().is_leader() && !self.has_lost_record(key)).then_some(key));
+                    led.extend(
+                        (replica.protocol().is_leader() && !self.has_lost_record(key))
+                            .then_some(key),
+                    );
                 }
                 _ if entry.failure.is_some() => {}
                 State::Working => return None,
@@ -213,6 +274,9 @@ impl Machine {
     /// How many replicas keep a timer, and how many have their log open.
     pub fn activity(&self) -> (usize, usize) {
         let replicas = || self.entries.values().filter_map(Entry::replica);
-        (replicas().filter(|it| it.is_awake()).count(), replicas().filter(|it| it.store.is_open()).count())
+        (
+            replicas().filter(|it| it.is_awake()).count(),
+            replicas().filter(|it| it.store.is_open()).count(),
+        )
     }
 }

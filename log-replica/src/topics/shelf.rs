@@ -194,9 +194,10 @@ impl Shelf {
             self.delete(&mut order.dirs)?;
         }
         // Only where another member has a copy is it safe to start over.
-        let has_peers = order.known.as_ref().is_some_and(|(_, stored)| {
-            stored.record.seats().any(|id| id != self.id)
-        });
+        let has_peers = order
+            .known
+            .as_ref()
+            .is_some_and(|(_, stored)| stored.record.seats().any(|id| id != self.id));
         let found = match order.dirs.last() {
             Some(_) if order.is_spoiled && has_peers => Err(None),
             Some(name) => self.open_existing(key, &self.family.path(name), order),
@@ -213,7 +214,9 @@ impl Shelf {
                 return self.delete(&mut order.dirs).map(|()| Opened::Absent);
             }
             Ok(opened) => return Ok(opened),
-            Err(Some(error)) if error.kind() != ErrorKind::Damaged || !has_peers => return Err(error),
+            Err(Some(error)) if error.kind() != ErrorKind::Damaged || !has_peers => {
+                return Err(error);
+            }
             Err(_) => true,
         };
         if is_member == Some(false) && !order.is_target && !is_set_aside {
@@ -232,18 +235,30 @@ impl Shelf {
             order.dirs.push(dir_name(key, &label.name, order.dirs.last()));
         }
         let dir = self.family.path(order.dirs.last().expect("there is one by now"));
-        let saved = Saved { id: self.id, identity, versioned: versioned.clone(), label: encode(label) };
+        let saved =
+            Saved { id: self.id, identity, versioned: versioned.clone(), label: encode(label) };
         let store = self.store(&dir, label, saved.clone(), true)?;
         Ok(Opened::Store(store, saved.into()))
     }
 
-    fn store(&self, dir: &Path, label: &Label, saved: Saved, is_new: bool) -> Result<PartitionStore> {
+    fn store(
+        &self,
+        dir: &Path,
+        label: &Label,
+        saved: Saved,
+        is_new: bool,
+    ) -> Result<PartitionStore> {
         let options = label.settings.apply_to(self.options.clone());
         PartitionStore::open(self.disk.clone(), dir.into(), options, saved, is_new)
     }
 
     /// `Err(None)` if a recovery has gone on without this copy.
-    fn open_existing(&self, key: LogKey, dir: &Path, order: &Order) -> Result<Opened, Option<Error>> {
+    fn open_existing(
+        &self,
+        key: LogKey,
+        dir: &Path,
+        order: &Order,
+    ) -> Result<Opened, Option<Error>> {
         // A replica without its log has forgotten what it held, and must not pass for itself.
         let has_log = log_segment::log_id(self.disk.clone(), dir)?.is_some();
         let Some(mut saved) = Saved::read(self.disk.clone(), dir)?.filter(|_| has_log) else {
@@ -258,7 +273,9 @@ impl Shelf {
             let (own, new) = (&saved.versioned.record, &stored.record);
             let is_listed = new.members.contains_key(&self.id);
             if own.cluster == new.cluster {
-                runs = is_listed || stored.version <= saved.versioned.version && own.members.contains_key(&self.id);
+                runs = is_listed
+                    || stored.version <= saved.versioned.version
+                        && own.members.contains_key(&self.id);
             } else if new.epoch <= own.epoch {
                 let message = "the coordinator has lost its record, and made another: restart it \
                                from its copies with `tidelog recover`";

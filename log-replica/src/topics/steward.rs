@@ -22,7 +22,11 @@ pub(super) fn random_id(random: &mut impl FnMut() -> u64) -> u128 {
 }
 
 /// A partition's first record.
-pub(super) fn first_record(topic: &Topic, voters: &[NodeId], random: &mut impl FnMut() -> u64) -> ClusterRecord {
+pub(super) fn first_record(
+    topic: &Topic,
+    voters: &[NodeId],
+    random: &mut impl FnMut() -> u64,
+) -> ClusterRecord {
     let (cluster, log) = (ClusterId(random_id(random)), LogId(random_id(random)));
     let settings = &topic.label.settings;
     ClusterRecord::of_partition(cluster, log, voters, settings.commit(), settings.min_in_sync())
@@ -40,10 +44,17 @@ fn found(catalog: &Catalog, random: &mut impl FnMut() -> u64, changes: &mut Vec<
         let new = topic.logs().skip(topic.founded as usize);
         let mut missing = new.filter(|key| !catalog.logs.contains_key(key)).peekable();
         if missing.peek().is_none() {
-            changes.push(replace(catalog, Topic { founded: topic.label.partitions, ..Topic::clone(topic) }));
+            changes.push(replace(
+                catalog,
+                Topic { founded: topic.label.partitions, ..Topic::clone(topic) },
+            ));
         }
         for key in missing.take(MAX_CHANGES.saturating_sub(changes.len())) {
-            changes.push(Change::of_log(key, 0, &first_record(topic, topic.target(key.index), random)));
+            changes.push(Change::of_log(
+                key,
+                0,
+                &first_record(topic, topic.target(key.index), random),
+            ));
         }
     }
 }
@@ -80,7 +91,11 @@ fn bury(catalog: &Catalog, changes: &mut Vec<Change>) {
         stored.record.epoch == Epoch(0) && catalog.topic(key.topic).is_none()
     });
     let strays = strays.take(MAX_CHANGES.saturating_sub(changes.len()));
-    changes.extend(strays.map(|(key, it)| Change { key: Key::Log(*key), version: it.version, value: None }));
+    changes.extend(strays.map(|(key, it)| Change {
+        key: Key::Log(*key),
+        version: it.version,
+        value: None,
+    }));
 }
 
 /// The swaps that take creations and deletions a step further.
@@ -97,7 +112,11 @@ pub(super) fn moves(catalog: &Catalog, presence: impl Fn(NodeId) -> Presence) ->
 }
 
 /// The swaps by which a node says that it has deleted the files of deleted topics.
-pub(super) fn confirmations(catalog: &Catalog, id: NodeId, has_files: impl Fn(TopicId) -> bool) -> Vec<Change> {
+pub(super) fn confirmations(
+    catalog: &Catalog,
+    id: NodeId,
+    has_files: impl Fn(TopicId) -> bool,
+) -> Vec<Change> {
     let confirm = |(name, Stored { version, value }): (&String, &Stored<NameRecord>)| {
         value.tombstones.first()?;
         let (mut record, mut has_changed) = (value.clone(), false);

@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Types;
 use super::format::{Entry, EntryId, Snapshot, Vote};
+use super::transport::FRAME_BYTES;
 use crate::net::frame::decode;
 use crate::runtime::unblock;
 
@@ -106,7 +107,11 @@ fn unseal<T: DeserializeOwned>(dir: &Path, bytes: &[u8]) -> Result<T> {
 impl Journal {
     /// Blocks.
     pub fn open(dir: &Path) -> Result<Self> {
-        let log = Options::new().segment_bytes(1 << 20).use_reserve(true).open(dir)?;
+        // A snapshot is one entry.
+        let mut limits = log_core::Limits::default();
+        (limits.entry_bytes, limits.batch_bytes) = (FRAME_BYTES, FRAME_BYTES);
+        let log =
+            Options::new().segment_bytes(1 << 20).limits(limits).use_reserve(true).open(dir)?;
         let (mut image, mut from) = (Image::default(), log_core::Offset(0));
         if let Some(checkpoint) = log.latest_checkpoint()? {
             let mut bytes = Vec::new();

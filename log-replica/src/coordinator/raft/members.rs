@@ -50,6 +50,10 @@ impl Embedded {
         Some((leader, address.or_else(|| (leader == self.identity).then(String::new))?))
     }
 
+    pub fn has_leader(&self) -> bool {
+        self.leader().is_some()
+    }
+
     /// Resolves once raft has a leader, and not this one.
     pub(super) async fn leader_other_than(&self, known: Option<u64>) {
         let mut metrics = self.raft.server_metrics();

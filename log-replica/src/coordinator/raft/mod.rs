@@ -32,7 +32,7 @@ pub(crate) use self::journal::Journal;
 use self::machine::{Applied, Machine};
 pub(crate) use self::members::Wanted;
 use self::transport::{Addressed, Operation, Outcome, Question, Transport};
-use super::{Coordinator, Reply, Swap, Versioned};
+use super::{Bookmark, Changes, Coordinator, Reply, Swap, Versioned, table};
 use crate::runtime::{Task, closed, unblock};
 
 openraft::declare_raft_types!(pub(crate) Types: D = SwapCommand, R = Option<Swap>);
@@ -258,6 +258,10 @@ impl Coordinator for Embedded {
                 other => Err(other.into_error()),
             }
         })
+    }
+
+    fn changes<'a>(&'a self, prefix: &'a str, after: Option<Bookmark>) -> Reply<'a, Changes> {
+        Box::pin(table::changes(self.applied.clone(), |applied| &applied.table, prefix, after))
     }
 
     fn watch<'a>(&'a self, name: &'a str, seen: u64) -> Reply<'a, Versioned> {

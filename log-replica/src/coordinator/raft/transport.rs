@@ -30,8 +30,8 @@ use crate::net::link::Link;
 use crate::net::printable;
 use crate::net::tls::Credentials;
 
-/// Enough for a snapshot with as many cursors as a cluster may have.
-pub(crate) const FRAME_BYTES: usize = 17 << 20;
+/// Enough for a snapshot with as many partitions and cursors as a cluster may have.
+pub(crate) const FRAME_BYTES: usize = 1 << 30;
 /// For a snapshot, whose time openraft leaves to the transport to limit, and for a vote, which is
 /// lost if it is given up while a slow disk syncs it.
 const LONG_PATIENCE: Duration = Duration::from_secs(30);

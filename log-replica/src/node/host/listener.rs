@@ -19,7 +19,7 @@ use super::{Host, requests};
 use crate::coordinator::raft::transport::{FRAME_BYTES, Outcome};
 use crate::net::budget::Budget;
 use crate::net::descriptors::reserved_below;
-use crate::net::handshake::{Listener, Purpose, Relay, accept};
+use crate::net::handshake::{Listener, Purpose, Relay, Wire, accept};
 use crate::net::service::{Budgets, Responder, serve};
 use crate::net::{Stream, printable};
 
@@ -80,7 +80,8 @@ async fn attend(
     let (limit, descriptor_limit) = (host.config.max_connections, reserved_below(&socket));
     let handshake = async {
         let caller = accept(socket, &host.credentials).await?;
-        let (purpose, right) = (caller.hello.purpose.clone(), caller.right);
+        let (purpose, wire, access) =
+            (caller.hello.purpose.clone(), caller.wire, caller.access.clone());
         let seat =
             (purpose == Purpose::Client).then(|| (host.measures.connections.inc(), Seat(host)));
         if seat.as_ref().is_some_and(|(others, _)| *others as usize >= limit) {
@@ -94,8 +95,10 @@ async fn attend(
             let reason = format!("it is near its limit of {limit} open files (ulimit -n)");
             return Err(caller.turn_away(reason).await);
         }
-        let upstream = match caller.relay {
-            Some(Relay::ToLeader) => Upstream::dial(host, right).await,
+        let upstream = match wire {
+            // The leader would not learn of its limits. This node refuses it what the leader would.
+            Wire::Relayed(_) if access.is_limited() => Ok(None),
+            Wire::Relayed(Relay::ToLeader) => Upstream::dial(host, access.right).await,
             _ => Ok(None),
         };
         let upstream = match upstream {
@@ -103,9 +106,9 @@ async fn attend(
             Err(reason) => return Err(caller.turn_away(reason).await),
         };
         let cluster = host.cluster();
-        Ok((caller.welcome(cluster).await?, purpose, right, upstream, seat))
+        Ok((caller.welcome(cluster).await?, purpose, (wire, access), upstream, seat))
     };
-    let (stream, purpose, right, upstream, _seat) = tokio::select! {
+    let (stream, purpose, (wire, access), upstream, _seat) = tokio::select! {
         biased;
         done = timeout(host.config.handshake_timeout, handshake) => {
             done.map_err(|_| io::Error::other("it did not finish its handshake in time"))??
@@ -114,7 +117,13 @@ async fn attend(
     };
     match (purpose, upstream) {
         (_, Some(upstream)) => upstream.serve(host, stream).await,
-        (Purpose::Client, _) => requests::serve(host, stream, right).await,
+        (Purpose::Peer { address }, _) if wire == Wire::Topics => {
+            host.topics.receive(stream, &address).await
+        }
+        (Purpose::Coordinator { .. }, _) if wire == Wire::Topics => {
+            requests::serve(host, stream, wire, access).await
+        }
+        (Purpose::Client, _) => requests::serve(host, stream, wire, access).await,
         (Purpose::Peer { address }, _) => host.peers.receive(stream, &address).await,
         (Purpose::Coordinator { .. }, _) => coordinate(host, stream).await,
     }

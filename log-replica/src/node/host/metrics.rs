@@ -72,6 +72,21 @@ fn render(host: &Host, usage: &Usage, status: &Status) -> String {
             registry.register(name, help, ConstGauge::new(value.cast_signed()));
         }
     }
+    if let Some(report) = host.topics.report() {
+        for (name, help, value) in [
+            ("partitions", "How many this node holds", report.replicas),
+            ("partitions_led", "How many of them it leads", report.leads),
+            ("partitions_without_leader", "How many of them have no leader", report.without_leader),
+            (
+                "partitions_under_replicated",
+                "How many that it leads lack a replica",
+                report.under_replicated,
+            ),
+            ("partitions_moving", "How many that it leads are being moved", report.moving),
+        ] {
+            registry.register(name, help, ConstGauge::new(value as i64));
+        }
+    }
     if let Some(seconds) = host.credentials.seconds_left() {
         let help = "Until the TLS certificate in use expires";
         registry.register("certificate_expiry_seconds", help, ConstGauge::new(seconds));

@@ -9,6 +9,7 @@ mod peers;
 pub(super) mod raft;
 mod relay;
 pub(super) mod requests;
+pub(super) mod topics;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,7 @@ use log_segment::Result;
 use self::disk::DiskThreads;
 use self::metrics::Measures;
 use self::peers::Peers;
+use self::topics::Topics;
 use super::partition::{Partition, Services};
 use super::records::Records;
 use crate::Config;
@@ -35,10 +37,16 @@ pub(super) struct Host {
     pub records: Arc<Records>,
     /// The log that a URL without a path names.
     pub default_log: Arc<Partition>,
-    peers: Peers,
+    pub topics: Topics,
+    peers: Peers<Partition>,
     disk: DiskThreads,
     budgets: Budgets,
     measures: Measures,
+}
+
+/// The largest request that a client may send.
+fn request_bytes(config: &Config) -> usize {
+    config.limits.batch_bytes.max(config.limits.entry_bytes).min(1 << 30) + ENVELOPE_BYTES
 }
 
 impl Host {
@@ -47,12 +55,12 @@ impl Host {
         credentials: Arc<Credentials>,
         records: Arc<Records>,
         default_log: Arc<Partition>,
+        holds_topics: bool,
     ) -> Result<Self> {
-        let (limits, measures) = (&config.limits, Measures::default());
-        let request_bytes =
-            limits.batch_bytes.max(limits.entry_bytes).min(1 << 30) + ENVELOPE_BYTES;
+        let (request_bytes, measures) = (request_bytes(&config), Measures::default());
         Ok(Self {
-            peers: Peers::new(&config.protocol, request_bytes, &credentials, &default_log),
+            peers: Peers::new(&config.protocol, request_bytes, &credentials, &default_log, 1),
+            topics: Topics::new(&config, &credentials, &records, &default_log, holds_topics),
             disk: DiskThreads::start(measures.sync_seconds.clone())?,
             budgets: Budgets::new(request_bytes, Budget::new(config.in_flight_bytes)),
             measures,
@@ -70,12 +78,21 @@ impl Host {
 
     /// `None` until the node belongs to one.
     fn cluster(&self) -> Option<ClusterKey> {
+        self.default_cluster().or(self.topics.cluster())
+    }
+
+    /// `None` until the node has the default log.
+    fn default_cluster(&self) -> Option<ClusterKey> {
         self.default_log.with_record(|it| ClusterKey { cluster: it.cluster.0, log: it.log })
     }
 
     /// The default log's status, with what is wrong with the node as a whole.
     pub async fn status(&self) -> Result<Status> {
         let mut status = self.default_log.status().await?;
+        if self.topics.is_topics_only() {
+            (status.ready, status.problem) = (true, None);
+        }
+        status.has_topics = self.topics.is_in_use();
         let keeps = |cause| format!("node {} keeps its former certificate: {cause}", status.id);
         status.warnings.extend(self.credentials.refusal().map(keeps));
         if let Some(problem) = self.credentials.expired() {

@@ -9,8 +9,9 @@ use tokio::io::copy_bidirectional_with_sizes;
 
 use super::Host;
 use crate::net::Stream;
-use crate::net::handshake::{Hello, Purpose, Relay, dial_through};
+use crate::net::handshake::{Hello, Purpose, Relay, Wire, dial_for};
 use crate::net::tls::Right;
+use crate::node::hosted::Hosted;
 use crate::protocol::NodeId;
 
 const BUFFER_BYTES: usize = 32 << 10;
@@ -34,7 +35,7 @@ impl Upstream {
             leadership.leader.and_then(address).ok_or("it knows of no leader")?;
         let hello = Hello { purpose: Purpose::Client, cluster: host.cluster() };
         let relay = Relay::ForClient { is_admin: right >= Right::Admin };
-        match dial_through(&address, &host.credentials, &hello, Some(relay)).await {
+        match dial_for(&address, &host.credentials, &hello, Wire::Relayed(relay)).await {
             Ok((stream, _)) => Ok(Some(Self { leader, stream })),
             Err(failed) => Err(format!("it cannot pass the connection on: {}", failed.error)),
         }

@@ -12,7 +12,8 @@ use tokio::time::timeout;
 
 use super::{Event, Partition, Services, cursors};
 use crate::api::Failure;
-use crate::protocol::{ClusterRecord, Request};
+use crate::node::hosted::Hosted;
+use crate::protocol::Request;
 
 /// How often a node that has nothing to clean compares its settings with the others'.
 const IDLE_INTERVAL: Duration = Duration::from_secs(60);
@@ -59,48 +60,43 @@ async fn round(partition: &Partition, host: &dyn Services, retains: bool) -> Res
 
 /// Trims every member as far as all of `rules` allow.
 pub(in crate::node) async fn retain(
-    partition: &Partition,
+    log: &impl Hosted,
     host: &dyn Services,
     mut rules: Vec<Retention>,
 ) -> Result<(), Failure> {
-    let leadership = partition.leadership();
+    let leadership = log.leadership();
     if !leadership.is_leader {
         return Err(Failure::NotLeader);
     }
-    partition.tell(Event::LeastCursor(cursors::least(partition).await?));
-    let first_offset = partition.log()?.first_offset();
-    let mut before = planned_start(partition, &rules).await?;
+    log.on_least_cursor(cursors::least(log).await?);
+    let first_offset = log.bounds()?.first_offset;
+    let mut before = planned_start(log, &rules).await?;
     if before > first_offset && rules.iter().any(|rule| rule.max_age.is_some()) {
-        let others = |record: &ClusterRecord| {
-            let others =
-                record.members.iter().filter(|(id, _)| **id != partition.config.protocol.id);
-            others.map(|(_, member)| member.address.clone()).collect()
-        };
-        let lead = host.clock_lead(partition.with_record(others).unwrap_or_default()).await;
+        let lead = host.clock_lead(log.other_addresses()).await;
         if lead > CLOCK_TOLERANCE {
             let ages = rules.iter_mut().filter_map(|rule| rule.max_age.as_mut());
             ages.for_each(|age| *age = age.saturating_add(lead));
-            before = planned_start(partition, &rules).await?;
+            before = planned_start(log, &rules).await?;
         }
     }
     if before <= first_offset {
         return Ok(());
     }
     // A cursor that moves after this lock is released finds the trim already asked for.
-    let no_cursor_moves = partition.cursors.hold_still().await;
+    let no_cursor_moves = log.cursor_moves().write().await;
     if rules.iter().any(|rule| !rule.pass_cursors) {
-        before = before.min(cursors::least(partition).await?.unwrap_or(before));
+        before = before.min(cursors::least(log).await?.unwrap_or(before));
     }
     let trim = Request::Trim { before };
-    let trimmed = partition.send(|asker| Event::RequestIn(leadership.epoch, trim, asker));
+    let trimmed = log.ask_in(Some(leadership.epoch), trim);
     drop(no_cursor_moves);
     trimmed.await.map(drop)
 }
 
-async fn planned_start(partition: &Partition, rules: &[Retention]) -> Result<Offset, Failure> {
+async fn planned_start(log: &impl Hosted, rules: &[Retention]) -> Result<Offset, Failure> {
     let mut least = None;
     for rule in rules {
-        let start = partition.ask_offset(Request::PlanRetention(rule.clone())).await?;
+        let start = log.ask_offset(Request::PlanRetention(rule.clone())).await?;
         least = Some(start.min(least.unwrap_or(start)));
     }
     Ok(least.unwrap_or_default())

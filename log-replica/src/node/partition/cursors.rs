@@ -10,41 +10,37 @@ use std::time::Duration;
 use bytes::Bytes;
 use log_core::{Epoch, Offset};
 use log_segment::{Error, ErrorKind, Result};
-use tokio::sync::{RwLock, RwLockWriteGuard, watch};
+use tokio::sync::{RwLock, watch};
 use tokio::time::sleep;
 
-use super::{Event, Joined, Partition};
+use super::{Joined, Partition};
 use crate::api::Failure;
 use crate::coordinator::raft::Embedded;
 use crate::coordinator::{Swap, Versioned};
+use crate::node::hosted::Hosted;
 use crate::protocol::Request;
 use crate::runtime::{closed, unblock};
 
 /// They all travel in one snapshot of the coordinator.
 const MAX_CURSORS: usize = 10_000;
 
+/// Each move of a cursor has a share of this, and whoever decides on a trim has it whole.
+pub(in crate::node) type Moves = RwLock<()>;
+
 #[derive(Default)]
 pub(super) struct Cursors {
     /// Whether those that this directory brought along are in the coordinator.
     are_adopted: watch::Sender<bool>,
-    /// About how many there are.
+    /// About how many there are, or zero before they have been counted.
     count: AtomicUsize,
-    /// Each move has a share of this.
-    moves: RwLock<()>,
+    pub moves: Moves,
 }
 
-impl Cursors {
-    /// Waits for the moves that are under way, and lets no other begin while the guard lives.
-    pub async fn hold_still(&self) -> RwLockWriteGuard<'_, ()> {
-        self.moves.write().await
-    }
-}
-
-fn encode(offset: Offset) -> Bytes {
+pub(in crate::node) fn encode(offset: Offset) -> Bytes {
     offset.to_string().into()
 }
 
-fn decode(name: &str, record: &Versioned) -> Result<Offset> {
+pub(in crate::node) fn decode(name: &str, record: &Versioned) -> Result<Offset> {
     let offset = str::from_utf8(&record.value).ok().and_then(|text| text.parse().ok());
     let unreadable =
         || Error::new(ErrorKind::Damaged, format!("the cursor {name:?} holds no offset"));
@@ -64,49 +60,50 @@ pub(super) async fn adopted(partition: &Partition) -> Result<()> {
     ready.wait_for(|ready| *ready).await.map(drop).map_err(|_| closed())
 }
 
-async fn prefix(partition: &Partition) -> Result<String> {
-    partition.records.limited(ErrorKind::Unavailable, adopted(partition)).await?;
-    Ok(partition.records.cursor_prefix(partition.log()?.id()))
+pub(super) async fn check_room(partition: &Partition) -> Result<()> {
+    let count = &partition.cursors.count;
+    if !(1..MAX_CURSORS).contains(&count.fetch_add(1, Ordering::Relaxed)) {
+        let listed = list(partition).await?.len();
+        count.store(listed + 1, Ordering::Relaxed);
+        if listed >= MAX_CURSORS {
+            let message = format!("a cluster has at most {MAX_CURSORS} cursors: delete some");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+    }
+    Ok(())
 }
 
-pub(in crate::node) async fn read(partition: &Partition, name: &str) -> Result<Option<Offset>> {
+pub(in crate::node) async fn read(log: &impl Hosted, name: &str) -> Result<Option<Offset>> {
     log_segment::Cursor::check_name(name)?;
-    let record = partition.records.read(&(prefix(partition).await? + name)).await?;
+    let record = log.records().read(&(log.cursor_prefix().await? + name)).await?;
     (record.version != 0).then(|| decode(name, &record)).transpose()
 }
 
-pub(in crate::node) async fn list(partition: &Partition) -> Result<Vec<(String, Offset)>> {
-    let prefix = prefix(partition).await?;
-    let cursors = strip(&prefix, partition.records.list(&prefix).await?)?;
-    partition.cursors.count.store(cursors.len(), Ordering::Relaxed);
-    Ok(cursors)
+pub(in crate::node) async fn list(log: &impl Hosted) -> Result<Vec<(String, Offset)>> {
+    let prefix = log.cursor_prefix().await?;
+    strip(&prefix, log.records().list(&prefix).await?)
 }
 
 pub(in crate::node) async fn change(
-    partition: &Partition,
+    log: &impl Hosted,
     name: &str,
     expected: Option<Option<Offset>>,
     to: Option<Offset>,
 ) -> Result<(), Failure> {
-    if let Some(to) = to.filter(|to| *to > partition.mark()) {
-        let mark = partition.ask_offset(Request::ConfirmMark).await?;
+    if let Some(to) = to.filter(|to| !log.bounds().is_ok_and(|it| *to <= it.mark)) {
+        let mark = log.ask_offset(Request::ConfirmMark).await?;
         if to > mark {
             let message = format!("offset {to} is past the high-water mark, {mark}");
             return Err(Error::new(ErrorKind::InvalidInput, message).into());
         }
     }
     log_segment::Cursor::check_name(name)?;
-    let key = prefix(partition).await? + name;
-    let mut record = partition.records.read(&key).await?;
-    if record.version == 0
-        && to.is_some()
-        && partition.cursors.count.fetch_add(1, Ordering::Relaxed) >= MAX_CURSORS
-        && list(partition).await?.len() >= MAX_CURSORS
-    {
-        let message = format!("a cluster has at most {MAX_CURSORS} cursors: delete some");
-        return Err(Error::new(ErrorKind::TooLarge, message).into());
+    let key = log.cursor_prefix().await? + name;
+    let mut record = log.records().read(&key).await?;
+    if record.version == 0 && to.is_some() {
+        log.check_room_for_cursor().await?;
     }
-    let _no_trim_begins = partition.cursors.moves.read().await;
+    let _no_trim_begins = log.cursor_moves().read().await;
     loop {
         if let Some(expected) = expected {
             let now = (record.version != 0).then(|| decode(name, &record)).transpose()?;
@@ -119,30 +116,30 @@ pub(in crate::node) async fn change(
         }
         // A client that has moved on to a new leader may have made later commits. A version that
         // was read while this node still led is older than those, so the swap cannot undo them.
-        let epoch = partition.leadership().epoch;
-        let first_offset = partition.ask_offset(Request::ConfirmStart).await?;
+        let epoch = log.leadership().epoch;
+        let first_offset = log.ask_offset(Request::ConfirmStart).await?;
         if let Some(asked) = to.filter(|to| *to < first_offset) {
             return Err(Failure::Gone { asked, first_offset });
         }
         let holds_more = to.is_some_and(|to| !decode(name, &record).is_ok_and(|was| was <= to));
-        match partition.records.swap(&key, record.version, to.map(encode)).await? {
-            Swap::Done(_) if holds_more => return confirm_still_leading(partition, epoch).await,
+        match log.records().swap(&key, record.version, to.map(encode)).await? {
+            Swap::Done(_) if holds_more => return confirm_still_leading(log, epoch).await,
             Swap::Done(_) => return Ok(()),
             Swap::Stale(now) => record = now,
         }
     }
 }
 
-async fn confirm_still_leading(partition: &Partition, epoch: Epoch) -> Result<(), Failure> {
-    let confirmed = partition.send(|asker| Event::RequestIn(epoch, Request::ConfirmMark, asker));
+async fn confirm_still_leading(log: &impl Hosted, epoch: Epoch) -> Result<(), Failure> {
+    let confirmed = log.ask_in(Some(epoch), Request::ConfirmMark);
     confirmed.await.map(drop).map_err(|_| {
         let message = "the leader changed while the cursor moved, and may not have seen it";
         Error::new(ErrorKind::OutcomeUnknown, message).into()
     })
 }
 
-pub(super) async fn least(partition: &Partition) -> Result<Option<Offset>> {
-    Ok(list(partition).await?.into_iter().map(|(_, offset)| offset).min())
+pub(in crate::node) async fn least(log: &impl Hosted) -> Result<Option<Offset>> {
+    Ok(list(log).await?.into_iter().map(|(_, offset)| offset).min())
 }
 
 /// Returns once the cursors that this directory brought along are in the coordinator.
@@ -184,6 +181,14 @@ async fn adopt(partition: &Partition, joined: &Joined, end: Offset) -> Result<()
                 partition.records.swap(&key, record.version, Some(encode(end))).await?;
             }
         }
+    }
+    if founder {
+        crate::node::host::topics::recovery::salvage_cursors(
+            partition,
+            &partition.config.dir,
+            &former,
+        )
+        .await?;
     }
     unblock(move || {
         for journal in former {

@@ -14,8 +14,9 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::record::RecordCalls;
-use super::{Asker, Event, Joined, Partition, Services};
+use super::{Event, Joined, Partition, Services};
 use crate::node::Leadership;
+use crate::node::hosted::Asker;
 use crate::protocol::{Action, Protocol, Refusal, Request, RequestId};
 use crate::runtime::closed;
 
@@ -171,6 +172,8 @@ impl Driver {
             let awaits_admission = own.identity != Some(self.partition.identity());
             self.partition.awaits_admission.store(awaits_admission, Ordering::SeqCst);
         }
+        let version = self.protocol.record().map_or(0, |stored| stored.version);
+        self.partition.version.store(version, Ordering::SeqCst);
         self.partition.record.send_replace(record);
     }
 }

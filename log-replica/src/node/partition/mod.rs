@@ -29,12 +29,12 @@ use self::cursors::Cursors;
 use self::driver::Driver;
 use self::settings::Comparison;
 use super::Leadership;
+use super::hosted::{Asker, Bounds, Hosted, Visitor};
 use super::records::Records;
 use crate::Config;
-use crate::api::{Failure, unexpected};
+use crate::api::Failure;
 use crate::protocol::{
-    self, ClusterRecord, Done, Identity, Job, Message, NodeId, Refusal, Reply, Request, Status,
-    Store,
+    self, ClusterRecord, Done, Identity, Job, Message, NodeId, Refusal, Request, Status, Store,
 };
 use crate::runtime::closed;
 
@@ -72,9 +72,6 @@ pub(super) enum Event {
     Failed(Error),
 }
 
-/// Takes the answer to a request, on the event loop.
-pub(super) type Asker = Box<dyn FnOnce(Result<Reply, Refusal>) + Send>;
-
 /// What is known once the directory belongs to a cluster.
 #[derive(Clone)]
 pub(super) struct Joined {
@@ -102,6 +99,8 @@ pub(super) struct Partition {
     leadership: watch::Sender<Leadership>,
     /// With the addresses that members have been found at.
     record: watch::Sender<Option<ClusterRecord>>,
+    /// The version of that record.
+    version: AtomicU64,
     /// How often the log was replaced by another node's checkpoint.
     installs: AtomicU64,
     /// How often it was emptied to start over, which leaves no checkpoint to go on from.
@@ -120,8 +119,8 @@ pub(super) fn with_way_out(error: Error) -> Error {
     }
     let what = error.damage().map_or_else(|| error.to_string(), ToString::to_string);
     let message = format!(
-        "{what}. If the other members have a quorum, empty this node's directory and start it \
-         again: it copies the log from them. Otherwise keep the directory, and turn to a backup, \
+        "{what}. If the other members have a quorum, empty this node's directory, except for any \
+         folder `topics`, and start it again: it copies the log from them. Otherwise keep the directory, and turn to a backup, \
          `tidelog repair` or `tidelog recover`"
     );
     Error::new(ErrorKind::Damaged, message)
@@ -154,6 +153,7 @@ impl Partition {
             mark: watch::Sender::default(),
             leadership: watch::Sender::new(leadership),
             record: watch::Sender::default(),
+            version: 0.into(),
             installs: 0.into(),
             resets: 0.into(),
             awaits_admission: true.into(),
@@ -206,28 +206,6 @@ impl Partition {
     /// After the protocol has stopped, events are dropped.
     pub fn tell(&self, event: Event) {
         let _ = self.events.send(event);
-    }
-
-    /// Gives the protocol a request now, ahead of any later one. The future is its answer.
-    fn send(
-        &self,
-        event: impl FnOnce(Asker) -> Event,
-    ) -> impl Future<Output = Result<Reply, Failure>> {
-        let (asker, reply) = oneshot::channel();
-        self.tell(event(Box::new(|result| drop(asker.send(result)))));
-        let stopped = |_| Error::new(ErrorKind::OutcomeUnknown, "the node stopped meanwhile");
-        async move { Ok(reply.await.map_err(stopped)??) }
-    }
-
-    pub async fn ask(&self, request: Request) -> Result<Reply, Failure> {
-        self.send(|asker| Event::Request(request, asker)).await
-    }
-
-    pub async fn ask_offset(&self, request: Request) -> Result<Offset, Failure> {
-        match self.ask(request).await? {
-            Reply::Mark(offset) => Ok(offset),
-            _ => Err(unexpected().into()),
-        }
     }
 
     /// What this node knows now.
@@ -289,15 +267,6 @@ impl Partition {
         *self.mark.borrow()
     }
 
-    /// Waits until the mark has reached `offset`, or `limit` has passed.
-    pub async fn await_mark(&self, offset: Offset, limit: Duration) {
-        let _ = timeout(limit, self.mark.subscribe().wait_for(|mark| *mark >= offset)).await;
-    }
-
-    pub fn leadership(&self) -> Leadership {
-        *self.leadership.borrow()
-    }
-
     pub fn watch_leadership(&self) -> watch::Receiver<Leadership> {
         self.leadership.subscribe()
     }
@@ -305,6 +274,15 @@ impl Partition {
     /// Looks at the newest record, once there is one.
     pub fn with_record<T>(&self, look: impl FnOnce(&ClusterRecord) -> T) -> Option<T> {
         self.record.borrow().as_ref().map(look)
+    }
+
+    pub fn record_version(&self) -> u64 {
+        self.version.load(Ordering::SeqCst)
+    }
+
+    /// Whether the directory has left a cluster in a forced recovery.
+    pub fn was_recovered(&self) -> bool {
+        self.store.was_recovered()
     }
 
     pub fn watch_record(&self) -> watch::Receiver<Option<ClusterRecord>> {
@@ -317,5 +295,62 @@ impl Partition {
 
     pub fn watch_applied(&self) -> watch::Receiver<Result<Offset>> {
         self.applied.subscribe()
+    }
+}
+
+impl Hosted for Partition {
+    fn leadership(&self) -> Leadership {
+        *self.leadership.borrow()
+    }
+
+    fn bounds(&self) -> Result<Bounds> {
+        let log = self.served_log()?;
+        Ok(Bounds { log: log.id(), mark: log.high_watermark(), first_offset: log.first_offset() })
+    }
+
+    async fn await_mark(&self, offset: Offset, limit: Duration) {
+        let _ = timeout(limit, self.mark.subscribe().wait_for(|mark| *mark >= offset)).await;
+    }
+
+    fn visit<T: 'static>(&self, work: Visitor<T>) -> Result<Box<dyn FnOnce() -> Result<T> + Send>> {
+        let log = self.served_log()?;
+        Ok(Box::new(move || work(&log)))
+    }
+
+    fn submit(&self, epoch: Option<Epoch>, request: Request, asker: Asker) {
+        self.tell(match epoch {
+            Some(epoch) => Event::RequestIn(epoch, request, asker),
+            None => Event::Request(request, asker),
+        });
+    }
+
+    fn records(&self) -> &Records {
+        &self.records
+    }
+
+    async fn cursor_prefix(&self) -> Result<String> {
+        self.records.limited(ErrorKind::Unavailable, cursors::adopted(self)).await?;
+        Ok(self.records.cursor_prefix(self.log()?.id()))
+    }
+
+    fn cursor_moves(&self) -> &cursors::Moves {
+        &self.cursors.moves
+    }
+
+    async fn check_room_for_cursor(&self) -> Result<()> {
+        cursors::check_room(self).await
+    }
+
+    fn on_least_cursor(&self, least: Option<Offset>) {
+        self.tell(Event::LeastCursor(least));
+    }
+
+    fn other_addresses(&self) -> Vec<String> {
+        let record = self.record.borrow();
+        let members = record.iter().flat_map(|record| &record.members);
+        members
+            .filter(|(id, _)| **id != self.config.protocol.id)
+            .map(|(_, it)| it.address.clone())
+            .collect()
     }
 }

@@ -24,7 +24,7 @@ use crate::protocol::record::NodeId;
 use crate::protocol::snapshot::OpenSnapshot;
 
 /// How many messages of the fetch size may be unsynced at a follower.
-const WINDOW: usize = 8;
+pub(crate) const WINDOW: usize = 8;
 
 struct Stream {
     session: u64,

@@ -22,6 +22,7 @@ use log_segment::{Error, ErrorKind};
 
 use self::appends::Appends;
 use self::changes::{Changes, RecordChange};
+pub(crate) use self::feed::WINDOW;
 pub(super) use self::followers::Followers;
 use self::followers::agreed;
 use self::progress::Progress;
@@ -123,7 +124,10 @@ impl Leader {
         self.followers.on_fetch(cx, sender, &fetch);
         let has_forgotten = self.followers.get(sender.id).is_some_and(|it| it.has_forgotten());
         let has_compacted = fetch.health.compacted > cx.record().tombstones_below;
-        if has_forgotten || !cx.record().counts(sender.id) || has_compacted && cx.config.is_supervised {
+        if has_forgotten
+            || !cx.record().counts(sender.id)
+            || has_compacted && cx.config.is_supervised
+        {
             self.changes.review_soon();
         }
     }

@@ -44,7 +44,14 @@ pub(in crate::topics) struct Entry {
 
 impl Entry {
     pub(super) fn new(dirs: Vec<String>) -> Self {
-        Self { state: State::Closed, failure: None, dirs, claim: None, is_visit_owed: false, setbacks: 0 }
+        Self {
+            state: State::Closed,
+            failure: None,
+            dirs,
+            claim: None,
+            is_visit_owed: false,
+            setbacks: 0,
+        }
     }
 
     pub fn replica(&self) -> Option<&Replica> {
@@ -105,7 +112,8 @@ impl Machine {
             || !replica.record().members.contains_key(&id)
             || self.catalog.logs.get(&key).is_some_and(is_reborn)
         {
-            return self.stop(key, Error::new(ErrorKind::Closed, "the partition has left this node"));
+            return self
+                .stop(key, Error::new(ErrorKind::Closed, "the partition has left this node"));
         }
         // If the coordinator has lost the topic, the replica goes on as it was.
         let topic = self.catalog.topic(key.topic).unwrap_or(&replica.topic).clone();
@@ -174,9 +182,13 @@ impl Machine {
     fn is_founded(&mut self, key: LogKey, stored: &VersionedRecord, has_claimed: bool) -> bool {
         let (id, mut record) = (self.id(), stored.record.clone());
         let mut awaited = (record.members.iter())
-            .filter(|(id, member)| member.identity.is_none() && self.liveness.has_replica_up(**id, key))
+            .filter(|(id, member)| {
+                member.identity.is_none() && self.liveness.has_replica_up(**id, key)
+            })
             .map(|(&id, _)| id);
-        let (first, Some(entry)) = (awaited.next(), self.entries.get_mut(&key)) else { return false };
+        let (first, Some(entry)) = (awaited.next(), self.entries.get_mut(&key)) else {
+            return false;
+        };
         // A node that seems up may never get to it.
         let is_tired = entry.setbacks >= MAX_DOUBLINGS;
         if !has_claimed && (first.is_none_or(|first| first >= id) || is_tired) {
@@ -243,7 +255,10 @@ impl Machine {
         let Some(entry) = self.entries.get_mut(&key) else { return };
         if error.kind() != ErrorKind::Closed {
             if entry.setbacks == 0 {
-                tracing::error!("the replica of {} has stopped: {error}", self.catalog.name_of(key));
+                tracing::error!(
+                    "the replica of {} has stopped: {error}",
+                    self.catalog.name_of(key)
+                );
             }
             entry.failure = Some(error);
             self.failed.insert(key);

@@ -31,18 +31,32 @@ impl Cluster {
     fn store(&mut self, topic: Topic) {
         for key in topic.logs() {
             let target = topic.target(key.index);
-            let record = ClusterRecord::of_partition(ClusterId(1), LogId(1), target, CommitRule::Majority, None);
+            let record = ClusterRecord::of_partition(
+                ClusterId(1),
+                LogId(1),
+                target,
+                CommitRule::Majority,
+                None,
+            );
             self.catalog.apply(&Change::of_log(key, 1, &record)).unwrap();
         }
         let name = topic.label.name.clone();
         let live = Some(Arc::new(Topic { founded: topic.label.partitions, ..topic }));
-        self.catalog.apply(&Change::of_name(&name, 1, &NameRecord { live, tombstones: vec![] })).unwrap();
+        self.catalog
+            .apply(&Change::of_name(&name, 1, &NameRecord { live, tombstones: vec![] }))
+            .unwrap();
     }
 
     fn create(&mut self, id: u64, partitions: u32, replicas: u32) {
         let (name, settings) = (format!("t{id}"), Settings::default());
         let label = Label { name, created: 0, revision: 1, partitions, replicas, settings };
-        let record = admin::create(&self.catalog, self.presence(), NameRecord::default(), TopicId(id), label);
+        let record = admin::create(
+            &self.catalog,
+            self.presence(),
+            NameRecord::default(),
+            TopicId(id),
+            label,
+        );
         self.store(Topic::clone(&record.unwrap().live.unwrap()));
     }
 
@@ -56,7 +70,9 @@ impl Cluster {
             }
             for topic in plan {
                 let old = self.catalog.topic(topic.id).unwrap();
-                let gained = |(new, old): (&Vec<_>, &Vec<_>)| new.iter().filter(|id| !old.contains(id)).count();
+                let gained = |(new, old): (&Vec<_>, &Vec<_>)| {
+                    new.iter().filter(|id| !old.contains(id)).count()
+                };
                 copied += topic.targets.iter().zip(&old.targets).map(gained).sum::<usize>();
                 self.store(topic);
             }
@@ -70,7 +86,13 @@ impl Cluster {
 
     /// The difference between the most and the fewest that a live node has.
     fn gap(&self, counts: &Counts) -> usize {
-        let live = || self.nodes.entries.keys().filter(|id| !self.dead.contains(&id.0)).map(|&id| of(counts, id));
+        let live = || {
+            self.nodes
+                .entries
+                .keys()
+                .filter(|id| !self.dead.contains(&id.0))
+                .map(|&id| of(counts, id))
+        };
         live().max().unwrap() - live().min().unwrap()
     }
 }
@@ -90,7 +112,10 @@ fn any_cluster_comes_to_rest_evenly_spread() {
         assert!(cluster.targets().all(|target| target.len() == replicas as usize), "seed {seed}");
         assert!(cluster.targets().flatten().all(|id| !cluster.dead.contains(&id.0)), "seed {seed}");
         assert!(cluster.gap(&count(cluster.targets().flatten())) <= 1, "seed {seed}");
-        assert!(cluster.gap(&count(cluster.targets().map(|target| &target[0]))) <= 1, "seed {seed}");
+        assert!(
+            cluster.gap(&count(cluster.targets().map(|target| &target[0]))) <= 1,
+            "seed {seed}"
+        );
         for topic in cluster.catalog.topics() {
             assert!(cluster.gap(&count(topic.targets.iter().flatten())) <= 1, "seed {seed}");
         }

@@ -53,7 +53,7 @@ impl Usage {
             }
         };
         let cursors = async {
-            if let Ok(mut cursors) = cursors::list(&host.default_log).await {
+            if let Ok(mut cursors) = cursors::list(&*host.default_log).await {
                 cursors.sort_by_key(|(_, offset)| *offset);
                 cursors.truncate(CURSOR_SERIES);
                 *self.cursors.lock() = cursors;

@@ -1,0 +1,176 @@
+//! Makes, changes, deletes and finds topics. Any node does, by swaps in the coordinator.
+
+use std::sync::Arc;
+
+use log_segment::disk::{Disk, OsDisk};
+use log_segment::{Error, ErrorKind, Result};
+use tokio::time::{Duration, sleep};
+
+use super::driver::Driver;
+use super::members;
+use crate::api::topics::{Found, TopicOptions, TopicSummary};
+use crate::config::topic::change;
+use crate::coordinator::Swap;
+use crate::node::host::Host;
+use crate::topics::admin::{self, Presence, unknown_topic};
+use crate::topics::{
+    Change, Key, Label, Machine, NameRecord, Settings, Stored, Topic, TopicId, decode,
+};
+
+async fn read(host: &Host, name: &str) -> Result<Stored<NameRecord>> {
+    let stored = host.topics.records.read(&host.topics.name(&Key::Name(name.into()))?).await?;
+    let value = (stored.version > 0).then(|| decode(&stored.value)).transpose()?;
+    Ok(Stored { version: stored.version, value: value.unwrap_or_default() })
+}
+
+fn deleted(name: &str) -> Error {
+    Error::new(ErrorKind::NotALog, format!("the topic {name:?} has been deleted"))
+}
+
+/// The topic as it is now, once this node's catalog has it too. With an id, it must be that one.
+pub(super) async fn current(
+    host: &Host,
+    name: &str,
+    id: Option<TopicId>,
+) -> Result<(Arc<Driver>, Arc<Topic>)> {
+    let Stored { version, value } = read(host, name).await?;
+    let topic = value.live.filter(|topic| id.is_none_or(|id| id == topic.id));
+    let missing = || if id.is_some() { deleted(name) } else { unknown_topic(name) };
+    let Some(topic) = topic else {
+        // After a forced recovery the topics come back as the nodes answer.
+        let is_rebuilding = host.topics.is_in_use()
+            && members::read(host).await?.value.unheard.contains(&host.config.protocol.id);
+        return Err(match is_rebuilding {
+            true => {
+                Error::new(ErrorKind::Unavailable, "the topics are being rebuilt from the nodes")
+            }
+            false => missing(),
+        });
+    };
+    let driver = host.topics.started().await?;
+    driver.await_version(version).await.map(|()| (driver, topic))
+}
+
+pub(super) async fn find(host: &Host, name: &str) -> Result<Found> {
+    let (driver, topic) = current(host, name, None).await?;
+    Ok(driver.look(|machine| {
+        let nodes = machine.catalog().nodes.value.entries.iter();
+        let views = topic.logs().map(|key| machine.view(key));
+        Found {
+            id: topic.id,
+            nodes: nodes.map(|(&id, entry)| (id, entry.address.clone())).collect(),
+            leaders: views.map(|view| Some((view.leader?, view.epoch))).collect(),
+        }
+    }))
+}
+
+pub(super) async fn list(host: &Host) -> Result<Vec<TopicSummary>> {
+    let prefix = host.topics.name(&Key::Name(String::new()))?;
+    let mut topics = Vec::new();
+    for (_, stored) in host.topics.records.list(&prefix).await? {
+        topics.extend(decode::<NameRecord>(&stored.value)?.live.map(|topic| {
+            let Label { name, partitions, replicas, .. } = topic.label.clone();
+            TopicSummary { name, partitions, replicas }
+        }));
+    }
+    Ok(topics)
+}
+
+/// Replaces a name's record with what `next` makes of it.
+async fn update(
+    host: &Host,
+    driver: &Driver,
+    name: &str,
+    next: impl Fn(&Machine, NameRecord) -> Result<NameRecord>,
+) -> Result<()> {
+    loop {
+        driver.catch_up().await?;
+        let Stored { version, value: old } = read(host, name).await?;
+        let new = driver.look(|machine| next(machine, old.clone()))?;
+        if new == old
+            || matches!(driver.swap(Change::of_name(name, version, &new)).await?, Swap::Done(_))
+        {
+            return Ok(());
+        }
+    }
+}
+
+/// Gives the nodes that have only just started, or been added, a moment to be heard.
+async fn await_nodes(host: &Host, driver: &Driver) -> Result<()> {
+    driver.catch_up().await?;
+    let is_settled = |machine: &Machine| {
+        let mut nodes = machine.catalog().nodes.value.entries.keys();
+        !machine.is_roster_stale() && nodes.all(|&id| machine.presence(id) != Presence::Away)
+    };
+    let waiting = async {
+        while !driver.look(is_settled) {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    let _ = tokio::time::timeout(2 * host.config.protocol.failure_timeout, waiting).await;
+    Ok(())
+}
+
+pub(super) async fn create(
+    host: &Host,
+    id: TopicId,
+    name: String,
+    options: TopicOptions,
+) -> Result<()> {
+    let (settings, created) = (change(Settings::default(), &options.settings)?, OsDisk.now());
+    let partitions = options.partitions.unwrap_or(1);
+    let nodes = members::read_or_first(host).await?.value;
+    let replicas = options.replicas.unwrap_or_else(|| admin::default_replicas(&nodes));
+    let label = Label { name: name.clone(), created, revision: 1, partitions, replicas, settings };
+    admin::check_new(&label)?;
+    let driver = members::start(host).await?;
+    await_nodes(host, &driver).await?;
+    update(host, &driver, &name, |machine, record| {
+        let nodes = &machine.catalog().nodes.value;
+        let replicas = options.replicas.unwrap_or_else(|| admin::default_replicas(nodes));
+        admin::create(
+            machine.catalog(),
+            |id| machine.presence(id),
+            record,
+            id,
+            Label { replicas, ..label.clone() },
+        )
+    })
+    .await
+}
+
+pub(super) async fn alter(
+    host: &Host,
+    id: TopicId,
+    name: &str,
+    options: TopicOptions,
+) -> Result<()> {
+    let (driver, _) = current(host, name, Some(id)).await?;
+    if options.partitions.or(options.replicas).is_some() {
+        await_nodes(host, &driver).await?;
+    }
+    update(host, &driver, name, |machine, record| {
+        let old =
+            &record.live.as_ref().filter(|it| it.id == id).ok_or_else(|| deleted(name))?.label;
+        let label = Label {
+            partitions: options.partitions.unwrap_or(old.partitions),
+            replicas: options.replicas.unwrap_or(old.replicas),
+            settings: change(old.settings.clone(), &options.settings)?,
+            ..old.clone()
+        };
+        admin::alter(machine.catalog(), |id| machine.presence(id), record, label)
+    })
+    .await
+}
+
+pub(super) async fn delete(host: &Host, id: TopicId, name: &str) -> Result<()> {
+    let driver = host.topics.started().await?;
+    update(host, &driver, name, |machine, record| {
+        Ok(admin::delete(&machine.catalog().nodes.value, record, id))
+    })
+    .await?;
+    // Once this has returned, no node that is up takes another append.
+    let version = driver.catch_up().await?;
+    super::health::ask_all(host, &driver, crate::api::topics::PeerRequest::Report(version)).await;
+    Ok(())
+}

@@ -1,0 +1,388 @@
+//! The ways out of a loss, on a node that holds partitions. None of them deletes a partition.
+//!
+//! After `recover DIR`, that node starts a new cluster, lists the old one's nodes as its own, and
+//! rebuilds the catalog from their copies. Each of the others finds that its cluster has a
+//! successor, stops, and at its next start sets its default log aside.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, TryStreamExt};
+use log_core::Offset;
+use log_segment::disk::{Disk, OsDisk};
+use log_segment::{Error, ErrorKind, Options, Result};
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use super::driver::Driver;
+use super::health::ask_all;
+use super::{FOLDER, RETRY_PAUSE, members};
+use crate::api::topics::{PartitionRecovery, PeerRequest};
+use crate::coordinator::Swap;
+use crate::coordinator::raft::Embedded;
+use crate::node::host::Host;
+use crate::node::hosted::Hosted;
+use crate::node::partition::{Partition, cursors};
+use crate::protocol::{NodeId, Store, lock_node};
+use crate::runtime::unblock;
+use crate::topics::admin::{Presence, unknown_topic};
+use crate::topics::rebuild::{self, Copy, Inventory, Plan};
+use crate::topics::{Change, Key, LogKey, Machine, Nodes, Topic, decode, encode};
+
+/// How often a node that misses another asks whether its cluster has been recovered elsewhere.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// Whose partitions a node's folder holds. It is the file `cluster` there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Register {
+    cluster: u128,
+    /// The cluster that this one was recovered from.
+    former: Option<u128>,
+    pub nodes: Nodes,
+}
+
+impl Register {
+    fn file(dir: &Path) -> Result<log_segment::Register> {
+        log_segment::Register::open(Arc::new(OsDisk), dir.join(FOLDER).join("cluster"), 128 << 10)
+    }
+
+    fn read_now(dir: &Path) -> Result<Option<Self>> {
+        match Self::file(dir).and_then(|file| file.read()) {
+            // It is written again from the catalog.
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+            read => read?.map(|bytes| decode(&bytes)).transpose(),
+        }
+    }
+
+    pub async fn read(dir: &Path) -> Result<Option<Self>> {
+        let dir = dir.to_owned();
+        unblock(move || Self::read_now(&dir)).await
+    }
+
+    async fn write(&self, dir: &Path) -> Result<()> {
+        let (dir, bytes) = (dir.to_owned(), encode(self));
+        unblock(move || Self::file(&dir)?.write(&bytes)).await
+    }
+}
+
+/// Moves the default log and the coordinator's journal into a folder of their own.
+fn set_aside(dir: &Path, why: &str) -> Result<()> {
+    let _lock = lock_node(&OsDisk, dir)?;
+    let aside = dir.join(format!("aside-{}", OsDisk.now()));
+    tracing::warn!("{why}: moving the default log to {aside:?}, which can be deleted");
+    let moved = || {
+        OsDisk.create_dir(&aside)?;
+        let names = OsDisk.list(dir)?.into_iter();
+        let names = names.filter(|name| log_segment::is_log_file(name) || name == "coordinator");
+        // With the node's file still there, a start after a crash comes here again.
+        for name in names.chain(["node".into()]) {
+            OsDisk.rename(&dir.join(&name), &aside.join(&name))?;
+            OsDisk.sync_dir(dir)?;
+        }
+        OsDisk.sync_dir(&aside)
+    };
+    moved().map_err(|error| Error::io("move the default log to", &aside, &error))
+}
+
+/// Opens the default log, and says whether the node holds topics. If it does, a default log that
+/// cannot go on is set aside, since emptying the directory is then no way out. It blocks.
+pub(in crate::node) fn open_default_log(
+    dir: &Path,
+    options: Options,
+    id: NodeId,
+) -> Result<(Store, bool)> {
+    let open = || Store::open(Arc::new(OsDisk), dir, options.clone(), id);
+    if !dir.join(FOLDER).is_dir() {
+        return Ok((open()?, false));
+    }
+    let lock = lock_node(&OsDisk, dir)?;
+    let saved = Store::saved_record(Arc::new(OsDisk), dir).ok().flatten().map(|saved| saved.record);
+    let former = Register::read_now(dir)?.and_then(|register| register.former);
+    drop(lock);
+    if saved.as_ref().is_some_and(|record| Some(record.cluster.0) == former) {
+        set_aside(dir, "the cluster has been recovered on another node")?;
+    }
+    match open() {
+        Err(error)
+            if error.kind() == ErrorKind::Damaged
+                && saved.is_some_and(|it| it.seats().any(|seat| seat != id)) =>
+        {
+            set_aside(dir, &error.to_string())?;
+            open()
+        }
+        opened => opened,
+    }
+    .map(|store| (store, true))
+}
+
+/// This node's cluster, and the one that it was recovered from.
+pub(super) async fn ancestry(host: &Host) -> Result<Option<(u128, u128)>> {
+    Ok(Register::read(&host.config.dir).await?.and_then(|it| Some((it.cluster, it.former?))))
+}
+
+/// If the node's cluster has been recovered on another node, notes that for the next start, and
+/// returns what to tell the operator.
+pub(in crate::node) async fn follow_successor(host: &Host) -> Option<Error> {
+    let mut register = Register::read(&host.config.dir).await.ok()??;
+    let ask = async |address: String| {
+        let asked =
+            timeout(LOOK_EVERY, host.topics.calls.ask_stranger(&address, PeerRequest::Ancestry));
+        asked.await.ok()?.ok()?.unpack::<Option<(u128, u128)>>().ok()?
+    };
+    let own = host.cluster().map(|it| it.cluster);
+    if own.is_none() || own != register.former {
+        let mut answers =
+            join_all(host.topics.calls.everyone().into_iter().map(ask)).await.into_iter().flatten();
+        let (cluster, former) =
+            answers.find(|(new, former)| *former == register.cluster && Some(*new) != own)?;
+        (register.cluster, register.former) = (cluster, Some(former));
+        register.write(&host.config.dir).await.ok()?;
+    }
+    // One that has only partitions, and has not started them, can simply go on.
+    own?;
+    let message = "the cluster has been recovered on another node: start this node again, on the same \
+                   directory. It keeps its partitions, and `tidelog member add` gives it back its \
+                   vote and the default log";
+    Some(Error::new(ErrorKind::Unavailable, message))
+}
+
+/// Returns once the cluster has been recovered on another node.
+pub(super) async fn await_successor(host: &Host) -> Error {
+    let _ = host
+        .topics
+        .running
+        .subscribe()
+        .wait_for(|it| it.is_some() || host.topics.is_in_use())
+        .await;
+    loop {
+        sleep(LOOK_EVERY).await;
+        let all_are_up = |machine: &Machine| {
+            machine
+                .catalog()
+                .nodes
+                .value
+                .entries
+                .keys()
+                .all(|&id| machine.presence(id) == Presence::Up)
+        };
+        if !host.topics.driver().is_some_and(|driver| driver.look(all_are_up))
+            && let Some(advice) = follow_successor(host).await
+        {
+            return advice;
+        }
+    }
+}
+
+/// Brings the partitions' cursors along into a recovered cluster, from its former journals or from
+/// a coordinator outside the nodes.
+pub(in crate::node) async fn salvage_cursors(
+    default_log: &Partition,
+    dir: &Path,
+    journals: &[PathBuf],
+) -> Result<()> {
+    let (records, cluster) = (default_log.records(), default_log.with_record(|it| it.cluster.0));
+    let register = Register::read(dir)
+        .await?
+        .filter(|it| default_log.was_recovered() && Some(it.cluster) != cluster);
+    let (Some(register), Some(cluster)) = (register, cluster) else { return Ok(()) };
+    let [old, new] = [register.cluster, cluster].map(|it| records.topics_prefix(it) + "cursor/");
+    let (journals, prefix) = (journals.to_vec(), old.clone());
+    let salvage = move || {
+        Ok(journals
+            .iter()
+            .flat_map(|it| Embedded::salvage(it, &prefix).unwrap_or_default())
+            .collect())
+    };
+    let salvaged: Vec<_> = unblock(salvage).await?;
+    let cursors = records.list(&old).await?.into_iter().chain(salvaged);
+    let copy = async |(name, stored): (String, crate::coordinator::Versioned)| {
+        records.swap(&name.replacen(&old, &new, 1), 0, Some(stored.value)).await.map(drop)
+    };
+    futures_util::stream::iter(cursors).map(copy).buffer_unordered(64).try_collect().await
+}
+
+/// On the node that was recovered, lists the former cluster's nodes as those of the new one.
+pub(super) async fn begin(host: &Host, register: &Register) -> Result<()> {
+    if host.topics.cluster().is_none_or(|it| it.cluster == register.cluster)
+        || members::read(host).await?.version > 0
+    {
+        return Ok(());
+    }
+    members::update(host, |mut nodes| {
+        for (&id, entry) in &register.nodes.entries {
+            let entry = crate::topics::NodeEntry {
+                is_topics_only: true,
+                is_leaving: false,
+                ..entry.clone()
+            };
+            nodes.entries.entry(id).or_insert(entry);
+            nodes.unheard.insert(id);
+        }
+        Ok(nodes)
+    })
+    .await
+}
+
+/// Keeps the register up to date, and rebuilds the catalog after a forced recovery.
+pub(super) async fn run(host: &Host, driver: &Driver, mut saved: Option<Register>) -> ! {
+    let (cluster, mut catalog) =
+        (host.topics.cluster().map_or(0, |it| it.cluster), driver.watch_catalog());
+    let mut tried = BTreeSet::new();
+    loop {
+        let former = saved.as_ref().and_then(|it| match it.cluster == cluster {
+            true => it.former,
+            false => host.default_log.was_recovered().then_some(it.cluster),
+        });
+        let (nodes, is_steward) =
+            driver.look(|it| (it.catalog().nodes.value.clone(), it.is_steward()));
+        let register = Register { cluster, former, nodes };
+        // A node that has noted a successor is about to stop, and must not forget it.
+        if saved.as_ref() != Some(&register)
+            && former != Some(cluster)
+            && !register.nodes.entries.is_empty()
+        {
+            match register.write(&host.config.dir).await {
+                Ok(()) => saved = Some(register.clone()),
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+        let up = driver.look(|it| {
+            register
+                .nodes
+                .entries
+                .keys()
+                .copied()
+                .filter(|&id| it.presence(id) == Presence::Up)
+                .collect()
+        });
+        let has_news = tried != up || register.nodes.unheard.iter().any(|id| up.contains(id));
+        if is_steward && !register.nodes.unheard.is_empty() && has_news {
+            match rebuild(host, driver, |_, _| false).await {
+                Ok(_) => tried = up,
+                Err(error) => tracing::debug!("cannot rebuild the topics yet: {error}"),
+            }
+        }
+        sleep(RETRY_PAUSE).await;
+        if register.nodes.unheard.is_empty() {
+            let _ = catalog.changed().await;
+        }
+    }
+}
+
+async fn store(driver: &Driver, changes: Vec<Change>) -> Result<()> {
+    let swap = async |change| match driver.swap(change).await? {
+        Swap::Done(_) => Ok(()),
+        Swap::Stale(_) => {
+            Err(Error::new(ErrorKind::Unavailable, "the catalog has changed meanwhile"))
+        }
+    };
+    futures_util::stream::iter(changes).map(swap).buffer_unordered(64).try_collect().await
+}
+
+/// Asks the nodes what they hold, and stores what the catalog lacks. Partitions without a leader
+/// restart from their greatest copy if `accepts_loss` says so.
+async fn rebuild(
+    host: &Host,
+    driver: &Driver,
+    accepts_loss: impl Fn(&Topic, u32) -> bool,
+) -> Result<Vec<rebuild::Restart>> {
+    let version = driver.catch_up().await?;
+    let (mut inventory, mut led) = (Inventory::new(), BTreeSet::new());
+    for (id, answer) in ask_all(host, driver, PeerRequest::Inventory(version)).await {
+        let answer: Option<(Vec<Copy>, BTreeSet<LogKey>)> = answer.unpack()?;
+        inventory.extend(answer.map(|(copies, leads)| (id, (copies, led.extend(leads)).0)));
+    }
+    let Plan { logs, names, restarts } = driver.look(|machine| {
+        let mut nodes = machine.catalog().nodes.value.entries.keys();
+        // A copy that is left out for a moment's delay would be lost for good.
+        if let Some(id) =
+            nodes.find(|&&id| machine.presence(id) == Presence::Up && !inventory.contains_key(&id))
+        {
+            let message = format!("node {id} has not looked at all its partitions yet");
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        let restarts = |topic: &Topic, index| {
+            accepts_loss(topic, index) && !led.contains(&topic.id.log(index))
+        };
+        Ok(rebuild::plan(machine.catalog(), &inventory, restarts, || OsDisk.random()))
+    })?;
+    for restart in &restarts {
+        rewind_cursors(driver, restart.key, restart.end.offset).await?;
+    }
+    store(driver, logs).await?;
+    store(driver, names).await?;
+    members::update(host, |mut nodes| {
+        nodes.unheard.retain(|id| !inventory.contains_key(id));
+        Ok(nodes)
+    })
+    .await?;
+    Ok(restarts)
+}
+
+/// A cursor past the entries that are left would skip their replacements.
+async fn rewind_cursors(driver: &Driver, key: LogKey, end: Offset) -> Result<()> {
+    let has_cursors = |it: &Machine| {
+        it.catalog().cursors.range((key, String::new())..).next().is_some_and(|it| it.0.0 == key)
+    };
+    if driver.look(has_cursors) {
+        for (name, stored) in
+            driver.records.list(&driver.name(&Key::Cursor(key, String::new()))).await?
+        {
+            if cursors::decode(&name, &stored).is_ok_and(|offset| offset > end) {
+                driver.records.swap(&name, stored.version, Some(cursors::encode(end))).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Restarts the partitions that have no leader: all, those of one topic, or one.
+pub(super) async fn restart(
+    host: &Host,
+    topic: Option<String>,
+    index: Option<u32>,
+) -> Result<Vec<PartitionRecovery>> {
+    let driver = members::start(host).await?;
+    // A node that has only just started, or died, must not cost a partition its best copy.
+    let is_in_doubt = |machine: &Machine| {
+        machine
+            .catalog()
+            .nodes
+            .value
+            .entries
+            .keys()
+            .any(|&id| machine.presence(id) == Presence::Away)
+    };
+    let settled = async {
+        while driver.look(is_in_doubt) {
+            sleep(RETRY_PAUSE).await;
+        }
+    };
+    let _ =
+        timeout((4 * host.config.protocol.failure_timeout).min(Duration::from_secs(5)), settled)
+            .await;
+    let is_meant = |it: &Topic, at| {
+        topic.as_ref().is_none_or(|name| *name == it.label.name)
+            && index.is_none_or(|index| index == at)
+    };
+    let restarts = rebuild(host, &driver, is_meant).await?;
+    driver.catch_up().await?;
+    if let Some(name) = &topic {
+        let partitions = driver.look(|it| it.catalog().named(name).map(|it| it.label.partitions));
+        crate::topics::admin::check_index(
+            name,
+            index.unwrap_or(0),
+            partitions.ok_or_else(|| unknown_topic(name))?,
+        )?;
+    }
+    let recovery = |it: rebuild::Restart| PartitionRecovery {
+        topic: it.topic,
+        partition: it.key.index,
+        node: it.from,
+        next_offset: it.end.offset,
+    };
+    Ok(restarts.into_iter().map(recovery).collect())
+}

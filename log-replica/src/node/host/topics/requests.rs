@@ -1,0 +1,224 @@
+//! Answers the requests of wire version 3, after checking that the caller may make them.
+
+use std::io;
+use std::sync::Arc;
+
+use log_core::{Epoch, Offset};
+use log_segment::{Error, ErrorKind, Result};
+use tokio::task::JoinSet;
+
+use super::driver::Driver;
+use super::log::{TopicLog, not_here};
+use super::{admin, calls, health, members, recovery};
+use crate::api::topics::{PeerRequest, TopicRequest};
+use crate::api::{Answer, ClientRequest, Failure, LONG_POLL, NodeInfo, Response};
+use crate::net::Stream;
+use crate::net::service::{self, Responder};
+use crate::net::tls::{Access, Right, Use};
+use crate::node::host::Host;
+use crate::node::host::requests::{answer_for, append};
+use crate::node::hosted::Hosted;
+use crate::protocol::Request;
+use crate::topics::admin::check_name;
+use crate::topics::{LogKey, Machine, TopicId};
+
+pub(in crate::node::host) async fn serve(
+    host: &Arc<Host>,
+    stream: Stream,
+    access: Arc<Access>,
+) -> io::Result<()> {
+    let mut calls = JoinSet::new();
+    let handle = |request: TopicRequest, mut responder: Responder<Answer>| match request {
+        TopicRequest::Log(key, ClientRequest::Append { batch, ack, pipelined }) => {
+            let driver = host.topics.driver();
+            let check =
+                |it: &Machine| Some(access.require(Use::Write, &it.topic_of(key)?.label.name));
+            match driver.and_then(|driver| Some((driver.look(check)?, driver))) {
+                Some((Ok(()), driver)) => {
+                    return append(
+                        host,
+                        Arc::new(TopicLog { driver, key }),
+                        (batch, ack, pipelined),
+                        responder,
+                    );
+                }
+                Some((Err(error), _)) => responder.send(Err(error.into())),
+                // The client then looks for the leader, and learns what is the matter.
+                None => responder.send(Err(Failure::NotLeader)),
+            }
+            None
+        }
+        request => {
+            let (host, access) = (host.clone(), access.clone());
+            while calls.try_join_next().is_some() {}
+            calls.spawn(async move {
+                let answer = answer(&host, request, &access, &mut responder).await;
+                responder.send(answer);
+            });
+            None
+        }
+    };
+    service::serve(stream, &host.budgets.for_many_logs(), handle).await
+}
+
+async fn answer(
+    host: &Host,
+    request: TopicRequest,
+    access: &Access,
+    responder: &mut Responder<Answer>,
+) -> Answer {
+    let allow = |wanted, name: &str| check_name(name).and_then(|()| access.require(wanted, name));
+    match &request {
+        TopicRequest::Find(name) | TopicRequest::Describe(_, name) => allow(Use::Look, name)?,
+        TopicRequest::Create(_, name, _)
+        | TopicRequest::Alter(_, name, _)
+        | TopicRequest::Delete(_, name)
+        | TopicRequest::Recover(Some(name), _) => allow(Use::Manage, name)?,
+        TopicRequest::Health => {
+            access.require_unlimited(Right::Client, "seeing the whole cluster")?
+        }
+        TopicRequest::AddNode(..) | TopicRequest::Recover(None, _) => {
+            access.require_unlimited(Right::Admin, "changing the cluster")?;
+        }
+        TopicRequest::Peer(_) => access.right.require(Right::Peer, "joining in as a node")?,
+        // These name no topic, and are checked once it is known.
+        TopicRequest::Log(..) | TopicRequest::Marks(..) | TopicRequest::List => {}
+    }
+    let done = |()| Response::Done;
+    Ok(match request {
+        TopicRequest::Log(key, request) => {
+            let driver = known(host, key, access, use_of(&request)).await?;
+            return answer_for_log(host, &TopicLog { driver, key }, request, responder).await;
+        }
+        TopicRequest::Marks(id, marks) => {
+            let driver = known(host, id.log(0), access, Use::Look).await?;
+            Response::packed(&higher_marks(&driver, id, &marks).await)?
+        }
+        TopicRequest::Find(name) => Response::packed(&admin::find(host, &name).await?)?,
+        TopicRequest::Create(id, name, options) => {
+            done(admin::create(host, id, name, options).await?)
+        }
+        TopicRequest::Alter(id, name, options) => {
+            done(admin::alter(host, id, &name, options).await?)
+        }
+        TopicRequest::Delete(id, name) => done(admin::delete(host, id, &name).await?),
+        TopicRequest::List => {
+            let mut topics = admin::list(host).await?;
+            topics.retain(|topic| access.allows(Use::Look, &topic.name));
+            Response::report(&topics)?
+        }
+        TopicRequest::Describe(id, name) => {
+            Response::report(&health::describe(host, id, &name).await?)?
+        }
+        TopicRequest::Health => Response::report(&health::gather(host).await?)?,
+        TopicRequest::AddNode(id, address) => done(members::add(host, id, address).await?),
+        TopicRequest::Recover(topic, index) => {
+            Response::report(&recovery::restart(host, topic, index).await?)?
+        }
+        TopicRequest::Peer(request) => answer_peer(host, request).await?,
+    })
+}
+
+pub(super) async fn answer_peer(host: &Host, request: PeerRequest) -> Result<Response> {
+    let at = async |version| {
+        let driver = host.topics.started().await?;
+        driver.await_version(version).await.map(|()| driver)
+    };
+    match request {
+        PeerRequest::Describe(id) => Response::packed(&at(0).await?.look(|it| it.describe(id))),
+        PeerRequest::Report(version) => Response::report(&at(version).await?.look(Machine::report)),
+        PeerRequest::Inventory(version) => {
+            Response::packed(&at(version).await?.look(Machine::inventory))
+        }
+        PeerRequest::Ancestry => Response::packed(&recovery::ancestry(host).await?),
+        request => calls::coordinate(host, request).await,
+    }
+}
+
+fn use_of(request: &ClientRequest) -> Use {
+    match request {
+        _ if request.needs_admin() => Use::Manage,
+        ClientRequest::Append { .. } | ClientRequest::LastSequence(_) => Use::Write,
+        ClientRequest::Locate { .. }
+        | ClientRequest::ConfirmMark
+        | ClientRequest::Stats
+        | ClientRequest::Status => Use::Look,
+        _ => Use::Read,
+    }
+}
+
+/// Checks that a partition exists, and that the caller may do this with it.
+async fn known(host: &Host, key: LogKey, access: &Access, wanted: Use) -> Result<Arc<Driver>> {
+    let driver = host.topics.started().await?;
+    let check = |machine: &Machine| {
+        let topic = machine.topic_of(key).filter(|topic| key.index < topic.label.partitions)?;
+        Some(access.require(wanted, &topic.label.name))
+    };
+    if driver.look(check).is_none() {
+        driver.catch_up().await?;
+    }
+    let gone = || Err(Error::new(ErrorKind::NotALog, "the topic has been deleted"));
+    driver.look(check).unwrap_or_else(gone).map(|()| driver)
+}
+
+async fn answer_for_log(
+    host: &Host,
+    log: &TopicLog,
+    request: ClientRequest,
+    responder: &mut Responder<Answer>,
+) -> Answer {
+    match request {
+        ClientRequest::Locate { leading } => {
+            Ok(Response::NodeInfo(locate(host, log, leading).await))
+        }
+        ClientRequest::Status => {
+            if log.leadership().is_leader {
+                log.ask(Request::RollCall).await?;
+            }
+            let status = log.driver.look(|machine| machine.status(log.key)).ok_or_else(not_here)?;
+            Ok(Response::Status(status.into(), None))
+        }
+        ClientRequest::AddMember(..)
+        | ClientRequest::MoveMember(..)
+        | ClientRequest::RemoveMember(_)
+        | ClientRequest::TransferLeader(_) => {
+            let message = "the cluster chooses a partition's members and leader: give its own URL to \
+                           change its nodes, or alter the topic's replicas";
+            Err(Error::new(ErrorKind::InvalidInput, message).into())
+        }
+        request => answer_for(host, log, request, responder).await,
+    }
+}
+
+async fn locate(host: &Host, log: &TopicLog, leading: Option<Epoch>) -> NodeInfo {
+    let (driver, key) = (&log.driver, log.key);
+    driver.tell(|machine, _| machine.hasten(key));
+    if let Some(least) = leading {
+        let leads = |machine: &Machine| {
+            let view = machine.view(key);
+            (view.leader == Some(machine.id()) && view.epoch >= least).then_some(())
+        };
+        driver.await_log(key, LONG_POLL, leads).await;
+    }
+    let (leadership, bounds) = (log.leadership(), log.bounds().ok());
+    NodeInfo {
+        // A client reads only from a node that names its cluster.
+        cluster: host.cluster().filter(|_| bounds.is_some()),
+        epoch: leadership.epoch,
+        leads: leadership.is_leader,
+        has_leader: leadership.leader.is_some(),
+        addresses: log.addresses(true),
+        limits: host.config.limits,
+        mark: bounds.map_or(Offset(0), |bounds| bounds.mark),
+    }
+}
+
+async fn higher_marks(driver: &Driver, id: TopicId, known: &[Offset]) -> Vec<(u32, Offset)> {
+    let higher = |machine: &Machine| {
+        let is_higher = |(index, mark): &(u32, Offset)| {
+            *mark > known.get(*index as usize).copied().unwrap_or_default()
+        };
+        Some(machine.marks(id).filter(is_higher).collect::<Vec<_>>()).filter(|it| !it.is_empty())
+    };
+    driver.await_topic(id, LONG_POLL, higher).await.unwrap_or_default()
+}
