@@ -119,6 +119,7 @@ bench-python: $(VENV)
 
 sim:
 	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS)
+	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS) --topics
 
 fuzz:
 	cargo fuzz --version || cargo install --locked --root .tools cargo-fuzz

@@ -61,10 +61,15 @@ impl fmt::Display for Violation {
 
 /// Plays one history, and returns the paths that it reached.
 pub fn run_seed(run: Run) -> Result<Tally, Violation> {
-    catch_unwind(AssertUnwindSafe(|| play(run))).map_err(|panic| {
+    caught(run.seed, || play(run))
+}
+
+/// Turns the panic of a history into its violation.
+pub(crate) fn caught(seed: u64, play: impl FnOnce() -> Tally) -> Result<Tally, Violation> {
+    catch_unwind(AssertUnwindSafe(play)).map_err(|panic| {
         let text = panic.downcast_ref::<&str>().map(|text| text.to_string());
         let message = text.or_else(|| panic.downcast_ref::<String>().cloned());
-        Violation { seed: run.seed, message: message.unwrap_or_default() }
+        Violation { seed, message: message.unwrap_or_default() }
     })
 }
 

@@ -17,6 +17,7 @@ mod machine;
 mod network;
 mod setup;
 mod tally;
+pub mod topics;
 mod world;
 
 pub use chaos::{BUGS, Run, Violation, run_seed};

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use tidelog_sim::{BUGS, Run, Tally, run_seed};
+use tidelog_sim::{BUGS, Run, Tally, topics};
 
 /// Hunts for lost, doubled or reordered entries in simulated tidelog clusters.
 #[derive(Parser)]
@@ -21,8 +21,11 @@ struct Arguments {
     /// Plays this seed alone, and prints every event.
     #[arg(long, value_name = "SEED", conflicts_with_all = ["seeds", "from"])]
     replay: Option<u64>,
+    /// Plays histories of many logs, with topics being made, moved and deleted.
+    #[arg(long)]
+    topics: bool,
     /// Plants a known bug in every node.
-    #[arg(long, value_parser = PossibleValuesParser::new(BUGS.map(|(name, _)| name)))]
+    #[arg(long, value_parser = PossibleValuesParser::new(BUGS.iter().chain(&topics::BUGS).map(|(name, _)| *name)))]
     plant: Option<String>,
     /// Goes on after a violation.
     #[arg(long)]
@@ -37,7 +40,11 @@ const THOROUGH: u64 = 10_000;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let planted = BUGS.iter().find(|(name, _)| Some(*name) == arguments.plant.as_deref());
+    let run_seed = if arguments.topics { topics::run_seed } else { tidelog_sim::run_seed };
+    let planted = BUGS
+        .iter()
+        .chain(&topics::BUGS)
+        .find(|(name, _)| Some(*name) == arguments.plant.as_deref());
     let (bug, trace) = (planted.map(|&(_, bug)| bug), arguments.replay.is_some());
     let (from, seeds) =
         arguments.replay.map_or((arguments.from, arguments.seeds), |seed| (seed, 1));
@@ -81,7 +88,7 @@ fn main() -> ExitCode {
         println!("to see every event, run again with --replay {first}");
         return ExitCode::FAILURE;
     }
-    if played >= THOROUGH && !tally.unreached().is_empty() {
+    if played >= THOROUGH && !arguments.topics && !tally.unreached().is_empty() {
         println!("never reached: {}", tally.unreached().join(", "));
         return ExitCode::FAILURE;
     }

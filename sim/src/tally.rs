@@ -12,6 +12,10 @@ impl Tally {
         *self.0.entry(name).or_default() += count;
     }
 
+    pub(crate) fn count(&mut self, name: &'static str) {
+        self.add(name, 1);
+    }
+
     /// Adds another tally to this one.
     pub fn merge(&mut self, other: &Self) {
         other.0.iter().for_each(|(name, &count)| self.add(name, count));

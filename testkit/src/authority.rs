@@ -34,7 +34,7 @@ impl Default for Authority {
 }
 
 impl Authority {
-    /// Writes files for `name`, valid for the host of `address`, with a URI such as `tidelog:peer`.
+    /// Writes files for `name`, valid for the host of `address`, with URIs such as `tidelog:peer`.
     pub fn issue(&self, name: &str, address: &str, right: Option<&str>) -> Files {
         self.sign(name, address, right, CertificateParams::default())
     }
@@ -62,7 +62,8 @@ impl Authority {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
         params.subject_alt_names =
             CertificateParams::new([host.to_owned()]).unwrap().subject_alt_names;
-        params.subject_alt_names.extend(right.map(|uri| SanType::URI(uri.try_into().unwrap())));
+        let uris = right.into_iter().flat_map(str::split_whitespace);
+        params.subject_alt_names.extend(uris.map(|uri| SanType::URI(uri.try_into().unwrap())));
         let key = KeyPair::generate().unwrap();
         let certificate = params.signed_by(&key, &self.issuer).unwrap();
         let write = |kind: &str, pem: String| {

@@ -195,6 +195,11 @@ impl ClusterRecord {
         Self { cluster, epoch, owner: None, ..self.clone() }
     }
 
+    /// Whether nobody has ever led the log, so that a voter without a directory has lost nothing.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.owner.is_none() && self.adopted == Position::default()
+    }
+
     /// The node that took the newest epoch. It leads if it went on to win the election.
     pub fn owner(&self) -> Option<NodeId> {
         self.owner.map(|owner| owner.id)

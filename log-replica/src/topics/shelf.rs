@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use log_core::Epoch;
 use log_segment::disk::{Access, Disk};
 use log_segment::{Error, ErrorKind, Family, Options, Result};
 
@@ -193,13 +194,14 @@ impl Shelf {
         if order.dirs.iter().any(is_marked) {
             self.delete(&mut order.dirs)?;
         }
-        // Only where another member has a copy is it safe to start over.
-        let has_peers = order
-            .known
-            .as_ref()
-            .is_some_and(|(_, stored)| stored.record.seats().any(|id| id != self.id));
+        // It is safe to start over where another member has a copy, or a recovery has given it up.
+        let may_start_over =
+            order.known.as_ref().is_some_and(|(_, VersionedRecord { record, .. })| {
+                record.seats().any(|id| id != self.id)
+                    || record.is_unused() && record.epoch > Epoch(0)
+            });
         let found = match order.dirs.last() {
-            Some(_) if order.is_spoiled && has_peers => Err(None),
+            Some(_) if order.is_spoiled && may_start_over => Err(None),
             Some(name) => self.open_existing(key, &self.family.path(name), order),
             None => Ok(Opened::Absent),
         };
@@ -214,7 +216,7 @@ impl Shelf {
                 return self.delete(&mut order.dirs).map(|()| Opened::Absent);
             }
             Ok(opened) => return Ok(opened),
-            Err(Some(error)) if error.kind() != ErrorKind::Damaged || !has_peers => {
+            Err(Some(error)) if error.kind() != ErrorKind::Damaged || !may_start_over => {
                 return Err(error);
             }
             Err(_) => true,

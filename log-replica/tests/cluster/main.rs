@@ -14,4 +14,5 @@ mod restarts;
 mod shelf;
 mod state_machine;
 mod tls;
+mod topics;
 mod wire;

@@ -10,3 +10,4 @@ mod forming;
 mod members;
 mod random;
 mod script;
+mod topics;

@@ -96,7 +96,7 @@ mod tests {
             let (address, hello) =
                 (&peers[to].1, Hello { purpose: Purpose::Client, cluster: None });
             let (stream, _) =
-                dial_through(address, &credentials, &hello, Some(relay)).await.unwrap();
+                dial_for(address, &credentials, &hello, Wire::Relayed(relay)).await.unwrap();
             let link = Link::<_, Answer>::new(stream, address, 1 << 20);
             match link.call(ClientRequest::Trim(Offset(0))).await.unwrap().map_err(Error::from) {
                 Ok(_) => assert!(may_trim),

@@ -6,11 +6,10 @@
 
 use std::sync::Arc;
 
-use log_core::Position;
 use log_segment::{Error, ErrorKind, Result};
 
 use super::{Action, Machine};
-use crate::protocol::{Bug, ClusterRecord, Identity, VersionedRecord};
+use crate::protocol::{Bug, Identity, VersionedRecord};
 use crate::topics::catalog::Change;
 use crate::topics::rebuild::Copy;
 use crate::topics::records::{LogKey, Topic};
@@ -65,11 +64,6 @@ impl Entry {
     pub(super) fn on_success(&mut self) {
         self.setbacks = 0;
     }
-}
-
-/// Whether nobody has ever led the partition, so that a voter without a directory has lost nothing.
-fn is_unused(record: &ClusterRecord) -> bool {
-    record.owner().is_none() && record.adopted == Position::default()
 }
 
 impl Machine {
@@ -146,7 +140,7 @@ impl Machine {
         let id = self.id();
         let known = self.known(key).map(|(topic, stored)| (topic.clone(), stored.clone()));
         let record = known.as_ref().map(|(_, stored)| &stored.record);
-        let is_founding = record.is_some_and(|it| is_unused(it) && it.is_voter(id));
+        let is_founding = record.is_some_and(|it| it.is_unused() && it.is_voter(id));
         let listed = record.and_then(|record| record.members.get(&id)?.identity);
         let entry = &self.entries[&key];
         let claim = entry.claim.filter(|claim| listed == Some(*claim));

@@ -70,7 +70,7 @@ impl Cluster {
             }
             for topic in plan {
                 let old = self.catalog.topic(topic.id).unwrap();
-                let gained = |(new, old): (&Vec<_>, &Vec<_>)| {
+                let gained = |(new, old): (&Vec<NodeId>, &Vec<NodeId>)| {
                     new.iter().filter(|id| !old.contains(id)).count()
                 };
                 copied += topic.targets.iter().zip(&old.targets).map(gained).sum::<usize>();
