@@ -26,7 +26,7 @@ pub struct Clients {
 }
 
 impl Clients {
-    fn addresses(&self) -> Vec<String> {
+    pub fn addresses(&self) -> Vec<String> {
         self.addresses.lock().unwrap().clone()
     }
 
@@ -38,7 +38,7 @@ impl Clients {
         self.history.lock().unwrap().violations.push(text);
     }
 
-    fn running(&self) -> bool {
+    pub fn running(&self) -> bool {
         !self.done.load(SeqCst)
     }
 
@@ -49,6 +49,12 @@ impl Clients {
         ) {
             self.violation(format!("{doing} failed with {:?}: {error}", error.kind()));
         }
+    }
+
+    /// What became of an append that has failed.
+    pub fn fate_of(&self, error: &Error) -> Fate {
+        self.expect_passing("an append", error);
+        if error.kind() == ErrorKind::OutcomeUnknown { Fate::Unknown } else { Fate::Refused }
     }
 
     /// Appends in bursts. A short timeout makes some appends fail, whose fate is checked too.
@@ -73,14 +79,7 @@ impl Clients {
                         self.acknowledged.fetch_max(offsets.end.0, SeqCst);
                         Fate::Acknowledged(offsets.start.0)
                     }
-                    Err(error) => {
-                        self.expect_passing("an append", &error);
-                        if error.kind() == ErrorKind::OutcomeUnknown {
-                            Fate::Unknown
-                        } else {
-                            Fate::Refused
-                        }
-                    }
+                    Err(error) => self.fate_of(&error),
                 });
             }
             sleep(Duration::from_millis(20));

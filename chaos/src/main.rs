@@ -5,6 +5,7 @@ mod clients;
 mod damage;
 mod faults;
 mod history;
+mod topics;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -20,6 +21,7 @@ use tidelog_testkit::{Cluster, Etcd, PATIENCE};
 use crate::clients::Clients;
 use crate::faults::{Attacker, Fault};
 use crate::history::{Fate, Id, identify};
+use crate::topics::Topics;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Coordinator {
@@ -42,6 +44,9 @@ struct Arguments {
     /// The commit rule
     #[arg(long, default_value = "majority")]
     commit: String,
+    /// Use only the default log
+    #[arg(long)]
+    no_topics: bool,
     /// Only these faults [default: all]
     #[arg(long, value_enum, value_delimiter = ',')]
     faults: Option<Vec<Fault>>,
@@ -80,6 +85,7 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
     let clients = &Clients { addresses: attacker.addresses().into(), ..Clients::default() };
     clients.connect(PATIENCE).wait_healthy().unwrap();
 
+    let mut topics = (!arguments.no_topics).then(|| Topics::create(clients, &arguments.commit));
     let mut counts = BTreeMap::new();
     let appends = scope(|scope| {
         let kinds = [(30_000, 1), (30_000, 30), (1500, 10), (300, 10)].into_iter().enumerate();
@@ -91,6 +97,10 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
             scope.spawn(move || clients.tail(place));
         }
         scope.spawn(|| clients.audit());
+        if let Some(topics) = &mut topics {
+            scope.spawn(|| topics.fill(clients));
+            scope.spawn(|| println!("{coordinator:?}: {} topics made and deleted", topics::churn(clients)));
+        }
         let _stop = StopClients(clients);
         let began = Instant::now();
         while began.elapsed() < arguments.duration {
@@ -133,11 +143,15 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
             .map(|id| read_copy(&cluster.dir(id), end.0))
             .collect::<Result<Vec<_>, _>>()
     });
-    let wrong = match &copies {
+    let mut wrong = match &copies {
         Ok(copies) if copies.iter().all(|copy| *copy == copies[0]) => history.check(&copies[0]),
         Ok(_) => vec!["the copies differ".into()],
         Err(cause) => [std::slice::from_ref(cause), &history.violations[..]].concat(),
     };
+    if let Some(topics) = topics {
+        println!("{coordinator:?}: {} acknowledged in partitions", topics.acknowledged());
+        wrong.extend(topics.check(&patient));
+    }
     let count =
         |wanted: fn(&Fate) -> bool| history.appends.iter().flatten().filter(|f| wanted(f)).count();
     println!(

@@ -13,6 +13,8 @@ use log_segment::{Damage, Stats};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+mod topics;
+
 use crate::api::{Answer, Chunk, ClientRequest, Failure, NodeInfo, Response};
 use crate::net::frame::decode;
 use crate::net::handshake::{ClusterKey, Hello, Purpose, Rejection, Welcome};
@@ -170,8 +172,14 @@ fn every_message_and_record_has_its_frozen_bytes() {
     protocol::samples::add(&mut samples);
     crate::coordinator::raft::samples::add(&mut samples);
 
-    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen/v1/messages.txt");
-    if std::env::var_os("TIDELOG_REWRITE_FROZEN").is_some() {
+    compare(&samples, "v1");
+}
+
+/// A sample is written once, while its file is missing.
+fn compare(samples: &Samples, version: &str) {
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/frozen/{version}/messages.txt"));
+    if std::env::var_os("TIDELOG_REWRITE_FROZEN").is_some() && !file.exists() {
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
         std::fs::write(&file, &samples.0).unwrap();
     }
     let frozen = std::fs::read_to_string(file).unwrap();

@@ -90,9 +90,13 @@ impl<S: System> Cluster<S> {
         self.processes[node].as_mut().unwrap().signal(signal);
     }
 
+    pub fn kill(&mut self, node: usize) {
+        self.processes[node] = None;
+    }
+
     /// Kills a node and removes its files.
     pub fn wipe(&mut self, node: usize) {
-        self.processes[node] = None;
+        self.kill(node);
         std::fs::remove_dir_all(self.dir(node)).unwrap();
     }
 

@@ -6,6 +6,7 @@ mod etcd;
 mod nats;
 mod sustained;
 mod tidelog;
+mod topics;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -37,6 +38,7 @@ pub fn run(run: &Run, report: &mut Report) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         beside_peers(run, report).await;
+        topics::run(run, report).await;
         if run.wants("G5") {
             sustained::run(run).await;
         }

@@ -436,7 +436,9 @@ impl Route {
     ) -> Result<Response> {
         let (mut in_doubt, mut on_the_wire) = (false, false);
         let attempts = async {
-            let (mut shunned, mut patience) = (Vec::new(), 4 * LONG_POLL);
+            // A recovery that is asked for twice does not tell all that it has done.
+            let is_recovery = matches!(request, TopicRequest::Recover(..));
+            let (mut shunned, mut patience) = (Vec::new(), if is_recovery { limit } else { 4 * LONG_POLL });
             loop {
                 let delay = |_, address: &str| {
                     let turn = shunned.iter().position(|it| it == address).map_or(0, |at| at + 1);

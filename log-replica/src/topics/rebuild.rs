@@ -33,11 +33,11 @@ pub struct Copy {
 }
 
 impl Copy {
-    /// Whether `stored` is a later record of the same life of the partition.
+    /// Whether `stored` is of the same life of the partition, and no older than its own record.
     pub(super) fn is_superseded_by(&self, stored: &VersionedRecord) -> bool {
         let (own, new) = (&self.versioned.record, &stored.record);
         own.cluster == new.cluster
-            && stored.version > self.versioned.version
+            && stored.version >= self.versioned.version
             && new.epoch >= own.epoch
     }
 }

@@ -163,10 +163,10 @@ fn a_directory_of_a_newer_version_is_refused_and_left_as_it_was() {
 fn a_newer_caller_is_told_which_version_to_fall_back_to() {
     let (node, _dir) = start_copy(&frozen().join("node"));
     let mut socket = dial(node.address());
-    socket.write_all(b"tidelog\0\x03\0and whatever follows in that version").unwrap();
+    socket.write_all(b"tidelog\0\x63\0and whatever follows in that version").unwrap();
     let refusal = receive_greeting(&mut socket).unwrap();
     let text = String::from_utf8_lossy(&refusal);
-    assert!(refusal[0] == 1 && text.contains("version 3") && text.contains("upgrade"), "{text}");
+    assert!(refusal[0] == 1 && text.contains("version 99") && text.contains("upgrade"), "{text}");
     assert_eq!(greet(&mut dial(node.address()))[0], 0);
 }
 
@@ -176,10 +176,10 @@ fn a_client_names_a_node_that_speaks_only_a_newer_version() {
     let url = format!("tidelog://{}", listener.local_addr().unwrap());
     let server = std::thread::spawn(move || {
         let (mut socket, _) = listener.accept().unwrap();
-        socket.write_all(b"tidelog\0\x03\0").unwrap();
+        socket.write_all(b"tidelog\0\x63\0").unwrap();
         let _ = socket.read_to_end(&mut Vec::new());
     });
     let text = Client::connect(&url, options()).unwrap_err().to_string();
-    assert!(text.contains("wire version 3") && text.contains("upgrade"), "{text}");
+    assert!(text.contains("wire version 99") && text.contains("upgrade"), "{text}");
     server.join().unwrap();
 }

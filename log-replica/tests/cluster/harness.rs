@@ -77,6 +77,9 @@ impl Cluster {
 
 impl<S: StateMachine> Cluster<S> {
     pub fn custom(size: u64, launch: impl Fn(u64, Config) -> Result<Node<S>> + 'static) -> Self {
+        if std::env::var_os("TIDELOG_TEST_LOG").is_some() {
+            let _ = tracing_subscriber::fmt().with_max_level(tracing::Level::INFO).try_init();
+        }
         let peers = (1..=size).map(|id| (id, free_address())).collect();
         Self {
             nodes: BTreeMap::new(),

@@ -4,7 +4,7 @@
 //! rebuilds the catalog from their copies. Each of the others finds that its cluster has a
 //! successor, stops, and at its next start sets its default log aside.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -260,8 +260,8 @@ pub(super) async fn run(host: &Host, driver: &Driver, mut saved: Option<Register
         });
         let has_news = tried != up || register.nodes.unheard.iter().any(|id| up.contains(id));
         if is_steward && !register.nodes.unheard.is_empty() && has_news {
-            match rebuild(host, driver, |_, _| false).await {
-                Ok(_) => tried = up,
+            match rebuild(host, driver, |_, _| false, &mut BTreeMap::new()).await {
+                Ok(()) => tried = up,
                 Err(error) => tracing::debug!("cannot rebuild the topics yet: {error}"),
             }
         }
@@ -288,7 +288,8 @@ async fn rebuild(
     host: &Host,
     driver: &Driver,
     accepts_loss: impl Fn(&Topic, u32) -> bool,
-) -> Result<Vec<rebuild::Restart>> {
+    restarted: &mut BTreeMap<LogKey, PartitionRecovery>,
+) -> Result<()> {
     let version = driver.catch_up().await?;
     let (mut inventory, mut led) = (Inventory::new(), BTreeSet::new());
     for (id, answer) in ask_all(host, driver, PeerRequest::Inventory(version)).await {
@@ -312,14 +313,19 @@ async fn rebuild(
     for restart in &restarts {
         rewind_cursors(driver, restart.key, restart.end.offset).await?;
     }
+    // A swap that fails may have happened, so the operator is told of each that is asked for.
+    for rebuild::Restart { key, topic, from: node, end } in restarts {
+        let recovery = PartitionRecovery { topic, partition: key.index, node, next_offset: end.offset };
+        tracing::warn!("{recovery}");
+        restarted.insert(key, recovery);
+    }
     store(driver, logs).await?;
     store(driver, names).await?;
     members::update(host, |mut nodes| {
         nodes.unheard.retain(|id| !inventory.contains_key(id));
         Ok(nodes)
     })
-    .await?;
-    Ok(restarts)
+    .await
 }
 
 /// A cursor past the entries that are left would skip their replacements.
@@ -368,7 +374,14 @@ pub(super) async fn restart(
         topic.as_ref().is_none_or(|name| *name == it.label.name)
             && index.is_none_or(|index| index == at)
     };
-    let restarts = rebuild(host, &driver, is_meant).await?;
+    let mut restarted = BTreeMap::new();
+    while let Err(error) = rebuild(host, &driver, is_meant, &mut restarted).await {
+        // The client would ask again, and not hear of those that have a leader by then.
+        if restarted.is_empty() {
+            return Err(error);
+        }
+        sleep(RETRY_PAUSE).await;
+    }
     driver.catch_up().await?;
     if let Some(name) = &topic {
         let partitions = driver.look(|it| it.catalog().named(name).map(|it| it.label.partitions));
@@ -378,11 +391,5 @@ pub(super) async fn restart(
             partitions.ok_or_else(|| unknown_topic(name))?,
         )?;
     }
-    let recovery = |it: rebuild::Restart| PartitionRecovery {
-        topic: it.topic,
-        partition: it.key.index,
-        node: it.from,
-        next_offset: it.end.offset,
-    };
-    Ok(restarts.into_iter().map(recovery).collect())
+    Ok(restarted.into_values().collect())
 }
