@@ -99,7 +99,9 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
         scope.spawn(|| clients.audit());
         if let Some(topics) = &mut topics {
             scope.spawn(|| topics.fill(clients));
-            scope.spawn(|| println!("{coordinator:?}: {} topics made and deleted", topics::churn(clients)));
+            scope.spawn(|| {
+                println!("{coordinator:?}: {} topics made and deleted", topics::churn(clients))
+            });
         }
         let _stop = StopClients(clients);
         let began = Instant::now();

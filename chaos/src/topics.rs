@@ -21,8 +21,12 @@ pub struct Topics(Vec<History>);
 impl Topics {
     pub fn create(clients: &Clients, commit: &str) -> Self {
         let options = TopicOptions::new().partitions(PARTITIONS).set("commit", commit);
-        clients.connect(PATIENCE).create_topic(STEADY, &options.set("segment_bytes", "64KiB")).unwrap();
-        let history = |_| History { appends: vec![Vec::new(); PARTITIONS as usize], ..History::default() };
+        clients
+            .connect(PATIENCE)
+            .create_topic(STEADY, &options.set("segment_bytes", "64KiB"))
+            .unwrap();
+        let history =
+            |_| History { appends: vec![Vec::new(); PARTITIONS as usize], ..History::default() };
         Self((0..PARTITIONS).map(history).collect())
     }
 
@@ -34,9 +38,12 @@ impl Topics {
             let Ok(topic) = clients.connect(Duration::from_secs(3)).topic(STEADY) else { continue };
             while clients.running() && clients.addresses() == known {
                 self.append(clients, &topic);
-                let Ok(mut reader) = topic.read(TopicStart::Offsets(next.clone())) else { continue };
+                let Ok(mut reader) = topic.read(TopicStart::Offsets(next.clone())) else {
+                    continue;
+                };
                 for entry in reader.by_ref().map_while(Result::ok) {
-                    self.0[entry.partition as usize].saw(entry.offset().0, entry.value().unwrap_or_default());
+                    self.0[entry.partition as usize]
+                        .saw(entry.offset().0, entry.value().unwrap_or_default());
                 }
                 next = reader.next_offsets();
                 sleep(Duration::from_millis(fastrand::u64(..200)));
@@ -69,11 +76,16 @@ impl Topics {
     /// Everything in which the topic contradicts what its client was told.
     pub fn check(&self, client: &Client) -> Vec<String> {
         let mut logs = vec![Vec::new(); self.0.len()];
-        let read = client.topic(STEADY).and_then(|topic| topic.read(TopicStart::First)).and_then(|mut all| {
-            all.try_for_each(|entry| {
-                entry.map(|it| logs[it.partition as usize].push(it.value().and_then(identify).unwrap_or((usize::MAX, 0))))
-            })
-        });
+        let read = client.topic(STEADY).and_then(|topic| topic.read(TopicStart::First)).and_then(
+            |mut all| {
+                all.try_for_each(|entry| {
+                    entry.map(|it| {
+                        logs[it.partition as usize]
+                            .push(it.value().and_then(identify).unwrap_or((usize::MAX, 0)))
+                    })
+                })
+            },
+        );
         let wrong = self.0.iter().zip(&logs).flat_map(|(history, log)| history.check(log));
         read.err().map(|error| error.to_string()).into_iter().chain(wrong).collect()
     }
@@ -90,12 +102,15 @@ pub fn churn(clients: &Clients) -> u64 {
                 Err(error) if error.kind() != ErrorKind::NotALog => return Err(error),
                 _ => {}
             }
-            let topic = client.create_topic(BRIEF, &TopicOptions::new().partitions(fastrand::u32(1..5)))?;
+            let topic =
+                client.create_topic(BRIEF, &TopicOptions::new().partitions(fastrand::u32(1..5)))?;
             (0..8u8).try_for_each(|key| topic.append(Record::new(&stamp).key(&[key])).map(drop))?;
             topic.read(TopicStart::First)?.collect::<Result<Vec<_>, _>>()
         };
         match round() {
-            Ok(entries) if entries.iter().any(|it| it.value() != Some(&stamp)) || entries.len() > 8 => {
+            Ok(entries)
+                if entries.iter().any(|it| it.value() != Some(&stamp)) || entries.len() > 8 =>
+            {
                 clients.violation("a topic that was made again has entries of another".into());
             }
             Ok(_) => whole += 1,

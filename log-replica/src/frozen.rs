@@ -177,7 +177,8 @@ fn every_message_and_record_has_its_frozen_bytes() {
 
 /// A sample is written once, while its file is missing.
 fn compare(samples: &Samples, version: &str) {
-    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/frozen/{version}/messages.txt"));
+    let file =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/frozen/{version}/messages.txt"));
     if std::env::var_os("TIDELOG_REWRITE_FROZEN").is_some() && !file.exists() {
         std::fs::create_dir_all(file.parent().unwrap()).unwrap();
         std::fs::write(&file, &samples.0).unwrap();

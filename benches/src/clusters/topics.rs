@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::cluster::{Cluster, Ports, Result, System};
 use super::tidelog::Tidelog;
-use super::{IN_FLIGHT, SIZE, checksums, drive, load, millis, written};
+use super::{IN_FLIGHT, SIZE, checksums, drive, load, millis, percentile, written};
 use crate::data::value;
 use crate::report::{RATE, Report, Table};
 use crate::stores::{self, Setup, Store, Writer};
@@ -46,8 +46,16 @@ pub async fn run(run: &Run, report: &mut Report) {
         }
         report.add(table);
     }
+    if run.wants("M6") {
+        let mut table = Table::new("M6", "G1 on one topic, while another takes G2", "ms");
+        for _ in 0..run.rounds {
+            beside_a_flood(run, &mut table).await;
+        }
+        report.add(table);
+    }
     if run.wants("M4") {
-        let about = format!("a node with a third of {FAILING_PARTITIONS} leaders: until all take appends");
+        let about =
+            format!("a node with a third of {FAILING_PARTITIONS} leaders: until all take appends");
         let mut table = Table::new("M4", &about, "ms");
         let (mut cluster, topic) = filled(run, FAILING_PARTITIONS).await;
         for _ in 0..run.rounds {
@@ -109,7 +117,8 @@ fn disk_bytes(path: &Path) -> u64 {
 
 /// Each row has a sample from each of the three nodes.
 async fn at_rest(run: &Run) -> Table {
-    let about = format!("{IDLE_PARTITIONS} partitions on each of three nodes, written once and idle");
+    let about =
+        format!("{IDLE_PARTITIONS} partitions on each of three nodes, written once and idle");
     let (mut table, start) = (Table::new("M1", &about, "count"), Instant::now());
     let (cluster, topic) = filled(run, IDLE_PARTITIONS).await;
     table.add("seconds to make and write", start.elapsed().as_secs_f64());
@@ -121,7 +130,10 @@ async fn at_rest(run: &Run) -> Table {
         table.add("% of a core", (cpu_ticks(process) - before) / REST.as_secs_f64());
         table.add("MiB of memory", status_field(process, "VmRSS:") / 1024.0);
         table.add("threads", status_field(process, "Threads:"));
-        table.add("descriptors", std::fs::read_dir(format!("/proc/{process}/fd")).unwrap().count() as f64);
+        table.add(
+            "descriptors",
+            std::fs::read_dir(format!("/proc/{process}/fd")).unwrap().count() as f64,
+        );
     }
     for node in 0..3 {
         let bytes = disk_bytes(&cluster.dir(node).join("topics")) as f64;
@@ -133,7 +145,10 @@ async fn at_rest(run: &Run) -> Table {
 }
 
 /// A topic of a node in this process.
-struct Embedded(blocking::Topic, #[expect(dead_code, reason = "it runs while it lives")] blocking::Node);
+struct Embedded(
+    blocking::Topic,
+    #[expect(dead_code, reason = "it runs while it lives")] blocking::Node,
+);
 
 impl Store for Embedded {
     fn writer(&self, log: u64) -> Writer<'_> {
@@ -164,7 +179,8 @@ fn on_one_disk(run: &Run, has_slow_syncs: bool) -> Table {
     let mut table = Table::new("M2", &about, RATE);
     let peer = stores::for_setup(Setup::Durable).find(|it| it.name == "raft-engine").unwrap();
     for _ in 0..run.rounds {
-        for (name, open) in [("tidelog", embedded as fn(&Path, Setup) -> _), (peer.name, peer.open)] {
+        for (name, open) in [("tidelog", embedded as fn(&Path, Setup) -> _), (peer.name, peer.open)]
+        {
             let dir = run.scratch();
             let store = open(dir.path(), Setup::Durable);
             hooks::SLOW_SYNCS.store(has_slow_syncs, Ordering::Relaxed);
@@ -195,7 +211,8 @@ fn write_in_threads(store: &dyn Store, time: Duration) -> (u64, Duration) {
         (rounds * u64::from(LOGS / THREADS), start.elapsed())
     };
     std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..THREADS).map(|thread| scope.spawn(move || work(thread))).collect();
+        let threads: Vec<_> =
+            (0..THREADS).map(|thread| scope.spawn(move || work(thread))).collect();
         let ends = threads.into_iter().map(|thread| thread.join().unwrap());
         ends.fold((0, Duration::ZERO), |all, one| (all.0 + one.0, all.1.max(one.1)))
     })
@@ -241,6 +258,30 @@ async fn spread(run: &Run) -> f64 {
     let elapsed = start.elapsed();
     assert!(checksums(&client).await == written(next.get()), "a topic lost or changed data");
     count as f64 / elapsed.as_secs_f64()
+}
+
+/// The flood has a client and a thread of its own, as another program's would.
+async fn beside_a_flood(run: &Run, table: &mut Table) {
+    let (cluster, topic) = create(run, 1).await;
+    let flooder = cluster.connect(0).await.0;
+    flooder.create_topic("flood", &TopicOptions::new().partitions(3)).await.unwrap();
+    let url = format!("tidelog://{}", flooder.status().await.unwrap().replicas[0].address);
+    let (quiet, next, time) = (Keyed(topic), Cell::new(0), 2 * run.time());
+    let alone = drive(&quiet, &next, 1, time).await;
+    let flood = std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let client = log_replica::Client::connect(&url, Default::default()).await.unwrap();
+            let topic = Keyed(client.topic("flood").await.unwrap());
+            drive(&topic, &Cell::new(0), IN_FLIGHT, time).await;
+        });
+    });
+    let flooded = drive(&quiet, &next, 1, time).await;
+    flood.join().unwrap();
+    for percent in [50, 99] {
+        table.add(&format!("p{percent} alone"), percentile(&alone, percent));
+        table.add(&format!("p{percent} beside the flood"), percentile(&flooded, percent));
+    }
 }
 
 /// The time until each partition that the node led has acknowledged an append.

@@ -83,6 +83,8 @@ type Slot = Arc<tokio::sync::Mutex<Option<Result<NodeLink, (Error, Instant)>>>>;
 pub(super) struct Pool {
     /// The addresses that the client was given.
     seeds: Vec<String>,
+    /// The default log's members, as last heard of. They can say where any partition is.
+    pub members: Mutex<Vec<String>>,
     credentials: Arc<Credentials>,
     local: Option<Local>,
     links: Mutex<HashMap<(Endpoint, Lane), Slot>>,
@@ -94,8 +96,8 @@ pub(super) struct Pool {
 
 impl Pool {
     pub fn new(seeds: Vec<String>, credentials: Arc<Credentials>, local: Option<Local>) -> Self {
-        let (links, cluster, seeds_agree) = Default::default();
-        Self { seeds, credentials, local, links, cluster, seeds_agree }
+        let (members, links, cluster, seeds_agree) = Default::default();
+        Self { seeds, members, credentials, local, links, cluster, seeds_agree }
     }
 
     pub fn seeds(&self) -> &[String] {

@@ -83,11 +83,11 @@ impl Route {
         Self { pool, scope, known, mark: AtomicU64::new(0) }
     }
 
-    /// A route to another log of the same cluster. Until it knows better, it takes the same limits,
-    /// and asks the nodes at `members`.
-    pub fn beside(&self, scope: Scope, members: Vec<String>) -> Self {
-        let known = Mutex::new(Known { limits: self.limits(), members, ..Known::default() });
-        Self { pool: self.pool.clone(), scope, known, mark: AtomicU64::new(0) }
+    /// A route to another log of the same cluster. Until it knows better, it takes the same limits.
+    pub fn beside(&self, scope: Scope) -> Self {
+        let route = Self::new(self.pool.clone(), scope);
+        route.known.lock().limits = self.limits();
+        route
     }
 
     /// Takes word of who leads, which saves a search if it is right.
@@ -138,9 +138,13 @@ impl Route {
 
     /// The given addresses first, then the other members'.
     pub fn addresses(&self) -> Vec<String> {
-        let known = self.known.lock();
-        let learned = known.members.iter().filter(|address| !self.pool.seeds().contains(address));
-        self.pool.seeds().iter().chain(learned).cloned().collect()
+        let (mut all, known) = (self.pool.seeds().to_vec(), self.known.lock());
+        for address in known.members.iter().chain(&*self.pool.members.lock()) {
+            if !all.contains(address) {
+                all.push(address.clone());
+            }
+        }
+        all
     }
 
     pub fn note(&self, address: &str, trouble: Error) {
@@ -189,6 +193,9 @@ impl Route {
             known.epoch = view.epoch;
             known.members = view.addresses.clone();
             known.members.retain(|member| address::host(member).is_ok());
+            if !self.scope.is_partition() {
+                self.pool.members.lock().clone_from(&known.members);
+            }
         }
         Ok(view)
     }
@@ -438,7 +445,8 @@ impl Route {
         let attempts = async {
             // A recovery that is asked for twice does not tell all that it has done.
             let is_recovery = matches!(request, TopicRequest::Recover(..));
-            let (mut shunned, mut patience) = (Vec::new(), if is_recovery { limit } else { 4 * LONG_POLL });
+            let (mut shunned, mut patience) =
+                (Vec::new(), if is_recovery { limit } else { 4 * LONG_POLL });
             loop {
                 let delay = |_, address: &str| {
                     let turn = shunned.iter().position(|it| it == address).map_or(0, |at| at + 1);

@@ -226,8 +226,7 @@ impl Topic {
             };
             let hint = found.leaders[index as usize]
                 .and_then(|(id, epoch)| Some((found.nodes.get(&id)?, epoch)));
-            // The first node to answer names the partition's members.
-            let route = session.own.route.beside(scope, session.own.route.addresses());
+            let route = session.own.route.beside(scope);
             hint.into_iter().for_each(|(address, epoch)| route.hint(address.clone(), epoch));
             session.open(route)
         });

@@ -67,6 +67,9 @@ impl World {
                 name.split_once('-').and_then(|it| it.1.split('.').next()).map(String::from)
             };
             match self.dirs(id).iter().filter_map(partition).collect::<BTreeSet<_>>() {
+                _ if self.nodes[&id].process.iter().any(|it| it.is_feed_due) => {
+                    Some("Live: a catalog is behind".into())
+                }
                 _ if !machine.moves().is_empty() => Some("Placed: moves are left to make".into()),
                 dirs if dirs != held => {
                     Some(format!("Tidy: node {id} has {dirs:?}, and should have {held:?}"))
@@ -85,6 +88,7 @@ impl World {
     pub fn settle(&mut self) {
         let deadline = self.now + PATIENCE;
         self.heal();
+        self.run_for(self.late_until.saturating_sub(self.now));
         loop {
             self.run_for(STEP);
             self.remove_drained();

@@ -46,7 +46,7 @@ pub(super) struct Process {
     shelf: Shelf,
     /// How much of the coordinator's history it has been given.
     fed: usize,
-    is_feed_due: bool,
+    pub is_feed_due: bool,
     wake_at: Duration,
     /// The inputs that wait while it is paused.
     pub paused: Option<Vec<Input>>,
@@ -79,6 +79,8 @@ pub struct World {
     pub(super) coordinator: Coordinator,
     pub(super) ledger: Ledger,
     events: BTreeMap<(Duration, u64), Event>,
+    /// When the last packet that was sent in an unruly time arrives.
+    pub(super) late_until: Duration,
     serial: u64,
     appends: BTreeMap<RequestId, (LogKey, u64)>,
 }
@@ -101,6 +103,7 @@ impl World {
             coordinator: Coordinator::default(),
             ledger: Ledger::default(),
             events: BTreeMap::new(),
+            late_until: Duration::ZERO,
             serial: 0,
             appends: BTreeMap::new(),
         };
@@ -316,6 +319,9 @@ impl World {
         let copy = self.network.misbehaves(&mut self.rng).then(|| packet.clone());
         for packet in copy.into_iter().chain([packet]) {
             if let Some(at) = self.network.arrival(&mut self.rng, self.now, (from, to), is_bulk) {
+                if self.network.unruliness > 0 {
+                    self.late_until = self.late_until.max(at);
+                }
                 self.at(at, Event::Input(to, None, Input::Packet(packet)));
             }
         }

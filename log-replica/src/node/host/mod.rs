@@ -19,7 +19,7 @@ use log_segment::Result;
 
 use self::disk::DiskThreads;
 use self::metrics::Measures;
-use self::peers::Peers;
+use self::peers::{Lane, Peers};
 use self::topics::Topics;
 use super::partition::{Partition, Services};
 use super::records::Records;
@@ -110,7 +110,8 @@ impl Host {
 
 impl Services for Host {
     fn send(&self, to: NodeId, address: Arc<str>, message: Message) {
-        self.peers.send(to, address, message);
+        let lane = if message.is_bulk() { Lane::Bulk } else { Lane::Control };
+        self.peers.send(to, address, message, lane);
     }
 
     fn run(&self, partition: Arc<Partition>, job: Job) -> Result<()> {

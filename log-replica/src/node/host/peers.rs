@@ -33,13 +33,22 @@ const IDLE: Duration = Duration::from_secs(60);
 
 type Queued<R> = Outgoing<<R as Recipient>::Message, OwnedSemaphorePermit>;
 
+/// Each has a connection of its own, which is dialled when it is first needed.
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Control,
+    Bulk,
+    /// The entries of partitions that send few, so that they do not wait behind a flood.
+    Trickle,
+}
+
 /// Whoever speaks through the connections: the default log, or the topics.
 pub(super) trait Recipient: Send + Sync + 'static {
     type Message: Serialize + DeserializeOwned + Send + 'static;
     const WIRE: Wire;
 
-    /// The sender, whether the message is bulky, and the bytes of entries in it.
-    fn describe(message: &Self::Message) -> (NodeId, bool, usize);
+    /// The sender, and the bytes of entries in it.
+    fn describe(message: &Self::Message) -> (NodeId, usize);
     /// The cluster that a peer must belong to, unless the messages say that.
     fn cluster(&self) -> Option<ClusterKey>;
     fn peer_at(&self, address: &str) -> Option<NodeId>;
@@ -54,8 +63,8 @@ impl Recipient for Partition {
     type Message = Message;
     const WIRE: Wire = Wire::DefaultLog;
 
-    fn describe(message: &Message) -> (NodeId, bool, usize) {
-        (message.from(), message.is_bulk(), message.payload_len())
+    fn describe(message: &Message) -> (NodeId, usize) {
+        (message.from(), message.payload_len())
     }
 
     /// The protocol checks the cluster in every message, and can say more about a mismatch.
@@ -108,8 +117,8 @@ impl<R: Recipient> Channel<R> {
 }
 
 struct Outbox<R: Recipient> {
-    control: Channel<R>,
-    bulk: Channel<R>,
+    /// By lane.
+    channels: [Channel<R>; 3],
     used: Instant,
 }
 
@@ -152,7 +161,7 @@ impl<R: Recipient> Peers<R> {
         }
     }
 
-    pub fn send(&self, to: NodeId, address: Arc<str>, message: R::Message) {
+    pub fn send(&self, to: NodeId, address: Arc<str>, message: R::Message, lane: Lane) {
         let (now, outboxes) = (Instant::now(), &mut *self.outboxes.lock());
         if now > outboxes.swept + IDLE {
             outboxes.by_peer.retain(|_, outbox| now < outbox.used + IDLE);
@@ -160,15 +169,11 @@ impl<R: Recipient> Peers<R> {
         }
         let outbox = outboxes.by_peer.entry((to, address)).or_insert_with_key(|(_, address)| {
             let channel = |bytes| Channel::new(&self.shared, to, address, bytes);
-            Outbox {
-                control: channel(self.control_bytes),
-                bulk: channel(self.bulk_bytes),
-                used: now,
-            }
+            let bytes = [self.control_bytes, self.bulk_bytes, self.bulk_bytes];
+            Outbox { channels: bytes.map(channel), used: now }
         });
         outbox.used = now;
-        let (_, is_bulk, bytes) = R::describe(&message);
-        let channel = if is_bulk { &outbox.bulk } else { &outbox.control };
+        let (channel, (_, bytes)) = (&outbox.channels[lane as usize], R::describe(&message));
         if let Some(room) = channel.room.try_take(bytes + OVERHEAD_BYTES) {
             let _ = channel.queue.send((message, room));
         }

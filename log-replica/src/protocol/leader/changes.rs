@@ -82,6 +82,8 @@ struct Waiting {
     id: RequestId,
     change: RecordChange,
     since: Duration,
+    /// The version of the record when it was asked for.
+    version: u64,
     /// Whether the coordinator may have been asked, so that a failure leaves the outcome open.
     was_tried: bool,
 }
@@ -115,7 +117,8 @@ impl Changes {
         if self.requested.len() + self.trims.len() >= MAX_REQUESTS {
             return cx.refuse(id, ErrorKind::Unavailable, "too many changes are waiting");
         }
-        self.requested.push_back(Waiting { id, change, since: cx.now, was_tried: false });
+        let (since, version) = (cx.now, cx.records.version());
+        self.requested.push_back(Waiting { id, change, since, version, was_tried: false });
         self.needs_review = true;
     }
 
@@ -214,6 +217,14 @@ impl Changes {
         loop {
             let waiting = self.requested.front()?;
             match (waiting.change.apply(cx.record().clone()), &waiting.change) {
+                // A move drops a replica because of how the others stand, which may have changed.
+                (Ok(record), RecordChange::Remove(_))
+                    if cx.config.is_supervised
+                        && waiting.version != cx.records.version()
+                        && record != *cx.record() =>
+                {
+                    cx.refuse(waiting.id, ErrorKind::Conflict, "the record has changed meanwhile");
+                }
                 (Ok(record), _) if record != *cx.record() => {
                     let can_stage = self.can_stage(cx, followers, &record);
                     self.requested.front_mut()?.was_tried |= can_stage;

@@ -102,8 +102,10 @@ impl Machine {
         let (id, now, is_retiring) = (self.id(), self.now, self.is_retiring);
         let Some(replica) = self.replica(key) else { return };
         let is_reborn = |it: &VersionedRecord| it.record.cluster != replica.record().cluster;
+        let newer =
+            self.catalog.logs.get(&key).filter(|it| it.version > replica.versioned().version);
         if self.catalog.is_deleted(key.topic)
-            || !replica.record().members.contains_key(&id)
+            || !newer.unwrap_or(replica.versioned()).record.members.contains_key(&id)
             || self.catalog.logs.get(&key).is_some_and(is_reborn)
         {
             return self

@@ -58,15 +58,18 @@ fn a_compacted_topic_keeps_the_newest_of_each_key_and_drops_old_tombstones() {
         .into_iter()
         .fold(TopicOptions::new().partitions(2), |it, (name, value)| it.set(name, value));
     let topic = cluster.client().create_topic("state", &options).unwrap();
-    for number in 0..200 {
-        let (key, value) = (format!("key {}", number % 5), format!("{number:0100}"));
-        topic.append(Record::new(value.as_bytes()).key(key.as_bytes())).unwrap();
-    }
-    topic.append(Record::tombstone(b"key 0")).unwrap();
-    wait_until("only the newest are left", || {
+    let set = |keys: std::ops::Range<u8>| {
+        keys.for_each(|key| drop(topic.submit(Record::new(&[key; 300]).key(&[key])).unwrap()));
+        topic.sync().unwrap();
+    };
+    (0..20).for_each(|_| set(0..5));
+    topic.append(Record::tombstone(&[0])).unwrap();
+    // A compaction is due once half of what is sealed is new.
+    wait_until("the deleted key and most of the old entries are gone", || {
+        set(1..5);
         let entries = topic.read(TopicStart::First).unwrap().map(Result::unwrap);
-        let mut left: Vec<_> = entries.map(|it| it.value().map(<[u8]>::to_vec)).collect();
-        left.sort();
-        left.into_iter().eq((196..200).map(|number| Some(format!("{number:0100}").into_bytes())))
+        let keys: Vec<_> = entries.map(|entry| entry.key().unwrap()[0]).collect();
+        assert!((1..5).all(|key| keys.contains(&key)));
+        !keys.contains(&0) && keys.len() < 40
     });
 }

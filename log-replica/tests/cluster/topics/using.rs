@@ -212,27 +212,30 @@ fn a_topic_made_again_shares_nothing_with_the_old_one() {
     assert_eq!(new.partition(0).unwrap().cursors().unwrap(), []);
 }
 
+/// How much slower it gets is for the benchmarks to say.
 #[test]
-fn a_quiet_topic_is_served_while_another_is_flooded_and_catches_up() {
-    let mut cluster = Cluster::running(3, &[]);
+fn a_quiet_topic_is_served_while_another_is_flooded_and_while_that_catches_up() {
+    let mut cluster =
+        Cluster::running(3, &[("catch_up_bytes_per_second", "64KiB"), ("fetch_bytes", "64KiB")]);
     let (flooder, client) = (cluster.client(), cluster.client());
     let (flooded, quiet) = (create(&flooder, "flooded", 3), create(&client, "quiet", 3));
-    let is_done = std::sync::atomic::AtomicBool::new(false);
+    client.wait_healthy().unwrap();
+    cluster.kill(3);
     std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_done.load(std::sync::atomic::Ordering::Relaxed) {
-                drop(flooded.submit(&[0; 100_000][..]).unwrap());
-            }
-        });
-        (0..50).for_each(|number| put(&quiet, number..number + 1));
-        cluster.kill(3);
-        (50..100).for_each(|number| put(&quiet, number..number + 1));
-        cluster.start(3);
-        (100..150).for_each(|number| put(&quiet, number..number + 1));
-        is_done.store(true, std::sync::atomic::Ordering::Relaxed);
+        scope.spawn(|| (0..300).for_each(|_| drop(flooded.submit(&[0; 100_000][..]).unwrap())));
+        (0..20).for_each(|number| put(&quiet, number..number + 1));
     });
     flooded.sync().unwrap();
-    assert_holds(&quiet, 0..150);
+
+    // The copy takes minutes at this rate, and every commit of the quiet topic now needs node 3.
+    cluster.start(3);
+    wait_until("the quiet topic is whole", || {
+        quiet.describe().unwrap().partitions.iter().all(|it| it.in_sync.len() == 3)
+    });
+    cluster.kill(2);
+    (20..40).for_each(|number| put(&quiet, number..number + 1));
+    assert_holds(&quiet, 0..40);
+    assert!(flooded.describe().unwrap().partitions.iter().all(|it| it.in_sync.len() < 2));
 }
 
 #[cfg(feature = "etcd")]

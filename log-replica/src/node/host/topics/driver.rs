@@ -21,7 +21,7 @@ use super::jobs::Jobs;
 use crate::coordinator::Swap;
 use crate::net::handshake::{ClusterKey, Wire};
 use crate::node::host::Host;
-use crate::node::host::peers::{Peers, Recipient};
+use crate::node::host::peers::{Lane, Peers, Recipient};
 use crate::node::hosted::Asker;
 use crate::node::partition::cursors::Moves;
 use crate::node::records::Records;
@@ -46,6 +46,34 @@ impl<K: Eq + Hash> Watchers<K> {
     }
 }
 
+/// A log that sends more than this in a second counts as heavy, for that second and the next.
+const HEAVY_BYTES: usize = 256 << 10;
+
+/// The bytes that each log has sent in this second and in the last. A change of lanes can reorder
+/// a log's packets, which costs a resend, so it must be rare.
+#[derive(Default)]
+struct Traffic(HashMap<LogKey, [usize; 2]>);
+
+impl Traffic {
+    fn lane(&mut self, packet: &Packet) -> Lane {
+        match packet {
+            Packet::Log(key, message) if message.is_bulk() => {
+                let sent = self.0.entry(*key).or_default();
+                sent[0] += message.payload_len();
+                if sent[0].max(sent[1]) > HEAVY_BYTES { Lane::Bulk } else { Lane::Trickle }
+            }
+            _ => Lane::Control,
+        }
+    }
+
+    fn next_second(&mut self) {
+        self.0.retain(|_, sent| {
+            *sent = [0, sent[0]];
+            sent[1] > 0
+        });
+    }
+}
+
 pub(super) struct Driver {
     pub records: Arc<Records>,
     pub prefix: String,
@@ -59,6 +87,7 @@ pub(super) struct Driver {
     /// The version of the catalog, which changes with every record.
     version: watch::Sender<u64>,
     addresses: Mutex<HashMap<NodeId, Arc<str>>>,
+    traffic: Mutex<Traffic>,
     logs: Watchers<LogKey>,
     topics: Watchers<TopicId>,
     /// Partitions share these, since a trim holds one only for a moment.
@@ -85,6 +114,7 @@ impl Driver {
             askers: Mutex::default(),
             version: watch::Sender::new(0),
             addresses: Mutex::default(),
+            traffic: Mutex::default(),
             logs: Watchers(Mutex::default()),
             topics: Watchers(Mutex::default()),
             cursor_moves: Default::default(),
@@ -230,7 +260,10 @@ impl Driver {
             actions.drain(..).for_each(|action| self.act(host, peers, &mut tasks, action));
             while tasks.try_join_next().is_some() {}
             if swept.elapsed() > Duration::from_secs(1) {
-                (swept, ..) = (Instant::now(), self.logs.sweep(), self.topics.sweep());
+                swept = Instant::now();
+                self.logs.sweep();
+                self.topics.sweep();
+                self.traffic.lock().next_second();
             }
             if due <= Instant::now() {
                 // There is more to do, once the sockets have had their turn.
@@ -259,11 +292,12 @@ impl Driver {
         action: Action,
     ) {
         match action {
-            Action::Send(to, packet) => self
-                .address(to)
-                .into_iter()
-                .zip([packet])
-                .for_each(|(at, it)| peers.send(to, at, it)),
+            Action::Send(to, packet) => {
+                if let Some(address) = self.address(to) {
+                    let lane = self.traffic.lock().lane(&packet);
+                    peers.send(to, address, packet, lane);
+                }
+            }
             Action::Run(job) => self.jobs.run(job),
             Action::Reply(id, result) => {
                 let asker = self.askers.lock().1.remove(&id);
@@ -305,10 +339,10 @@ impl Recipient for Driver {
     type Message = Packet;
     const WIRE: Wire = Wire::Topics;
 
-    fn describe(packet: &Packet) -> (NodeId, bool, usize) {
+    fn describe(packet: &Packet) -> (NodeId, usize) {
         match packet {
-            Packet::Heartbeat(heartbeat) => (heartbeat.from, false, 0),
-            Packet::Log(_, message) => (message.from(), message.is_bulk(), message.payload_len()),
+            Packet::Heartbeat(heartbeat) => (heartbeat.from, 0),
+            Packet::Log(_, message) => (message.from(), message.payload_len()),
         }
     }
 

@@ -315,7 +315,8 @@ async fn rebuild(
     }
     // A swap that fails may have happened, so the operator is told of each that is asked for.
     for rebuild::Restart { key, topic, from: node, end } in restarts {
-        let recovery = PartitionRecovery { topic, partition: key.index, node, next_offset: end.offset };
+        let recovery =
+            PartitionRecovery { topic, partition: key.index, node, next_offset: end.offset };
         tracing::warn!("{recovery}");
         restarted.insert(key, recovery);
     }
