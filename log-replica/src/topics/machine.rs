@@ -51,6 +51,8 @@ pub struct Config {
     pub replace_after: Duration,
     /// How long an idle log stays open.
     pub park_after: Duration,
+    /// How many replicas get attention at a time, when many need it.
+    pub max_visits: usize,
 }
 
 /// What one node sends to another.
@@ -133,7 +135,7 @@ impl Machine {
         now: Duration,
     ) -> Self {
         let protocol = &config.protocol;
-        let mut visits = Visits::default();
+        let mut visits = Visits::new(config.max_visits);
         dirs.keys().for_each(|&key| visits.ask(key));
         Self {
             liveness: Liveness::new(protocol.id, disk.random(), protocol.failure_timeout, now),

@@ -9,10 +9,8 @@ use std::time::Duration;
 
 use super::records::LogKey;
 
-const MAX_VISITS: usize = 128;
-
-/// Those that a peer or a client waits for may go beyond the usual limit.
-const MAX_URGENT_VISITS: usize = 4 * MAX_VISITS;
+/// Those that a peer waits for may go this many times beyond the usual limit.
+const URGENT_FACTOR: usize = 4;
 
 /// Keys, each with one time.
 #[derive(Default)]
@@ -81,6 +79,7 @@ impl Queue {
 
 #[derive(Default)]
 pub(super) struct Visits {
+    limit: usize,
     urgent: Queue,
     /// Those that have lost their leader.
     soon: Queue,
@@ -91,6 +90,10 @@ pub(super) struct Visits {
 }
 
 impl Visits {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
     pub fn ask(&mut self, key: LogKey) {
         self.ordinary.push(key);
     }
@@ -122,8 +125,8 @@ impl Visits {
 
     pub fn can_begin(&self) -> bool {
         match self.urgent.is_empty() {
-            true => !self.are_done() && self.open.len() < MAX_VISITS,
-            false => self.open.len() < MAX_URGENT_VISITS,
+            true => !self.are_done() && self.open.len() < self.limit,
+            false => self.open.len() < self.limit * URGENT_FACTOR,
         }
     }
 

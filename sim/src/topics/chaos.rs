@@ -32,6 +32,7 @@ fn play(run: Run) -> Tally {
         (world.trace, world.config.protocol.bug) = (run.trace, run.bug);
         world.config.protocol.disk_timeout = Duration::from_millis(1500);
         world.config.replace_after = Duration::from_secs([1, 3, 600][world.rng.usize(..3)]);
+        world.config.max_visits = [1, 2, 128][world.rng.usize(..3)];
         world.config.park_after = Duration::from_millis([0, 100, 500][world.rng.usize(..3)]);
     });
     world.network.unruliness = [0, 0, 5, 50][world.rng.usize(..4)];

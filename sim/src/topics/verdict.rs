@@ -70,6 +70,9 @@ impl World {
                 _ if self.nodes[&id].process.iter().any(|it| it.is_feed_due) => {
                     Some("Live: a catalog is behind".into())
                 }
+                _ if machine.report().unwell > 0 => {
+                    Some(format!("Live: {}", machine.report().problems[0]))
+                }
                 _ if !machine.moves().is_empty() => Some("Placed: moves are left to make".into()),
                 dirs if dirs != held => {
                     Some(format!("Tidy: node {id} has {dirs:?}, and should have {held:?}"))

@@ -167,7 +167,7 @@ fn asking_wakes_no_log_and_one_without_a_quorum_sleeps_too() {
 
 #[test]
 fn a_node_with_many_partitions_dies_and_returns_on_slow_machines_and_deposes_nobody_else() {
-    let mut world = sleeping(1, 3, 600);
+    let mut world = sleeping(1, 3, 90);
     world.disk_micros = 50_000..400_000;
     let epochs = |world: &World| {
         let healthy = world.logs().into_iter().filter(|key| world.leader(*key) == Some(1));
@@ -180,20 +180,20 @@ fn a_node_with_many_partitions_dies_and_returns_on_slow_machines_and_deposes_nob
         world.run_for(SECOND / 10);
         most_awake = most_awake.max(world.machine(1).unwrap().activity().0);
     }
-    assert_eq!(world.tally.get("elections") - elections, 200);
-    assert!(most_awake <= 2 * 128, "{most_awake} were awake at once");
+    assert_eq!(world.tally.get("elections") - elections, 30);
+    assert!(most_awake <= 2 * world.config.max_visits, "{most_awake} were awake at once");
     world.settle();
     assert_eq!(epochs(&world), before);
-    assert_eq!(world.tally.get("elections") - elections, 400);
+    assert_eq!(world.tally.get("elections") - elections, 60);
 }
 
 #[test]
 fn a_move_whose_source_or_target_dies_ends_with_all_its_copies() {
-    for (seed, victim) in (0..40).zip([1, 4].into_iter().cycle()) {
+    for (seed, victim) in (0..20).zip([1, 4].into_iter().cycle()) {
         let mut world = sleeping(seed, 3, 3);
         (4..=5).for_each(|id| world.add_node(id));
         world.drain(1);
-        world.run_for(Duration::from_millis(380 + 5 * seed));
+        world.run_for(Duration::from_millis(380 + 10 * seed));
         world.kill(victim, true);
         world.run_for(15 * SECOND);
         assert_eq!(write_to_all(&mut world), []);

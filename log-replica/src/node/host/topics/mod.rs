@@ -232,8 +232,13 @@ async fn start(host: &Arc<Host>) -> Result<std::convert::Infallible> {
     let mut protocol = config.protocol.clone();
     protocol.peers.retain(|peer, _| *peer == id);
     let (zone, replace_after) = (config.zone.clone(), config.replace_after);
-    let settings =
-        topics::Config { protocol, zone, replace_after, park_after: Duration::from_secs(5) };
+    let settings = topics::Config {
+        protocol,
+        zone,
+        replace_after,
+        park_after: Duration::from_secs(5),
+        max_visits: 128,
+    };
     let machine = Machine::new(settings, Arc::new(OsDisk), dirs, Duration::ZERO);
     let (driver, done) = Driver::new(host, cluster, machine, shelf);
     driver.on_changes(changes, true);
