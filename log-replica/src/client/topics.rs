@@ -112,7 +112,7 @@ impl Client {
     /// Restarts partitions that have lost their quorum for good, each from the greatest copy on a
     /// node that is up. **Entries that this copy lacks are lost, acknowledged or not.**
     ///
-    /// It takes all partitions without a leader, or those of one topic, or one of those. It also
+    /// It takes all partitions that cannot elect a leader, or those of one topic, or one of those. It also
     /// brings back topics whose record the coordinator has lost.
     pub fn recover_partitions(
         &self,

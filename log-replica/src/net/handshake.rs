@@ -358,6 +358,10 @@ impl Caller {
             let reason = format!("it belongs to {ours}, and the caller to {theirs}");
             return Err(refuse(self.stream, reason, false).await);
         }
+        // Its requests name no cluster, and this node may yet join another than the caller's.
+        if self.wire == Wire::Topics && ours.is_none() && self.hello.cluster.is_some() {
+            return Err(refuse(self.stream, "it has not joined a cluster yet".into(), true).await);
+        }
         greet(&mut self.stream, self.wire.version(), &Welcome::Ok(ours)).await?;
         Ok(self.stream)
     }

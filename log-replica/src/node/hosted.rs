@@ -25,6 +25,9 @@ pub(super) struct Bounds {
 /// Runs some work on a log. It blocks.
 pub(super) type Visitor<T> = Box<dyn FnOnce(&Log) -> Result<T> + Send>;
 
+/// That work, with its log.
+pub(super) type Visit<T> = Box<dyn FnOnce() -> Result<T> + Send>;
+
 pub(super) trait Hosted: Sync {
     fn leadership(&self) -> Leadership;
 
@@ -35,7 +38,7 @@ pub(super) trait Hosted: Sync {
     fn await_mark(&self, offset: Offset, limit: Duration) -> impl Future<Output = ()> + Send;
 
     /// What does `work` on the replica, for a thread that may block.
-    fn visit<T: 'static>(&self, work: Visitor<T>) -> Result<Box<dyn FnOnce() -> Result<T> + Send>>;
+    fn visit<T: 'static>(&self, work: Visitor<T>) -> impl Future<Output = Result<Visit<T>>> + Send;
 
     /// Gives the protocol a request now, ahead of any later one. With an epoch, the request rests
     /// on what this node learned while it led that, and is refused in any other.

@@ -145,6 +145,13 @@ pub fn create(
             ));
         }
     }
+    // The caller chooses the id, and must not reach another topic's partitions by it.
+    if catalog.topic(id).is_some()
+        || catalog.is_deleted(id)
+        || catalog.logs.range(id.logs()).next().is_some()
+    {
+        return Err(Error::new(ErrorKind::Conflict, "that id is another topic's"));
+    }
     if record.tombstones.len() >= MAX_TOMBSTONES {
         return invalid(format!(
             "{MAX_TOMBSTONES} deletions of {name:?} wait for a node that is down: start or remove it"
@@ -189,12 +196,14 @@ pub fn delete(nodes: &Nodes, mut record: NameRecord, id: TopicId) -> NameRecord 
 }
 
 /// `nodes` once `id` is being drained. Every partition must have another node to go to.
-pub fn drain(catalog: &Catalog, mut nodes: Nodes, id: NodeId) -> Result<Nodes> {
+pub fn drain(catalog: &Catalog, mut nodes: Nodes, id: NodeId, is_up: bool) -> Result<Nodes> {
     nodes.entries.entry(id).and_modify(|entry| entry.is_leaving = true);
     let left = nodes.entries.values().filter(|entry| !entry.is_leaving).count();
-    let is_held = |topic: &Topic| topic.targets.iter().any(|target| target.contains(&id));
+    // One that is dead and holds nothing is of no use to a topic that is short of nodes.
+    let is_needed =
+        |topic: &Topic| is_up || topic.targets.iter().any(|target| target.contains(&id));
     if let Some(topic) =
-        catalog.topics().find(|it| it.label.replicas as usize > left && is_held(it))
+        catalog.topics().find(|it| it.label.replicas as usize > left && is_needed(it))
     {
         let Label { name, replicas, .. } = &topic.label;
         return invalid(format!(

@@ -76,6 +76,25 @@ fn epoch_after(copies: &Copies, stored: Option<&ClusterRecord>) -> Epoch {
     Epoch(epochs.max().unwrap_or(0).saturating_add(EPOCH_GAP))
 }
 
+/// Whether a partition needs no help: its record is the newest, and enough of its voters have
+/// answered to elect a leader, whether or not they have one right now.
+fn can_go_on(stored: &VersionedRecord, copies: &Copies, inventory: &Inventory) -> bool {
+    let record = &stored.record;
+    let is_ahead = |copy: &&Copy| match copy.versioned.record.cluster == record.cluster {
+        true => !copy.is_superseded_by(stored),
+        false => copy.versioned.record.epoch >= record.epoch,
+    };
+    let intact =
+        || copies.iter().filter(|(id, it)| record.counts(**id) && record.admits(**id, it.identity));
+    let answering = record.seats().filter(|id| inventory.contains_key(id)).count();
+    let votes = if record.commit == CommitRule::InSync { answering } else { intact().count() };
+    let can_elect = match record.is_unused() {
+        true => answering >= record.quorum(),
+        false => votes >= record.quorum() && intact().any(|(_, it)| it.position >= record.adopted),
+    };
+    can_elect && !copies.values().any(is_ahead)
+}
+
 /// A record that loses nothing, if enough voters have answered to hold all that was committed. None
 /// of them may be running.
 fn restored(copies: &Copies, random: &mut impl FnMut() -> u64) -> Option<ClusterRecord> {
@@ -139,8 +158,9 @@ fn topics(catalog: &Catalog, inventory: &Inventory) -> Vec<Topic> {
     catalog.topics().map(|topic| Topic::clone(topic)).chain(found).collect()
 }
 
-/// The swaps that bring back what the catalog lacks. The partitions for which `accepts_loss` holds
-/// restart from their greatest copy, whatever that lacks.
+/// The swaps that bring back what the catalog lacks. A partition that cannot go on restarts from
+/// its greatest copy, whatever that lacks, if `accepts_loss` says so. The catalog must be no older
+/// than the inventory.
 pub fn plan(
     catalog: &Catalog,
     inventory: &Inventory,
@@ -169,12 +189,10 @@ pub fn plan(
             let lossless =
                 (is_rebuilding && stored.is_none()).then(|| restored(&copies, &mut random));
             let mut record = lossless.flatten();
-            // If only the topic's own record was lost, its partitions need nothing but that.
-            let is_intact = catalog.topic(topic.id).is_none()
-                && old.is_some_and(|old| {
-                    newest(&copies).is_none_or(|known| known.epoch <= old.epoch)
-                });
-            if record.is_none() && !is_intact && accepts_loss(&topic, key.index) {
+            if record.is_none()
+                && !stored.is_some_and(|it| can_go_on(it, &copies, inventory))
+                && accepts_loss(&topic, key.index)
+            {
                 let (new, from) = forced(&copies, old, &mut random).unzip();
                 let new = new.or_else(|| {
                     let empty = first_record(&topic, &[spare.next()?], &mut random);

@@ -142,6 +142,9 @@ impl fmt::Display for Key {
 }
 
 impl Key {
+    /// What the names of the partitions' records start with.
+    pub const LOGS: &str = "log/";
+
     /// `None` for a name that a later release has added.
     pub fn parse(text: &str) -> Option<Self> {
         let log = |topic, index: &str| Some(TopicId::parse(topic)?.log(index.parse().ok()?));

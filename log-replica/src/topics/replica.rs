@@ -8,7 +8,7 @@ use log_core::{Epoch, Offset};
 use log_segment::Error;
 
 use super::liveness::Liveness;
-use super::records::{LogKey, Topic};
+use super::records::{Label, LogKey, Topic, decode};
 use crate::protocol::partition_store::PartitionStore;
 use crate::protocol::{
     self, Action, Bug, ClusterRecord, Identity, Member, NodeId, Request, RequestId, Supervised,
@@ -32,6 +32,8 @@ pub(super) struct Replica {
     pub store: PartitionStore,
     pub identity: Identity,
     pub topic: Arc<Topic>,
+    /// The one in its directory. It is newer than the topic's only if the coordinator has gone back.
+    pub label: Label,
     id: NodeId,
     protocol: Supervised,
     /// How many jobs are out.
@@ -65,12 +67,14 @@ impl Replica {
     ) -> Self {
         let span = tracing::warn_span!("partition", name = %format_args!("{}/{}", topic.label.name, key.index));
         let (id, identity) = (config.id, saved.identity);
+        let label = decode(&saved.label).expect("the job that opened it has read or written this");
         Self {
             protocol: span.in_scope(|| Supervised::new(config, &store, saved, seed, now)),
             key,
             store,
             identity,
             topic,
+            label,
             id,
             jobs: 0,
             used_at: now,

@@ -1,7 +1,5 @@
 //! What a node can say of its partitions. Asking wakes none of them.
 
-use std::collections::BTreeSet;
-
 use log_core::{Epoch, LogId, Offset};
 use serde::{Deserialize, Serialize};
 
@@ -128,12 +126,17 @@ impl Machine {
         replicas.map(report).collect()
     }
 
-    /// Whether the coordinator has lost the record that a running replica last saw, or gone back.
-    pub fn has_lost_record(&self, key: LogKey) -> bool {
-        let stored =
-            self.catalog.logs.get(&key).filter(|_| self.catalog.topic(key.topic).is_some());
-        self.replica(key)
-            .is_some_and(|it| stored.is_none_or(|stored| stored.record.epoch < it.record().epoch))
+    /// Whether a running replica has seen a record or settings that the catalog lacks. That lasts
+    /// only if the coordinator has lost them.
+    pub fn is_ahead_of_catalog(&self, key: LogKey) -> bool {
+        let (topic, stored) = (self.catalog.topic(key.topic), self.catalog.logs.get(&key));
+        self.replica(key).is_some_and(|replica| {
+            topic.is_none_or(|topic| topic.label.revision < replica.label.revision)
+                || stored.is_none_or(|it| {
+                    it.version < replica.versioned().version
+                        || it.record.epoch < replica.record().epoch
+                })
+        })
     }
 
     fn problem(&self, key: LogKey, entry: &Entry) -> Option<String> {
@@ -150,7 +153,7 @@ impl Machine {
                 .into(),
             );
         };
-        if self.has_lost_record(key) {
+        if self.is_ahead_of_catalog(key) {
             return Some(
                 "the coordinator lacks its newest record: if that lasts, use `tidelog recover`"
                     .into(),
@@ -245,22 +248,16 @@ impl Machine {
         logs.filter(|key| !is_held(key)).collect()
     }
 
-    /// Every copy that this node holds, and the partitions that it leads and can elect for. `None`
-    /// while some directories have not been looked at.
-    pub fn inventory(&self) -> Option<(Vec<Copy>, BTreeSet<LogKey>)> {
-        let (mut copies, mut led) = (Vec::new(), BTreeSet::new());
+    /// Every copy that this node holds. `None` while some directories have not been looked at.
+    pub fn inventory(&self) -> Option<Vec<Copy>> {
+        let mut copies = Vec::new();
         for (&key, entry) in &self.entries {
             match &entry.state {
                 State::Idle(copy) => copies.push(Copy::clone(copy)),
                 State::Running(replica) => {
                     let (identity, position) = (replica.identity, replica.store.end());
-                    let (label, versioned) =
-                        (replica.topic.label.clone(), replica.versioned().clone());
+                    let (label, versioned) = (replica.label.clone(), replica.versioned().clone());
                     copies.push(Copy { key, identity, label, versioned, position });
-                    led.extend(
-                        (replica.protocol().is_leader() && !self.has_lost_record(key))
-                            .then_some(key),
-                    );
                 }
                 _ if entry.failure.is_some() => {}
                 State::Working => return None,
@@ -268,7 +265,7 @@ impl Machine {
                 State::Closed => {}
             }
         }
-        Some((copies, led))
+        Some(copies)
     }
 
     /// How many replicas keep a timer, and how many have their log open.

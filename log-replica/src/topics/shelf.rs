@@ -289,7 +289,9 @@ impl Shelf {
             }
         }
         let label: Label = decode(&saved.label)?;
-        let newest = order.known.as_ref().map_or(&label, |(label, _)| label);
+        // A coordinator that was restored has an older one, which must not replace it.
+        let listed = order.known.as_ref().map(|(label, _)| label);
+        let newest = listed.filter(|it| it.revision >= label.revision).unwrap_or(&label);
         let store = self.store(dir, newest, saved.clone(), false)?;
         if !runs {
             let (identity, position) = (saved.identity, store.end());

@@ -8,7 +8,7 @@ use log_replica::protocol::{Bug, NodeId};
 use log_replica::topics::admin::{self, Presence};
 use log_replica::topics::rebuild::{self, Inventory};
 use log_replica::topics::{
-    Change, Label, LogKey, NameRecord, NodeEntry, Nodes, Settings, Stored, TopicId,
+    Catalog, Change, Label, LogKey, NameRecord, NodeEntry, Nodes, Settings, Stored, TopicId,
 };
 use log_segment::Result;
 
@@ -58,7 +58,7 @@ impl World {
     /// Marks a node as leaving, if the others have room for its partitions.
     pub fn drain(&mut self, id: u64) {
         self.update_nodes(|world, nodes| {
-            admin::drain(&world.coordinator.catalog, nodes, NodeId(id))
+            admin::drain(&world.coordinator.catalog, nodes, NodeId(id), true)
         });
     }
 
@@ -116,7 +116,16 @@ impl World {
             Label { name: name.into(), created, revision: 1, partitions, replicas, settings };
         let is_made = self.update_name(name, |world, mut record| {
             record.tombstones.retain(|_| !reuses);
-            admin::create(&world.coordinator.catalog, |id| world.presence(id), record, id, label)
+            // The bug also has no catalog to tell it that the id is taken.
+            let mut blank = Catalog::default();
+            blank.nodes = world.coordinator.catalog.nodes.clone();
+            admin::create(
+                if reuses { &blank } else { &world.coordinator.catalog },
+                |id| world.presence(id),
+                record,
+                id,
+                label,
+            )
         });
         is_made.then(|| {
             self.ledger.on_created(id);
@@ -143,10 +152,9 @@ impl World {
         self.tally.count("topics deleted");
     }
 
-    /// What the running nodes hold, once each of them has looked at all its directories.
+    /// What the nodes hold, once each of them runs and has looked at all its directories.
     pub(super) fn inventory(&self) -> Option<Inventory> {
-        let running = self.nodes.keys().filter_map(|&id| Some((NodeId(id), self.machine(id)?)));
-        running.map(|(id, machine)| Some((id, machine.inventory()?.0))).collect()
+        self.nodes.keys().map(|&id| Some((NodeId(id), self.machine(id)?.inventory()?))).collect()
     }
 
     /// Restarts a partition from its greatest copy.

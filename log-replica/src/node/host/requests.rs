@@ -102,7 +102,7 @@ pub(super) async fn on_log<T: Send + 'static>(
     log: &impl Hosted,
     work: impl FnOnce(&Log) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    host.disk.call_for_client(log.visit(Box::new(work))?).await
+    host.disk.call_for_client(log.visit(Box::new(work)).await?).await
 }
 
 /// Answers a request about the default log, or about the members.

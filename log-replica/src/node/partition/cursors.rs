@@ -55,7 +55,7 @@ fn strip(prefix: &str, records: Vec<(String, Versioned)>) -> Result<Vec<(String,
 }
 
 /// Waits until the cursors that this directory brought along are in the coordinator.
-pub(super) async fn adopted(partition: &Partition) -> Result<()> {
+pub(in crate::node) async fn adopted(partition: &Partition) -> Result<()> {
     let mut ready = partition.cursors.are_adopted.subscribe();
     ready.wait_for(|ready| *ready).await.map(drop).map_err(|_| closed())
 }

@@ -29,7 +29,7 @@ use self::cursors::Cursors;
 use self::driver::Driver;
 use self::settings::Comparison;
 use super::Leadership;
-use super::hosted::{Asker, Bounds, Hosted, Visitor};
+use super::hosted::{Asker, Bounds, Hosted, Visit, Visitor};
 use super::records::Records;
 use crate::Config;
 use crate::api::Failure;
@@ -312,7 +312,7 @@ impl Hosted for Partition {
         let _ = timeout(limit, self.mark.subscribe().wait_for(|mark| *mark >= offset)).await;
     }
 
-    fn visit<T: 'static>(&self, work: Visitor<T>) -> Result<Box<dyn FnOnce() -> Result<T> + Send>> {
+    async fn visit<T: 'static>(&self, work: Visitor<T>) -> Result<Visit<T>> {
         let log = self.served_log()?;
         Ok(Box::new(move || work(&log)))
     }

@@ -113,7 +113,8 @@ impl Machine {
         }
         // If the coordinator has lost the topic, the replica goes on as it was.
         let topic = self.catalog.topic(key.topic).unwrap_or(&replica.topic).clone();
-        let is_altered = topic.label.revision > replica.topic.label.revision;
+        let is_altered =
+            topic.label.revision >= replica.label.revision && topic.label != replica.label;
         let max_lag = topic.label.settings.max_lag().unwrap_or(self.config.protocol.max_lag);
         let stored = self.catalog.logs.get(&key).cloned();
         if is_altered {
@@ -127,6 +128,9 @@ impl Machine {
                 protocol.configure(now, max_lag, topic.target(key.index));
                 protocol.handle_record(now, stored);
             });
+            if is_altered {
+                replica.label = topic.label.clone();
+            }
             replica.topic = topic;
             if is_retiring {
                 replica.retire(now, liveness);
@@ -206,12 +210,6 @@ impl Machine {
         }
         match (opened, topic) {
             (Ok(Opened::Store(store, saved)), Some(topic)) => {
-                let is_current = crate::topics::encode(&topic.label) == saved.label;
-                let mut topic = topic;
-                // The visit below brings the directory up to date if it finds an older revision.
-                if !is_current {
-                    Arc::make_mut(&mut topic).label.revision = 0;
-                }
                 let (config, seed) = (self.config.protocol.clone(), self.disk.random());
                 let replica = Replica::new(config, key, topic, (store, *saved), seed, self.now);
                 entry.state = State::Running(replica.into());

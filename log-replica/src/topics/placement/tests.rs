@@ -148,3 +148,19 @@ fn replicas_go_to_different_zones_once_there_are_enough() {
         assert_eq!(zones.len(), 3, "{target:?}");
     }
 }
+
+#[test]
+fn a_new_topic_cannot_take_the_id_of_another() {
+    let mut cluster = Cluster::new();
+    cluster.add(1, None);
+    cluster.create(7, 1, 1);
+    let label = Label { name: "mine".into(), ..cluster.catalog.named("t7").unwrap().label.clone() };
+    let made = admin::create(
+        &cluster.catalog,
+        cluster.presence(),
+        NameRecord::default(),
+        TopicId(7),
+        label,
+    );
+    assert!(made.unwrap_err().to_string().contains("another topic's"));
+}

@@ -253,3 +253,35 @@ fn a_sleeping_partition_is_locked_and_a_damaged_default_log_is_fetched_alone() {
     assert_eq!((cluster.partition_dirs(2, "orders-0-"), identity(&dir)), (vec![dir], before));
     assert_holds(&topic, 0..100);
 }
+
+#[cfg(feature = "etcd")]
+#[test]
+fn a_coordinator_restored_to_an_older_state_rolls_back_no_entry_setting_or_partition() {
+    let mut etcd = tidelog_testkit::Etcd::start();
+    let url = etcd.url().to_owned();
+    let serve = move |_, config| Node::serve(crate::harness::with(config, &[("etcd", &url)]));
+    let mut cluster = Cluster::custom(3, serve).started();
+    let client = cluster.client();
+    let topic = client.create_topic("orders", &TopicOptions::new().set("max_age", "1h")).unwrap();
+    let mut expected = vec![fill(&topic.partition(0).unwrap(), 0..10, 10)];
+    client.wait_healthy().unwrap();
+    etcd.save();
+    client.alter_topic("orders", &TopicOptions::new().partitions(2).set("max_age", "30d")).unwrap();
+    expected.push(fill(&topic.partition(1).unwrap(), 10..20, 10));
+    // This changes the partition's record within its epoch.
+    topic.partition(0).unwrap().trim_before(1).unwrap();
+    expected[0].remove(0);
+    client.wait_healthy().unwrap();
+
+    etcd.restore();
+    cluster.kill(1);
+    cluster.start(1);
+    await_problem(&client, &["orders/0", "tidelog recover"]);
+    assert_eq!(client.recover_partitions(None, None).unwrap().len(), 2);
+    client.wait_healthy().unwrap();
+    let topic = cluster.client().topic("orders").unwrap();
+    assert_eq!(topic.describe().unwrap().settings["max_age"], "30days");
+    assert!(
+        (0..topic.partitions()).map(|index| values(&topic.partition(index).unwrap())).eq(expected)
+    );
+}

@@ -6,13 +6,13 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use log_core::Epoch;
 use log_segment::{ErrorKind, Result};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, watch};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -88,6 +88,7 @@ pub(super) struct Driver {
     version: watch::Sender<u64>,
     addresses: Mutex<HashMap<NodeId, Arc<str>>>,
     traffic: Mutex<Traffic>,
+    readers: Mutex<HashMap<LogKey, Weak<Semaphore>>>,
     logs: Watchers<LogKey>,
     topics: Watchers<TopicId>,
     /// Partitions share these, since a trim holds one only for a moment.
@@ -115,6 +116,7 @@ impl Driver {
             version: watch::Sender::new(0),
             addresses: Mutex::default(),
             traffic: Mutex::default(),
+            readers: Mutex::default(),
             logs: Watchers(Mutex::default()),
             topics: Watchers(Mutex::default()),
             cursor_moves: Default::default(),
@@ -174,6 +176,12 @@ impl Driver {
             tokio::try_join!(self.records.list(&names), self.records.read(&nodes))?;
         let version = names.iter().map(|(_, it)| it.version).fold(nodes.version, u64::max);
         self.await_version(version).await.map(|()| version)
+    }
+
+    /// The same, for the records under a prefix.
+    pub async fn catch_up_with(&self, prefix: &str) -> Result<u64> {
+        let version = self.records.list(prefix).await?.iter().map(|(_, it)| it.version).max();
+        self.await_version(version.unwrap_or(0)).await.map(|()| version.unwrap_or(0))
     }
 
     pub fn name(&self, key: &Key) -> String {
@@ -236,6 +244,18 @@ impl Driver {
         self.tell(|machine, now| machine.handle_request(now, key, id, request));
     }
 
+    /// Only so many calls read one partition at once, so one whose disk hangs leaves threads over.
+    pub async fn turn_to_read(&self, key: LogKey) -> Option<OwnedSemaphorePermit> {
+        let turns = {
+            let mut readers = self.readers.lock();
+            let known = readers.entry(key).or_default();
+            let turns = known.upgrade().unwrap_or_else(|| Arc::new(Semaphore::new(2)));
+            *known = Arc::downgrade(&turns);
+            turns
+        };
+        turns.acquire_owned().await.ok()
+    }
+
     pub fn cursor_moves(&self, key: LogKey) -> &Moves {
         let hash = key.topic.0.wrapping_add(key.index.into());
         &self.cursor_moves[(hash % self.cursor_moves.len() as u64) as usize]
@@ -263,6 +283,7 @@ impl Driver {
                 swept = Instant::now();
                 self.logs.sweep();
                 self.topics.sweep();
+                self.readers.lock().retain(|_, turns| turns.strong_count() > 0);
                 self.traffic.lock().next_second();
             }
             if due <= Instant::now() {

@@ -10,8 +10,8 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use log_core::Offset;
 use log_segment::disk::{Disk, OsDisk};
-use log_segment::{Error, Stats};
-use tokio::time::{Instant, sleep};
+use log_segment::{Error, ErrorKind, Stats};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::driver::Driver;
 use super::log::TopicLog;
@@ -58,7 +58,14 @@ pub(super) async fn run(host: &Host, driver: &Arc<Driver>) -> ! {
             .into_iter()
             .map(|key| (key, notes.remove(&key).unwrap_or_default()))
             .collect();
-        let look = |(key, note)| async move { (key, note, look(host, driver, key, note).await) };
+        let look = |(key, note)| async move {
+            // One partition whose disk hangs must not end the cleaning of all.
+            let looked =
+                timeout(2 * host.config.protocol.disk_timeout, look(host, driver, key, note));
+            let late =
+                |_| Err(Error::new(ErrorKind::TimedOut, "a partition takes too long").into());
+            (key, note, looked.await.unwrap_or_else(late))
+        };
         let mut looks = futures_util::stream::iter(looks).map(look).buffer_unordered(AT_ONCE);
         while let Some((key, old, looked)) = looks.next().await {
             match looked {
@@ -86,6 +93,9 @@ async fn look(
     let settings: Option<Settings> =
         driver.look(|it| Some(it.catalog().topic(key.topic)?.label.settings.clone()));
     let (Some(settings), Ok(_)) = (settings, log.bounds()) else { return Ok(None) };
+    if driver.look(|machine| machine.is_ahead_of_catalog(key)) {
+        return Err(Error::new(ErrorKind::Unavailable, "the catalog is behind").into());
+    }
     let retention = settings.retention().filter(|_| log.leadership().is_leader);
     let compaction = settings.compaction();
     if retention.is_none() && compaction.is_none() {

@@ -8,7 +8,7 @@ use log_segment::{Error, ErrorKind, Result};
 
 use super::driver::Driver;
 use crate::node::Leadership;
-use crate::node::hosted::{Asker, Bounds, Hosted, Visitor};
+use crate::node::hosted::{Asker, Bounds, Hosted, Visit, Visitor};
 use crate::node::partition::cursors::Moves;
 use crate::node::records::Records;
 use crate::protocol::Request;
@@ -45,12 +45,13 @@ impl Hosted for TopicLog {
         self.driver.await_log(self.key, limit, has_reached).await;
     }
 
-    fn visit<T: 'static>(&self, work: Visitor<T>) -> Result<Box<dyn FnOnce() -> Result<T> + Send>> {
+    async fn visit<T: 'static>(&self, work: Visitor<T>) -> Result<Visit<T>> {
+        let turn = self.driver.turn_to_read(self.key).await;
         self.bounds()?;
         let (driver, key) = (self.driver.clone(), self.key);
         let store = driver.tell(|machine, now| machine.store(now, key)).ok_or_else(not_here)?;
         Ok(Box::new(move || {
-            let opened = store.pin();
+            let (_turn, opened) = (turn, store.pin());
             let result = opened.as_ref().map_err(Error::clone).and_then(|it| work(it.log()));
             let kind = result.as_ref().err().map(Error::kind);
             // It may have waited for so long that the log was parked, and must be again.

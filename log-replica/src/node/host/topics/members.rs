@@ -18,7 +18,7 @@ use crate::net::address;
 use crate::node::host::Host;
 use crate::node::hosted::Hosted;
 use crate::protocol::{ClusterRecord, NodeId, Request};
-use crate::topics::admin::{self, MAX_NODES};
+use crate::topics::admin::{self, MAX_NODES, Presence};
 use crate::topics::{Key, Machine, NodeEntry, Nodes, Stored, decode, encode};
 
 pub(super) async fn read(host: &Host) -> Result<Stored<Nodes>> {
@@ -146,7 +146,9 @@ pub(in crate::node::host) async fn drain(host: &Host, id: NodeId) -> Result<(), 
     let driver = host.topics.started().await?;
     driver.catch_up().await?;
     update(host, |nodes| match nodes.entries.contains_key(&id) {
-        true => driver.look(|machine| admin::drain(machine.catalog(), nodes, id)),
+        true => driver.look(|machine| {
+            admin::drain(machine.catalog(), nodes, id, machine.presence(id) == Presence::Up)
+        }),
         false => Ok(nodes),
     })
     .await?;

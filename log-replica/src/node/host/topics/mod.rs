@@ -34,7 +34,7 @@ use crate::Config;
 use crate::net::Stream;
 use crate::net::handshake::ClusterKey;
 use crate::net::tls::Credentials;
-use crate::node::partition::Partition;
+use crate::node::partition::{Partition, cursors};
 use crate::node::records::Records;
 use crate::protocol::ClusterRecord;
 use crate::runtime::unblock;
@@ -208,6 +208,8 @@ async fn start(host: &Arc<Host>) -> Result<std::convert::Infallible> {
     topics.calls.on_cluster(cluster);
     let _ = topics.cluster.set(cluster);
     if let Some(register) = register.as_ref().filter(|_| host.default_log.was_recovered()) {
+        // The cursors are brought along first. That goes by the register, which changes below.
+        cursors::adopted(&host.default_log).await?;
         while recovery::begin(host, register).await.is_err() {
             sleep(RETRY_PAUSE).await;
         }

@@ -35,6 +35,9 @@ use crate::topics::{Change, Key, LogKey, Machine, Nodes, Topic, decode, encode};
 /// How often a node that misses another asks whether its cluster has been recovered elsewhere.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
+/// Opening a register may write it, so only one thread uses any at a time.
+static IN_USE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
 /// Whose partitions a node's folder holds. It is the file `cluster` there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Register {
@@ -50,6 +53,7 @@ impl Register {
     }
 
     fn read_now(dir: &Path) -> Result<Option<Self>> {
+        let _alone = IN_USE.lock();
         match Self::file(dir).and_then(|file| file.read()) {
             // It is written again from the catalog.
             Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
@@ -64,7 +68,11 @@ impl Register {
 
     async fn write(&self, dir: &Path) -> Result<()> {
         let (dir, bytes) = (dir.to_owned(), encode(self));
-        unblock(move || Self::file(&dir)?.write(&bytes)).await
+        unblock(move || {
+            let _alone = IN_USE.lock();
+            Self::file(&dir)?.write(&bytes)
+        })
+        .await
     }
 }
 
@@ -160,13 +168,14 @@ pub(super) async fn await_successor(host: &Host) -> Error {
     loop {
         sleep(LOOK_EVERY).await;
         let all_are_up = |machine: &Machine| {
-            machine
-                .catalog()
-                .nodes
-                .value
-                .entries
-                .keys()
-                .all(|&id| machine.presence(id) == Presence::Up)
+            machine.is_member()
+                && machine
+                    .catalog()
+                    .nodes
+                    .value
+                    .entries
+                    .keys()
+                    .all(|&id| machine.presence(id) == Presence::Up)
         };
         if !host.topics.driver().is_some_and(|driver| driver.look(all_are_up))
             && let Some(advice) = follow_successor(host).await
@@ -282,7 +291,7 @@ async fn store(driver: &Driver, changes: Vec<Change>) -> Result<()> {
     futures_util::stream::iter(changes).map(swap).buffer_unordered(64).try_collect().await
 }
 
-/// Asks the nodes what they hold, and stores what the catalog lacks. Partitions without a leader
+/// Asks the nodes what they hold, and stores what the catalog lacks. Partitions without a quorum
 /// restart from their greatest copy if `accepts_loss` says so.
 async fn rebuild(
     host: &Host,
@@ -290,12 +299,13 @@ async fn rebuild(
     accepts_loss: impl Fn(&Topic, u32) -> bool,
     restarted: &mut BTreeMap<LogKey, PartitionRecovery>,
 ) -> Result<()> {
-    let version = driver.catch_up().await?;
-    let (mut inventory, mut led) = (Inventory::new(), BTreeSet::new());
+    let logs_prefix = format!("{}{}", driver.prefix, Key::LOGS);
+    let version = driver.catch_up().await?.max(driver.catch_up_with(&logs_prefix).await?);
+    let mut inventory = Inventory::new();
     for (id, answer) in ask_all(host, driver, PeerRequest::Inventory(version)).await {
-        let answer: Option<(Vec<Copy>, BTreeSet<LogKey>)> = answer.unpack()?;
-        inventory.extend(answer.map(|(copies, leads)| (id, (copies, led.extend(leads)).0)));
+        inventory.extend(answer.unpack::<Option<Vec<Copy>>>()?.map(|copies| (id, copies)));
     }
+    driver.catch_up_with(&logs_prefix).await?;
     let Plan { logs, names, restarts } = driver.look(|machine| {
         let mut nodes = machine.catalog().nodes.value.entries.keys();
         // A copy that is left out for a moment's delay would be lost for good.
@@ -305,9 +315,11 @@ async fn rebuild(
             let message = format!("node {id} has not looked at all its partitions yet");
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
-        let restarts = |topic: &Topic, index| {
-            accepts_loss(topic, index) && !led.contains(&topic.id.log(index))
-        };
+        // One whose record has changed since the nodes were asked is alive, whatever they said.
+        let is_still =
+            |key| machine.catalog().logs.get(&key).is_none_or(|it| it.version <= version);
+        let restarts =
+            |topic: &Topic, index| accepts_loss(topic, index) && is_still(topic.id.log(index));
         Ok(rebuild::plan(machine.catalog(), &inventory, restarts, || OsDisk.random()))
     })?;
     for restart in &restarts {
@@ -346,7 +358,7 @@ async fn rewind_cursors(driver: &Driver, key: LogKey, end: Offset) -> Result<()>
     Ok(())
 }
 
-/// Restarts the partitions that have no leader: all, those of one topic, or one.
+/// Restarts the partitions that have no quorum: all, those of one topic, or one.
 pub(super) async fn restart(
     host: &Host,
     topic: Option<String>,
