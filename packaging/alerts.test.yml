@@ -40,6 +40,33 @@ tests:
             exp_annotations:
               summary: Node 4 is behind its leader, or down. Run `tidelog status`.
 
+  - name: partitions that stay without a leader fire, and those in an election do not
+    interval: 1m
+    input_series:
+      - { series: 'tidelog_partitions_without_leader{instance="cut-off"}', values: 0 4 2 0 }
+      - { series: 'tidelog_partitions_without_leader{instance="electing"}', values: 0 0 4 0 }
+    alert_rule_test:
+      - alertname: TidelogPartitionsWithoutLeader
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: cut-off }
+            exp_annotations:
+              summary: cut-off holds partitions that have no leader. Run `tidelog status`.
+      - { alertname: TidelogPartitionsWithoutLeader, eval_time: 3m, exp_alerts: [] }
+
+  - name: partitions that keep lacking a replica fire, and a restart does not
+    interval: 1m
+    input_series:
+      - { series: 'tidelog_partitions_under_replicated{instance="short"}', values: 4+0x10 }
+      - { series: 'tidelog_partitions_under_replicated{instance="restart"}', values: 0+0x7 4 4 1 }
+    alert_rule_test:
+      - alertname: TidelogPartitionsUnderReplicated
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: short }
+            exp_annotations:
+              summary: short leads partitions that lack a replica. Run `tidelog status`.
+
   - name: a disk that fills within hours or is nearly full fires, and one with days left does not
     interval: 1m
     input_series:

@@ -23,6 +23,23 @@ groups:
         annotations:
           summary: "Node {{ $labels.replica }} is behind its leader, or down. Run `tidelog status`."
 
+      # A node serves these two series once the cluster has topics.
+      - alert: TidelogPartitionsWithoutLeader
+        expr: tidelog_partitions_without_leader > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} holds partitions that have no leader. Run `tidelog status`."
+
+      - alert: TidelogPartitionsUnderReplicated
+        expr: tidelog_partitions_under_replicated > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} leads partitions that lack a replica. Run `tidelog status`."
+
       - alert: TidelogDiskFilling
         expr: >
           tidelog_disk_free_bytes < 2^30

@@ -1,8 +1,9 @@
 """Upgrades a running cluster from a release to a new build, one node at a time, and goes back.
+Then it upgrades the cluster for good, and creates a topic beside the default log.
 
 The release's own command appends, reads and commits cursors throughout. In every state each node
 leads in turn, and at the end every copy must hold all that was acknowledged. Only what a release
-promises is used (flags, exit codes and JSON fields), so any two builds can be compared.
+promises is used (flags, exit codes and JSON fields), so any release can be the old build.
 """
 
 import argparse
@@ -186,6 +187,21 @@ def check_contents(program: Path, cluster: Cluster, end: int, cursors: dict[str,
         check(read == lines(0, end), f"{program} does not find what was acknowledged in {target}")
 
 
+def create_topic(cluster: Cluster, new: Path) -> None:
+    """Creates a topic on an upgraded cluster, and finds its entries again after each restart."""
+    run(new, "topic", "create", cluster.url, "orders", "--partitions=6", TIMEOUT)
+    orders = [json.dumps({"account": number % 20, "number": number}) for number in range(600)]
+    file, topic = cluster.root / "orders.jsonl", f"{cluster.url}/orders"
+    file.write_text("\n".join(orders))
+    run(new, "append", topic, file, "--key-field=account", TIMEOUT)
+    for id in IDS:
+        cluster.serve(id, new)
+        run(new, "status", cluster.url, "--wait-healthy", TIMEOUT)
+        read = run(new, "cat", topic, TIMEOUT).splitlines()
+        check(sorted(read) == sorted(orders), "the topic does not hold what was appended")
+    print(f"created a topic, which holds its {len(orders)} entries", flush=True)
+
+
 def upgrade_and_go_back(stack: ExitStack, root: Path, old: Path, new: Path) -> None:
     cluster = Cluster(stack, root, old)
     for id in IDS:
@@ -208,6 +224,12 @@ def upgrade_and_go_back(stack: ExitStack, root: Path, old: Path, new: Path) -> N
         for reader in old, new:
             check_contents(reader, cluster, clients.acknowledged, cursors)
         print(f"{verb} node {id}: {clients.acknowledged} entries acknowledged", flush=True)
+
+    for id in IDS:
+        cluster.serve(id, new)
+        cluster.healthy_status()
+    create_topic(cluster, new)
+    clients.wait_for_progress()
 
     clients.finish()
     cursors["consumer"] = clients.consumed

@@ -1,9 +1,11 @@
 //! `tidelog append`. One thread reads and submits while the other waits for acknowledgements, so
-//! neither holds the other up. Whatever goes wrong, the log holds a prefix of the input.
+//! neither holds the other up. Whatever goes wrong, the log holds a prefix of the input, and each
+//! partition of a topic a prefix of its share.
+
+mod sink;
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
-use std::ops::Range;
+use std::io::{self, BufWriter, Read};
 use std::path::PathBuf;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
@@ -11,12 +13,13 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use tidelog::cluster::Config;
 use tidelog::local::{Compaction, Options};
-use tidelog::{Batch, Error, ErrorKind, Limits, Log, Offset, Record, Result, Retention, Ticket};
+use tidelog::{Batch, Error, ErrorKind, Limits, Record, Result, Retention};
 
+use self::sink::{Receipt, Sink};
 use crate::json;
 use crate::lines::Lines;
 use crate::target::Target;
-use crate::terminal::{self, invalid, output_error};
+use crate::terminal::{self, invalid};
 
 const BATCH_BYTES: usize = 1 << 20;
 const BATCHES_IN_FLIGHT: usize = 1024;
@@ -44,7 +47,7 @@ pub struct Append {
     /// Store each line of JSON unchanged, with this field as its key
     #[arg(long, value_name = "NAME")]
     key_field: Option<String>,
-    /// Print each entry's offset once it is acknowledged
+    /// Print each entry's offset once it is acknowledged; on a topic, after its partition
     #[arg(long)]
     print_offsets: bool,
     #[command(flatten)]
@@ -87,7 +90,7 @@ impl Append {
     pub fn run(self) -> Result<()> {
         if self.target.is_cluster() && self.local != Local::default() {
             return Err(invalid(
-                "segment size, retention and limits of a cluster are set by `serve`",
+                "segment size, retention and limits of a cluster are set by `serve` and `topic alter`",
             ));
         }
         if self.key_field.is_some() && self.format == Format::Json {
@@ -101,15 +104,20 @@ impl Append {
             .with_env_filter("log_segment=warn")
             .with_writer(io::stderr)
             .try_init();
-        let log = self.target.open(self.local.options())?;
+        let (sink, log) = match self.target.open_topic()? {
+            Some(topic) => (Sink::Topic(topic, Vec::new()), None),
+            None => {
+                let log = self.target.open(self.local.options())?;
+                (Sink::Log(log.clone(), Batch::new()), Some(log))
+            }
+        };
         let segment_bytes =
             self.local.segment_bytes.or(self.local.max_bytes.map(|bytes| bytes / 4));
         let (tickets, submitted) = sync_channel(BATCHES_IN_FLIGHT);
         let mut feeder = Feeder {
-            limits: log.limits(),
-            log: log.clone(),
+            limits: sink.limits()?,
+            sink,
             format: self.format,
-            batch: Batch::new(),
             batch_bytes: segment_bytes
                 .map_or(BATCH_BYTES, |bytes| BATCH_BYTES.min(bytes as usize / 4)),
             line: 0,
@@ -127,12 +135,11 @@ impl Append {
             }
         })?;
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        let outcome = submitted.into_iter().try_for_each(|ticket| {
-            let offsets = ticket?.wait()?;
-            if self.print_offsets { print(&mut out, offsets).map_err(output_error) } else { Ok(()) }
-        });
+        let outcome = submitted
+            .into_iter()
+            .try_for_each(|receipt| receipt?.wait(self.print_offsets.then_some(&mut out)));
         bar.inspect(|bar| bar.finish_and_clear());
-        outcome.and(log.close())
+        outcome.and(log.map_or(Ok(()), |log| log.close()))
     }
 
     fn input(&self) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
@@ -149,26 +156,14 @@ impl Append {
     }
 }
 
-fn print(out: &mut impl Write, offsets: Range<Offset>) -> io::Result<()> {
-    // A write that ends with a newline and fits in a page leaves no half number behind a kill.
-    for (count, offset) in (offsets.start.0..offsets.end.0).enumerate() {
-        writeln!(out, "{offset}")?;
-        if count % 192 == 191 {
-            out.flush()?;
-        }
-    }
-    out.flush()
-}
-
 struct Feeder {
-    log: Log,
+    sink: Sink,
     limits: Limits,
     format: Format,
-    batch: Batch,
     batch_bytes: usize,
     /// How many lines have been read.
     line: u64,
-    tickets: SyncSender<Result<Ticket>>,
+    tickets: SyncSender<Result<Receipt>>,
 }
 
 impl Feeder {
@@ -202,11 +197,11 @@ impl Feeder {
     fn add(&mut self, record: Record<'_>) -> Result<()> {
         self.limits.check(&record).map_err(|cause| self.refuse(ErrorKind::TooLarge, cause))?;
         let room = self.batch_bytes.min(self.limits.batch_bytes / 2);
-        if self.batch.bytes() + record.bytes() > room {
+        if self.sink.batch_bytes().is_some_and(|bytes| bytes + record.bytes() > room) {
             self.submit()?;
         }
-        self.batch.push(record);
-        Ok(())
+        // What a topic has taken so far is under way, and its outcome comes before this error.
+        self.sink.push(record).or_else(|error| self.submit().and(Err(error)))
     }
 
     /// Stores what came before the current line, and makes the error for that line.
@@ -217,11 +212,9 @@ impl Feeder {
     }
 
     fn submit(&mut self) -> Result<()> {
-        if self.batch.is_empty() {
-            return Ok(());
-        }
-        let ticket = self.log.submit_batch(&self.batch)?;
-        self.batch.clear();
-        self.tickets.send(Ok(ticket)).map_err(|_| Error::new(ErrorKind::Closed, "an append failed"))
+        let Some(receipt) = self.sink.submit()? else { return Ok(()) };
+        self.tickets
+            .send(Ok(receipt))
+            .map_err(|_| Error::new(ErrorKind::Closed, "an append failed"))
     }
 }

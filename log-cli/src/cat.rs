@@ -2,14 +2,15 @@
 //! leaves out.
 
 mod selection;
+mod topic;
 
 use std::io::{self, BufWriter, Write};
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use tidelog::{Entry, Offset, Reader, Result};
+use tidelog::{Entry, Log, Offset, Reader, Result};
 
-use self::selection::{Selection, Verdict};
+use self::selection::{Bounds, Selection, Verdict};
 use crate::append::Format;
 use crate::target::Target;
 use crate::terminal::output_error;
@@ -46,13 +47,31 @@ enum Pause {
 impl Cat {
     pub fn run(self) -> Result<()> {
         self.selection.check()?;
-        let log = self.target.open_to_read()?;
-        let (start, stop) = self.selection.bounds(&log, self.cursor.as_deref(), self.follow)?;
-        let mut reader = log.read((start, stop))?;
+        if let Some(flag) =
+            self.selection.offset_flag().or(self.cursor.as_ref().map(|_| "--cursor"))
+        {
+            self.target.require_one_log(flag)?;
+        }
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        if let Some(topic) = self.target.open_topic()? {
+            return self.print_topic(&topic, &mut out);
+        }
+        let log = self.target.open_to_read()?;
+        let bounds = self.selection.bounds(&log, self.cursor.as_deref(), self.follow)?;
+        self.print_log(&log, self.target.partition()?, bounds, &mut out)
+    }
+
+    fn print_log(
+        &self,
+        log: &Log,
+        partition: Option<u32>,
+        (start, stop): Bounds,
+        out: &mut impl Write,
+    ) -> Result<()> {
+        let mut reader = log.read((start, stop))?;
         let mut committed = reader.next_offset();
         loop {
-            let printed = self.print_some(&mut reader, &mut out);
+            let printed = self.print_some(&mut reader, partition, out);
             out.flush().map_err(output_error)?;
             let (next, outcome) = printed?;
             if let Some(name) = self.cursor.as_ref().filter(|_| next != committed) {
@@ -74,6 +93,7 @@ impl Cat {
     fn print_some(
         &self,
         reader: &mut Reader,
+        partition: Option<u32>,
         out: &mut impl Write,
     ) -> Result<(Offset, Result<Pause>)> {
         let start = Instant::now();
@@ -85,7 +105,7 @@ impl Cat {
                 Some(Ok(entry)) => entry,
             };
             match self.selection.judge(entry) {
-                Verdict::Print => self.print(entry, out).map_err(output_error)?,
+                Verdict::Print => self.print(entry, partition, out).map_err(output_error)?,
                 Verdict::Skip => {}
                 Verdict::Stop => return Ok((entry.offset(), Ok(Pause::Done))),
             }
@@ -97,10 +117,12 @@ impl Cat {
         Ok((reader.next_offset(), outcome))
     }
 
-    fn print(&self, entry: &Entry, out: &mut impl Write) -> io::Result<()> {
+    fn print(&self, entry: &Entry, partition: Option<u32>, out: &mut impl Write) -> io::Result<()> {
         match self.format {
             Format::Lines => out.write_all(entry.value().unwrap_or_default())?,
-            Format::Json => serde_json::to_writer(&mut *out, &crate::json::of_entry(entry))?,
+            Format::Json => {
+                serde_json::to_writer(&mut *out, &crate::json::of_entry(entry, partition))?
+            }
         }
         out.write_all(b"\n")
     }

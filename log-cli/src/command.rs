@@ -18,7 +18,8 @@ and TB, or K, M, G and T, in 1000s. A span of TIME is 500ms, 10s, 1h30m, 7d, 2w,
 m is minutes, and M is months.";
 
 const AFTER_HELP: &str = "\
-A TARGET is a directory, or a cluster as tidelog://HOST:PORT[,HOST:PORT...].
+A TARGET is a directory, or a cluster as tidelog://HOST:PORT[,HOST:PORT...]. After that, /TOPIC
+names a topic for append and cat, and /TOPIC/N one of its partitions for any command on a log.
 
 Exit codes: 0 done, 1 failed, 2 bad arguments or input, 3 gone, 4 damaged, 5 locked,
 6 unavailable (not stored), 7 outcome unknown (perhaps stored).";

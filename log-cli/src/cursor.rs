@@ -64,6 +64,7 @@ impl Command {
         match self {
             Self::List { target, json } => list(&open(&target)?, json),
             Self::Set { target, name, to, since } => {
+                since.into_iter().for_each(Moment::warn_of_zone);
                 let place = to.or(since.map(Place::Since));
                 set(&open(&target)?, &name, place.ok_or_else(|| invalid("give --to or --since"))?)
             }

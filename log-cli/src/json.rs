@@ -24,8 +24,9 @@ fn put(object: &mut Object, name: &str, bytes: Option<&[u8]>) {
     };
 }
 
-pub fn of_entry(entry: &Entry) -> Value {
+pub fn of_entry(entry: &Entry, partition: Option<u32>) -> Value {
     let mut object = Object::new();
+    object.extend(partition.map(|partition| ("partition".into(), partition.into())));
     object.insert("offset".into(), entry.offset().0.into());
     object.insert("timestamp".into(), entry.timestamp().into());
     put(&mut object, "key", entry.key());
@@ -149,6 +150,7 @@ pub fn parse<T>(line: &[u8], store: impl FnOnce(Record<'_>) -> T) -> Result<Opti
         explain(line, &error, "drop one, or for headers write a list of names and values")
     })?;
     let mut fields = Fields::new(value)?;
+    fields.0.remove("partition");
     fields.0.remove("offset");
     let (key, value) = (fields.bytes("key")?.flatten(), fields.bytes("value")?);
     let headers = headers(fields.0.remove("headers"))?;

@@ -126,8 +126,8 @@ impl Moment {
         self.millis
     }
 
-    /// Where to read from so as to skip no entry of this time or later.
-    pub fn offset_in(self, log: &Log) -> Result<Offset> {
+    /// Tells a user who may have meant local time that it was taken as UTC.
+    pub fn warn_of_zone(self) {
         let time = Timestamp::from_millisecond(self.millis).ok().filter(|_| self.lacks_offset);
         let local = time.map(|time| time.to_zoned_datetime(TimeZone::system()));
         if let Some(local) = local.filter(|local| local.offset().seconds() != 0) {
@@ -138,6 +138,10 @@ impl Moment {
                 local.strftime("%:z")
             ));
         }
+    }
+
+    /// Where to read from so as to skip no entry of this time or later.
+    pub fn offset_in(self, log: &Log) -> Result<Offset> {
         log.offset_at(self.millis)
     }
 }

@@ -1,18 +1,20 @@
-//! The arguments that name a log, and say how to reach it.
+//! The arguments that name a log or a topic, and say how to reach it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use tidelog::cluster::{ClientOptions, Config};
+use tidelog::cluster::blocking::Client;
+use tidelog::cluster::{ClientOptions, Config, Url};
 use tidelog::local::{self, Options};
-use tidelog::{Log, Result};
+use tidelog::{Log, Result, Topic};
 
 use crate::cluster::TlsArgs;
+use crate::terminal::invalid;
 
 #[derive(Debug, Args)]
 pub struct Target {
-    /// A directory, or tidelog://HOST:PORT[,HOST:PORT...]
+    /// A directory, or tidelog://HOST:PORT[,HOST:PORT...][/TOPIC[/N]]
     target: PathBuf,
     #[command(flatten)]
     pub access: Access,
@@ -27,13 +29,45 @@ pub struct Access {
     tls: TlsArgs,
 }
 
-fn is_url(target: &Path) -> bool {
-    target.to_str().is_some_and(local::is_url)
+fn as_url(target: &Path) -> Option<&str> {
+    target.to_str().filter(|text| local::is_url(text))
+}
+
+/// What `target` names in a cluster, unless it is a directory.
+pub fn cluster_url(target: &Path) -> Result<Option<Url>> {
+    as_url(target).map(Url::parse).transpose()
+}
+
+/// Refuses the URL of a whole topic. `what` is the flag or command that cannot take one.
+pub fn require_one_log(url: &str, what: &str) -> Result<()> {
+    let parsed = Url::parse(url)?;
+    let Url { topic: Some(topic), partition: None, .. } = &parsed else { return Ok(()) };
+    Err(invalid(format!(
+        "{what} needs one log, and {url:?} is a whole topic: name a partition, as {}/{topic}/N",
+        parsed.cluster()
+    )))
 }
 
 impl Target {
     pub fn is_cluster(&self) -> bool {
-        is_url(&self.target)
+        as_url(&self.target).is_some()
+    }
+
+    /// As [`require_one_log`].
+    pub fn require_one_log(&self, what: &str) -> Result<()> {
+        as_url(&self.target).map_or(Ok(()), |url| require_one_log(url, what))
+    }
+
+    /// The number of the partition, if this names one.
+    pub fn partition(&self) -> Result<Option<u32>> {
+        Ok(cluster_url(&self.target)?.and_then(|url| url.partition))
+    }
+
+    /// The topic, if this names a whole one.
+    pub fn open_topic(&self) -> Result<Option<Topic>> {
+        let Some(url) = cluster_url(&self.target)? else { return Ok(None) };
+        let Url { topic: Some(name), partition: None, .. } = &url else { return Ok(None) };
+        Client::connect(&url.cluster(), self.access.client()?)?.topic(name).map(Some)
     }
 
     /// `options` apply if it is a directory.
@@ -50,11 +84,14 @@ impl Access {
     pub fn open(&self, target: &Path, options: Options) -> Result<Log> {
         let options = tidelog::Options::new().local(self.local(options));
         // TLS settings that are incomplete must not stop a command on a directory.
-        if !is_url(target) {
-            return options.open(target);
-        }
+        let Some(url) = as_url(target) else { return options.open(target) };
+        require_one_log(url, "this")?;
+        options.cluster(self.client()?).open(target)
+    }
+
+    pub fn client(&self) -> Result<ClientOptions> {
         let client = ClientOptions::new().security(self.tls.security()?).stop_on_error(true);
-        options.cluster(self.timeout.into_iter().fold(client, ClientOptions::timeout)).open(target)
+        Ok(self.timeout.into_iter().fold(client, ClientOptions::timeout))
     }
 
     pub fn local(&self, options: Options) -> Options {

@@ -20,6 +20,24 @@ pub fn print(data: impl Display) -> Result<()> {
     writeln!(io::stdout(), "{data}").map_err(output_error)
 }
 
+/// A number with its noun: "1 topic", "2 topics".
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+/// Lines whose columns are aligned.
+pub fn table<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [head.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
 pub fn output_error(error: io::Error) -> Error {
     Error::io("write", "standard output".as_ref(), &error)
 }

@@ -228,7 +228,8 @@ fn serve_names_what_is_wrong_with_its_settings() {
     for (flags, code, cause) in [
         (&["--listen", &taken][..], 1, taken.as_str()),
         (&["--listen", "0.0.0.0:0"], 2, "--insecure"),
-        (&[], 2, "--listen"),
+        (&["--listen", &free, "--zone", "a b"], 2, "zone"),
+        (&["--listen", &free, "--replace-after", "10"], 2, "replace-after"),
         (&["--listen", &free, "--max-lag", "10"], 2, "max-lag"),
         (&["--listen", &free, "--commit", "all"], 2, "majority or in-sync"),
         (&["--listen", &free, "--tls-ca", "ca.pem"], 2, "--tls-key"),

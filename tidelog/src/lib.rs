@@ -17,9 +17,12 @@
 //! What only one kind has is in [`local`] (a directory's options, checkpoints, compaction and
 //! repair) and in `cluster` (a client's options, nodes, state machines and changes of members).
 //!
+//! A cluster also holds topics, each a named set of logs. Its client makes and opens a `Topic`, and
+//! `open("tidelog://HOST:PORT/TOPIC/3")` gives one partition as a [`Log`].
+//!
 //! | feature | |
 //! |---|---|
-//! | `replication` (default) | clusters. Without it there is no tokio, openraft or rustls, and a URL is refused. |
+//! | `replication` (default) | clusters and their topics. Without it there is no tokio, openraft or rustls, and a URL is refused. |
 //! | `etcd` | etcd as a cluster's coordinator; building it needs `protoc` |
 
 pub mod aio;
@@ -34,6 +37,11 @@ pub use cursor::Cursor;
 pub use log::Log;
 #[cfg(feature = "replication")]
 pub use log_replica as cluster;
+#[cfg(feature = "replication")]
+pub use log_replica::{
+    Placed, TopicEntry, TopicOptions, TopicStart, TopicTicket,
+    blocking::{Topic, TopicReader},
+};
 pub use log_segment as local;
 pub use log_segment::{
     Batch, Entry, Error, ErrorKind, Limits, Offset, OffsetRange, Producer, Record, Result,

@@ -11,7 +11,8 @@ use crate::{Log, Result, aio, local};
 /// | target | is |
 /// |---|---|
 /// | `DIR` | a log in that directory, made if there is none |
-/// | `tidelog://HOST:PORT[,HOST:PORT...]` | a cluster, where one live member is enough |
+/// | `tidelog://HOST:PORT[,HOST:PORT...]` | a cluster's default log, where one live member is enough |
+/// | `tidelog://HOST:PORT[,HOST:PORT...]/TOPIC/N` | one partition of a topic |
 ///
 /// Any other name that looks like a network address is refused, unless it starts with `./` or
 /// already holds a log.

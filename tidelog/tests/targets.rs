@@ -272,3 +272,24 @@ fn without_replication_a_url_is_refused_with_the_features_name() {
         assert!(error.unwrap().to_string().contains("feature `replication`"));
     }
 }
+
+#[cfg(feature = "replication")]
+#[test]
+fn a_partition_opens_as_a_log_and_a_whole_topic_does_not() {
+    use tidelog::{TopicOptions, TopicStart};
+
+    let target = cluster();
+    let default_log = tidelog::open(&target.name).unwrap();
+    let options = TopicOptions::new().partitions(2);
+    let topic = default_log.cluster().unwrap().create_topic("orders", &options).unwrap();
+    let name = target.name.join("orders/1");
+    assert_eq!(tidelog::open(&name).unwrap().append("one").unwrap(), Offset(0));
+    let appended = on_tokio(async { tidelog::aio::open(&name).await?.append("two").await });
+    assert_eq!(appended.unwrap(), Offset(1));
+    let entries = topic.read(TopicStart::First).unwrap().map(Result::unwrap);
+    assert!(entries.map(|entry| (entry.partition, entry.offset().0)).eq([(1, 0), (1, 1)]));
+    assert_eq!(default_log.next_offset().unwrap(), Offset(0));
+
+    let refusal = |name| tidelog::open(target.name.join(name)).unwrap_err().kind();
+    assert_eq!(["orders", "missing/0"].map(refusal), [ErrorKind::InvalidInput, ErrorKind::NotALog]);
+}

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::ops::Range;
 
 use clap::Args;
-use tidelog::{Entry, ErrorKind, Log, Offset, Result};
+use tidelog::{Entry, ErrorKind, Log, Offset, Result, TopicStart};
 
 use crate::moment::Moment;
 use crate::terminal::invalid;
@@ -46,6 +46,7 @@ pub type Bounds = (Option<Offset>, Option<Offset>);
 impl Selection {
     /// Refuses a range that ends before it starts.
     pub fn check(&self) -> Result<()> {
+        self.since.into_iter().chain(self.until).for_each(Moment::warn_of_zone);
         if let Some((from, to)) = self.from.zip(self.to).filter(|(from, to)| from > to) {
             return Err(invalid(format!("--from {from} is after --to {to}")));
         }
@@ -55,6 +56,21 @@ impl Selection {
             }
             None => Ok(()),
         }
+    }
+
+    /// A flag that was given and takes an offset, which means nothing across partitions.
+    pub fn offset_flag(&self) -> Option<&'static str> {
+        self.from.map(|_| "--from").or(self.to.map(|_| "--to"))
+    }
+
+    pub fn last(&self) -> Option<u64> {
+        self.last
+    }
+
+    /// Where to read a topic from, unless that takes the [bounds](Self::bounds) of each partition.
+    pub fn topic_start(&self) -> Option<TopicStart> {
+        let start = || self.since.map_or(TopicStart::First, |time| TopicStart::Time(time.millis()));
+        (self.until.is_none() && self.last.is_none()).then(start)
     }
 
     /// What to read of `log`. `cursor` gives the start if no flag does.

@@ -1,7 +1,9 @@
 //! The commands that run and administer a cluster.
 
+mod recover;
 mod serve;
 mod status;
+mod topic;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,9 +11,10 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use tidelog::Result;
 use tidelog::cluster::blocking::Client;
-use tidelog::cluster::{ClientOptions, Config, Security};
+use tidelog::cluster::{ClientOptions, Config, Security, Url};
 
-use crate::terminal::{invalid, say};
+use crate::target::require_one_log;
+use crate::terminal::invalid;
 
 /// The commands that run and administer a cluster.
 #[derive(Debug, Subcommand)]
@@ -20,6 +23,9 @@ pub enum Command {
     Serve(Box<serve::Serve>),
     /// Show a cluster's leader and who is behind
     Status(status::Status),
+    /// Create, list, show, alter and delete a cluster's topics
+    #[command(subcommand)]
+    Topic(topic::Command),
     /// Change a cluster's members
     #[command(subcommand)]
     Member(Member),
@@ -32,14 +38,8 @@ pub enum Command {
         #[arg(long, value_name = "N")]
         to: u64,
     },
-    /// Make a stopped node the only voter, after its cluster has lost its quorum for good
-    Recover {
-        /// The directory of the survivor with the longest log
-        dir: PathBuf,
-        /// Agree to lose whatever the group committed without this node
-        #[arg(long)]
-        accept_loss: bool,
-    },
+    /// Restart a cluster, or partitions, from what is left after a quorum is lost for good
+    Recover(recover::Recover),
 }
 
 /// A change of members.
@@ -53,6 +53,9 @@ pub enum Member {
         /// Its id, and where others reach it
         #[arg(value_name = "ID=ADDR", value_parser = placed)]
         member: (u64, String),
+        /// It holds partitions, but neither the default log nor a vote in the coordinator
+        #[arg(long)]
+        topics_only: bool,
     },
     /// Give a member a new address
     Move {
@@ -63,7 +66,7 @@ pub enum Member {
         #[arg(value_name = "ID=ADDR", value_parser = placed)]
         member: (u64, String),
     },
-    /// Remove a member; stop its process afterwards
+    /// Remove a member, after moving its partitions to the others; stop its process afterwards
     Remove {
         /// The cluster.
         #[command(flatten)]
@@ -140,7 +143,21 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// For what concerns the whole cluster.
     fn client(&self) -> Result<Client> {
+        let url = Url::parse(&self.url)?;
+        if url.topic.is_some() {
+            let (given, cluster) = (&self.url, url.cluster());
+            return Err(invalid(format!(
+                "{given:?} names a topic, and this needs the cluster: give {cluster}"
+            )));
+        }
+        self.log()
+    }
+
+    /// For what concerns the default log, or the partition that the URL names.
+    fn log(&self) -> Result<Client> {
+        require_one_log(&self.url, "this")?;
         let options = ClientOptions::new().security(self.tls.security()?).timeout(self.timeout);
         Client::unconnected(&self.url, options)
     }
@@ -151,18 +168,18 @@ pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(serve) => serve.run(),
         Command::Status(status) => status.run(),
-        Command::Member(Member::Add { cluster, member }) => {
+        Command::Topic(command) => command.run(),
+        Command::Member(Member::Add { cluster, member, topics_only: false }) => {
             cluster.client()?.add_member(member.0, &member.1)
+        }
+        Command::Member(Member::Add { cluster, member, topics_only: true }) => {
+            cluster.client()?.add_topics_only_member(member.0, &member.1)
         }
         Command::Member(Member::Move { cluster, member }) => {
             cluster.client()?.move_member(member.0, &member.1)
         }
         Command::Member(Member::Remove { cluster, id }) => cluster.client()?.remove_member(id),
-        Command::TransferLeader { cluster, to } => cluster.client()?.transfer_leader(to),
-        Command::Recover { accept_loss: false, .. } => Err(invalid(
-            "recovering loses every entry that the group committed without this node: \
-             bring a quorum back if you can, or else give --accept-loss",
-        )),
-        Command::Recover { dir, .. } => tidelog::cluster::recover(dir).map(say),
+        Command::TransferLeader { cluster, to } => cluster.log()?.transfer_leader(to),
+        Command::Recover(recover) => recover.run(),
     }
 }

@@ -15,20 +15,29 @@ use tracing_subscriber::prelude::*;
 use super::TlsArgs;
 use crate::target::directory;
 
+/// Where a node listens if it is given neither an address nor peers.
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7001";
+
 /// The flags of `serve`. Their values are read by [`Config::set`], as a file's are.
 #[derive(Debug, Args)]
 pub struct Serve {
-    /// The node's directory; a local log in it becomes the cluster's log
+    /// The node's directory; a local log in it becomes the cluster's default log
     dir: PathBuf,
     /// This node's id among the peers
     #[arg(long, value_name = "N")]
     id: Option<String>,
-    /// The address for peers and clients [default: this node's among the peers]
+    /// The address for peers and clients [default: this node's among the peers, or 127.0.0.1:7001]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// All members as others reach them; without it the node is a cluster of one
     #[arg(long, value_name = "1=ADDR,2=ADDR,...")]
     peers: Option<String>,
+    /// This node's rack or zone; a partition's replicas go to different ones
+    #[arg(long, value_name = "NAME")]
+    zone: Option<String>,
+    /// How long a node may be dead before its partitions are rebuilt on others [default: 10m]
+    #[arg(long, value_name = "TIME")]
+    replace_after: Option<String>,
     /// When an entry is committed [default: majority]
     #[arg(long, value_name = "majority|in-sync")]
     commit: Option<String>,
@@ -99,6 +108,8 @@ impl Serve {
             ("id", &self.id),
             ("listen", &self.listen),
             ("peers", &self.peers),
+            ("zone", &self.zone),
+            ("replace-after", &self.replace_after),
             ("commit", &self.commit),
             ("min-in-sync", &self.min_in_sync),
             ("max-lag", &self.max_lag),
@@ -120,7 +131,7 @@ impl Serve {
                 config.set(name, value)?;
             }
         }
-        Ok(config)
+        Ok(config.listen_by_default(DEFAULT_ADDRESS))
     }
 
     pub(super) fn run(self) -> Result<()> {

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use clap::Args;
 use serde_json::json;
 use tidelog::Result;
-use tidelog::cluster::{ClusterStatus, ReplicaStatus};
+use tidelog::cluster::{ClusterStatus, NodeStatus, ReplicaStatus, TopicsStatus};
 
 use super::Cluster;
+use crate::terminal::{counted, table};
 
 /// The flags of `status`.
 #[derive(Debug, Args)]
@@ -17,14 +18,14 @@ pub struct Status {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// First wait for a leader, and for every member to be reachable and in sync
+    /// First wait for a leader, for every replica to be reachable and in sync, and for moves to end
     #[arg(long)]
     wait_healthy: bool,
 }
 
 impl Status {
     pub(super) fn run(self) -> Result<()> {
-        let client = self.cluster.client()?;
+        let client = self.cluster.log()?;
         let status = if self.wait_healthy { client.wait_healthy()? } else { client.status()? };
         let text = if self.json { as_json(&status) } else { as_table(&status) };
         match io::stdout().write_all(text.as_bytes()) {
@@ -48,7 +49,7 @@ fn as_json(status: &ClusterStatus) -> String {
             "behind": replica.behind,
         })
     };
-    let object = json!({
+    let mut object = json!({
         "leader": status.leader,
         "epoch": status.epoch,
         "first_offset": status.first_offset,
@@ -57,6 +58,9 @@ fn as_json(status: &ClusterStatus) -> String {
         "problems": status.problems,
         "warnings": status.warnings,
     });
+    if let Some(topics) = &status.topics {
+        object["topics"] = json!(topics);
+    }
     format!("{object}\n")
 }
 
@@ -67,10 +71,8 @@ fn as_table(status: &ClusterStatus) -> String {
         "leader {leader}, epoch {epoch}, first offset {first_offset}, high-water mark {high_watermark}\n\n"
     );
     let end = status.replicas.iter().map(|replica| replica.next_offset).max().unwrap_or_default();
-    let mut rows = vec![
-        ["ID", "ADDRESS", "ROLE", "NEXT OFFSET", "BEHIND", "IN SYNC", "STATE"].map(String::from),
-    ];
-    rows.extend(status.replicas.iter().map(|replica| {
+    let head = ["ID", "ADDRESS", "ROLE", "NEXT OFFSET", "BEHIND", "IN SYNC", "STATE"];
+    let rows = status.replicas.iter().map(|replica| {
         let state = match replica {
             ReplicaStatus { reachable: false, .. } => "unreachable",
             ReplicaStatus { behind: Some(why), .. } => why,
@@ -86,14 +88,9 @@ fn as_table(status: &ClusterStatus) -> String {
             if replica.in_sync { "yes" } else { "no" }.into(),
             state.into(),
         ]
-    }));
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    for row in &rows {
-        let cells =
-            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column)));
-        text += cells.collect::<String>().trim_end();
-        text += "\n";
-    }
+    });
+    text += &table(head, rows);
+    text.extend(status.topics.as_ref().map(topics_table));
     for problem in &status.problems {
         text += &format!("problem: {problem}\n");
     }
@@ -101,4 +98,38 @@ fn as_table(status: &ClusterStatus) -> String {
         text += &format!("warning: {warning}\n");
     }
     text
+}
+
+fn topics_table(status: &TopicsStatus) -> String {
+    let TopicsStatus { without_leader, under_replicated, moving, entries_to_copy, .. } = status;
+    let (topics, partitions) =
+        (counted(status.topics, "topic"), counted(status.partitions, "partition"));
+    let progress = if *moving > 0 {
+        format!(" (entries left to copy: {entries_to_copy})")
+    } else {
+        String::new()
+    };
+    let row = |node: &NodeStatus| {
+        let state = [
+            (true, if node.reachable { "ok" } else { "unreachable" }),
+            (node.leaving, "leaving"),
+            (node.topics_only, "topics only"),
+        ];
+        let state: Vec<_> =
+            state.iter().filter_map(|(holds, word)| holds.then_some(*word)).collect();
+        [
+            node.id.to_string(),
+            node.address.clone(),
+            node.zone.clone().unwrap_or("-".into()),
+            node.replicas.to_string(),
+            node.leaders.to_string(),
+            state.join(", "),
+        ]
+    };
+    let head = ["ID", "ADDRESS", "ZONE", "REPLICAS", "LEADERS", "STATE"];
+    format!(
+        "\n{topics}, {partitions}: {without_leader} without a leader, {under_replicated} \
+         under-replicated, {moving} moving{progress}\n\n{}",
+        table(head, status.nodes.iter().map(row))
+    )
 }

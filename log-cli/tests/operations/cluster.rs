@@ -11,7 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tidelog_testkit::{Cluster as Processes, PATIENCE};
 
-fn program() -> String {
+pub fn program() -> String {
     std::env::var("TIDELOG_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_tidelog").into())
 }
 

@@ -11,3 +11,4 @@ mod cluster;
 mod crowds;
 mod health;
 mod slowness;
+mod topics;

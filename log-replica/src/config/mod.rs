@@ -94,6 +94,13 @@ impl Config {
         Self { listen: Some(address.into()), ..self }
     }
 
+    /// The address to listen on if there is neither one nor peers so far. Unstable.
+    #[doc(hidden)]
+    pub fn listen_by_default(self, address: &str) -> Self {
+        let has_address = self.listen.is_some() || !self.protocol.peers.is_empty();
+        if has_address { self } else { self.listen(address) }
+    }
+
     /// The members as others reach them, this one too. They only form or find the cluster; after
     /// that the stored membership counts.
     pub fn peers<A: Into<String>>(mut self, peers: impl IntoIterator<Item = (u64, A)>) -> Self {
