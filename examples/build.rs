@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::{env, fs};
 
-const PAGES: [&str; 3] = ["../README.md", "../tidelog/README.md", "../docs/store.md"];
+const PAGES: [&str; 4] =
+    ["../README.md", "../tidelog/README.md", "../docs/store.md", "../docs/topics.md"];
 const BEFORE: &str = "# let dir = tempfile::tempdir()?; std::env::set_current_dir(&dir)?;";
 const AFTER: &str = "# Ok::<(), Box<dyn std::error::Error>>(())";
 

@@ -1,4 +1,4 @@
-//! Runs the samples of docs/operations.md, as one shell script.
+//! Runs the samples of each page that starts nodes, as one shell script.
 
 use std::path::Path;
 use std::process::Command;
@@ -9,9 +9,8 @@ fn blocks(page: &str, language: &str) -> String {
     page.split("```").filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 
-#[test]
-fn the_samples_for_operators_work_as_written() {
-    let mut page = include_str!("../../docs/operations.md").to_owned();
+/// Gives what the samples print.
+fn run(mut page: String) -> String {
     for port in 7001..=7006 {
         page = page.replace(&format!("127.0.0.1:{port}"), &free_address());
     }
@@ -27,6 +26,21 @@ fn the_samples_for_operators_work_as_written() {
         Command::new("bash").args(["-c", &script]).current_dir(&dir).env("PATH", path).output();
     let output = output.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let printed = String::from_utf8(output.stdout).unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_samples_for_operators_work_as_written() {
+    let printed = run(include_str!("../../docs/operations.md").to_owned());
     assert!(printed.contains("\ndeposit 100\n") && printed.contains("\n4   127."), "{printed}");
+}
+
+#[test]
+fn the_samples_take_a_newcomer_to_a_topic_on_three_nodes() {
+    // The default port may be taken, so it is spelled out, to be replaced like the others.
+    let page = include_str!("../../docs/topics.md");
+    let printed = run(page.replace("serve data &", "serve data --listen 127.0.0.1:7001 &"));
+    assert!(printed.starts_with("{\"account\": 7, \"deposit\": 100}\norders: 12 "), "{printed}");
+    let has_its_share = |line: &&str| line.split_whitespace().skip(3).eq(["12", "4", "ok"]);
+    assert_eq!(printed.lines().filter(has_its_share).count(), 3, "{printed}");
 }

@@ -28,7 +28,7 @@
 //
 // The library prints nothing, installs no signal handler and raises no SIGPIPE. Its threads block
 // your signals. If it was built without replication, it lacks tidelog_connect, tidelog_config_*,
-// tidelog_node_* and tidelog_buffer_*.
+// tidelog_node_*, tidelog_buffer_* and every function with "topic" in its name.
 
 #ifndef TIDELOG_H
 #define TIDELOG_H
@@ -85,6 +85,24 @@ typedef struct tidelog_options tidelog_options;
 
 // Committed entries in order. Free it with tidelog_reader_free.
 typedef struct tidelog_reader tidelog_reader;
+
+// A named set of logs, its partitions. Entries of one key go to one partition, and are stored there
+// once each, in the order of their submits. There is no order across partitions.
+//
+// It uses the connections of the log that it came from. Once that is closed or freed, it and its
+// readers and partitions give TIDELOG_CLOSED. Free it with tidelog_topic_free.
+typedef struct tidelog_topic tidelog_topic;
+
+// A cluster's topics at one moment, in order of name. Free it with tidelog_topic_list_free.
+typedef struct tidelog_topic_list tidelog_topic_list;
+
+// What to make a topic with, or to change about one. Free it with tidelog_topic_options_free, as
+// soon as you like. The cluster checks it when it is used.
+typedef struct tidelog_topic_options tidelog_topic_options;
+
+// The committed entries of a topic: each partition's in order, and in no order across partitions.
+// Free it with tidelog_topic_reader_free.
+typedef struct tidelog_topic_reader tidelog_topic_reader;
 
 // How a call ended. 1 to 7 are also the exit codes of the `tidelog` command. Later versions may
 // add failures.
@@ -212,7 +230,7 @@ typedef struct tidelog_state_machine {
 // An entry, key or batch is past its limit.
 #define TIDELOG_TOO_LARGE 11
 
-// The directory holds no log.
+// The directory holds no log, or the cluster has no such topic.
 #define TIDELOG_NOT_A_LOG 12
 
 // The data or the peer is of a newer version.
@@ -342,7 +360,8 @@ tidelog_status tidelog_open(const char *dir,
 
 // Connects to the cluster at "tidelog://HOST:PORT[,HOST:PORT...]", where one live member is
 // enough. `options` may be NULL. Calls follow the leader and retry across failovers, storing
-// nothing twice. Those marked "Local only" are TIDELOG_INVALID_INPUT.
+// nothing twice. Those marked "Local only" are TIDELOG_INVALID_INPUT. The log is the cluster's
+// default log; or, with "/TOPIC/N" after the addresses, that partition of a topic.
 tidelog_status tidelog_connect(const char *url,
                                const struct tidelog_options *options,
                                struct tidelog_log **out);
@@ -679,6 +698,124 @@ tidelog_status tidelog_node_shutdown(const struct tidelog_node *node);
 // Shuts the node down, waits for its callbacks, and frees the handle. No other thread of yours may
 // be in a call on it, and it must not be called from one of the node's callbacks.
 void tidelog_node_free(struct tidelog_node *node);
+
+// For a new topic: one partition, up to three replicas, and nothing is ever deleted. For a change:
+// none. Never NULL.
+struct tidelog_topic_options *tidelog_topic_options_new(void);
+
+// How many partitions it has. They can be added, which moves keys, and never removed.
+tidelog_status tidelog_topic_options_set_partitions(struct tidelog_topic_options *options,
+                                                    uint32_t partitions);
+
+// How many nodes hold each partition.
+tidelog_status tidelog_topic_options_set_replicas(struct tidelog_topic_options *options,
+                                                  uint32_t replicas);
+
+// A setting, named and written as for `tidelog topic create --set`, such as "max_age" and "7d".
+// The value "default" takes one back.
+tidelog_status tidelog_topic_options_set(struct tidelog_topic_options *options,
+                                         const char *name,
+                                         const char *value);
+
+// Frees the options.
+void tidelog_topic_options_free(struct tidelog_topic_options *options);
+
+// Makes a topic in the cluster of `log`, and opens it once every partition takes appends.
+// `options` may be NULL. If there is a topic of this name, it is TIDELOG_CONFLICT.
+tidelog_status tidelog_create_topic(const struct tidelog_log *log,
+                                    const char *name,
+                                    const struct tidelog_topic_options *options,
+                                    struct tidelog_topic **out);
+
+// Opens a topic in the cluster of `log`. If there is none of this name, it is TIDELOG_NOT_A_LOG.
+tidelog_status tidelog_open_topic(const struct tidelog_log *log,
+                                  const char *name,
+                                  struct tidelog_topic **out);
+
+// Changes a topic's settings or replicas, or adds partitions and waits until they take appends.
+tidelog_status tidelog_alter_topic(const struct tidelog_log *log,
+                                   const char *name,
+                                   const struct tidelog_topic_options *options);
+
+// Deletes a topic with all its entries and cursors. Its handles then give TIDELOG_NOT_A_LOG.
+tidelog_status tidelog_delete_topic(const struct tidelog_log *log, const char *name);
+
+// Lists every topic that this client may use.
+tidelog_status tidelog_topics(const struct tidelog_log *log, struct tidelog_topic_list **out);
+
+// The next topic, or TIDELOG_NONE after the last. `name` lives as long as the list.
+tidelog_status tidelog_topic_list_next(struct tidelog_topic_list *list,
+                                       const char **name,
+                                       uint32_t *partitions,
+                                       uint32_t *replicas);
+
+// Frees the list.
+void tidelog_topic_list_free(struct tidelog_topic_list *list);
+
+// How many partitions it has, as far as this client knows.
+tidelog_status tidelog_topic_partitions(const struct tidelog_topic *topic, uint32_t *partitions);
+
+// One partition, with all that a cluster's log can do, such as atomic batches and cursors. Free it
+// with tidelog_free. Only closing the log that the topic came from closes it.
+tidelog_status tidelog_topic_partition(const struct tidelog_topic *topic,
+                                       uint32_t partition,
+                                       struct tidelog_log **out);
+
+// Appends one entry, by its key or else to the partition that is being filled. It is committed on
+// return, in `partition` at `offset`.
+tidelog_status tidelog_topic_append(const struct tidelog_topic *topic,
+                                    const struct tidelog_record *record,
+                                    uint32_t *partition,
+                                    uint64_t *offset);
+
+// As tidelog_submit, for a topic. It gives the partition at once, and the offset to `done`. A
+// topic's callbacks run as a log's do, on a thread of its own.
+tidelog_status tidelog_topic_submit(const struct tidelog_topic *topic,
+                                    const struct tidelog_record *record,
+                                    tidelog_completion done,
+                                    void *context,
+                                    uint32_t *partition);
+
+// As tidelog_sync, for each partition.
+tidelog_status tidelog_topic_sync(const struct tidelog_topic *topic);
+
+// Waits for the topic's completion callbacks, and frees the handle. No other thread of yours may
+// be in a call on it. Its readers and partitions go on working.
+void tidelog_topic_free(struct tidelog_topic *topic);
+
+// Reads the first `count` partitions from these offsets, and any others from their start. So with
+// NULL and 0 it reads the whole topic.
+tidelog_status tidelog_topic_read(const struct tidelog_topic *topic,
+                                  const uint64_t *offsets,
+                                  size_t count,
+                                  struct tidelog_topic_reader **out);
+
+// Reads so as to skip no entry whose timestamp is `time` or later, in Unix milliseconds.
+tidelog_status tidelog_topic_read_since(const struct tidelog_topic *topic,
+                                        int64_t time,
+                                        struct tidelog_topic_reader **out);
+
+// Reads what is committed after this call.
+tidelog_status tidelog_topic_read_from_end(const struct tidelog_topic *topic,
+                                           struct tidelog_topic_reader **out);
+
+// As tidelog_reader_next, and gives the entry's partition too.
+tidelog_status tidelog_topic_reader_next(struct tidelog_topic_reader *reader,
+                                         uint32_t *partition,
+                                         const struct tidelog_entry **entry);
+
+// As tidelog_reader_wait, for an entry in any partition, also in one that is added meanwhile.
+tidelog_status tidelog_topic_reader_wait(struct tidelog_topic_reader *reader, uint64_t timeout_ms);
+
+// For each partition, the offset that it reads next: what to give tidelog_topic_read to go on from
+// here. It fills at most `capacity` of them, and `count` is how many there are.
+tidelog_status tidelog_topic_reader_next_offsets(const struct tidelog_topic_reader *reader,
+                                                 uint64_t *offsets,
+                                                 size_t capacity,
+                                                 size_t *count);
+
+// Frees the reader and its current entry.
+void tidelog_topic_reader_free(struct tidelog_topic_reader *reader);
 
 #ifdef __cplusplus
 }  // extern "C"

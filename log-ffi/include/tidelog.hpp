@@ -123,6 +123,47 @@ inline std::optional<std::string_view> optional_view(tidelog_bytes bytes) {
   return std::nullopt;
 }
 
+inline std::uint64_t count(std::chrono::milliseconds time) {
+  return time.count() > 0 ? static_cast<std::uint64_t>(time.count()) : 0;
+}
+
+// A completion callback, whose context is a promise that it then frees.
+inline void settle(void *context, tidelog_status status, Offset offset) noexcept {
+  std::unique_ptr<std::promise<Offset>> promise(static_cast<std::promise<Offset> *>(context));
+  try {
+    check(status);
+    promise->set_value(offset);
+  } catch (...) {
+    promise->set_exception(std::current_exception());
+  }
+}
+
+template <class Reader, class View>
+class Iterator {
+ public:
+  using iterator_category = std::input_iterator_tag;
+  using value_type = View;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const View *;
+  using reference = const View &;
+
+  Iterator() = default;
+  explicit Iterator(Reader *reader) : reader_(reader), entry_(reader->next()) {}
+  reference operator*() const { return *entry_; }
+  pointer operator->() const { return &*entry_; }
+  Iterator &operator++() {
+    entry_ = reader_->next();
+    return *this;
+  }
+  void operator++(int) { ++*this; }
+  bool operator==(const Iterator &other) const { return !entry_ == !other.entry_; }
+  bool operator!=(const Iterator &other) const { return !(*this == other); }
+
+ private:
+  Reader *reader_ = nullptr;
+  std::optional<View> entry_;
+};
+
 }  // namespace detail
 
 class Entry;
@@ -168,21 +209,36 @@ struct Record {
   std::optional<std::int64_t> timestamp{};
 };
 
+namespace detail {
+
+// A record as C takes it. It borrows the record's bytes.
+class RawRecord {
+ public:
+  explicit RawRecord(const Record &record) {
+    for (const auto &[name, value] : record.headers) headers_.push_back({bytes(name), bytes(value)});
+    raw_.size = sizeof raw_;
+    raw_.flags = (record.value ? 0 : TIDELOG_RECORD_TOMBSTONE) | (record.timestamp ? TIDELOG_RECORD_TIMESTAMP : 0);
+    raw_.timestamp = record.timestamp.value_or(0);
+    if (record.key) raw_.key = bytes(*record.key);
+    if (record.value) raw_.value = bytes(*record.value);
+    raw_.headers = headers_.data();
+    raw_.header_count = headers_.size();
+  }
+  RawRecord(const RawRecord &) = delete;
+  const tidelog_record *get() const noexcept { return &raw_; }
+
+ private:
+  std::vector<tidelog_header> headers_;
+  tidelog_record raw_{};
+};
+
+}  // namespace detail
+
 class Batch {
  public:
   Batch &push(std::string_view value) { return done(tidelog_batch_push(raw_.get(), value.data(), value.size())); }
   Batch &push_record(const Record &record) {
-    std::vector<tidelog_header> headers;
-    for (const auto &[name, value] : record.headers) headers.push_back({detail::bytes(name), detail::bytes(value)});
-    tidelog_record raw{};
-    raw.size = sizeof raw;
-    raw.flags = (record.value ? 0 : TIDELOG_RECORD_TOMBSTONE) | (record.timestamp ? TIDELOG_RECORD_TIMESTAMP : 0);
-    raw.timestamp = record.timestamp.value_or(0);
-    if (record.key) raw.key = detail::bytes(*record.key);
-    if (record.value) raw.value = detail::bytes(*record.value);
-    raw.headers = headers.data();
-    raw.header_count = headers.size();
-    return done(tidelog_batch_push_record(raw_.get(), &raw));
+    return done(tidelog_batch_push_record(raw_.get(), detail::RawRecord(record).get()));
   }
   Batch &set_producer(std::uint64_t producer, std::uint64_t sequence) {
     return done(tidelog_batch_set_producer(raw_.get(), producer, sequence));
@@ -218,30 +274,7 @@ class Options {
 // A range-for gives the entries that are there. After wait(), another gives those that came since.
 class Reader {
  public:
-  class iterator {
-   public:
-    using iterator_category = std::input_iterator_tag;
-    using value_type = EntryView;
-    using difference_type = std::ptrdiff_t;
-    using pointer = const EntryView *;
-    using reference = const EntryView &;
-
-    iterator() = default;
-    explicit iterator(Reader *reader) : reader_(reader), entry_(reader->next()) {}
-    reference operator*() const { return *entry_; }
-    pointer operator->() const { return &*entry_; }
-    iterator &operator++() {
-      entry_ = reader_->next();
-      return *this;
-    }
-    void operator++(int) { ++*this; }
-    bool operator==(const iterator &other) const { return !entry_ == !other.entry_; }
-    bool operator!=(const iterator &other) const { return !(*this == other); }
-
-   private:
-    Reader *reader_ = nullptr;
-    std::optional<EntryView> entry_;
-  };
+  using iterator = detail::Iterator<Reader, EntryView>;
 
   explicit Reader(tidelog_reader *owned) noexcept : raw_(owned) {}
   std::optional<EntryView> next() {
@@ -261,7 +294,7 @@ class Reader {
   }
   // Whether there is more to read. False after `timeout`, or at the end of the range.
   bool wait(std::chrono::milliseconds timeout = std::chrono::milliseconds::max()) {
-    auto status = tidelog_reader_wait(raw_.get(), timeout.count() > 0 ? static_cast<std::uint64_t>(timeout.count()) : 0);
+    auto status = tidelog_reader_wait(raw_.get(), detail::count(timeout));
     return status != TIDELOG_TIMED_OUT && check(status);
   }
   Offset next_offset() const noexcept { return tidelog_reader_next_offset(raw_.get()); }
@@ -310,6 +343,121 @@ struct Ticket {
   // Known at once for a local log, and never for a cluster.
   std::optional<Offset> offset;
   std::future<Offset> done;
+};
+
+class TopicOptions {
+ public:
+  TopicOptions &partitions(std::uint32_t count) { return done(tidelog_topic_options_set_partitions(raw_.get(), count)); }
+  TopicOptions &replicas(std::uint32_t count) { return done(tidelog_topic_options_set_replicas(raw_.get(), count)); }
+  TopicOptions &set(const std::string &name, const std::string &value) {
+    return done(tidelog_topic_options_set(raw_.get(), detail::text(name), detail::text(value)));
+  }
+  const tidelog_topic_options *raw() const noexcept { return raw_.get(); }
+
+ private:
+  TopicOptions &done(tidelog_status status) {
+    check(status);
+    return *this;
+  }
+  detail::Owned<tidelog_topic_options, tidelog_topic_options_free> raw_{tidelog_topic_options_new()};
+};
+
+struct TopicSummary {
+  std::string name;
+  std::uint32_t partitions;
+  std::uint32_t replicas;
+};
+
+// Where an entry of a topic was stored.
+struct Placed {
+  std::uint32_t partition;
+  Offset offset;
+};
+
+// A submitted append to a topic. `done` gives its offset in `partition`, or throws.
+struct TopicTicket {
+  std::uint32_t partition;
+  std::future<Offset> done;
+};
+
+// An entry and its partition. It lives until its reader moves on.
+class TopicEntry : public EntryView {
+ public:
+  TopicEntry(std::uint32_t partition, const tidelog_entry *entry) noexcept : EntryView(entry), partition_(partition) {}
+  std::uint32_t partition() const noexcept { return partition_; }
+
+ private:
+  std::uint32_t partition_;
+};
+
+// As Reader, for every partition of a topic.
+class TopicReader {
+ public:
+  using iterator = detail::Iterator<TopicReader, TopicEntry>;
+
+  explicit TopicReader(tidelog_topic_reader *owned) noexcept : raw_(owned) {}
+  std::optional<TopicEntry> next() {
+    std::uint32_t partition = 0;
+    const tidelog_entry *entry = nullptr;
+    if (check(tidelog_topic_reader_next(raw_.get(), &partition, &entry))) return TopicEntry(partition, entry);
+    return std::nullopt;
+  }
+  // Whether there is more to read. False after `timeout`.
+  bool wait(std::chrono::milliseconds timeout = std::chrono::milliseconds::max()) {
+    auto status = tidelog_topic_reader_wait(raw_.get(), detail::count(timeout));
+    return status != TIDELOG_TIMED_OUT && check(status);
+  }
+  std::vector<Offset> next_offsets() const {
+    std::vector<Offset> offsets(detail::get<std::size_t>(tidelog_topic_reader_next_offsets, raw_.get(), nullptr, 0u));
+    check(tidelog_topic_reader_next_offsets(raw_.get(), offsets.data(), offsets.size(), nullptr));
+    return offsets;
+  }
+  iterator begin() { return iterator(this); }
+  iterator end() { return {}; }
+
+ private:
+  detail::Owned<tidelog_topic_reader, tidelog_topic_reader_free> raw_;
+};
+
+class Log;
+
+// A named set of logs. It is closed with the log that it came from, so keep that.
+class Topic {
+ public:
+  explicit Topic(tidelog_topic *owned) noexcept : raw_(owned) {}
+  std::uint32_t partitions() const { return detail::get<std::uint32_t>(tidelog_topic_partitions, raw()); }
+  Log partition(std::uint32_t index) const;
+
+  Placed append(std::string_view value) const { return append_record({std::nullopt, value}); }
+  Placed append_record(const Record &record) const {
+    Placed placed{};
+    check(tidelog_topic_append(raw(), detail::RawRecord(record).get(), &placed.partition, &placed.offset));
+    return placed;
+  }
+  TopicTicket submit(std::string_view value) const { return submit_record({std::nullopt, value}); }
+  TopicTicket submit_record(const Record &record) const {
+    auto promise = std::make_unique<std::promise<Offset>>();
+    TopicTicket ticket{0, promise->get_future()};
+    check(tidelog_topic_submit(raw(), detail::RawRecord(record).get(), &detail::settle, promise.get(), &ticket.partition));
+    static_cast<void>(promise.release());  // It is now the callback's.
+    return ticket;
+  }
+  void sync() const { check(tidelog_topic_sync(raw())); }
+
+  TopicReader read(const std::vector<Offset> &offsets = {}) const {
+    return reader(tidelog_topic_read, offsets.data(), offsets.size());
+  }
+  TopicReader read_since(std::int64_t time) const { return reader(tidelog_topic_read_since, time); }
+  TopicReader read_from_end() const { return reader(tidelog_topic_read_from_end); }
+  const tidelog_topic *raw() const noexcept { return raw_.get(); }
+
+ private:
+  template <class Function, class... Arguments>
+  TopicReader reader(Function function, Arguments... arguments) const {
+    return TopicReader(detail::get<tidelog_topic_reader *>(function, raw(), arguments...));
+  }
+
+  detail::Owned<tidelog_topic, tidelog_topic_free> raw_;
 };
 
 // A log that belongs to someone else, and must outlive this.
@@ -369,6 +517,27 @@ class LogView {
     return std::nullopt;
   }
 
+  Topic topic(const std::string &name) const {
+    return Topic(detail::get<tidelog_topic *>(tidelog_open_topic, log_, detail::text(name)));
+  }
+  Topic create_topic(const std::string &name, const TopicOptions &options = {}) const {
+    return Topic(detail::get<tidelog_topic *>(tidelog_create_topic, log_, detail::text(name), options.raw()));
+  }
+  void alter_topic(const std::string &name, const TopicOptions &options) const {
+    check(tidelog_alter_topic(log_, detail::text(name), options.raw()));
+  }
+  void delete_topic(const std::string &name) const { check(tidelog_delete_topic(log_, detail::text(name))); }
+  std::vector<TopicSummary> topics() const {
+    detail::Owned<tidelog_topic_list, tidelog_topic_list_free> list(
+        detail::get<tidelog_topic_list *>(tidelog_topics, log_));
+    std::vector<TopicSummary> all;
+    const char *name;
+    std::uint32_t partitions, replicas;
+    while (check(tidelog_topic_list_next(list.get(), &name, &partitions, &replicas)))
+      all.push_back({name, partitions, replicas});
+    return all;
+  }
+
   void trim_before(Offset offset) const { check(tidelog_trim_before(log_, offset)); }
   void truncate_from(Offset offset) const { check(tidelog_truncate_from(log_, offset)); }
   void compact() const { check(tidelog_compact(log_)); }
@@ -385,21 +554,11 @@ class LogView {
     return detail::get<Offset>(function, log_, arguments...);
   }
 
-  static void settle(void *context, tidelog_status status, Offset offset) noexcept {
-    std::unique_ptr<std::promise<Offset>> promise(static_cast<std::promise<Offset> *>(context));
-    try {
-      check(status);
-      promise->set_value(offset);
-    } catch (...) {
-      promise->set_exception(std::current_exception());
-    }
-  }
-
   template <class Function, class... Arguments>
   Ticket ticket(Function function, Arguments... arguments) const {
     auto promise = std::make_unique<std::promise<Offset>>();
     Ticket result{std::nullopt, promise->get_future()};
-    auto first = offset(function, arguments..., &settle, promise.get());
+    auto first = offset(function, arguments..., &detail::settle, promise.get());
     static_cast<void>(promise.release());  // It is now the callback's.
     if (first != TIDELOG_NO_OFFSET) result.offset = first;
     return result;
@@ -425,6 +584,10 @@ class Log : public LogView {
   // The destructor closes too, but cannot report a failure.
   void close() const { check(tidelog_close(log_)); }
 };
+
+inline Log Topic::partition(std::uint32_t index) const {
+  return Log(detail::get<tidelog_log *>(tidelog_topic_partition, raw(), index));
+}
 
 class Config {
  public:

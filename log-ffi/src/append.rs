@@ -24,7 +24,7 @@ fn submit(
     let ticket = submit(opened(log)?)?;
     put(offset, ticket.offsets().map_or(TIDELOG_NO_OFFSET, |offsets| offsets.start.0));
     if let Some(pending) = pending {
-        pending.after(ticket);
+        pending.after(|| Ok(ticket.wait()?.start));
     }
     Ok(())
 }

@@ -36,9 +36,16 @@ fn change(batch: Option<&mut tidelog_batch>, edit: impl FnOnce(&mut Batch)) -> t
     guard(|| given(batch, "batch").map(|batch| edit(&mut batch.0)))
 }
 
+/// Calls `take` with the record that C has described.
+///
 /// # Safety
-/// Every pointer in `given` is null or valid for its length.
-unsafe fn push(batch: &mut Batch, given: &tidelog_record) -> Result<()> {
+/// `record` is null or has `size` bytes, and every pointer in it is null or valid for its length.
+pub(crate) unsafe fn with_record<T>(
+    record: *const tidelog_record,
+    take: impl FnOnce(Record<'_>) -> T,
+) -> Result<T> {
+    // SAFETY: the caller's promise.
+    let given = unsafe { sized(record, "record") }?;
     if given.flags & !(TIDELOG_RECORD_TOMBSTONE | TIDELOG_RECORD_TIMESTAMP) != 0 {
         return Err(invalid(format!("the record has unknown flags: {:#x}", given.flags)));
     }
@@ -56,8 +63,7 @@ unsafe fn push(batch: &mut Batch, given: &tidelog_record) -> Result<()> {
         (false, false) => Record::new(value),
     };
     let timed = given.flags & TIDELOG_RECORD_TIMESTAMP != 0;
-    batch.push(if timed { record.timestamp(given.timestamp) } else { record }.headers(&headers));
-    Ok(())
+    Ok(take(if timed { record.timestamp(given.timestamp) } else { record }.headers(&headers)))
 }
 
 /// An empty batch. Never NULL.
@@ -86,8 +92,11 @@ pub unsafe extern "C" fn tidelog_batch_push_record(
     batch: Option<&mut tidelog_batch>,
     record: *const tidelog_record,
 ) -> tidelog_status {
-    // SAFETY: the header asks for a record of `size` bytes whose pointers are valid.
-    guard(|| unsafe { push(&mut given(batch, "batch")?.0, sized(record, "record")?) })
+    guard(|| {
+        let batch = &mut given(batch, "batch")?.0;
+        // SAFETY: the header asks for a record of `size` bytes whose pointers are valid.
+        unsafe { with_record(record, |record| batch.push(record)) }
+    })
 }
 
 /// Makes the append idempotent: a retry is stored once, and gives the first offset. `producer` is

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use tidelog::local::ForkGuard;
-use tidelog::{Result, Ticket};
+use tidelog::{Offset, Result};
 
 use crate::entry::TIDELOG_NO_OFFSET;
 use crate::pointer::Context;
@@ -63,7 +63,8 @@ impl Completions {
         Ok(worker.as_ref().map(|(jobs, _)| Pending { jobs: jobs.clone(), done, context }))
     }
 
-    /// Waits for every callback, unless one of them is the caller. The log has been closed.
+    /// Waits for every callback, unless one of them is the caller. A log is closed first, but
+    /// the appends of a topic or of one of its partitions go on to their end.
     pub fn finish(&self) {
         if self.process.is_forked() {
             return;
@@ -86,11 +87,12 @@ impl Drop for Completions {
 }
 
 impl Pending {
-    pub fn after(self, ticket: Ticket) {
+    /// Calls back with what `wait` gives.
+    pub fn after(self, wait: impl FnOnce() -> Result<Offset> + Send + 'static) {
         let Self { jobs, done, context } = self;
         let _ = jobs.send(Some(Box::new(move || {
             let mut offset = TIDELOG_NO_OFFSET;
-            let status = guard(|| ticket.wait().map(|offsets| offset = offsets.start.0));
+            let status = guard(|| wait().map(|first| offset = first.0));
             // SAFETY: the caller gave this function for this context.
             unsafe { done(context.get(), status, offset) };
         })));

@@ -29,5 +29,11 @@ mod reader;
 #[cfg(feature = "replication")]
 mod state_machine;
 mod status;
+#[cfg(feature = "replication")]
+mod topic;
+#[cfg(feature = "replication")]
+mod topic_reader;
+#[cfg(feature = "replication")]
+mod topics;
 mod upkeep;
 mod version;

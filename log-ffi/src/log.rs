@@ -74,7 +74,8 @@ pub unsafe extern "C" fn tidelog_open(
 
 /// Connects to the cluster at "tidelog://HOST:PORT[,HOST:PORT...]", where one live member is
 /// enough. `options` may be NULL. Calls follow the leader and retry across failovers, storing
-/// nothing twice. Those marked "Local only" are TIDELOG_INVALID_INPUT.
+/// nothing twice. Those marked "Local only" are TIDELOG_INVALID_INPUT. The log is the cluster's
+/// default log; or, with "/TOPIC/N" after the addresses, that partition of a topic.
 #[cfg(feature = "replication")]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidelog_connect(

@@ -41,7 +41,7 @@ pub const TIDELOG_CONFLICT: tidelog_status = 9;
 pub const TIDELOG_PRODUCER_EXPIRED: tidelog_status = 10;
 /// An entry, key or batch is past its limit.
 pub const TIDELOG_TOO_LARGE: tidelog_status = 11;
-/// The directory holds no log.
+/// The directory holds no log, or the cluster has no such topic.
 pub const TIDELOG_NOT_A_LOG: tidelog_status = 12;
 /// The data or the peer is of a newer version.
 pub const TIDELOG_UNSUPPORTED: tidelog_status = 13;

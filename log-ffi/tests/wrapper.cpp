@@ -28,6 +28,7 @@ static Expected thrown(Call call) {
 template <class... T>
 constexpr bool move_only = ((std::is_nothrow_move_constructible_v<T> && !std::is_copy_constructible_v<T>) && ...);
 static_assert(move_only<Log, Reader, Entry, Batch, Options, Checkpoint, CheckpointWriter, Config, Node>);
+static_assert(move_only<Topic, TopicReader, TopicOptions>);
 
 static void a_range_for_gives_entries_that_can_be_kept() {
   std::vector<Entry> kept;
@@ -119,6 +120,35 @@ static void an_exception_in_apply_stops_the_replica_and_is_reported() {
   CHECK(picky.eaten == "a");
 }
 
+static void a_topic_places_entries_and_a_range_for_finds_them() {
+  Node node(Config("topics").set("listen", "127.0.0.1:0").set("timeout", "5m"));
+  auto cluster = node.log();
+  cluster.create_topic("orders", TopicOptions().partitions(2).replicas(1).set("max_age", "7d"));
+  thrown<ConflictError>([&] { cluster.create_topic("orders"); });
+  cluster.alter_topic("orders", TopicOptions().partitions(3));
+  auto orders = cluster.topic("orders");
+  CHECK(orders.partitions() == 3 && cluster.topics().at(0).partitions == 3);
+
+  auto placed = orders.append_record({"k", "a", {{"h", "1"}}, 7});
+  auto ticket = orders.submit_record({"k", "b", {}, 9});
+  CHECK(ticket.partition == placed.partition && ticket.done.get() == placed.offset + 1);
+  CHECK(orders.partition(placed.partition).get(placed.offset)->headers() == (Headers{{"h", "1"}}));
+  std::string values;
+  auto reader = orders.read();
+  for (auto entry : reader) {
+    CHECK(entry.partition() == placed.partition);
+    values += *entry.value();
+  }
+  CHECK(values == "ab" && !reader.wait(1ms) && orders.read_since(8).next()->value() == "b");
+
+  auto late = orders.read_from_end();
+  orders.submit("c");
+  orders.sync();
+  CHECK(late.wait() && late.next()->value() == "c" && orders.read(reader.next_offsets()).next()->value() == "c");
+  cluster.delete_topic("orders");
+  CHECK(thrown<Error>([&] { orders.read(); }).status() == TIDELOG_NOT_A_LOG && cluster.topics().empty());
+}
+
 #define RUN(test) (test(), std::cout << "test " #test " ... ok" << std::endl)
 
 int main() {
@@ -127,4 +157,5 @@ int main() {
   RUN(a_handle_is_freed_once_wherever_it_is_moved);
   RUN(eight_threads_get_their_own_offsets_from_tickets);
   RUN(an_exception_in_apply_stops_the_replica_and_is_reported);
+  RUN(a_topic_places_entries_and_a_range_for_finds_them);
 }

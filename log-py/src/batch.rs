@@ -7,12 +7,16 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyMemoryView, PyString};
+use tidelog::local::{Entries, Epoch, LogId, Position};
 use tidelog::{Limits, Offset, Producer, Record};
 
 use crate::entry::Entry;
 use crate::errors::raise;
 
 type Headers<'py> = Vec<(Bound<'py, PyBytes>, Bound<'py, PyBytes>)>;
+
+/// No log's limits can be raised past this.
+pub const MAX_BYTES: usize = 1 << 30;
 
 /// A batch up to this size leaves its memory to the thread's next one.
 const KEPT_BYTES: usize = 256 << 10;
@@ -57,6 +61,15 @@ impl Batch {
             self.inner.clear();
             let _ = KEPT.try_with(|kept| kept.set(self.inner));
         }
+    }
+
+    /// What it holds, as a log would give it back from `first` on.
+    pub fn entries(&self, first: Offset) -> Entries {
+        let mut encoded = Vec::new();
+        if !self.inner.is_empty() {
+            self.inner.prepare().encode(LogId(0), Position::new(Epoch(0), first), 0, &mut encoded);
+        }
+        Entries::new(LogId(0), encoded.into(), first..first + self.inner.len() as u64)
     }
 
     /// It fails as soon as a limit is passed, so an endless iterable cannot fill the memory.

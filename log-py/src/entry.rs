@@ -2,26 +2,34 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
-use tidelog::local::{Entries, Epoch, LogId, Position};
 use tidelog::{Limits, Offset};
 
-use crate::batch::Batch;
+use crate::batch::{Batch, MAX_BYTES};
 use crate::errors::raise;
 use crate::spares::Contents;
-
-/// No log's limits can be raised past this.
-const MAX_BYTES: usize = 1 << 30;
 
 /// One entry of a log. It stays valid after the log is closed, and can be copied and pickled.
 ///
 /// Build one to test a state machine or a consumer. The arguments are those of `append`, and the
 /// timestamp is 0 if none is given.
 #[pyclass(module = "tidelog", frozen)]
-pub struct Entry(pub Contents);
+pub struct Entry(pub Contents, Option<u32>);
+
+impl Entry {
+    pub fn of_partition(entry: tidelog::Entry, partition: Option<u32>) -> Self {
+        Self(entry.into(), partition)
+    }
+}
+
+impl From<tidelog::TopicEntry> for Entry {
+    fn from(entry: tidelog::TopicEntry) -> Self {
+        Self::of_partition(entry.entry, Some(entry.partition))
+    }
+}
 
 impl From<tidelog::Entry> for Entry {
     fn from(entry: tidelog::Entry) -> Self {
-        Self(entry.into())
+        Self::of_partition(entry, None)
     }
 }
 
@@ -40,7 +48,7 @@ fn show(py: Python<'_>, bytes: Option<&[u8]>) -> PyResult<String> {
 impl Entry {
     /// It is encoded and read back, so that it is in every way like one that was stored.
     #[new]
-    #[pyo3(signature = (offset, value, *, key=None, headers=None, timestamp=None))]
+    #[pyo3(signature = (offset, value, *, key=None, headers=None, timestamp=None, partition=None))]
     fn new<'py>(
         py: Python<'py>,
         offset: Bound<'py, PyAny>,
@@ -48,20 +56,22 @@ impl Entry {
         key: Option<Bound<'py, PyAny>>,
         headers: Option<Bound<'py, PyAny>>,
         timestamp: Option<Bound<'py, PyAny>>,
+        partition: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Self> {
         let arguments = py.import("tidelog._arguments")?;
         let offset = arguments.call_method1("whole", ("offset", offset, Offset::MAX.0 - 1))?;
         let offset = Offset(offset.extract()?);
+        let partition =
+            arguments.call_method1("optional_count", ("partition", partition))?.extract()?;
         let items = arguments.call_method1("one", (value, key, headers, timestamp))?;
         let mut limits = Limits::default();
         (limits.entry_bytes, limits.batch_bytes, limits.key_bytes) =
             (MAX_BYTES, MAX_BYTES, MAX_BYTES);
-        let (mut batch, mut encoded) = (Batch::new(limits), Vec::new());
+        let mut batch = Batch::new(limits);
         batch.extend(py, &items, &arguments.getattr("parts")?)?;
-        batch.inner.prepare().encode(LogId(0), Position::new(Epoch(0), offset), 0, &mut encoded);
+        let entry = batch.entries(offset).next().expect("the batch holds one entry");
         batch.recycle();
-        let entry = Entries::new(LogId(0), encoded.into(), offset..offset + 1).next();
-        entry.expect("the batch holds one entry").map(Self::from).map_err(|error| raise(py, error))
+        entry.map(|entry| Self::of_partition(entry, partition)).map_err(|error| raise(py, error))
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
@@ -69,6 +79,9 @@ impl Entry {
         keywords.set_item("key", self.key())?;
         keywords.set_item("headers", self.header_items())?;
         keywords.set_item("timestamp", self.timestamp())?;
+        if let Some(partition) = self.1 {
+            keywords.set_item("partition", partition)?;
+        }
         let build = py.import("copyreg")?.getattr("__newobj_ex__")?;
         (build, (py.get_type::<Self>(), (self.offset(), self.value()), keywords)).into_pyobject(py)
     }
@@ -77,6 +90,13 @@ impl Entry {
     #[getter]
     fn offset(&self) -> u64 {
         self.0.offset().0
+    }
+
+    /// Its partition, if it was read from a topic or from one of its partitions; or else None.
+    /// Entries are compared without it.
+    #[getter]
+    fn partition(&self) -> Option<u32> {
+        self.1
     }
 
     /// Its value, or None for a tombstone.
@@ -137,6 +157,7 @@ impl Entry {
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
         let (key, value) = (show(py, self.0.key())?, show(py, self.0.value())?);
-        Ok(format!("Entry(offset={}, key={key}, value={value})", self.0.offset()))
+        let partition = self.1.map_or(String::new(), |index| format!("partition={index}, "));
+        Ok(format!("Entry({partition}offset={}, key={key}, value={value})", self.0.offset()))
     }
 }

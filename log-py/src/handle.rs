@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use tidelog::cluster::{Ack, Call, Client, ClientOptions, Security, blocking};
+use tidelog::cluster::{Ack, Call, Client, ClientOptions, Security, Url, blocking};
 use tidelog::{Error, ErrorKind, Log, Offset, Result, Retention, Ticket};
 
 use crate::batch::Batch;
@@ -14,9 +14,11 @@ use crate::entry::Entry;
 use crate::errors::{raise, to_json, unblocked};
 use crate::pending::Pending;
 use crate::reader::Reader;
+use crate::topic::{self, Shape, Topic};
 
+/// A log, and its number if it is a partition.
 #[pyclass(module = "tidelog._native", frozen)]
-pub struct Handle(pub Log);
+pub struct Handle(pub Log, pub Option<u32>);
 
 /// Makes a call, on the blocking log or on the async one, and converts its result.
 macro_rules! call {
@@ -35,7 +37,7 @@ fn pair(offsets: Range<Offset>) -> (u64, u64) {
     (offsets.start.0, offsets.end.0)
 }
 
-fn nothing((): ()) -> Result<Option<u8>> {
+pub fn nothing((): ()) -> Result<Option<u8>> {
     Ok(None)
 }
 
@@ -74,7 +76,10 @@ pub fn connect(
         let options = options.stop_on_error(stop_on_error);
         blocking::Client::unconnected(url, options)
     })?;
-    Ok(Pending::new(async move { client.as_async().reach().await.map(|()| Handle(client.into())) }))
+    let partition = Url::parse(url).ok().and_then(|url| url.partition);
+    Ok(Pending::new(async move {
+        client.as_async().reach().await.map(|()| Handle(client.into(), partition))
+    }))
 }
 
 #[pymethods]
@@ -112,8 +117,11 @@ impl Handle {
         timeout: Option<Duration>,
     ) -> PyResult<Pending> {
         let batch = std::mem::take(&mut batch.inner);
-        let limited =
-            self.0.cluster().zip(timeout).map(|(it, limit)| Self(it.with_timeout(limit).into()));
+        let limited = self
+            .0
+            .cluster()
+            .zip(timeout)
+            .map(|(it, limit)| Self(it.with_timeout(limit).into(), self.1));
         let receipt = |ticket: Ticket| {
             Ok((ticket.offsets().map(pair), Pending::new(async { ticket.await.map(pair) })))
         };
@@ -134,25 +142,31 @@ impl Handle {
         other_way: bool,
     ) -> PyResult<Pending> {
         let range = (range.0.map(Offset), range.1.map(Offset));
+        let partition = self.1;
         match self.0.local() {
             _ if !other_way => {
                 let pending = call!(py, self, |log| log.read(range), |it| Ok(Reader::new(
-                    it, follow, timeout
+                    it, partition, follow, timeout
                 )));
                 Ok(pending?.started(py))
             }
-            Some(log) => {
-                Pending::now(py, || Ok(Reader::new(log.read_uncommitted(range)?, follow, timeout)))
-            }
+            Some(log) => Pending::now(py, || {
+                Ok(Reader::new(log.read_uncommitted(range)?, None, follow, timeout))
+            }),
             None => {
                 let reader = self.cluster(py)?.read_linearizable(range);
-                Ok(Pending::new(async move { Ok(Reader::new(reader.await?, follow, timeout)) }))
+                Ok(Pending::new(async move {
+                    Ok(Reader::new(reader.await?, partition, follow, timeout))
+                }))
             }
         }
     }
 
     fn get(&self, py: Python<'_>, offset: u64) -> PyResult<Pending> {
-        call!(py, self, |log| log.get(offset), |entry| Ok(entry.map(Entry::from)))
+        let partition = self.1;
+        call!(py, self, |log| log.get(offset), |entry| Ok(
+            entry.map(|it| Entry::of_partition(it, partition))
+        ))
     }
 
     fn offset_at(&self, py: Python<'_>, time: i64) -> PyResult<Pending> {
@@ -281,8 +295,38 @@ impl Handle {
         Ok(Pending::new(async { to_json(&call.await?) }))
     }
 
-    fn add_member(&self, py: Python<'_>, id: u64, address: &str) -> PyResult<Pending> {
-        Ok(done(self.cluster(py)?.add_member(id, address)))
+    fn topic(&self, py: Python<'_>, name: &str) -> PyResult<Pending> {
+        Ok(Topic::opening(self.cluster(py)?.topic(name), self.0.limits()))
+    }
+
+    fn create_topic(&self, py: Python<'_>, name: &str, shape: Shape) -> PyResult<Pending> {
+        let call = self.cluster(py)?.create_topic(name, &topic::options(shape));
+        Ok(Topic::opening(call, self.0.limits()))
+    }
+
+    fn alter_topic(&self, py: Python<'_>, name: &str, shape: Shape) -> PyResult<Pending> {
+        let call = self.cluster(py)?.alter_topic(name, &topic::options(shape));
+        Ok(Topic::opening(call, self.0.limits()))
+    }
+
+    fn delete_topic(&self, py: Python<'_>, name: &str) -> PyResult<Pending> {
+        Ok(done(self.cluster(py)?.delete_topic(name)))
+    }
+
+    fn topics(&self, py: Python<'_>) -> PyResult<Pending> {
+        let call = self.cluster(py)?.topics();
+        Ok(Pending::new(async { to_json(&call.await?) }))
+    }
+
+    fn add_member(
+        &self,
+        py: Python<'_>,
+        id: u64,
+        address: &str,
+        topics_only: bool,
+    ) -> PyResult<Pending> {
+        let add = if topics_only { Client::add_topics_only_member } else { Client::add_member };
+        Ok(done(add(self.cluster(py)?, id, address)))
     }
 
     fn move_member(&self, py: Python<'_>, id: u64, address: &str) -> PyResult<Pending> {

@@ -15,6 +15,8 @@ mod node;
 mod pending;
 mod reader;
 mod spares;
+mod topic;
+mod topic_reader;
 
 use pyo3::prelude::*;
 
@@ -36,6 +38,8 @@ mod _native {
         node::{Node, start_node},
         pending::{Notifier, Pending},
         reader::Reader,
+        topic::Topic,
+        topic_reader::TopicReader,
     };
 
     #[pymodule_export]

@@ -75,7 +75,7 @@ pub fn open(py: Python<'_>, dir: PathBuf, settings: Settings) -> PyResult<Handle
     let opened = opened
         .or(locked)
         .unwrap_or_else(|| Err(Error::new(ErrorKind::Locked, "the log is locked")));
-    opened.map(|log| Handle(log.into())).map_err(|error| raise(py, error))
+    opened.map(|log| Handle(log.into(), None)).map_err(|error| raise(py, error))
 }
 
 #[pyfunction]

@@ -130,7 +130,7 @@ impl Node {
     }
 
     fn client(&self) -> Handle {
-        Handle(blocking::Client::from(either!(self, |node| node.client().clone())).into())
+        Handle(blocking::Client::from(either!(self, |node| node.client().clone())).into(), None)
     }
 
     fn propose(

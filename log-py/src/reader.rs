@@ -20,10 +20,10 @@ use crate::pending::{Notifier, in_slices};
 use crate::spares::Spares;
 
 /// A loop in C, such as `list()`, runs no signal handlers by itself.
-const ENTRIES_BETWEEN_SIGNALS: u64 = 1 << 14;
+pub const ENTRIES_BETWEEN_SIGNALS: u64 = 1 << 14;
 /// A list of values ends once it has this size, whatever its limit.
 const VALUES_BYTES: usize = 4 << 20;
-const IN_USE: &str = "this reader is in use: open one for each loop";
+pub const IN_USE: &str = "this reader is in use: open one for each loop";
 
 type Next = Result<Option<tidelog::Entry>>;
 type Value<'py> = Option<Bound<'py, PyBytes>>;
@@ -33,6 +33,7 @@ type Value<'py> = Option<Bound<'py, PyBytes>>;
 #[pyclass(module = "tidelog", frozen)]
 pub struct Reader {
     shared: Arc<Shared>,
+    partition: Option<u32>,
     follow: bool,
     timeout: Option<Duration>,
     calls: AtomicU64,
@@ -171,12 +172,17 @@ impl arrow::Source for Arc<Shared> {
 }
 
 impl Reader {
-    pub fn new(source: impl Into<Source>, follow: bool, timeout: Option<Duration>) -> Self {
+    pub fn new(
+        source: impl Into<Source>,
+        partition: Option<u32>,
+        follow: bool,
+        timeout: Option<Duration>,
+    ) -> Self {
         let source: Source = source.into();
         let next_offset = source.next_offset().0.into();
         let shared =
             Shared { next_offset, state: State { source, spares: Spares::default() }.into() };
-        Self { shared: shared.into(), follow, timeout, calls: 0.into() }
+        Self { shared: shared.into(), partition, follow, timeout, calls: 0.into() }
     }
 
     #[inline]
@@ -205,7 +211,9 @@ impl Reader {
         spares: &mut Spares,
     ) -> PyResult<Option<Py<Entry>>> {
         *spares = Spares::default();
-        self.next_of(py, source)?.map(|entry| Py::new(py, Entry::from(entry))).transpose()
+        self.next_of(py, source)?
+            .map(|entry| Py::new(py, Entry::of_partition(entry, self.partition)))
+            .transpose()
     }
 }
 
@@ -256,13 +264,7 @@ impl Reader {
         requested_schema: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
         let _ = requested_schema;
-        if self.follow {
-            return Err(PyValueError::new_err(
-                "an Arrow stream cannot wait for entries: leave out follow=True, and pass the \
-                 reader again for what has come since",
-            ));
-        }
-        arrow::stream(py, self.shared.clone())
+        arrow::stream(py, self.shared.clone(), self.follow)
     }
 
     /// As `next_values`, of those that take no wait.
@@ -276,7 +278,9 @@ impl Reader {
         self.with_source(|source| {
             match poll_or_wake(source, self.follow, &mut Context::from_waker(&waker)) {
                 Poll::Pending => Ok(None),
-                Poll::Ready(Ok(Some(entry))) => Ok(Some(entry.into())),
+                Poll::Ready(Ok(Some(entry))) => {
+                    Ok(Some(Entry::of_partition(entry, self.partition)))
+                }
                 Poll::Ready(Ok(None)) => Err(PyStopAsyncIteration::new_err(())),
                 Poll::Ready(Err(error)) => Err(raise(py, error)),
             }

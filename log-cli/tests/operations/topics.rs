@@ -226,9 +226,8 @@ fn recover_restarts_a_partition_whose_only_node_is_gone() {
     for partition in ["0", "1", "2"] {
         cluster.feed(&format!("append URL/orders/{partition}"), partition);
     }
-    let show =
-        |cluster: &Cluster| cluster.json("topic show URL orders --json")["partitions"].take();
-    cluster.wipe(show(&cluster)[1]["leader"].as_u64().unwrap());
+    let shown = cluster.json("topic show URL orders --json");
+    cluster.wipe(shown["partitions"][1]["leader"].as_u64().unwrap());
     wait_until("the status counts the partition", || {
         cluster.json("status URL --json")["topics"]["without_leader"] == 1
     });

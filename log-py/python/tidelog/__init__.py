@@ -29,10 +29,24 @@ from ._errors import (
     UnsupportedError,
 )
 from ._log import Checkpoint, Log, open, repair
-from ._native import Entry, Reader
+from ._native import Entry, Reader, TopicReader
 from ._node import Leadership, Node, StateMachine
-from ._reports import Damage, Repaired, ReplicaStatus, SegmentStats, Stats, Status, Verified
+from ._reports import (
+    Damage,
+    NodeStatus,
+    PartitionStatus,
+    Repaired,
+    ReplicaStatus,
+    SegmentStats,
+    Stats,
+    Status,
+    TopicsStatus,
+    TopicStatus,
+    TopicSummary,
+    Verified,
+)
 from ._target import Cursor, Ticket
+from ._topic import Placed, Topic, TopicTicket
 
 from . import aio  # isort: skip
 
@@ -59,8 +73,11 @@ __all__ = [
     "LockedError",
     "Log",
     "Node",
+    "NodeStatus",
     "NotALogError",
     "OutcomeUnknownError",
+    "PartitionStatus",
+    "Placed",
     "ProducerExpiredError",
     "ReadOnlyError",
     "Reader",
@@ -74,6 +91,12 @@ __all__ = [
     "Ticket",
     "TimedOutError",
     "TooLargeError",
+    "Topic",
+    "TopicReader",
+    "TopicStatus",
+    "TopicSummary",
+    "TopicTicket",
+    "TopicsStatus",
     "TruncatedError",
     "UnavailableError",
     "UnsupportedError",

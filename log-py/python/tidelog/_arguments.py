@@ -28,6 +28,8 @@ Headers: TypeAlias = (
 MAX_OFFSET = 2**63 - 1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+_TIMES = ("timeout", "_interval", "_age", "_lag", "_grace", "_after")
+MAX_COUNT = 2**32 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,10 @@ def whole(name: str, value: int, limit: int = MAX_OFFSET) -> int:
 
 def optional_whole(name: str, value: int | None) -> int | None:
     return None if value is None else whole(name, value)
+
+
+def optional_count(name: str, value: int | None) -> int | None:
+    return None if value is None else whole(name, value, MAX_COUNT)
 
 
 def duration(name: str, value: Duration | None) -> timedelta | None:
@@ -108,7 +114,7 @@ def parts(item: Any) -> tuple[Any, Any, list[tuple[Any, Any]], int | None]:
 
 
 def batch(
-    handle: _native.Handle,
+    handle: _native.Handle | _native.Topic,
     items: Iterable[Item],
     producer: int | None,
     sequence: int | None,
@@ -145,6 +151,34 @@ def retention(
 
 def read_range(start: int | None, stop: int | None) -> tuple[int | None, int | None]:
     return optional_whole("start", start), optional_whole("stop", stop)
+
+
+def as_text(name: str, value: object) -> str:
+    """A setting as it would stand in the configuration file."""
+    if isinstance(value, Mapping):
+        return ",".join(f"{id}={address}" for id, address in value.items())
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    is_time = isinstance(value, timedelta) or name.endswith(_TIMES)
+    if is_time and isinstance(value, timedelta | int | float):
+        return f"{(duration(name, value) or timedelta()) // timedelta(microseconds=1)}us"
+    return str(value)
+
+
+def topic_shape(
+    partitions: int | None, replicas: int | None, settings: Mapping[str, object]
+) -> tuple[int | None, int | None, list[tuple[str, str]]]:
+    texts = [
+        (name, as_text(name, "default" if it is None else it)) for name, it in settings.items()
+    ]
+    return optional_count("partitions", partitions), optional_count("replicas", replicas), texts
+
+
+def idle_time(follow: bool, timeout: Duration | None) -> timedelta | None:
+    idle = duration("timeout", timeout)
+    if idle is not None and not follow:
+        raise ValueError("timeout is how long to follow an idle log, so it needs follow=True")
+    return idle
 
 
 def network_environment() -> dict[str, Any]:

@@ -6,14 +6,15 @@ import os
 from typing import Literal
 
 from . import _native, _reports
-from ._arguments import Duration, Path, duration, network_environment, whole
+from ._arguments import Duration, Path, duration, network_environment, topic_shape, whole
 from ._target import Target
+from ._topic import Topic
 
 
 class Client(Target):
     """A replicated log. It finds the leader, and retries by itself without storing anything twice.
 
-    `tidelog.connect` makes it.
+    `tidelog.connect` makes it. Its log is the cluster's default log, or one partition of a topic.
     """
 
     def read(
@@ -36,16 +37,59 @@ class Client(Target):
         """The leader and each member's progress; if asked, once all have caught up."""
         return _reports.status(self._handle.status(wait_healthy).wait())
 
-    def add_member(self, id: int, address: str) -> None:
-        """Adds a member. It votes once it has caught up."""
-        self._handle.add_member(whole("id", id), address).wait()
+    def _topic(self, opened: _native.Topic) -> Topic:
+        return Topic(opened, lambda handle, path: Client(handle, f"{self._where}/{path}"))
+
+    def topic(self, name: str) -> Topic:
+        """Opens a topic. It raises NotALogError if there is none of this name."""
+        return self._topic(self._handle.topic(name).wait())
+
+    def create_topic(
+        self,
+        name: str,
+        *,
+        partitions: int | None = None,
+        replicas: int | None = None,
+        **settings: object,
+    ) -> Topic:
+        """Makes a topic, and returns once every partition takes appends.
+
+        It has one partition and up to three replicas by default. Its settings are keywords, such as
+        `max_age=timedelta(days=7)`. It raises ConflictError if there is a topic of this name.
+        """
+        shape = topic_shape(partitions, replicas, settings)
+        return self._topic(self._handle.create_topic(name, shape).wait())
+
+    def alter_topic(
+        self,
+        name: str,
+        *,
+        partitions: int | None = None,
+        replicas: int | None = None,
+        **settings: object,
+    ) -> Topic:
+        """Adds partitions, which moves keys, or changes replicas or settings. None unsets one."""
+        shape = topic_shape(partitions, replicas, settings)
+        return self._topic(self._handle.alter_topic(name, shape).wait())
+
+    def delete_topic(self, name: str) -> None:
+        """Deletes a topic with all its entries and cursors."""
+        self._handle.delete_topic(name).wait()
+
+    def topics(self) -> list[_reports.TopicSummary]:
+        """Every topic that this client may use, in order of name."""
+        return _reports.topics(self._handle.topics().wait())
+
+    def add_member(self, id: int, address: str, *, topics_only: bool = False) -> None:
+        """Adds a member. It votes once it has caught up, unless it is to hold only partitions."""
+        self._handle.add_member(whole("id", id), address, bool(topics_only)).wait()
 
     def move_member(self, id: int, address: str) -> None:
         """Gives a member a new address."""
         self._handle.move_member(whole("id", id), address).wait()
 
     def remove_member(self, id: int) -> None:
-        """Removes a member."""
+        """Removes a member, after moving its partitions to the others."""
         self._handle.remove_member(whole("id", id)).wait()
 
     def transfer_leader(self, to: int) -> None:
@@ -90,6 +134,8 @@ def connect(
     insecure: bool | None = None,
 ) -> Client:
     """Connects to `tidelog://HOST:PORT[,HOST:PORT...]`, where one live member is enough.
+
+    With `/TOPIC/N` after that, the client's log is that partition.
 
     Each call keeps trying for `timeout`. With `ack="leader"` an append returns once the leader
     alone has it, and a failover can lose it. With `stop_on_error` nothing is sent after an append

@@ -5,14 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, Protocol, Self
 
 from . import _exit, _native
-from ._arguments import Buffer, Duration, Path, duration, network_environment, whole
+from ._arguments import Buffer, Duration, Path, as_text, duration, network_environment, whole
 from ._client import Client
-
-_TIMES = ("timeout", "_interval", "_age", "_lag", "_grace")
 
 
 class StateMachine(Protocol):
@@ -45,18 +42,6 @@ def _leadership(leader: int | None, epoch: int, is_leader: bool) -> Leadership:
     return Leadership(leader=leader, epoch=epoch, is_leader=is_leader)
 
 
-def _as_text(name: str, value: object) -> str:
-    """A setting as it would stand in the configuration file."""
-    if isinstance(value, Mapping):
-        return ",".join(f"{id}={address}" for id, address in value.items())
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    is_time = isinstance(value, timedelta) or name.endswith(_TIMES)
-    if is_time and isinstance(value, timedelta | int | float):
-        return f"{(duration(name, value) or timedelta()) // timedelta(microseconds=1)}us"
-    return str(value)
-
-
 def starting(
     path: Path, machine: StateMachine | None, config: Path | None, settings: Mapping[str, object]
 ) -> _native.Pending[_native.Node]:
@@ -65,7 +50,7 @@ def starting(
         if machine is not None and not callable(getattr(machine, method, None)):
             raise TypeError(f"the machine has no method {method}()")
     defaults, texts = (
-        [(name, _as_text(name, it)) for name, it in source.items() if it is not None]
+        [(name, as_text(name, it)) for name, it in source.items() if it is not None]
         for source in (network_environment(), settings)
     )
     file = None if config is None else os.fsdecode(config)

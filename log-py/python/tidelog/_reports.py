@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._arguments import to_datetime
 
-T = TypeVar("T", "Damage", "SegmentStats", "Stats", "Verified", "ReplicaStatus", "Status")
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+T = TypeVar("T", bound="DataclassInstance")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +97,65 @@ class ReplicaStatus:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TopicSummary:
+    """One topic of a cluster's list."""
+
+    name: str
+    partitions: int
+    replicas: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartitionStatus:
+    """One partition, with nodes by their ids. Its offsets are zero unless it is `reachable`."""
+
+    partition: int
+    leader: int | None
+    replicas: list[int]
+    in_sync: list[int]
+    reachable: bool
+    first_offset: int
+    high_watermark: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopicStatus:
+    """A topic at one moment. `settings` has those that are not at their default."""
+
+    name: str
+    replicas: int
+    settings: dict[str, str]
+    partitions: list[PartitionStatus]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeStatus:
+    """One node's share of the topics: how many partitions it holds, and how many it leads."""
+
+    id: int
+    address: str
+    zone: str | None
+    topics_only: bool
+    leaving: bool
+    reachable: bool
+    replicas: int
+    leaders: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopicsStatus:
+    """All of a cluster's topics in figures. The three after `partitions` count some of those."""
+
+    topics: int
+    partitions: int
+    without_leader: int
+    under_replicated: int
+    moving: int
+    entries_to_copy: int
+    nodes: list[NodeStatus]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Status:
     """A cluster at one moment. With `problems` it is not healthy; `warnings` do not stop it."""
 
@@ -104,6 +166,7 @@ class Status:
     replicas: list[ReplicaStatus]
     problems: list[str]
     warnings: list[str] = field(default_factory=list)
+    topics: TopicsStatus | None = None
 
 
 def _make(kind: type[T], found: dict[str, Any], **changed: Any) -> T:
@@ -152,4 +215,18 @@ def repaired(text: str) -> Repaired:
 
 def status(text: str) -> Status:
     found = json.loads(text)
-    return _make(Status, found, replicas=[_replica(it) for it in found["replicas"]])
+    if topics := found.setdefault("topics", None):
+        topics = _make(
+            TopicsStatus, topics, nodes=[_make(NodeStatus, it) for it in topics["nodes"]]
+        )
+    return _make(Status, found, replicas=[_replica(it) for it in found["replicas"]], topics=topics)
+
+
+def topics(text: str) -> list[TopicSummary]:
+    return [_make(TopicSummary, it) for it in json.loads(text)]
+
+
+def topic_status(text: str) -> TopicStatus:
+    found = json.loads(text)
+    partitions = [_make(PartitionStatus, it) for it in found["partitions"]]
+    return _make(TopicStatus, found, partitions=partitions)

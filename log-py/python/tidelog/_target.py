@@ -191,9 +191,7 @@ class Target:
         timeout: Duration | None,
         other_way: bool,
     ) -> _native.Pending[_native.Reader]:
-        offsets, idle = _arguments.read_range(start, stop), duration("timeout", timeout)
-        if idle is not None and not follow:
-            raise ValueError("timeout is how long to follow an idle log, so it needs follow=True")
+        offsets, idle = _arguments.read_range(start, stop), _arguments.idle_time(follow, timeout)
         return self._handle.read(offsets, follow, idle, other_way)
 
     def __iter__(self) -> _native.Reader:

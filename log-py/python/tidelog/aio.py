@@ -11,38 +11,43 @@ import functools
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
 
-from . import _arguments, _client, _exit, _log, _native, _node, _reports, _target, _wakeups
-from ._arguments import Buffer, Duration, Headers, Item, Moment, Path, duration, whole
+from . import _arguments, _client, _exit, _log, _native, _node, _reports, _target, _topic, _wakeups
+from ._arguments import Buffer, Duration, Headers, Item, Moment, Path, duration, topic_shape, whole
 from ._target import _Anywhere
 from ._wakeups import result
 
-__all__ = ["Client", "Cursor", "Log", "Node", "Reader", "connect", "open", "propose"]
+__all__ = [
+    "Client",
+    "Cursor",
+    "Log",
+    "Node",
+    "Reader",
+    "Topic",
+    "TopicReader",
+    "connect",
+    "open",
+    "propose",
+]
 
 T = TypeVar("T")
 P = ParamSpec("P")
 Blocking = TypeVar("Blocking", _log.Log, _client.Client)
+NativeReader = TypeVar("NativeReader", _native.Reader, _native.TopicReader)
 
 # A reader lets other tasks run after this many entries.
 _ENTRIES_AT_A_TIME = 256
 
 
-class Reader:
-    """The entries of a range, for `async for`."""
-
+class _Entries(Generic[NativeReader]):
     def __init__(
-        self, pending: _native.Pending[_native.Reader], idle: Duration | None, is_local: bool
+        self, pending: _native.Pending[NativeReader], idle: Duration | None, is_local: bool
     ) -> None:
-        self._pending = pending
-        self._reader = pending.result() if is_local else None
+        self._pending: _native.Pending[NativeReader] = pending
+        self._reader: NativeReader | None = pending.result() if is_local else None
         self._idle = duration("timeout", idle)
         self._count = 0
         # The native reader wakes only the task that polled it last, so others wait here.
         self._turn = asyncio.Lock()
-
-    @property
-    def next_offset(self) -> int | None:
-        """The offset that it reads next. On a cluster it is None until iterating has begun."""
-        return None if self._reader is None else self._reader.next_offset
 
     def __aiter__(self) -> Self:
         return self
@@ -68,6 +73,20 @@ class Reader:
             raise StopAsyncIteration from None
         return entry
 
+    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
+        """The remaining entries, for Arrow. That blocks, so use `asyncio.to_thread`."""
+        self._reader = self._reader or self._pending.wait()
+        return self._reader.__arrow_c_stream__(requested_schema)
+
+
+class Reader(_Entries[_native.Reader]):
+    """The entries of a range, for `async for`."""
+
+    @property
+    def next_offset(self) -> int | None:
+        """The offset that it reads next. On a cluster it is None until iterating has begun."""
+        return None if self._reader is None else self._reader.next_offset
+
     async def next_values(self, limit: int = 1000) -> list[bytes | None]:
         """The values of the next entries, `limit` at most. It waits only for the first."""
         if (limit := whole("limit", limit)) < 1:
@@ -78,10 +97,14 @@ class Reader:
             return []
         return [first.value, *self._reader._ready_values(limit - 1)]
 
-    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
-        """The remaining entries, for Arrow. That blocks, so use `asyncio.to_thread`."""
-        self._reader = self._reader or self._pending.wait()
-        return self._reader.__arrow_c_stream__(requested_schema)
+
+class TopicReader(_Entries[_native.TopicReader]):
+    """The entries of every partition of a topic, for `async for`."""
+
+    @property
+    def next_offsets(self) -> list[int] | None:
+        """For each partition, the offset that it reads next. None until iterating has begun."""
+        return None if self._reader is None else self._reader.next_offsets
 
 
 class Cursor:
@@ -333,10 +356,117 @@ class Client(_Target[_client.Client]):
         """The leader and each member's progress; if asked, once all have caught up."""
         return _reports.status(await result(self._handle.status(wait_healthy)))
 
+    async def _topic(self, opening: _native.Pending[_native.Topic]) -> Topic:
+        return Topic(self.blocking._topic(await result(opening)))
+
+    async def topic(self, name: str) -> Topic:
+        """Opens a topic. It raises NotALogError if there is none of this name."""
+        return await self._topic(self._handle.topic(name))
+
+    async def create_topic(
+        self,
+        name: str,
+        *,
+        partitions: int | None = None,
+        replicas: int | None = None,
+        **settings: object,
+    ) -> Topic:
+        """Makes a topic, and returns once every partition takes appends."""
+        shape = topic_shape(partitions, replicas, settings)
+        return await self._topic(self._handle.create_topic(name, shape))
+
+    async def alter_topic(
+        self,
+        name: str,
+        *,
+        partitions: int | None = None,
+        replicas: int | None = None,
+        **settings: object,
+    ) -> Topic:
+        """Adds partitions, which moves keys, or changes replicas or settings. None unsets one."""
+        shape = topic_shape(partitions, replicas, settings)
+        return await self._topic(self._handle.alter_topic(name, shape))
+
+    async def delete_topic(self, name: str) -> None:
+        """Deletes a topic with all its entries and cursors."""
+        await result(self._handle.delete_topic(name))
+
+    async def topics(self) -> list[_reports.TopicSummary]:
+        """Every topic that this client may use, in order of name."""
+        return _reports.topics(await result(self._handle.topics()))
+
     add_member = _in_pool(_client.Client.add_member)
     move_member = _in_pool(_client.Client.move_member)
     remove_member = _in_pool(_client.Client.remove_member)
     transfer_leader = _in_pool(_client.Client.transfer_leader)
+
+
+class Topic:
+    """A named set of logs, its partitions. A client opens it, and it closes with that client."""
+
+    def __init__(self, blocking: _topic.Topic) -> None:
+        self.blocking = blocking
+        """The same topic, with blocking calls."""
+        self.name = blocking.name
+
+    @property
+    def partitions(self) -> int:
+        """How many partitions it has, as far as this client knows."""
+        return self.blocking.partitions
+
+    def partition(self, index: int) -> Client:
+        """One partition, with all that a log can do."""
+        return Client(self.blocking.partition(index))
+
+    async def append(
+        self,
+        value: Buffer | None,
+        *,
+        key: Buffer | None = None,
+        headers: Headers | None = None,
+        timestamp: Moment | None = None,
+        timeout: Duration | None = None,
+    ) -> _topic.Placed:
+        """Appends one entry, by its key or else to the partition that is being filled."""
+        items = _arguments.one(value, key, headers, timestamp)
+        return (await self.append_batch(items, timeout=timeout))[0]
+
+    async def append_batch(
+        self, items: Iterable[Item], *, timeout: Duration | None = None
+    ) -> list[_topic.Placed]:
+        """Submits each item and waits for all. If it raises or is cancelled, some may be stored."""
+        acknowledged = await result(self.blocking._submit(items, timeout))
+        return [_topic.Placed(*it) for it in await result(acknowledged)]
+
+    async def sync(self) -> None:
+        """Waits for the last submit to each partition."""
+        await result(self.blocking._topic.sync())
+
+    def read(
+        self,
+        start: _topic.Start = "start",
+        follow: bool = False,
+        *,
+        since: Moment | None = None,
+        timeout: Duration | None = None,
+    ) -> TopicReader:
+        """The entries of every partition, for `async for`."""
+        pending = self.blocking._read(start, follow, since, timeout)
+        return TopicReader(pending, timeout, is_local=False)
+
+    def __aiter__(self) -> TopicReader:
+        return self.read()
+
+    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
+        """The whole topic, for Arrow. That blocks, so use `asyncio.to_thread`."""
+        return self.blocking.__arrow_c_stream__(requested_schema)
+
+    async def describe(self) -> _reports.TopicStatus:
+        """Its settings, and each partition's leader, replicas and offsets."""
+        return _reports.topic_status(await result(self.blocking._topic.describe()))
+
+    def __repr__(self) -> str:
+        return f"<tidelog.aio.Topic {self.name!r}>"
 
 
 class Node:

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use arrow_array::{
-    ArrayRef, BinaryArray, Int64Array, ListArray, RecordBatch, StructArray,
+    ArrayRef, BinaryArray, Int32Array, Int64Array, ListArray, RecordBatch, StructArray,
     TimestampMillisecondArray,
 };
 use arrow_buffer::{Buffer, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
-use tidelog::Entry;
+use tidelog::{Entry, TopicEntry};
 
 /// A batch ends once it has this size. No entry is past 1 GiB, so positions fit in 32 bits.
 const BATCH_BYTES: usize = 4 << 20;
@@ -25,19 +25,23 @@ fn header() -> FieldRef {
     Field::new_list_field(DataType::Struct(header_fields()), false).into()
 }
 
-pub fn schema() -> SchemaRef {
+pub fn schema(is_topic: bool) -> SchemaRef {
     let time = DataType::Timestamp(TimeUnit::Millisecond, Some(TIME_ZONE.into()));
-    Arc::new(Schema::new(vec![
+    let mut fields = vec![
         Field::new("offset", DataType::Int64, false),
         Field::new("timestamp", time, false),
         Field::new("key", DataType::Binary, true),
         Field::new("value", DataType::Binary, true),
         Field::new("headers", DataType::List(header()), false),
-    ]))
+    ];
+    fields.extend(is_topic.then(|| Field::new("partition", DataType::Int32, false)));
+    Arc::new(Schema::new(fields))
 }
 
 #[derive(Default)]
 pub struct Columns {
+    /// Empty for a log.
+    partitions: Vec<i32>,
     offsets: Vec<i64>,
     timestamps: Vec<i64>,
     keys: BinaryColumn,
@@ -65,6 +69,11 @@ impl Columns {
         self.bytes += ROW_BYTES + parts.bytes();
     }
 
+    pub fn push_of_topic(&mut self, entry: &TopicEntry) {
+        self.partitions.push(entry.partition as i32);
+        self.push(entry);
+    }
+
     #[inline]
     pub fn is_full(&self) -> bool {
         self.bytes >= BATCH_BYTES
@@ -79,15 +88,19 @@ impl Columns {
         let pairs = vec![self.header_names.take()?, self.header_values.take()?];
         let pairs = Arc::new(StructArray::try_new(header_fields(), pairs, None)?);
         let timestamps = TimestampMillisecondArray::new(take(&mut self.timestamps).into(), None);
-        let columns: Vec<ArrayRef> = vec![
+        let mut columns: Vec<ArrayRef> = vec![
             Arc::new(Int64Array::new(take(&mut self.offsets).into(), None)),
             Arc::new(timestamps.with_timezone(TIME_ZONE)),
             self.keys.take()?,
             self.values.take()?,
             Arc::new(ListArray::try_new(header(), self.header_ends.take(), pairs, None)?),
         ];
+        let is_topic = !self.partitions.is_empty();
+        if is_topic {
+            columns.push(Arc::new(Int32Array::new(take(&mut self.partitions).into(), None)));
+        }
         self.bytes = 0;
-        RecordBatch::try_new(schema(), columns)
+        RecordBatch::try_new(schema(is_topic), columns)
     }
 }
 

@@ -8,6 +8,7 @@ mod columns;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -15,6 +16,9 @@ pub use self::columns::Columns;
 
 /// Where a stream's entries come from.
 pub trait Source: Send + 'static {
+    /// Whether it is a topic, whose rows have a partition.
+    const IS_TOPIC: bool = false;
+
     /// Pushes entries until `columns` is full or there are no more. It must not step over an
     /// error: the next call gives that again.
     fn fill(&mut self, columns: &mut Columns) -> tidelog::Result<()>;
@@ -42,13 +46,19 @@ impl<S: Source> Iterator for Stream<S> {
 
 impl<S: Source> RecordBatchReader for Stream<S> {
     fn schema(&self) -> SchemaRef {
-        columns::schema()
+        columns::schema(S::IS_TOPIC)
     }
 }
 
 /// What `__arrow_c_stream__` returns. It reads nothing until a batch is asked for, since DuckDB
 /// takes one stream for the schema and another for the rows.
-pub fn stream(py: Python<'_>, source: impl Source) -> PyResult<Bound<'_, PyCapsule>> {
+pub fn stream(py: Python<'_>, source: impl Source, follow: bool) -> PyResult<Bound<'_, PyCapsule>> {
+    if follow {
+        return Err(PyValueError::new_err(
+            "an Arrow stream cannot wait for entries: leave out follow=True, and pass the reader \
+             again for what has come since",
+        ));
+    }
     let stream = Stream { source, columns: Columns::default() };
     PyCapsule::new_with_value(
         py,
