@@ -295,9 +295,9 @@ impl Machine {
         let is_listed = stored.is_some_and(|it| it.record.members.contains_key(&self.id()));
         match (self.replica(key), stored) {
             (Some(replica), Some(stored)) if replica.record().cluster == stored.record.cluster => {
-                if stored.version > replica.versioned().version {
-                    let stored = stored.clone();
-                    self.input(key, |protocol, now| protocol.handle_record(now, Some(stored)));
+                let newer = (stored.version > replica.versioned().version).then(|| stored.clone());
+                if newer.is_some() {
+                    self.input(key, |protocol, now| protocol.handle_record(now, newer));
                 }
             }
             _ if is_listed || self.entries.contains_key(&key) => self.visits.ask(key),

@@ -1,6 +1,6 @@
 //! What has been appended to each partition, and what has been seen committed there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use log_replica::topics::{LogKey, TopicId};
 
@@ -12,6 +12,8 @@ pub(super) struct Ledger {
     lives: BTreeMap<TopicId, u64>,
     /// The fewest replicas that each topic has ever been asked to have.
     pub least_replicas: BTreeMap<TopicId, u32>,
+    /// The partitions that were recovered by force.
+    pub recovered: BTreeSet<LogKey>,
     /// By offset.
     committed: BTreeMap<LogKey, BTreeMap<u64, u64>>,
 }
@@ -46,5 +48,6 @@ impl Ledger {
     /// The operator has accepted that anything of this partition may be lost.
     pub fn forget(&mut self, key: LogKey) {
         self.committed.remove(&key);
+        self.recovered.insert(key);
     }
 }

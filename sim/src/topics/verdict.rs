@@ -66,7 +66,14 @@ impl World {
             let partition = |name: &String| {
                 name.split_once('-').and_then(|it| it.1.split('.').next()).map(String::from)
             };
-            match self.dirs(id).iter().filter_map(partition).collect::<BTreeSet<_>>() {
+            let mut dirs: BTreeSet<_> = self.dirs(id).iter().filter_map(partition).collect();
+            // A copy that a forced recovery went on without is kept, for the operator to look at.
+            let recovered =
+                self.ledger.recovered.iter().filter(|key| catalog.logs.contains_key(key));
+            for name in recovered.map(|key| format!("{}-{}", key.index, key.topic)) {
+                dirs.retain(|dir| *dir != name || held.contains(dir));
+            }
+            match dirs {
                 _ if self.nodes[&id].process.iter().any(|it| it.is_feed_due) => {
                     Some("Live: a catalog is behind".into())
                 }

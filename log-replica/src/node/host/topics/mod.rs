@@ -48,6 +48,8 @@ const BUSY_LOGS: usize = 32;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
+type Running = (Arc<Driver>, Arc<Peers<Driver>>);
+
 pub(in crate::node) struct Topics {
     /// Reaches the coordinator also from a node that does not run it.
     records: Arc<Records>,
@@ -55,7 +57,7 @@ pub(in crate::node) struct Topics {
     cluster: OnceLock<ClusterKey>,
     is_in_use: AtomicBool,
     /// Set once the catalog has caught up.
-    running: watch::Sender<Option<(Arc<Driver>, Arc<Peers<Driver>>)>>,
+    running: watch::Sender<Option<Running>>,
 }
 
 impl Topics {
