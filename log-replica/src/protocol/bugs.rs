@@ -26,6 +26,7 @@ pub enum Bug {
     /// A move drops the old replica as soon as the topic no longer names its node.
     DropTooSoon,
     /// A topic that is made again has the id, and so the files, of the one before.
+    #[cfg(feature = "planted-bugs")]
     ReuseTopicId,
 }
 

@@ -31,6 +31,7 @@ pub(super) struct Follower {
     is_matched: bool,
     /// Names the stream that this follower wants. A new one makes the leader start again.
     session: u64,
+    session_at: Duration,
     /// The newest round of heartbeats heard, which each fetch echoes.
     round: u64,
     inbox: VecDeque<Entries>,
@@ -63,6 +64,7 @@ impl Follower {
             is_confirmed: false,
             is_matched: false,
             session: cx.unique(),
+            session_at: cx.now,
             round: 0,
             inbox: VecDeque::new(),
             cut,
@@ -175,7 +177,7 @@ impl Follower {
 
     /// Asks the leader to send again from where the log ends.
     fn restart(&mut self, cx: &mut Context) {
-        self.session = cx.unique();
+        (self.session, self.session_at) = (cx.unique(), cx.now);
         self.inbox.clear();
         self.report_soon();
     }
@@ -203,6 +205,11 @@ impl Follower {
             return;
         }
         if self.resume_at.take_if(|at| *at <= cx.now).is_some() {
+            self.restart(cx);
+        }
+        // A leader that finds nothing missing falls asleep, also if its first answer was lost.
+        let is_overdue = !self.is_matched && cx.since(self.session_at) > cx.config.failure_timeout;
+        if cx.config.is_supervised && is_overdue && self.download.progress().is_none() {
             self.restart(cx);
         }
         if let Some(cut) = self.cut.take_if(|_| cx.can_write()) {

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 use log_core::{Batch, LogId, Offset, Position};
 use log_segment::disk::Disk;
-use log_segment::{Damage, Error, ErrorKind, Log, Options, Register, Replica, SyncMode};
+use log_segment::{Damage, Error, ErrorKind, Options, Register, Replica, SyncMode};
 use serde::{Deserialize, Serialize};
 
 use super::history::History;
@@ -193,11 +193,6 @@ impl PartitionStore {
         }
         *state = State::Open(replica.clone());
         Ok(replica)
-    }
-
-    /// Runs `work` on the log. It blocks.
-    pub fn with_log<T>(&self, work: impl FnOnce(&Log) -> Result<T, Error>) -> Result<T, Error> {
-        work(self.pin()?.log())
     }
 
     /// Whether the log is open.

@@ -431,8 +431,8 @@ impl World {
             return;
         };
         // The disk may be failing, and the entries are then compared at the next change.
-        let _ = store.with_log(|log| {
-            for entry in log.read(*checked..view.mark)? {
+        let _ = store.pin().and_then(|replica| {
+            for entry in replica.log().read(*checked..view.mark)? {
                 let entry = entry?;
                 let value = entry
                     .value()

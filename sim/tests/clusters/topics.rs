@@ -36,7 +36,8 @@ fn write_to_all(world: &mut World) -> Vec<LogKey> {
 #[test]
 fn random_histories_keep_every_guarantee_and_reach_the_rare_paths() {
     let mut tally = Tally::default();
-    for seed in 0..150 {
+    // In the last, the first answer to a follower that has restarted is lost.
+    for seed in (0..150).chain([18601]) {
         let reached = run_seed(Run { seed, ..Run::default() });
         tally.merge(&reached.unwrap_or_else(|violation| panic!("{violation}")));
     }
