@@ -242,7 +242,9 @@ fn a_node_serves_every_series_and_label_that_the_alert_rules_name() {
     let authority = Authority::default();
     let files = authority.issue("node", &free_address(), PEER);
     let mut node = Served::start(with_tls(&mut tidelog(), &files), &[]);
-    node.run(with_tls(&mut tidelog(), &files), "cursor set URL mailer --to 0", "");
+    for command in ["cursor set URL mailer --to 0", "topic create URL orders"] {
+        node.run(with_tls(&mut tidelog(), &files), command, "");
+    }
     for name in series {
         let has_sample =
             |line: &str| line.split([' ', '{']).next() == Some(&format!("tidelog_{name}"));

@@ -88,9 +88,6 @@ fn remove_tree(dir: &Dir, last: &str) -> Result<()> {
         dir.sync()?;
         dir.remove(last)?;
     }
-    if !names.is_empty() {
-        dir.sync()?;
-    }
     match dir.disk.remove_dir(&dir.path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
             Err(Error::io("remove", &dir.path, &error))

@@ -109,6 +109,11 @@ impl Catalog {
             .chain(cursors)
     }
 
+    /// The same, each with its version.
+    pub fn versions(&self) -> impl Iterator<Item = (Key, u64)> + '_ {
+        self.keys().map(|key| (key.clone(), self.version_of(&key)))
+    }
+
     pub(super) fn version_of(&self, key: &Key) -> u64 {
         match key {
             Key::Nodes => Some(self.nodes.version),

@@ -1,6 +1,8 @@
 //! Each sweep injects a fault at every disk call of one operation in turn.
 
 use std::panic::Location;
+use std::path::Path;
+use std::sync::Arc;
 
 use log_segment::disk::{Access, Disk};
 use log_segment::sim::SimDisk;
@@ -105,6 +107,41 @@ impl Sweeper {
 
     fn sweep(&mut self, setup: &[Op], ops: &[Op]) {
         self.sweep_from(&self.world(setup), true, ops);
+    }
+
+    pub fn removal(&mut self) {
+        const LAST: &str = "deleted";
+        let (folder, log) = (Path::new("/family"), Path::new("/family/log"));
+        let base = SimDisk::new(1);
+        for dir in [folder, log, &log.join("cursors")] {
+            base.create_dir(dir).unwrap();
+            base.sync_dir(dir.parent().unwrap()).unwrap();
+        }
+        for name in ["manifest", "cursors/a", LAST] {
+            base.open(&log.join(name), Access::Create).unwrap().sync().unwrap();
+            base.sync_dir(log.join(name).parent().unwrap()).unwrap();
+        }
+        for (call, seed) in (0..40).flat_map(|call| (0..12).map(move |seed| (call, seed))) {
+            let _context = Context(format!("a crash at call {call}, with seed {seed}"));
+            let disk = base.snapshot();
+            disk.reseed(seed);
+            disk.skip_syncs_from(self.skipped);
+            let hold = || Family::hold(Arc::new(disk.clone()), folder);
+            disk.crash_at_call(call);
+            let mut is_gone = hold().and_then(|family| family.remove("log", LAST)).is_ok();
+            assert!(is_gone || call < 39, "the sweep ends before the removal does");
+            if seed % 2 == 0 {
+                // The next process tells others that the log is gone, if it finds none.
+                disk.kill();
+                is_gone = !hold().unwrap().list().unwrap().contains(&"log".to_owned());
+            }
+            self.sites.extend(disk.sync_sites().into_keys().filter(|it| it.file() != file!()));
+            disk.power_cut();
+            if let Ok(left) = disk.list(log) {
+                assert!(!is_gone, "the log is back, with {left:?}");
+                assert!(left.is_empty() || left.contains(&LAST.to_owned()), "{left:?}");
+            }
+        }
     }
 
     pub fn creation(&mut self) {

@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use log_core::Epoch;
-use log_segment::{ErrorKind, Result};
+use log_segment::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
@@ -182,6 +182,19 @@ impl Driver {
     pub async fn catch_up_with(&self, prefix: &str) -> Result<u64> {
         let version = self.records.list(prefix).await?.iter().map(|(_, it)| it.version).max();
         self.await_version(version.unwrap_or(0)).await.map(|()| version.unwrap_or(0))
+    }
+
+    /// Fails if this node's catalog has a newer record than the coordinator. It has for a moment
+    /// after the coordinator was restored to an older state, and waiting for a version hides that.
+    pub async fn check_not_ahead(&self) -> Result<()> {
+        let known: Vec<_> = self.look(|it| it.catalog().versions().collect());
+        let stored = self.records.list(&self.prefix).await?;
+        let stored: HashMap<_, _> =
+            stored.into_iter().map(|(name, it)| (name, it.version)).collect();
+        match known.iter().all(|(key, known)| stored.get(&self.name(key)).unwrap_or(&0) >= known) {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::Unavailable, "the catalog has changed meanwhile")),
+        }
     }
 
     pub fn name(&self, key: &Key) -> String {

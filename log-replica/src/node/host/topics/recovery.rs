@@ -300,6 +300,7 @@ async fn rebuild(
     restarted: &mut BTreeMap<LogKey, PartitionRecovery>,
 ) -> Result<()> {
     let logs_prefix = format!("{}{}", driver.prefix, Key::LOGS);
+    driver.check_not_ahead().await?;
     let version = driver.catch_up().await?.max(driver.catch_up_with(&logs_prefix).await?);
     let mut inventory = Inventory::new();
     for (id, answer) in ask_all(host, driver, PeerRequest::Inventory(version)).await {
