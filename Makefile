@@ -120,6 +120,7 @@ bench-python: $(VENV)
 sim:
 	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS)
 	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS) --topics
+	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS) --groups
 
 fuzz:
 	cargo fuzz --version || cargo install --locked --root .tools cargo-fuzz

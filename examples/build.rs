@@ -3,8 +3,13 @@
 use std::path::Path;
 use std::{env, fs};
 
-const PAGES: [&str; 4] =
-    ["../README.md", "../tidelog/README.md", "../docs/store.md", "../docs/topics.md"];
+const PAGES: [&str; 5] = [
+    "../README.md",
+    "../tidelog/README.md",
+    "../docs/store.md",
+    "../docs/topics.md",
+    "../docs/groups.md",
+];
 const BEFORE: &str = "# let dir = tempfile::tempdir()?; std::env::set_current_dir(&dir)?;";
 const AFTER: &str = "# Ok::<(), Box<dyn std::error::Error>>(())";
 

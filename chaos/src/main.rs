@@ -6,6 +6,7 @@ mod damage;
 mod faults;
 mod history;
 mod topics;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,7 @@ use crate::clients::Clients;
 use crate::faults::{Attacker, Fault};
 use crate::history::{Fate, Id, identify};
 use crate::topics::Topics;
+use crate::workers::Workers;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Coordinator {
@@ -53,10 +55,16 @@ struct Arguments {
     /// Chooses the faults, though not their timing [default: random]
     #[arg(long)]
     seed: Option<u64>,
+    /// Be a member of the consumer group. The test runs itself so.
+    #[arg(long, hide = true, num_args = 2, value_names = ["URL", "JOURNAL"])]
+    worker: Vec<String>,
 }
 
 fn main() -> ExitCode {
     let arguments = &Arguments::parse();
+    if let [url, journal] = &arguments.worker[..] {
+        workers::work(url, journal.as_ref());
+    }
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u64(..));
     println!("seed {seed}");
     let passed = scope(|scope| {
@@ -86,6 +94,7 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
     clients.connect(PATIENCE).wait_healthy().unwrap();
 
     let mut topics = (!arguments.no_topics).then(|| Topics::create(clients, &arguments.commit));
+    let mut workers = Workers::new();
     let mut counts = BTreeMap::new();
     let appends = scope(|scope| {
         let kinds = [(30_000, 1), (30_000, 30), (1500, 10), (300, 10)].into_iter().enumerate();
@@ -99,6 +108,7 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
         scope.spawn(|| clients.audit());
         if let Some(topics) = &mut topics {
             scope.spawn(|| topics.fill(clients));
+            scope.spawn(|| workers.run(clients));
             scope.spawn(|| {
                 println!("{coordinator:?}: {} topics made and deleted", topics::churn(clients))
             });
@@ -153,6 +163,9 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
     if let Some(topics) = topics {
         println!("{coordinator:?}: {} acknowledged in partitions", topics.acknowledged());
         wrong.extend(topics.check(&patient));
+        let (summary, violations) = workers.check(clients);
+        println!("{coordinator:?}: {summary}");
+        wrong.extend(violations);
     }
     let count =
         |wanted: fn(&Fate) -> bool| history.appends.iter().flatten().filter(|f| wanted(f)).count();

@@ -11,9 +11,9 @@ use tidelog_testkit::PATIENCE;
 use crate::clients::Clients;
 use crate::history::{Fate, History, identify, value};
 
-const STEADY: &str = "steady";
+pub const STEADY: &str = "steady";
 const BRIEF: &str = "brief";
-const PARTITIONS: u32 = 12;
+pub const PARTITIONS: u32 = 12;
 
 /// What each partition of the topic that stays was told. The partition's number is its writer's.
 pub struct Topics(Vec<History>);

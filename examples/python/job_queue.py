@@ -1,11 +1,11 @@
-"""A job queue for several processes that loses no job when a worker is killed.
+"""A job queue for several processes that loses no job when a worker is killed, and does none twice.
 
     python examples/python/job_queue.py
 
-A cluster of one node holds the log. Producers append jobs. Each worker owns a share of the offsets,
-and a cursor that says how far it has got. It appends each result as a numbered batch and then
-moves its cursor, so a worker that dies between the two does the job again, but stores its result
-once.
+A cluster of one node holds the jobs in a topic. The workers are a consumer group, so they share its
+partitions, and take over those of one that dies. A worker stores a result and then commits its job.
+If it dies between the two, another gets that job again. But each result is numbered by its job's
+partition and offset, so the log stores it once.
 """
 
 import multiprocessing
@@ -16,59 +16,43 @@ import tempfile
 
 import tidelog
 
-PRODUCERS, WORKERS, JOBS_EACH = 3, 2, 40
-JOB, RESULT = b"job", b"result"
+PARTITIONS, WORKERS, JOBS = 6, 2, 120
 
 
-def produce(url: str, producer: int) -> None:
-    with tidelog.connect(url) as log:
-        for number in range(producer * JOBS_EACH, (producer + 1) * JOBS_EACH):
-            log.append(b"%d" % number, key=JOB)
-
-
-def work(url: str, worker: int, dies_at: int | None) -> None:
-    with tidelog.connect(url) as log:
-        cursor = log.cursor(f"worker {worker}")
-        # The count of this worker's jobs numbers its results, so it is the same after a restart.
-        jobs = (entry for entry in log.read(follow=True) if entry.key == JOB)
-        mine = (job for index, job in enumerate(jobs) if index % WORKERS == worker)
-        done = cursor.offset or 0
-        for sequence, job in enumerate(mine):
-            if job.offset < done or job.value is None:
-                continue
-            square = b"%d" % int(job.value) ** 2
-            log.append(square, key=RESULT, producer=worker, sequence=sequence)
-            if sequence == dies_at:
+def work(url: str, dies_after: int | None) -> None:
+    with tidelog.connect(url) as cluster, cluster.topic("jobs").consume(group="squares") as jobs:
+        for count, job in enumerate(jobs, 1):
+            square = b"%d" % int(job.value or b"") ** 2
+            cluster.append(square, producer=job.partition, sequence=job.offset)
+            if count == dies_after:
                 os.kill(os.getpid(), signal.SIGKILL)
-            cursor.commit(job.offset + 1)
+            jobs.commit(job)
 
 
 def main() -> int:
     processes = multiprocessing.get_context("spawn")
 
-    def start(*arguments: object, target: object = work) -> multiprocessing.process.BaseProcess:
-        assert callable(target)
-        process = processes.Process(target=target, args=(node.url, *arguments), daemon=True)
+    def start(dies_after: int | None) -> multiprocessing.process.BaseProcess:
+        process = processes.Process(target=work, args=(node.url, dies_after), daemon=True)
         process.start()
         return process
 
     with tempfile.TemporaryDirectory() as data, tidelog.Node(data, listen="127.0.0.1:0") as node:
-        producers = [start(number, target=produce) for number in range(PRODUCERS)]
-        workers = [start(number, 10 if number == 0 else None) for number in range(WORKERS)]
-        workers[0].join()
-        print(f"worker 0 was killed by signal {-(workers[0].exitcode or 0)}; starting it again")
-        workers[0] = start(0, None)
+        cluster = node.log
+        jobs = cluster.create_topic("jobs", partitions=PARTITIONS)
+        jobs.append_batch(tidelog.Record(b"%d" % n, key=b"%d" % n) for n in range(JOBS))
 
-        expected = sorted(number**2 for number in range(PRODUCERS * JOBS_EACH))
-        entries = node.log.read(0, 2 * len(expected), follow=True, timeout=60)
-        results = [int(entry.value or b"") for entry in entries if entry.key == RESULT]
-        for process in producers + workers:
-            process.kill()
-            process.join()
-        is_right = sorted(results) == expected and node.log.next_offset == 2 * len(expected)
-    print(
-        f"{len(results)} results for {len(expected)} jobs: {'each once' if is_right else 'WRONG'}"
-    )
+        doomed = start(10)
+        doomed.join()
+        print(f"a worker was killed by signal {-(doomed.exitcode or 0)}; {WORKERS} others go on")
+        workers = [start(None) for _ in range(WORKERS)]
+
+        results = [int(it.value or b"") for it in cluster.read(0, JOBS, follow=True, timeout=60)]
+        for worker in workers:
+            worker.terminate()
+            worker.join()
+        is_right = sorted(results) == [n**2 for n in range(JOBS)] and cluster.next_offset == JOBS
+    print(f"{len(results)} results for {JOBS} jobs: {'each once' if is_right else 'WRONG'}")
     return 0 if is_right else 1
 
 

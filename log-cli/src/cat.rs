@@ -1,6 +1,7 @@
 //! `tidelog cat`. A cursor moves only past entries that have reached the output, or that `--key`
 //! leaves out.
 
+mod group;
 mod selection;
 mod topic;
 
@@ -8,6 +9,7 @@ use std::io::{self, BufWriter, Write};
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use tidelog::cluster::Config;
 use tidelog::{Entry, Log, Offset, Reader, Result};
 
 use self::selection::{Bounds, Selection, Verdict};
@@ -30,6 +32,15 @@ pub struct Cat {
     /// Go on where this cursor stands, and move it past what is printed
     #[arg(long, value_name = "NAME", conflicts_with = "last")]
     cursor: Option<String>,
+    /// Join this consumer group of a topic, print its share, and commit what is printed
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["cursor", "from", "to", "since", "until", "last"])]
+    group: Option<String>,
+    /// Go on at a partition's first entry if retention has passed the group's offset
+    #[arg(long, requires = "group")]
+    skip_gone: bool,
+    /// How long this member may be frozen or cut off before it loses its partitions [default: 8s]
+    #[arg(long, value_name = "TIME", requires = "group", value_parser = Config::parse_duration)]
+    session_timeout: Option<Duration>,
     /// How to print entries
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
@@ -53,6 +64,9 @@ impl Cat {
             self.target.require_one_log(flag)?;
         }
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        if let Some(group) = &self.group {
+            return self.print_group(group, &mut out);
+        }
         if let Some(topic) = self.target.open_topic()? {
             return self.print_topic(&topic, &mut out);
         }

@@ -51,7 +51,7 @@ pub enum Place {
     Since(Moment),
 }
 
-fn place(text: &str) -> Result<Place, &'static str> {
+pub fn place(text: &str) -> Result<Place, &'static str> {
     match text.to_ascii_lowercase().as_str() {
         "start" => Ok(Place::Start),
         "end" => Ok(Place::End),

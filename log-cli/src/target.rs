@@ -70,6 +70,18 @@ impl Target {
         Client::connect(&url.cluster(), self.access.client()?)?.topic(name).map(Some)
     }
 
+    /// The cluster and the topic's name. `what` is the flag that needs a whole topic.
+    pub fn connect_to_topic(&self, what: &str) -> Result<(Client, String)> {
+        match cluster_url(&self.target)? {
+            Some(ref url @ Url { topic: Some(ref name), partition: None, .. }) => {
+                Ok((Client::connect(&url.cluster(), self.access.client()?)?, name.clone()))
+            }
+            _ => Err(invalid(format!(
+                "{what} needs a whole topic, as tidelog://HOST:PORT/TOPIC: for one log, use --cursor"
+            ))),
+        }
+    }
+
     /// `options` apply if it is a directory.
     pub fn open(&self, options: Options) -> Result<Log> {
         self.access.open(&self.target, options)

@@ -44,3 +44,13 @@ fn the_samples_take_a_newcomer_to_a_topic_on_three_nodes() {
     let has_its_share = |line: &&str| line.split_whitespace().skip(3).eq(["12", "4", "ok"]);
     assert_eq!(printed.lines().filter(has_its_share).count(), 3, "{printed}");
 }
+
+#[test]
+fn the_samples_share_a_topic_in_a_group() {
+    let page = include_str!("../../docs/groups.md");
+    let printed = run(page.replace("serve data &", "serve data --listen 127.0.0.1:7001 &"));
+    assert!(
+        printed.starts_with("one\ntwo\nthree\nmailer: 0 members, and a lag of 0\n"),
+        "{printed}"
+    );
+}

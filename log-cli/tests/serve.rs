@@ -255,3 +255,15 @@ fn a_node_serves_every_series_and_label_that_the_alert_rules_name() {
         node.wait_for_page("/metrics", &format!("{label}=\""));
     }
 }
+
+#[test]
+fn a_groups_lag_is_a_metric_and_its_name_stays_text() {
+    let mut node = Served::start(&mut tidelog(), &[]);
+    node.run(&mut tidelog(), "topic create URL orders --partitions 2", "");
+    node.run(&mut tidelog(), "group reset URL a\"b --topic orders --to end", "");
+    node.run(&mut tidelog(), "append URL/orders", "1\n2\n3\n");
+    node.wait_for_page(
+        "/metrics",
+        "tidelog_group_lag_entries{group=\"a\\\"b\",topic=\"orders\"} 3\n",
+    );
+}

@@ -28,7 +28,7 @@
 //
 // The library prints nothing, installs no signal handler and raises no SIGPIPE. Its threads block
 // your signals. If it was built without replication, it lacks tidelog_connect, tidelog_config_*,
-// tidelog_node_*, tidelog_buffer_* and every function with "topic" in its name.
+// tidelog_node_*, tidelog_buffer_* and every function with "topic", "consume" or "group" in its name.
 
 #ifndef TIDELOG_H
 #define TIDELOG_H
@@ -53,6 +53,34 @@
 // In place of a time in milliseconds: no limit.
 #define TIDELOG_FOREVER UINT64_MAX
 
+// In place of a partition's number: all of them.
+#define TIDELOG_ALL_PARTITIONS 4294967295
+
+// What a consumer has for its program. Pass over any kind that a later version adds.
+typedef enum tidelog_event_kind {
+  // The next entry of one of its partitions.
+  TIDELOG_EVENT_ENTRY = 0,
+  // It owns this partition from now on.
+  TIDELOG_EVENT_ASSIGNED = 1,
+  // This partition is going to another member. Commit what has been handled of it now: the next
+  // tidelog_consumer_next lets it go.
+  TIDELOG_EVENT_REVOKED = 2,
+  // This partition may be another member's already, and commits for it are refused.
+  TIDELOG_EVENT_LOST = 3,
+} tidelog_event_kind;
+
+// Where in each partition a group begins, or is reset to. The last two come with a value.
+typedef enum tidelog_start {
+  // At the first entry that is kept.
+  TIDELOG_START_FIRST = 0,
+  // After the last committed entry.
+  TIDELOG_START_END = 1,
+  // So as to skip no entry of this time, in Unix milliseconds, or later.
+  TIDELOG_START_TIME = 2,
+  // At this offset.
+  TIDELOG_START_OFFSET = 3,
+} tidelog_start;
+
 // Entries that survive a crash together or not at all. Free it with tidelog_batch_free.
 typedef struct tidelog_batch tidelog_batch;
 
@@ -71,8 +99,25 @@ typedef struct tidelog_checkpoint_writer tidelog_checkpoint_writer;
 // How to start a node. Free it with tidelog_config_free, as soon as you like.
 typedef struct tidelog_config tidelog_config;
 
+// A member of a consumer group. It is given the entries of the partitions that it owns, each
+// partition's in order, and sends its heartbeats by itself. Whoever owns a partition next goes on
+// after the last commit, so every entry is handled at least once.
+//
+// It uses the connections of the log that it came from. Free it with tidelog_consumer_free.
+typedef struct tidelog_consumer tidelog_consumer;
+
+// How a consumer takes part in its group. Free it with tidelog_consumer_options_free, as soon as
+// you like.
+typedef struct tidelog_consumer_options tidelog_consumer_options;
+
 // A log's cursors at one moment, in order of name. Free it with tidelog_cursor_list_free.
 typedef struct tidelog_cursor_list tidelog_cursor_list;
+
+// A group's partitions at one moment. Free it with tidelog_group_description_free.
+typedef struct tidelog_group_description tidelog_group_description;
+
+// A cluster's groups at one moment, in order of name. Free it with tidelog_group_list_free.
+typedef struct tidelog_group_list tidelog_group_list;
 
 // A log in a directory, or a client of a cluster. Free it with tidelog_free.
 typedef struct tidelog_log tidelog_log;
@@ -190,6 +235,35 @@ typedef struct tidelog_state_machine {
   // Replaces the whole state with one that was saved, here or on another replica.
   int (*restore)(void *context, const void *state, size_t length, struct tidelog_buffer *reason);
 } tidelog_state_machine;
+
+// Only the library makes these, and later versions may add fields at the end.
+typedef struct tidelog_event {
+  enum tidelog_event_kind kind;
+  uint32_t partition;
+  const char *topic;
+  // NULL unless it is an entry.
+  const struct tidelog_entry *entry;
+  // An entry's offset. For a partition that is assigned, the group's offset there, if it has
+  // one. Otherwise TIDELOG_NO_OFFSET.
+  uint64_t offset;
+  // For a partition that is assigned, the text that was committed with that offset. Never NULL.
+  const char *metadata;
+} tidelog_event;
+
+// Where a group stands in one partition. Only the library makes these, and later versions may add
+// fields at the end.
+typedef struct tidelog_group_partition {
+  const char *topic;
+  uint32_t partition;
+  // The next offset to handle, or TIDELOG_NO_OFFSET if the group starts at the first entry.
+  uint64_t offset;
+  // How far that is below the high-water mark, or TIDELOG_NO_OFFSET if no replica has answered.
+  uint64_t lag;
+  // The id of the member that owns it, or NULL.
+  const char *member;
+  // The text that was committed with the offset. Never NULL.
+  const char *metadata;
+} tidelog_group_partition;
 
 // Done.
 #define TIDELOG_OK 0
@@ -816,6 +890,94 @@ tidelog_status tidelog_topic_reader_next_offsets(const struct tidelog_topic_read
 
 // Frees the reader and its current entry.
 void tidelog_topic_reader_free(struct tidelog_topic_reader *reader);
+
+// The defaults. Never NULL.
+struct tidelog_consumer_options *tidelog_consumer_options_new(void);
+
+// Sets an option, written as a node's settings are:
+//
+//     name             what the member's id starts with
+//     skip_gone        "true" to go on at the first entry once retention has passed the offset
+//     session_timeout  how long it may be frozen or cut off ("8s")
+//     handler_timeout  how long the program may neither ask for an event nor commit ("5m")
+//     expire_after     how long the group keeps offsets that no member uses ("30d")
+tidelog_status tidelog_consumer_options_set(struct tidelog_consumer_options *options,
+                                            const char *name,
+                                            const char *value);
+
+// Where the group begins in a topic that is new to it. `start` is a tidelog_start.
+tidelog_status tidelog_consumer_options_set_start(struct tidelog_consumer_options *options,
+                                                  int32_t start,
+                                                  int64_t value);
+
+// Frees the options.
+void tidelog_consumer_options_free(struct tidelog_consumer_options *options);
+
+// Joins a consumer group, which is made if there is none of this name. It shares the partitions of
+// these `count` topics among its members. `options` may be NULL.
+tidelog_status tidelog_consume(const struct tidelog_log *log,
+                               const char *group,
+                               const char *const *topics,
+                               size_t count,
+                               const struct tidelog_consumer_options *options,
+                               struct tidelog_consumer **out);
+
+// Waits for the next event, across failovers, or gives TIDELOG_NONE after `timeout_ms`. The event
+// and all that it points to live until the next such call. It can be called again after a failure.
+tidelog_status tidelog_consumer_next(struct tidelog_consumer *consumer,
+                                     uint64_t timeout_ms,
+                                     const struct tidelog_event **event);
+
+// Stores that the entries of a partition before `offset` have been handled: give an entry's offset
+// plus one. `metadata` may be NULL. If the partition is no longer this member's, it is
+// TIDELOG_CONFLICT, and nothing moves. A commit never moves an offset back.
+tidelog_status tidelog_consumer_commit(const struct tidelog_consumer *consumer,
+                                       const char *topic,
+                                       uint32_t partition,
+                                       uint64_t offset,
+                                       const char *metadata);
+
+// Commits every entry that it has been given of the partitions that it still owns.
+tidelog_status tidelog_consumer_commit_all(const struct tidelog_consumer *consumer);
+
+// Leaves the group, whose other members take over at once, and frees the consumer. It commits
+// nothing.
+void tidelog_consumer_free(struct tidelog_consumer *consumer);
+
+// Lists every group whose topics this client may read.
+tidelog_status tidelog_groups(const struct tidelog_log *log, struct tidelog_group_list **out);
+
+// The next group, or TIDELOG_NONE after the last. `name` lives as long as the list.
+tidelog_status tidelog_group_list_next(struct tidelog_group_list *list,
+                                       const char **name,
+                                       size_t *members);
+
+// Frees the list.
+void tidelog_group_list_free(struct tidelog_group_list *list);
+
+// Describes a group. If there is none of this name, it is TIDELOG_NOT_A_LOG.
+tidelog_status tidelog_describe_group(const struct tidelog_log *log,
+                                      const char *name,
+                                      struct tidelog_group_description **out);
+
+// The next partition, or TIDELOG_NONE after the last. It lives as long as the description.
+tidelog_status tidelog_group_description_next(struct tidelog_group_description *description,
+                                              const struct tidelog_group_partition **partition);
+
+// Frees the description.
+void tidelog_group_description_free(struct tidelog_group_description *description);
+
+// Moves a group's offset in one partition of a topic, or in TIDELOG_ALL_PARTITIONS. `to` is a
+// tidelog_start. It makes the group if there is none. While that has members it is TIDELOG_CONFLICT.
+tidelog_status tidelog_reset_group(const struct tidelog_log *log,
+                                   const char *name,
+                                   const char *topic,
+                                   uint32_t partition,
+                                   int32_t to,
+                                   int64_t value);
+
+// Deletes a group with its offsets. While it has members it is TIDELOG_CONFLICT.
+tidelog_status tidelog_delete_group(const struct tidelog_log *log, const char *name);
 
 #ifdef __cplusplus
 }  // extern "C"

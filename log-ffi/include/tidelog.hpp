@@ -123,6 +123,11 @@ inline std::optional<std::string_view> optional_view(tidelog_bytes bytes) {
   return std::nullopt;
 }
 
+inline std::optional<Offset> optional_offset(Offset offset) {
+  if (offset != TIDELOG_NO_OFFSET) return offset;
+  return std::nullopt;
+}
+
 inline std::uint64_t count(std::chrono::milliseconds time) {
   return time.count() > 0 ? static_cast<std::uint64_t>(time.count()) : 0;
 }
@@ -460,6 +465,108 @@ class Topic {
   detail::Owned<tidelog_topic, tidelog_topic_free> raw_;
 };
 
+// Where in each partition a group begins, or is reset to.
+struct GroupStart {
+  static GroupStart first() { return {TIDELOG_START_FIRST, 0}; }
+  static GroupStart end() { return {TIDELOG_START_END, 0}; }
+  static GroupStart time(std::int64_t time) { return {TIDELOG_START_TIME, time}; }
+  static GroupStart offset(Offset offset) { return {TIDELOG_START_OFFSET, static_cast<std::int64_t>(offset)}; }
+  tidelog_start kind;
+  std::int64_t value;
+};
+
+class ConsumerOptions {
+ public:
+  ConsumerOptions &start(GroupStart start) {
+    check(tidelog_consumer_options_set_start(raw_.get(), start.kind, start.value));
+    return *this;
+  }
+  ConsumerOptions &set(const std::string &name, const std::string &value) {
+    check(tidelog_consumer_options_set(raw_.get(), detail::text(name), detail::text(value)));
+    return *this;
+  }
+  const tidelog_consumer_options *raw() const noexcept { return raw_.get(); }
+
+ private:
+  detail::Owned<tidelog_consumer_options, tidelog_consumer_options_free> raw_{tidelog_consumer_options_new()};
+};
+
+// An entry, or a change of a partition's owner. It lives until its consumer moves on.
+class ConsumerEvent {
+ public:
+  explicit ConsumerEvent(const tidelog_event *event) noexcept : event_(event) {}
+  tidelog_event_kind kind() const noexcept { return event_->kind; }
+  std::string_view topic() const noexcept { return event_->topic; }
+  std::uint32_t partition() const noexcept { return event_->partition; }
+  std::optional<EntryView> entry() const noexcept {
+    if (event_->entry) return EntryView(event_->entry);
+    return std::nullopt;
+  }
+  std::optional<Offset> offset() const noexcept { return detail::optional_offset(event_->offset); }
+  std::string_view metadata() const noexcept { return event_->metadata; }
+
+ private:
+  const tidelog_event *event_;
+};
+
+// An entry that a consumer was given. It lives until that moves on.
+class ConsumedEntry : public TopicEntry {
+ public:
+  ConsumedEntry(std::string_view topic, std::uint32_t partition, const tidelog_entry *entry) noexcept
+      : TopicEntry(partition, entry), topic_(topic) {}
+  std::string_view topic() const noexcept { return topic_; }
+
+ private:
+  std::string_view topic_;
+};
+
+// A member of a consumer group. It leaves the group when it is destroyed.
+class Consumer {
+ public:
+  explicit Consumer(tidelog_consumer *owned) noexcept : raw_(owned) {}
+  // Empty after `timeout`.
+  std::optional<ConsumerEvent> next_event(std::chrono::milliseconds timeout = std::chrono::milliseconds::max()) {
+    if (auto *event = raw_next(timeout)) return ConsumerEvent(event);
+    return std::nullopt;
+  }
+  // The next entry. It passes over other events, so commit each entry before asking for the next.
+  std::optional<ConsumedEntry> next(std::chrono::milliseconds timeout = std::chrono::milliseconds::max()) {
+    while (auto *event = raw_next(timeout))
+      if (event->entry) return ConsumedEntry(event->topic, event->partition, event->entry);
+    return std::nullopt;
+  }
+  void commit(const ConsumedEntry &entry, const std::string &metadata = {}) const {
+    commit_offset(std::string(entry.topic()), entry.partition(), entry.offset() + 1, metadata);
+  }
+  void commit_offset(const std::string &topic, std::uint32_t partition, Offset offset,
+                     const std::string &metadata = {}) const {
+    check(tidelog_consumer_commit(raw_.get(), detail::text(topic), partition, offset, detail::text(metadata)));
+  }
+  void commit_all() const { check(tidelog_consumer_commit_all(raw_.get())); }
+
+ private:
+  const tidelog_event *raw_next(std::chrono::milliseconds timeout) {
+    return detail::get<const tidelog_event *>(tidelog_consumer_next, raw_.get(), detail::count(timeout));
+  }
+
+  detail::Owned<tidelog_consumer, tidelog_consumer_free> raw_;
+};
+
+struct GroupSummary {
+  std::string name;
+  std::size_t members;
+};
+
+// Where a group stands in one partition.
+struct GroupPartition {
+  std::string topic;
+  std::uint32_t partition;
+  std::optional<Offset> offset;
+  std::optional<std::uint64_t> lag;
+  std::optional<std::string> member;
+  std::string metadata;
+};
+
 // A log that belongs to someone else, and must outlive this.
 class LogView {
  public:
@@ -537,6 +644,39 @@ class LogView {
       all.push_back({name, partitions, replicas});
     return all;
   }
+
+  Consumer consume(const std::string &group, const std::vector<std::string> &topics,
+                   const ConsumerOptions &options = {}) const {
+    std::vector<const char *> names;
+    for (const auto &topic : topics) names.push_back(detail::text(topic));
+    return Consumer(detail::get<tidelog_consumer *>(tidelog_consume, log_, detail::text(group), names.data(),
+                                                    names.size(), options.raw()));
+  }
+  std::vector<GroupSummary> groups() const {
+    detail::Owned<tidelog_group_list, tidelog_group_list_free> list(
+        detail::get<tidelog_group_list *>(tidelog_groups, log_));
+    std::vector<GroupSummary> all;
+    const char *name;
+    std::size_t members;
+    while (check(tidelog_group_list_next(list.get(), &name, &members))) all.push_back({name, members});
+    return all;
+  }
+  std::vector<GroupPartition> describe_group(const std::string &name) const {
+    detail::Owned<tidelog_group_description, tidelog_group_description_free> group(
+        detail::get<tidelog_group_description *>(tidelog_describe_group, log_, detail::text(name)));
+    std::vector<GroupPartition> all;
+    while (auto *it = detail::get<const tidelog_group_partition *>(tidelog_group_description_next, group.get())) {
+      all.push_back({it->topic, it->partition, detail::optional_offset(it->offset), detail::optional_offset(it->lag),
+                     std::nullopt, it->metadata});
+      if (it->member) all.back().member = it->member;
+    }
+    return all;
+  }
+  void reset_group(const std::string &name, const std::string &topic, GroupStart to,
+                   std::uint32_t partition = TIDELOG_ALL_PARTITIONS) const {
+    check(tidelog_reset_group(log_, detail::text(name), detail::text(topic), partition, to.kind, to.value));
+  }
+  void delete_group(const std::string &name) const { check(tidelog_delete_group(log_, detail::text(name))); }
 
   void trim_before(Offset offset) const { check(tidelog_trim_before(log_, offset)); }
   void truncate_from(Offset offset) const { check(tidelog_truncate_from(log_, offset)); }

@@ -15,10 +15,14 @@ mod checkpoint;
 mod completion;
 #[cfg(feature = "replication")]
 mod config;
+#[cfg(feature = "replication")]
+mod consumer;
 mod cursor;
 mod entry;
 #[cfg(feature = "replication")]
 mod environment;
+#[cfg(feature = "replication")]
+mod groups;
 mod log;
 mod logger;
 #[cfg(feature = "replication")]

@@ -16,7 +16,7 @@ use crate::topic::tidelog_topic;
 #[derive(Default)]
 pub struct tidelog_topic_options(TopicOptions);
 
-fn cluster(log: Option<&tidelog_log>) -> Result<&Client> {
+pub(crate) fn cluster(log: Option<&tidelog_log>) -> Result<&Client> {
     let refusal = || invalid("only a cluster has topics: use tidelog_connect or tidelog_node_log");
     opened(log)?.cluster().ok_or_else(refusal)
 }

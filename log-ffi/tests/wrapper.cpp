@@ -149,6 +149,32 @@ static void a_topic_places_entries_and_a_range_for_finds_them() {
   CHECK(thrown<Error>([&] { orders.read(); }).status() == TIDELOG_NOT_A_LOG && cluster.topics().empty());
 }
 
+static void a_consumer_goes_on_where_its_group_has_committed() {
+  Node node(Config("groups").set("listen", "127.0.0.1:0").set("timeout", "5m"));
+  auto cluster = node.log();
+  auto jobs = cluster.create_topic("jobs");
+  for (auto value : {"a", "b", "c"}) jobs.append(value);
+  {
+    auto consumer = cluster.consume("workers", {"jobs"}, ConsumerOptions().start(GroupStart::offset(1)).set("name", "w"));
+    auto entry = consumer.next();
+    CHECK(entry->topic() == "jobs" && entry->value() == "b");
+    consumer.commit(*entry, "note");
+    auto row = cluster.describe_group("workers").at(0);
+    CHECK(row.offset == 2u && row.lag == 1u && row.member->find("w-") == 0 && cluster.groups().at(0).members == 1);
+    thrown<ConflictError>([&] { cluster.reset_group("workers", "jobs", GroupStart::first()); });
+  }
+  {
+    auto consumer = cluster.consume("workers", {"jobs"});
+    auto event = consumer.next_event();
+    CHECK(event->kind() == TIDELOG_EVENT_ASSIGNED && event->offset() == 2u && event->metadata() == "note");
+    CHECK(consumer.next_event()->entry()->value() == "c" && !consumer.next(1ms));
+    consumer.commit_all();
+  }
+  CHECK(cluster.describe_group("workers").at(0).lag == 0u);
+  cluster.delete_group("workers");
+  CHECK(cluster.groups().empty());
+}
+
 #define RUN(test) (test(), std::cout << "test " #test " ... ok" << std::endl)
 
 int main() {
@@ -158,4 +184,5 @@ int main() {
   RUN(eight_threads_get_their_own_offsets_from_tickets);
   RUN(an_exception_in_apply_stops_the_replica_and_is_reported);
   RUN(a_topic_places_entries_and_a_range_for_finds_them);
+  RUN(a_consumer_goes_on_where_its_group_has_committed);
 }

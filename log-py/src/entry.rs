@@ -1,5 +1,7 @@
 //! An entry as Python sees it.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 use tidelog::{Limits, Offset};
@@ -13,17 +15,23 @@ use crate::spares::Contents;
 /// Build one to test a state machine or a consumer. The arguments are those of `append`, and the
 /// timestamp is 0 if none is given.
 #[pyclass(module = "tidelog", frozen)]
-pub struct Entry(pub Contents, Option<u32>);
+pub struct Entry(pub Contents, Option<u32>, Option<Arc<str>>);
 
 impl Entry {
     pub fn of_partition(entry: tidelog::Entry, partition: Option<u32>) -> Self {
-        Self(entry.into(), partition)
+        Self(entry.into(), partition, None)
     }
 }
 
 impl From<tidelog::TopicEntry> for Entry {
     fn from(entry: tidelog::TopicEntry) -> Self {
         Self::of_partition(entry.entry, Some(entry.partition))
+    }
+}
+
+impl From<tidelog::ConsumedEntry> for Entry {
+    fn from(entry: tidelog::ConsumedEntry) -> Self {
+        Self(entry.entry.into(), Some(entry.partition), Some(entry.topic))
     }
 }
 
@@ -48,7 +56,8 @@ fn show(py: Python<'_>, bytes: Option<&[u8]>) -> PyResult<String> {
 impl Entry {
     /// It is encoded and read back, so that it is in every way like one that was stored.
     #[new]
-    #[pyo3(signature = (offset, value, *, key=None, headers=None, timestamp=None, partition=None))]
+    #[pyo3(signature = (offset, value, *, key=None, headers=None, timestamp=None, partition=None, topic=None))]
+    #[expect(clippy::too_many_arguments, reason = "they are keywords in Python")]
     fn new<'py>(
         py: Python<'py>,
         offset: Bound<'py, PyAny>,
@@ -57,6 +66,7 @@ impl Entry {
         headers: Option<Bound<'py, PyAny>>,
         timestamp: Option<Bound<'py, PyAny>>,
         partition: Option<Bound<'py, PyAny>>,
+        topic: Option<&str>,
     ) -> PyResult<Self> {
         let arguments = py.import("tidelog._arguments")?;
         let offset = arguments.call_method1("whole", ("offset", offset, Offset::MAX.0 - 1))?;
@@ -71,7 +81,7 @@ impl Entry {
         batch.extend(py, &items, &arguments.getattr("parts")?)?;
         let entry = batch.entries(offset).next().expect("the batch holds one entry");
         batch.recycle();
-        entry.map(|entry| Self::of_partition(entry, partition)).map_err(|error| raise(py, error))
+        Ok(Self(entry.map_err(|error| raise(py, error))?.into(), partition, topic.map(Arc::from)))
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
@@ -81,6 +91,9 @@ impl Entry {
         keywords.set_item("timestamp", self.timestamp())?;
         if let Some(partition) = self.1 {
             keywords.set_item("partition", partition)?;
+        }
+        if let Some(topic) = self.topic() {
+            keywords.set_item("topic", topic)?;
         }
         let build = py.import("copyreg")?.getattr("__newobj_ex__")?;
         (build, (py.get_type::<Self>(), (self.offset(), self.value()), keywords)).into_pyobject(py)
@@ -97,6 +110,12 @@ impl Entry {
     #[getter]
     fn partition(&self) -> Option<u32> {
         self.1
+    }
+
+    /// Its topic, if a consumer was given it; or else None. Entries are compared without it.
+    #[getter]
+    fn topic(&self) -> Option<&str> {
+        self.2.as_deref()
     }
 
     /// Its value, or None for a tombstone.

@@ -10,6 +10,7 @@ use tidelog::cluster::{Ack, Call, Client, ClientOptions, Security, Url, blocking
 use tidelog::{Error, ErrorKind, Log, Offset, Result, Retention, Ticket};
 
 use crate::batch::Batch;
+use crate::consumer::{self, Consumer};
 use crate::entry::Entry;
 use crate::errors::{raise, to_json, unblocked};
 use crate::pending::Pending;
@@ -316,6 +317,43 @@ impl Handle {
     fn topics(&self, py: Python<'_>) -> PyResult<Pending> {
         let call = self.cluster(py)?.topics();
         Ok(Pending::new(async { to_json(&call.await?) }))
+    }
+
+    fn consume(
+        &self,
+        py: Python<'_>,
+        group: &str,
+        topics: Vec<String>,
+        options: consumer::Options,
+    ) -> PyResult<Pending> {
+        let (client, topics) =
+            (self.cluster(py)?, Vec::from_iter(topics.iter().map(String::as_str)));
+        Consumer::joining(py, options, |options| client.consume(group, &topics, options))
+    }
+
+    fn groups(&self, py: Python<'_>) -> PyResult<Pending> {
+        let call = self.cluster(py)?.groups();
+        Ok(Pending::new(async { to_json(&call.await?) }))
+    }
+
+    fn describe_group(&self, py: Python<'_>, name: &str) -> PyResult<Pending> {
+        let call = self.cluster(py)?.describe_group(name);
+        Ok(Pending::new(async { to_json(&call.await?) }))
+    }
+
+    fn reset_group(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        topic: &str,
+        partition: Option<u32>,
+        to: consumer::Start,
+    ) -> PyResult<Pending> {
+        Ok(done(self.cluster(py)?.reset_group(name, topic, partition, consumer::start(to))))
+    }
+
+    fn delete_group(&self, py: Python<'_>, name: &str) -> PyResult<Pending> {
+        Ok(done(self.cluster(py)?.delete_group(name)))
     }
 
     fn add_member(

@@ -6,6 +6,7 @@
 
 mod arrow;
 mod batch;
+mod consumer;
 mod entry;
 mod errors;
 mod handle;
@@ -30,6 +31,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         batch::Batch,
+        consumer::Consumer,
         entry::Entry,
         errors::begin_exit,
         handle::{Handle, connect},

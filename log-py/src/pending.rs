@@ -133,6 +133,13 @@ impl Pending {
         matches!(self.state(), State::Done(_)) || self.poll_with(py, &notifier.waker(token))
     }
 
+    /// Drops a call that is under way now, where a traceback could keep it alive for long.
+    fn cancel(&mut self) {
+        if matches!(self.state(), State::Running(_)) {
+            *self.state() = State::Done(Err(PyRuntimeError::new_err("the call was cancelled")));
+        }
+    }
+
     fn result(&mut self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         match self.state() {
             State::Done(Ok(value)) => Ok(value.clone_ref(py)),

@@ -7,6 +7,7 @@ use tidelog::cluster::{Call, blocking};
 use tidelog::{Limits, Offset, Record, Result, TopicOptions, TopicStart, TopicTicket, aio};
 
 use crate::batch::{Batch, MAX_BYTES};
+use crate::consumer::{self, Consumer};
 use crate::errors::{raise, to_json};
 use crate::handle::{Handle, nothing};
 use crate::pending::Pending;
@@ -91,6 +92,15 @@ impl Topic {
     fn sync(&self) -> Pending {
         let topic = self.topic.clone();
         Pending::new(async move { topic.sync().await.and_then(nothing) })
+    }
+
+    fn consume(
+        &self,
+        py: Python<'_>,
+        group: &str,
+        options: consumer::Options,
+    ) -> PyResult<Pending> {
+        Consumer::joining(py, options, |options| self.topic.consume(group, options))
     }
 
     fn describe(&self) -> Pending {

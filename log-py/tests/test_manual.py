@@ -12,7 +12,7 @@ import tidelog
 
 SAMPLES = [
     pytest.param(sample, id=f"{page} {number}")
-    for page in ["README.md", "docs/python.md", "docs/topics.md"]
+    for page in ["README.md", "docs/python.md", "docs/topics.md", "docs/groups.md"]
     for number, sample in enumerate(
         re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
     )

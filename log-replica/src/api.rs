@@ -1,6 +1,7 @@
 //! What a client asks of a node, and what it is answered. Any change here, or to a type that is
 //! sent from here, needs a new wire version. Only what is sent by name can gain fields without one.
 
+pub(crate) mod groups;
 pub(crate) mod topics;
 
 use std::ops::Range;

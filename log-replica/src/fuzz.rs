@@ -5,6 +5,7 @@ use log_core::Batch;
 use crate::api::topics::TopicRequest;
 use crate::api::{Answer, ClientRequest};
 use crate::coordinator::raft::transport::{Addressed, Outcome};
+use crate::groups::Snapshot;
 use crate::net::address::Url;
 use crate::net::frame::{Frames, decode};
 use crate::net::handshake::{Hello, Welcome, read_hello, read_welcome};
@@ -36,6 +37,9 @@ pub fn fuzz_wire(bytes: &[u8]) {
     let _ = ClusterRecord::from_bytes(bytes);
     let _ = (decode::<(u64, TopicRequest)>(bytes), decode::<Packet>(bytes));
     let _ = (topics::decode::<NameRecord>(bytes), topics::decode::<Nodes>(bytes));
+    let (key, value) = bytes.split_at(bytes.first().map_or(0, |it| bytes.len().min((*it).into())));
+    let _ = Snapshot::default().apply(key.get(1..).unwrap_or_default(), Some(value));
+    let _ = decode::<crate::groups::Reply>(bytes);
     let text = String::from_utf8_lossy(bytes);
     let _ = (Key::parse(&text), Url::parse(&text), Url::parse(&format!("tidelog://a:1/{text}")));
 }

@@ -2,6 +2,18 @@
 #![cfg_attr(not(feature = "net"), doc = "The replication protocol of tidelog, without I/O.")]
 #![cfg_attr(not(feature = "net"), allow(dead_code, unused_imports, reason = "topics need a node"))]
 
+/// Unstable: for the simulator only.
+#[cfg(feature = "planted-bugs")]
+#[doc(hidden)]
+pub mod groups;
+#[cfg(all(feature = "net", not(feature = "planted-bugs")))]
+#[allow(
+    dead_code,
+    unreachable_pub,
+    unused_imports,
+    reason = "some of it serves only the simulator"
+)]
+mod groups;
 pub mod protocol;
 /// Unstable: for the simulator only.
 #[cfg(feature = "planted-bugs")]
@@ -55,6 +67,8 @@ with_net! {
     pub use client::ClusterStatus as GroupStatus;
     pub use api::topics::{NodeStatus, PartitionRecovery, PartitionStatus, TopicOptions, TopicStatus, TopicSummary, TopicsStatus};
     pub use client::{Placed, Topic, TopicEntry, TopicReader, TopicStart, TopicTicket, partition_for_key};
+    pub use api::groups::{GroupDescription, GroupMember, GroupPartition, GroupSummary};
+    pub use client::{ConsumedEntry, Consumer, ConsumerEvent, ConsumerOptions, GroupStart, OwnedPartition};
     #[doc(hidden)]
     pub use net::address::Url;
     pub use config::Config;

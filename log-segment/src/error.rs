@@ -185,6 +185,13 @@ impl Error {
         })
     }
 
+    /// The same error, with what it concerns before its text. Unstable.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn context(self, what: impl fmt::Display) -> Self {
+        self.with(|error| error.message = format!("{what}: {}", error.message))
+    }
+
     /// Whether the device, or the file system's own checksum, has refused the bytes of a read.
     pub(crate) fn is_media_error(&self) -> bool {
         self.os_error().is_some_and(|code| crate::disk::MEDIA_ERRORS.contains(&code))

@@ -12,6 +12,7 @@ mod clients;
 mod controls;
 mod coordinator;
 mod faults;
+pub mod groups;
 mod ledger;
 mod machine;
 mod network;

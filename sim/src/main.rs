@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use tidelog_sim::{BUGS, Run, Tally, topics};
+use log_replica::protocol::Bug;
+use tidelog_sim::{BUGS, Run, Tally, groups, topics};
 
 /// Hunts for lost, doubled or reordered entries in simulated tidelog clusters.
 #[derive(Parser)]
@@ -24,8 +25,11 @@ struct Arguments {
     /// Plays histories of many logs, with topics being made, moved and deleted.
     #[arg(long)]
     topics: bool,
+    /// Plays histories of a consumer group, whose members and coordinators come and go.
+    #[arg(long, conflicts_with = "topics")]
+    groups: bool,
     /// Plants a known bug in every node.
-    #[arg(long, value_parser = PossibleValuesParser::new(BUGS.iter().chain(&topics::BUGS).map(|(name, _)| *name)))]
+    #[arg(long, value_parser = PossibleValuesParser::new(all_bugs().map(|(name, _)| *name)))]
     plant: Option<String>,
     /// Goes on after a violation.
     #[arg(long)]
@@ -38,13 +42,18 @@ struct Arguments {
 /// Fewer seeds than this need not reach every rare path.
 const THOROUGH: u64 = 10_000;
 
+fn all_bugs() -> impl Iterator<Item = &'static (&'static str, Bug)> {
+    BUGS.iter().chain(&topics::BUGS).chain(&groups::BUGS)
+}
+
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let run_seed = if arguments.topics { topics::run_seed } else { tidelog_sim::run_seed };
-    let planted = BUGS
-        .iter()
-        .chain(&topics::BUGS)
-        .find(|(name, _)| Some(*name) == arguments.plant.as_deref());
+    let run_seed = match arguments {
+        Arguments { topics: true, .. } => topics::run_seed,
+        Arguments { groups: true, .. } => groups::run_seed,
+        _ => tidelog_sim::run_seed,
+    };
+    let planted = all_bugs().find(|(name, _)| Some(*name) == arguments.plant.as_deref());
     let (bug, trace) = (planted.map(|&(_, bug)| bug), arguments.replay.is_some());
     let (from, seeds) =
         arguments.replay.map_or((arguments.from, arguments.seeds), |seed| (seed, 1));

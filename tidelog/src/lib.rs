@@ -18,7 +18,8 @@
 //! repair) and in `cluster` (a client's options, nodes, state machines and changes of members).
 //!
 //! A cluster also holds topics, each a named set of logs. Its client makes and opens a `Topic`, and
-//! `open("tidelog://HOST:PORT/TOPIC/3")` gives one partition as a [`Log`].
+//! `open("tidelog://HOST:PORT/TOPIC/3")` gives one partition as a [`Log`]. A `Consumer` shares a topic
+//! with the other members of its group.
 //!
 //! | feature | |
 //! |---|---|
@@ -39,8 +40,9 @@ pub use log::Log;
 pub use log_replica as cluster;
 #[cfg(feature = "replication")]
 pub use log_replica::{
-    Placed, TopicEntry, TopicOptions, TopicStart, TopicTicket,
-    blocking::{Topic, TopicReader},
+    ConsumedEntry, ConsumerEvent, ConsumerOptions, GroupStart, OwnedPartition, Placed, TopicEntry,
+    TopicOptions, TopicStart, TopicTicket,
+    blocking::{Consumer, Topic, TopicReader},
 };
 pub use log_segment as local;
 pub use log_segment::{

@@ -3,6 +3,7 @@
 mod catch_up;
 mod cluster;
 mod etcd;
+mod groups;
 mod nats;
 mod sustained;
 mod tidelog;
@@ -39,6 +40,7 @@ pub fn run(run: &Run, report: &mut Report) {
     runtime.block_on(async {
         beside_peers(run, report).await;
         topics::run(run, report).await;
+        groups::run(run, report).await;
         if run.wants("G5") {
             sustained::run(run).await;
         }

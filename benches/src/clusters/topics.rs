@@ -66,7 +66,7 @@ pub async fn run(run: &Run, report: &mut Report) {
     }
 }
 
-async fn create(run: &Run, partitions: u32) -> (Cluster<Tidelog>, Topic) {
+pub(super) async fn create(run: &Run, partitions: u32) -> (Cluster<Tidelog>, Topic) {
     let cluster = Cluster::<Tidelog>::start(run, &[]);
     cluster.leader().await;
     let options = TopicOptions::new().partitions(partitions);

@@ -1,5 +1,6 @@
 //! The commands that run and administer a cluster.
 
+mod group;
 mod recover;
 mod serve;
 mod status;
@@ -26,6 +27,9 @@ pub enum Command {
     /// Create, list, show, alter and delete a cluster's topics
     #[command(subcommand)]
     Topic(topic::Command),
+    /// List, show, reset and delete a cluster's consumer groups
+    #[command(subcommand)]
+    Group(group::Command),
     /// Change a cluster's members
     #[command(subcommand)]
     Member(Member),
@@ -169,6 +173,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Serve(serve) => serve.run(),
         Command::Status(status) => status.run(),
         Command::Topic(command) => command.run(),
+        Command::Group(command) => command.run(),
         Command::Member(Member::Add { cluster, member, topics_only: false }) => {
             cluster.client()?.add_member(member.0, &member.1)
         }

@@ -9,6 +9,7 @@ mod addresses;
 mod cleaning;
 mod cluster;
 mod crowds;
+mod groups;
 mod health;
 mod slowness;
 mod topics;

@@ -16,23 +16,23 @@ fn words(cluster: &Cluster, line: &str) -> Vec<String> {
 
 impl Cluster {
     #[track_caller]
-    fn feed(&self, line: &str, input: &str) -> String {
+    pub fn feed(&self, line: &str, input: &str) -> String {
         let words = words(self, line);
         run(&words.iter().map(String::as_str).collect::<Vec<_>>(), input.as_bytes())
     }
 
     #[track_caller]
-    fn ok(&self, line: &str) -> String {
+    pub fn ok(&self, line: &str) -> String {
         self.feed(line, "")
     }
 
     #[track_caller]
-    fn json(&self, line: &str) -> Value {
+    pub fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.ok(line)).unwrap()
     }
 
     #[track_caller]
-    fn sorted(&self, line: &str) -> String {
+    pub fn sorted(&self, line: &str) -> String {
         let printed = self.ok(line);
         let mut lines: Vec<_> = printed.lines().collect();
         lines.sort_unstable();
@@ -40,7 +40,7 @@ impl Cluster {
     }
 
     #[track_caller]
-    fn refuses(&self, line: &str, code: i32, cause: &str) {
+    pub fn refuses(&self, line: &str, code: i32, cause: &str) {
         let words = words(self, line);
         let output = attempt(&words.iter().map(String::as_str).collect::<Vec<_>>(), b"");
         let message = String::from_utf8_lossy(&output.stderr);
@@ -50,7 +50,7 @@ impl Cluster {
         );
     }
 
-    fn spawn(&self, line: &str) -> Process {
+    pub fn spawn(&self, line: &str) -> Process {
         let mut command = Command::new(program());
         Process::spawn(command.args(words(self, line)).stdin(Stdio::piped()).stdout(Stdio::piped()))
     }
@@ -63,14 +63,14 @@ impl Cluster {
 }
 
 /// Entries `a` to `h`, each under a key of its own, one second apart from 1000 ms on.
-fn letters() -> String {
+pub fn letters() -> String {
     let entry = |(second, letter)| {
         format!("{}\n", json!({"key": letter, "value": letter, "timestamp": 1000 * second}))
     };
     (1..).zip('a'..='h').map(entry).collect()
 }
 
-fn with_orders() -> Cluster {
+pub fn with_orders() -> Cluster {
     let cluster = Cluster::plan(1, false, &[]).started();
     cluster.ok("topic create URL orders --partitions 3");
     cluster

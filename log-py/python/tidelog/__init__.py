@@ -9,6 +9,7 @@ import logging as _logging
 from . import _native
 from ._arguments import Record
 from ._client import Client, connect
+from ._consumer import Consumer, OwnedPartition
 from ._errors import (
     ClosedError,
     ConflictError,
@@ -33,6 +34,10 @@ from ._native import Entry, Reader, TopicReader
 from ._node import Leadership, Node, StateMachine
 from ._reports import (
     Damage,
+    GroupDescription,
+    GroupMember,
+    GroupPartition,
+    GroupSummary,
     NodeStatus,
     PartitionStatus,
     Repaired,
@@ -61,12 +66,17 @@ __all__ = [
     "Client",
     "ClosedError",
     "ConflictError",
+    "Consumer",
     "Cursor",
     "Damage",
     "DamagedError",
     "Entry",
     "Error",
     "GoneError",
+    "GroupDescription",
+    "GroupMember",
+    "GroupPartition",
+    "GroupSummary",
     "InvalidInputError",
     "IoError",
     "Leadership",
@@ -76,6 +86,7 @@ __all__ = [
     "NodeStatus",
     "NotALogError",
     "OutcomeUnknownError",
+    "OwnedPartition",
     "PartitionStatus",
     "Placed",
     "ProducerExpiredError",

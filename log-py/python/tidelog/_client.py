@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 import os
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, Unpack
 
 from . import _native, _reports
-from ._arguments import Duration, Path, duration, network_environment, topic_shape, whole
+from ._arguments import (
+    Duration,
+    Moment,
+    Path,
+    duration,
+    network_environment,
+    optional_count,
+    topic_shape,
+    whole,
+)
+from ._consumer import Consumer, ConsumerOptions, GroupStart, joining, place, topic_names
 from ._target import Target
 from ._topic import Topic
 
@@ -79,6 +90,53 @@ class Client(Target):
     def topics(self) -> list[_reports.TopicSummary]:
         """Every topic that this client may use, in order of name."""
         return _reports.topics(self._handle.topics().wait())
+
+    def consume(
+        self, topics: str | Iterable[str], group: str, **options: Unpack[ConsumerOptions]
+    ) -> Consumer:
+        """Joins a consumer group, which shares the partitions of `topics` among its members.
+
+        Iterating stops once no entry has come for `timeout`. In a topic that is new to it, the
+        group begins at `start` ("start", "end" or an offset) or at the time `since`. If retention
+        has passed its offset, iterating raises GoneError, unless `skip_gone`.
+
+        The member loses its partitions if it is frozen or cut off for `session_timeout` (8 s), or
+        if the program neither iterates nor commits for `handler_timeout` (5 min). The group keeps
+        unused offsets for `expire_after` (30 days). `name` starts the member's id.
+
+        Iterating calls `on_assigned`, `on_revoked` and `on_lost` with an OwnedPartition. A revoked
+        one can still be committed in its callback, and a lost one cannot.
+        """
+        pending = self._handle.consume(group, topic_names(topics), joining(options))
+        return Consumer(pending.wait(), options)
+
+    def groups(self) -> list[_reports.GroupSummary]:
+        """Every consumer group whose topics this client may read, in order of name."""
+        return _reports.groups(self._handle.groups().wait())
+
+    def describe_group(self, name: str) -> _reports.GroupDescription:
+        """A group's members, offsets and lag. It raises NotALogError if there is no such group."""
+        return _reports.group(self._handle.describe_group(name).wait())
+
+    def reset_group(
+        self,
+        name: str,
+        topic: str,
+        *,
+        to: GroupStart | None = None,
+        since: Moment | None = None,
+        partition: int | None = None,
+    ) -> None:
+        """Moves a group `to` "start", "end" or an offset, or to the time `since`, or makes it so.
+
+        It raises ConflictError while the group has members.
+        """
+        index = optional_count("partition", partition)
+        self._handle.reset_group(name, topic, index, place("to", to, since)).wait()
+
+    def delete_group(self, name: str) -> None:
+        """Deletes a group with its offsets. It raises ConflictError while it has members."""
+        self._handle.delete_group(name).wait()
 
     def add_member(self, id: int, address: str, *, topics_only: bool = False) -> None:
         """Adds a member. It votes once it has caught up, unless it is to hold only partitions."""

@@ -169,6 +169,44 @@ class Status:
     topics: TopicsStatus | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class GroupSummary:
+    """One line of the list of consumer groups. `members` is how many it has."""
+
+    name: str
+    members: int
+    topics: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupMember:
+    """A member of a consumer group."""
+
+    id: str
+    topics: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupPartition:
+    """Where a group stands in one partition. `lag` is None if no replica has answered."""
+
+    topic: str
+    partition: int
+    offset: int | None
+    lag: int | None
+    member: str | None
+    metadata: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupDescription:
+    """A consumer group, with every partition of its topics."""
+
+    name: str
+    members: list[GroupMember]
+    partitions: list[GroupPartition]
+
+
 def _make(kind: type[T], found: dict[str, Any], **changed: Any) -> T:
     return kind(**{it.name: found[it.name] for it in fields(kind)} | changed)
 
@@ -230,3 +268,14 @@ def topic_status(text: str) -> TopicStatus:
     found = json.loads(text)
     partitions = [_make(PartitionStatus, it) for it in found["partitions"]]
     return _make(TopicStatus, found, partitions=partitions)
+
+
+def groups(text: str) -> list[GroupSummary]:
+    return [_make(GroupSummary, it) for it in json.loads(text)]
+
+
+def group(text: str) -> GroupDescription:
+    found = json.loads(text)
+    members = [_make(GroupMember, it) for it in found["members"]]
+    partitions = [_make(GroupPartition, it) for it in found["partitions"]]
+    return _make(GroupDescription, found, members=members, partitions=partitions)

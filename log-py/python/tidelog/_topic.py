@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
 
 from . import _arguments, _native, _reports
 from ._arguments import Buffer, Duration, Headers, Item, Moment, duration, whole
+from ._consumer import Consumer, ConsumerOptions, joining
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -136,6 +137,10 @@ class Topic:
         end for more, and stops once none has come for `timeout`.
         """
         return self._read(start, follow, since, timeout).wait()
+
+    def consume(self, group: str, **options: Unpack[ConsumerOptions]) -> Consumer:
+        """Joins a consumer group that reads this topic. `Client.consume` has the options."""
+        return Consumer(self._topic.consume(group, joining(options)).wait(), options)
 
     def __iter__(self) -> _native.TopicReader:
         return self.read()

@@ -9,15 +9,18 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack
 
 from . import _arguments, _client, _exit, _log, _native, _node, _reports, _target, _topic, _wakeups
+from ._aio_consumer import Consumer
 from ._arguments import Buffer, Duration, Headers, Item, Moment, Path, duration, topic_shape, whole
+from ._consumer import ConsumerOptions, joining, topic_names
 from ._target import _Anywhere
 from ._wakeups import result
 
 __all__ = [
     "Client",
+    "Consumer",
     "Cursor",
     "Log",
     "Node",
@@ -395,6 +398,16 @@ class Client(_Target[_client.Client]):
         """Every topic that this client may use, in order of name."""
         return _reports.topics(await result(self._handle.topics()))
 
+    def consume(
+        self, topics: str | Iterable[str], group: str, **options: Unpack[ConsumerOptions]
+    ) -> Consumer:
+        """Joins a consumer group, which shares the partitions of `topics` among its members."""
+        return Consumer(self._handle.consume(group, topic_names(topics), joining(options)), options)
+
+    groups = _in_pool(_client.Client.groups)
+    describe_group = _in_pool(_client.Client.describe_group)
+    reset_group = _in_pool(_client.Client.reset_group)
+    delete_group = _in_pool(_client.Client.delete_group)
     add_member = _in_pool(_client.Client.add_member)
     move_member = _in_pool(_client.Client.move_member)
     remove_member = _in_pool(_client.Client.remove_member)
@@ -453,6 +466,10 @@ class Topic:
         """The entries of every partition, for `async for`."""
         pending = self.blocking._read(start, follow, since, timeout)
         return TopicReader(pending, timeout, is_local=False)
+
+    def consume(self, group: str, **options: Unpack[ConsumerOptions]) -> Consumer:
+        """Joins a consumer group that reads this topic."""
+        return Consumer(self.blocking._topic.consume(group, joining(options)), options)
 
     def __aiter__(self) -> TopicReader:
         return self.read()

@@ -60,13 +60,30 @@ pub(crate) enum TopicRequest {
     Delete(TopicId, String),
     List,
     Describe(TopicId, String),
-    /// Waits a while for partitions on this node whose mark is above the one given, and gives those.
-    Marks(TopicId, Vec<Offset>),
+    /// Waits a while for news of some partitions on this node, and gives their epochs and marks.
+    Marks(TopicId, KnownMarks),
     Health,
     AddNode(NodeId, String),
     /// Restarts the partitions that have no leader: all, those of a topic, or one.
     Recover(Option<String>, Option<u32>),
     Peer(PeerRequest),
+    /// Gives a [`Span`](super::groups::Span), from the partition's leader.
+    Span(LogKey, Epoch),
+    /// Gives the [`Found`] of the groups' topic, or with `true` first makes that.
+    FindGroups(bool),
+    // These go to that topic's leader.
+    Group(String, crate::groups::Request),
+    ListGroups,
+    DescribeGroup(String),
+}
+
+/// What a reader knows of a topic. A higher mark is news to it, and so is a forced recovery.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct KnownMarks {
+    /// Partitions in order, each with an epoch and a mark. Without the epoch, only marks count.
+    pub known: Vec<(u32, Option<Epoch>, Offset)>,
+    /// Any entry in a partition from this one on is news too.
+    pub beyond: u32,
 }
 
 /// What only a node may ask.
@@ -83,6 +100,12 @@ pub(crate) enum PeerRequest {
     List(String),
     Swap(String, u64, Option<Bytes>),
     Changes(String, Option<Bookmark>),
+    /// The epoch, first offset and mark of the node's replicas of these topics.
+    Bounds(Vec<TopicId>),
+    Span(LogKey, Epoch),
+    /// How far all groups have got in one partition. With `None` it asks about every partition, and
+    /// the answer may be stale.
+    Holds(TopicId, Option<u32>),
 }
 
 /// What a client needs to start using a topic.
@@ -92,6 +115,8 @@ pub(crate) struct Found {
     pub nodes: BTreeMap<NodeId, String>,
     /// For each partition, who probably leads it.
     pub leaders: Vec<Option<(NodeId, Epoch)>>,
+    /// Whether groups hold its retention back.
+    pub drops_applied: bool,
 }
 
 /// One line of the list of topics.
@@ -144,7 +169,7 @@ pub struct PartitionStatus {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TopicsStatus {
-    /// How many topics there are.
+    /// How many topics there are. This and the next leave out the internal ones.
     pub topics: usize,
     /// How many partitions they have in all.
     pub partitions: usize,

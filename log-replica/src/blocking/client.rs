@@ -6,10 +6,11 @@ use std::time::Duration;
 use log_core::{Batch, Limits, LogId, Offset, Record};
 use log_segment::{Entry, OffsetRange, Result, Retention, Stats};
 
-use super::{Topic, waiting};
+use super::{Consumer, Topic, waiting};
 use crate::runtime::{block_on, block_on_timeout};
 use crate::{
-    Ack, ClientOptions, ClusterStatus, PartitionRecovery, Ticket, TopicOptions, TopicSummary,
+    Ack, ClientOptions, ClusterStatus, ConsumerOptions, GroupDescription, GroupStart, GroupSummary,
+    PartitionRecovery, Ticket, TopicOptions, TopicSummary,
 };
 
 /// A [`Client`](crate::Client) whose calls block. Clones share one connection and one thread.
@@ -107,7 +108,21 @@ impl Client {
         self.0.alter_topic(name, options).wait().map(Topic::from)
     }
 
+    /// Blocks on [`crate::Client::consume`].
+    pub fn consume(
+        &self,
+        group: &str,
+        topics: &[&str],
+        options: &ConsumerOptions,
+    ) -> Result<Consumer> {
+        self.0.consume(group, topics, options).wait().map(Consumer::from)
+    }
+
     waiting! { "crate::Client":
+        groups() -> Vec<GroupSummary>;
+        describe_group(name: &str) -> GroupDescription;
+        reset_group(name: &str, topic: &str, partition: Option<u32>, to: GroupStart) -> ();
+        delete_group(name: &str) -> ();
         delete_topic(name: &str) -> ();
         topics() -> Vec<TopicSummary>;
         recover_partitions(topic: Option<&str>, partition: Option<u32>) -> Vec<PartitionRecovery>;

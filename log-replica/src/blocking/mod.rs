@@ -8,10 +8,12 @@
 //! [`Ticket::wait_timeout`](crate::Ticket).
 
 mod client;
+mod consumer;
 mod node;
 mod topic;
 
 pub use client::{Client, Cursor, Reader};
+pub use consumer::Consumer;
 pub use node::Node;
 pub use topic::{Topic, TopicReader};
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use log_core::{Offset, Record};
 use log_segment::Result;
 
-use super::{Client, waiting};
+use super::{Client, Consumer, waiting};
 use crate::runtime::{block_on, block_on_timeout};
-use crate::{Ack, Placed, TopicEntry, TopicStart, TopicStatus, TopicTicket};
+use crate::{Ack, ConsumerOptions, Placed, TopicEntry, TopicStart, TopicStatus, TopicTicket};
 
 /// A [`Topic`](crate::Topic) whose calls block.
 #[derive(Clone, Debug)]
@@ -64,6 +64,11 @@ impl Topic {
     /// Blocks on [`crate::Topic::read`].
     pub fn read(&self, start: TopicStart) -> Result<TopicReader> {
         self.0.read(start).wait().map(TopicReader)
+    }
+
+    /// Blocks on [`crate::Topic::consume`].
+    pub fn consume(&self, group: &str, options: &ConsumerOptions) -> Result<Consumer> {
+        self.0.consume(group, options).wait().map(Consumer::from)
     }
 
     waiting! { "crate::Topic":

@@ -1,8 +1,10 @@
 //! The client of a cluster.
 
 mod admin;
+mod consumer;
 mod cursor;
 mod deadline;
+mod groups;
 mod options;
 mod pool;
 mod queue;
@@ -25,8 +27,10 @@ use log_core::{Batch, Limits, LogId, Offset, Record};
 use log_segment::{Entry, Error, ErrorKind, OffsetRange, Result, Stats};
 
 pub use self::admin::ClusterStatus;
+pub use self::consumer::{ConsumedEntry, Consumer, ConsumerEvent, ConsumerOptions, OwnedPartition};
 pub use self::cursor::Cursor;
 use self::deadline::Deadline;
+pub use self::groups::GroupStart;
 pub use self::options::ClientOptions;
 pub(crate) use self::pool::Local;
 use self::pool::Pool;

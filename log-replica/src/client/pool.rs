@@ -42,10 +42,12 @@ pub(super) enum Request {
 pub(super) type NodeLink = Arc<Link<Request, Answer>>;
 
 /// Appends have a connection of their own, so that neither they nor reads queue behind the other.
+/// So has a consumer group's coordinator, whose heartbeats must wait for neither.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Lane {
     Appends,
     Calls,
+    Groups,
 }
 
 /// The node in this process: its address, and a way to it that needs no socket.

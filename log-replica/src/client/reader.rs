@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use log_core::Offset;
+use log_core::{Epoch, Offset, Position};
 use log_segment::{Entries, Entry, Error, ErrorKind, Result};
 
 use super::Client;
@@ -108,6 +108,18 @@ impl ReadTask {
     }
 }
 
+/// Where a chunk's last batch ends.
+pub(super) fn end_of(chunk: &Chunk) -> Result<Position> {
+    let mut end = Position::new(Epoch(0), chunk.from);
+    for batch in log_core::batches(&chunk.batches, chunk.log) {
+        let unreadable = |cause| {
+            Error::new(ErrorKind::Damaged, format!("cannot read offset {}: {cause}", end.offset))
+        };
+        end = batch.map_err(unreadable)?.header().end();
+    }
+    Ok(end)
+}
+
 /// Committed entries in order. Its futures may be dropped at any point without losing an entry.
 #[derive(Debug)]
 pub struct Reader {
@@ -197,15 +209,8 @@ impl Reader {
     fn take(&mut self, Fetched { chunk, affinity, checked }: Fetched) -> Result<bool> {
         self.affinity = affinity;
         self.checked |= checked;
-        let mut until = chunk.from;
-        for batch in log_core::batches(&chunk.batches, chunk.log) {
-            let unreadable = |cause| {
-                Error::new(ErrorKind::Damaged, format!("cannot read offset {until}: {cause}"))
-            };
-            until = batch.map_err(unreadable)?.header().next_offset();
-        }
         let available = chunk.mark.min(self.end);
-        let until = until.min(available);
+        let until = end_of(&chunk)?.offset.min(available);
         if until <= self.next {
             return Ok(false);
         }

@@ -37,6 +37,21 @@ pub(super) struct KnownLeader {
     pub epoch: Epoch,
 }
 
+/// How a request is put to a leader.
+pub(super) struct Manner<'a> {
+    pub lane: Lane,
+    /// How long the leader may hold its answer back on purpose.
+    pub held: Duration,
+    /// Whether an attempt that got no answer may have done something.
+    pub changes_state: bool,
+    pub on_failure: &'a (dyn Fn(&Error) + Sync),
+}
+
+impl Manner<'_> {
+    pub const PLAIN: Self =
+        Self { lane: Lane::Calls, held: Duration::ZERO, changes_state: false, on_failure: &|_| {} };
+}
+
 /// The replica that a series of reads stays with while it serves them.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Affinity {
@@ -46,6 +61,11 @@ pub(super) struct Affinity {
 }
 
 impl Affinity {
+    /// `other`, unless this one has a replica.
+    pub fn or(self, other: Self) -> Self {
+        if self.current.is_some() { self } else { other }
+    }
+
     pub fn move_on(&mut self) {
         self.shunned = self.current.take().map(|endpoint| endpoint.address);
     }
@@ -319,6 +339,12 @@ impl Route {
         self.known.lock().leader.take_if(|known| known == leader);
     }
 
+    /// Has the next call look for the leader again, and dial it again if it has long been silent.
+    pub fn leave_leader(&self, lane: Lane) {
+        let leader = self.known.lock().leader.take();
+        leader.into_iter().for_each(|leader| self.hang_up(&leader.endpoint, lane));
+    }
+
     /// Resolves once some node leads in a later epoch.
     pub async fn superseded(&self, epoch: Epoch) {
         if self.find_leader(epoch.next()).await.is_err() {
@@ -328,14 +354,25 @@ impl Route {
 
     /// Puts a request to the leader, whoever that is or becomes.
     pub async fn call_leader(&self, request: ClientRequest, limit: Duration) -> Result<Response> {
+        let manner = Manner { changes_state: request.changes_state(), ..Manner::PLAIN };
+        self.call_leader_with(|envelope| envelope.around(request.clone()), manner, limit).await
+    }
+
+    /// The same, for any request that this log's leader answers.
+    pub async fn call_leader_with(
+        &self,
+        request: impl Fn(Envelope) -> Request,
+        Manner { lane, held, changes_state, on_failure }: Manner<'_>,
+        limit: Duration,
+    ) -> Result<Response> {
         let (mut in_doubt, mut on_the_wire) = (false, false);
         let attempts = async {
             loop {
                 let leader = self.leader().await?;
                 let attempt = async {
-                    let (link, envelope) = self.link(&leader.endpoint, Lane::Calls).await?;
+                    let (link, envelope) = self.link(&leader.endpoint, lane).await?;
                     on_the_wire = true;
-                    let answer = link.call(envelope.around(request.clone())).await?;
+                    let answer = link.call(request(envelope)).await?;
                     if matches!(answer, Err(Failure::NotLeader)) && leader.endpoint.is_relayed() {
                         self.pool.redial(&leader.endpoint, Lane::Calls);
                     }
@@ -345,7 +382,7 @@ impl Route {
                     answer
                 };
                 let replaced = async {
-                    sleep(OVERDUE).await;
+                    sleep(held + OVERDUE).await;
                     self.superseded(leader.epoch).await;
                 };
                 let answer = tokio::select! {
@@ -356,9 +393,10 @@ impl Route {
                 in_doubt |= std::mem::take(&mut on_the_wire);
                 let Some(answer) = answer else { continue };
                 let Err(error) = answer else { return answer };
+                on_failure(&error);
                 match error.kind() {
                     ErrorKind::Unavailable | ErrorKind::OutcomeUnknown => {}
-                    ErrorKind::Conflict if in_doubt && request.changes_state() => {
+                    ErrorKind::Conflict if in_doubt && changes_state => {
                         let message = format!("an earlier attempt may have succeeded: {error}");
                         return Err(Error::new(ErrorKind::OutcomeUnknown, message));
                     }
@@ -371,9 +409,7 @@ impl Route {
         };
         match timeout_at(deadline_in(limit), attempts).await {
             Ok(answer) => answer,
-            Err(_) => {
-                Err(self.timed_out(limit, request.changes_state() && (in_doubt || on_the_wire)))
-            }
+            Err(_) => Err(self.timed_out(limit, changes_state && (in_doubt || on_the_wire))),
         }
     }
 

@@ -70,6 +70,8 @@ pub(super) struct Session {
     pub own: Arc<LogSession>,
     /// The topics that it has opened, by name.
     pub topics: Mutex<HashMap<String, Arc<Partitions>>>,
+    /// The way to the coordinator of the consumer groups, once it is known.
+    pub groups: Mutex<Option<Arc<Route>>>,
     /// Ends the work that is under way.
     pub closing: watch::Sender<bool>,
     /// The same fact, cheap enough to check for every entry.
@@ -85,9 +87,9 @@ impl Session {
         thread: Option<EventLoop>,
     ) -> Self {
         let queue = SendQueue::new(Budget::new(options.queue_bytes), options.stop_on_error);
-        let (closing, (topics, closed)) = (watch::Sender::new(false), Default::default());
+        let (closing, (topics, groups, closed)) = (watch::Sender::new(false), Default::default());
         let own = LogSession::start(route, queue, &executor, &closing);
-        Self { executor, own, topics, closing, closed, _thread: thread }
+        Self { executor, own, topics, groups, closing, closed, _thread: thread }
     }
 
     /// Starts to use another log, over the same connections and within the same limit on bytes.
@@ -120,6 +122,7 @@ impl Drop for Session {
             std::mem::forget((
                 self.own.clone(),
                 std::mem::take(self.topics.get_mut()),
+                self.groups.get_mut().take(),
                 self.closing.clone(),
             ));
         }

@@ -6,15 +6,18 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use log_core::{Offset, Record};
+use log_core::{Epoch, Offset, Record};
 use log_segment::Result;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::pool::Request;
+use super::route::Manner;
 use super::scope::Scope;
 use super::session::LogSession;
-use super::{Client, Ticket, TopicReader, TopicStart};
+use super::{Client, Consumer, ConsumerOptions, Ticket, TopicReader, TopicStart};
 use crate::Call;
+use crate::api::groups::Span;
 use crate::api::topics::{Found, TopicRequest, TopicStatus};
 use crate::net::printable;
 use crate::protocol::Ack;
@@ -193,6 +196,18 @@ impl Topic {
         self.partitions.state.lock().logs.len() as u32
     }
 
+    pub(super) fn drops_applied(&self) -> bool {
+        self.partitions.state.lock().found.drops_applied
+    }
+
+    /// One partition as its leader sees it, with where `epoch` ended.
+    pub(super) async fn span(&self, index: u32, epoch: Epoch) -> Result<Span> {
+        let (client, request) =
+            (self.partition(index)?, TopicRequest::Span(self.id().log(index), epoch));
+        let request = |_| Request::Topics(request.clone());
+        client.log.route.call_leader_with(request, Manner::PLAIN, client.timeout).await?.unpack()
+    }
+
     pub(super) fn addresses(&self) -> Vec<String> {
         self.partitions.state.lock().found.nodes.values().cloned().collect()
     }
@@ -297,6 +312,15 @@ impl Topic {
                 .map(|(name, value)| (printable(name), printable(value)))
                 .collect();
             Ok(status)
+        })
+    }
+
+    /// Joins a consumer group that reads this topic. See [`Client::consume`].
+    pub fn consume(&self, group: &str, options: &ConsumerOptions) -> Call<Consumer> {
+        let (topic, group, options) = (self.clone(), group.to_owned(), options.clone());
+        self.client.spawn(|_| async move {
+            topic.refresh().await?;
+            Consumer::join(topic.client.clone(), group, vec![topic], options).await
         })
     }
 

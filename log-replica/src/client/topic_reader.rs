@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, TryStreamExt};
-use log_core::Offset;
+use log_core::{Offset, Position};
 use log_segment::{Entry, Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 
@@ -17,7 +17,7 @@ use super::scope::deleted;
 use super::{Reader, Topic};
 use crate::Call;
 use crate::api::LONG_POLL;
-use crate::api::topics::{PartitionStatus, TopicRequest};
+use crate::api::topics::{KnownMarks, PartitionStatus, TopicRequest};
 
 /// How many partitions are being fetched ahead of the one that is read.
 const AHEAD: usize = 4;
@@ -106,14 +106,15 @@ async fn survey(topic: &Topic) -> Result<Vec<PartitionStatus>> {
     }
 }
 
-/// Waits until some node has a mark above the known ones. It fails if none answers for too long.
-async fn await_marks(topic: &Topic, known: Vec<Offset>) -> Result<Marks> {
+/// Waits until some node has news, and gives those partitions' epochs and marks. It fails if none
+/// answers for too long.
+pub(super) async fn await_marks(topic: &Topic, known: KnownMarks) -> Result<Vec<(u32, Position)>> {
     let (route, limit) = (&topic.client.session.own.route, topic.client.timeout);
     let ask = async |to: Endpoint, pause| {
         sleep(pause).await;
         let request = Request::Topics(TopicRequest::Marks(topic.id(), known.clone()));
         let answer = route.pool.ask_patiently(&to, request, 4 * LONG_POLL, None).await;
-        (to, answer.map(|answer| answer?.unpack::<Marks>()))
+        (to, answer.map(|answer| answer?.unpack::<Vec<(u32, Position)>>()))
     };
     loop {
         let first =
@@ -258,7 +259,9 @@ impl TopicReader {
     }
 
     fn ask(&self, waits: bool) -> Call<Marks> {
-        let (topic, known) = (self.topic.clone(), self.spans.iter().map(|span| span.end).collect());
+        let known = (0..).zip(&self.spans).map(|(index, span)| (index, None, span.end)).collect();
+        let (topic, known) =
+            (self.topic.clone(), KnownMarks { known, beyond: self.spans.len() as u32 });
         self.topic.client.spawn(|_| async move {
             if !waits {
                 return Ok(survey(&topic)
@@ -271,7 +274,7 @@ impl TopicReader {
             if marks.iter().any(|(index, _)| *index >= topic.partitions()) {
                 topic.refresh().await?;
             }
-            Ok(marks)
+            Ok(marks.into_iter().map(|(index, mark)| (index, mark.offset)).collect())
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The settings of a node.
 
 mod etcd;
-mod text;
+pub(crate) mod text;
 pub(crate) mod topic;
 mod units;
 

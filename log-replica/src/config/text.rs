@@ -11,7 +11,7 @@ use super::{Config, Password, invalid};
 use crate::net::printable;
 use crate::protocol::{CommitRule, NodeId};
 
-pub(super) type Parsed<T> = Result<T, String>;
+pub(crate) type Parsed<T> = Result<T, String>;
 
 fn number<T: std::str::FromStr>(text: &str) -> Parsed<T> {
     text.parse().map_err(|_| "write a whole number".into())
@@ -25,11 +25,11 @@ pub(super) fn size<T: TryFrom<u64>>(text: &str) -> Parsed<T> {
     Config::parse_size(text)?.try_into().map_err(|_| "it is too large for this machine".into())
 }
 
-pub(super) fn time(text: &str) -> Parsed<Duration> {
+pub(crate) fn time(text: &str) -> Parsed<Duration> {
     Config::parse_duration(text)
 }
 
-pub(super) fn switch(text: &str) -> Parsed<bool> {
+pub(crate) fn switch(text: &str) -> Parsed<bool> {
     text.to_ascii_lowercase().parse().map_err(|_| "write true or false".into())
 }
 

@@ -1,16 +1,20 @@
 //! One of every message of wire version 3, and of every record of the topics.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use log_core::{Epoch, LogId, Offset, Position};
 
 use super::{Samples, compare};
 use crate::TopicOptions;
 use crate::api::ClientRequest;
-use crate::api::topics::{Found, PeerRequest, TopicRequest};
+use crate::api::topics::{Found, KnownMarks, PeerRequest, TopicRequest};
 use crate::coordinator::{Changes, Versioned};
+use crate::groups;
 use crate::protocol::partition_store::Saved;
-use crate::protocol::{ClusterId, ClusterRecord, CommitRule, Identity, NodeId, VersionedRecord};
+use crate::protocol::{
+    ClusterId, ClusterRecord, CommitRule, Identity, NodeId, RequestId, VersionedRecord,
+};
 use crate::topics::rebuild::Copy;
 use crate::topics::*;
 
@@ -82,11 +86,19 @@ fn messages(samples: &mut Samples) {
         TopicRequest::Delete(ID, name()),
         TopicRequest::List,
         TopicRequest::Describe(ID, name()),
-        TopicRequest::Marks(ID, vec![Offset(3)]),
+        TopicRequest::Marks(
+            ID,
+            KnownMarks { known: vec![(2, Some(Epoch(3)), Offset(4))], beyond: 5 },
+        ),
         TopicRequest::Health,
         TopicRequest::AddNode(NodeId(3), "host:1".into()),
         TopicRequest::Recover(Some(name()), Some(3)),
         TopicRequest::Peer(PeerRequest::Ancestry),
+        TopicRequest::Span(ID.log(2), Epoch(3)),
+        TopicRequest::FindGroups(true),
+        TopicRequest::Group(name(), groups::Request::Delete),
+        TopicRequest::ListGroups,
+        TopicRequest::DescribeGroup(name()),
     ];
     samples.every("request", requests);
     let requests = vec![
@@ -98,12 +110,15 @@ fn messages(samples: &mut Samples) {
         PeerRequest::List(name()),
         PeerRequest::Swap(name(), 3, Some("value".into())),
         PeerRequest::Changes(name(), Some((3, 4))),
+        PeerRequest::Bounds(vec![ID]),
+        PeerRequest::Span(ID.log(2), Epoch(3)),
+        PeerRequest::Holds(ID, Some(2)),
     ];
     samples.every("peer", requests);
 
     let (nodes, leaders) =
         ([(NodeId(3), "host:1".into())].into(), vec![Some((NodeId(3), Epoch(4))), None]);
-    samples.one("found", Found { id: ID, nodes, leaders });
+    samples.one("found", Found { id: ID, nodes, leaders, drops_applied: true });
     let (first_offset, high_watermark, in_sync) = (Offset(4), Offset(5), vec![NodeId(6)]);
     samples.one(
         "report",
@@ -118,10 +133,55 @@ fn messages(samples: &mut Samples) {
     samples.every("packet", vec![Packet::Heartbeat(heartbeat), Packet::Log(ID.log(2), message)]);
 }
 
+/// The records are those that a real coordinator writes for these requests.
+fn consumer_groups(samples: &mut Samples) {
+    use groups::{
+        Assignment, Commit, Committed, Grant, Join, Reply, Request, Subscribed, Timeouts,
+    };
+
+    let (member, position) = (|| "member".into(), Position::new(Epoch(3), Offset(4)));
+    let topic =
+        || Subscribed { id: ID, name: "name".into(), partitions: 1, offsets: vec![(0, position)] };
+    let timeouts = Timeouts { session: Duration::from_secs(5), handler: Duration::from_secs(6) };
+    let expire_after = Some(Duration::from_secs(7));
+    let (key, committed) = (ID.log(0), Committed { position, metadata: "text".into() });
+    let requests = vec![
+        Request::Join(Join { member: member(), topics: vec![topic()], timeouts, expire_after }),
+        Request::Heartbeat(groups::Heartbeat {
+            member: member(),
+            epoch: 2,
+            released: vec![(key, 9)],
+            waits: true,
+        }),
+        Request::Commit(member(), vec![Commit { key, epoch: 2, committed: committed.clone() }]),
+        Request::Leave(member()),
+        Request::Reset(topic()),
+        Request::Delete,
+    ];
+    samples.every("group-request", requests.clone());
+    let grants = vec![(key, Grant { epoch: 8, is_revoked: true }, Some(committed))];
+    let assignment = Reply::Assignment(Assignment { epoch: 9, grants });
+    samples.every("group-reply", vec![Reply::Done, assignment, Reply::NotAMember]);
+    let (start, mark, end_of_epoch) = (Offset(4), Offset(6), Offset(5));
+    samples.one("span", crate::api::groups::Span { epoch: Epoch(3), start, mark, end_of_epoch });
+
+    let now = groups::Now { elapsed: Duration::ZERO, unix_millis: 10 };
+    let mut coordinator =
+        groups::GroupCoordinator::new(now.elapsed, Default::default(), |_| 1, None);
+    for request in requests {
+        coordinator.handle_request(now, (RequestId(0), 0), "group", request, |_| Ok(()));
+        for record in coordinator.poll_round(now.elapsed).into_iter().flat_map(|it| it.records) {
+            samples.bytes("group-key", &record.key);
+            record.value.into_iter().for_each(|value| samples.bytes("group-value", &value));
+        }
+    }
+}
+
 #[test]
 fn every_message_and_record_of_topics_has_its_frozen_bytes() {
     let mut samples = Samples::default();
     records(&mut samples);
     messages(&mut samples);
+    consumer_groups(&mut samples);
     compare(&samples, "topics-v1");
 }

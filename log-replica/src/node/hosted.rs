@@ -54,6 +54,11 @@ pub(super) trait Hosted: Sync {
     /// Fails if there may be no more cursors.
     fn check_room_for_cursor(&self) -> impl Future<Output = Result<()>> + Send;
 
+    /// The least offset that a consumer group has yet to handle, if any reads this log.
+    fn least_of_groups(&self) -> impl Future<Output = Result<Option<Offset>>> + Send {
+        async { Ok(None) }
+    }
+
     /// Tells the protocol how far the cursors let it clean.
     fn on_least_cursor(&self, least: Option<Offset>);
 

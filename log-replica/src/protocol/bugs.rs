@@ -28,6 +28,13 @@ pub enum Bug {
     /// A topic that is made again has the id, and so the files, of the one before.
     #[cfg(feature = "planted-bugs")]
     ReuseTopicId,
+    /// A group takes a member's commit without looking at who owns the partition.
+    CommitWithoutGrant,
+    /// A partition goes to its next owner as soon as the last one has been asked to give it up.
+    GrantBeforeRelease,
+    /// The group coordinator answers before its records are committed.
+    #[cfg(feature = "planted-bugs")]
+    AnswerBeforeCommit,
 }
 
 impl Config {

@@ -39,6 +39,11 @@ pub fn check_name(name: &str) -> Result<()> {
     ))
 }
 
+/// Whether the cluster keeps the topic for itself. It has as many replicas as there can be, up to 3.
+pub fn is_internal(name: &str) -> bool {
+    name.starts_with("__")
+}
+
 pub fn unknown_topic(name: &str) -> Error {
     Error::new(ErrorKind::NotALog, format!("there is no topic {name:?}: create it first"))
 }
@@ -80,7 +85,7 @@ fn check_label(label: &Label) -> Result<()> {
 pub fn check_new(label: &Label) -> Result<()> {
     check_label(label)?;
     match &label.name {
-        name if name.starts_with("__") => {
+        name if is_internal(name) => {
             invalid(format!("{name:?} starts with \"__\", which is kept for internal topics"))
         }
         _ => Ok(()),
@@ -202,9 +207,9 @@ pub fn drain(catalog: &Catalog, mut nodes: Nodes, id: NodeId, is_up: bool) -> Re
     // One that is dead and holds nothing is of no use to a topic that is short of nodes.
     let is_needed =
         |topic: &Topic| is_up || topic.targets.iter().any(|target| target.contains(&id));
-    if let Some(topic) =
-        catalog.topics().find(|it| it.label.replicas as usize > left && is_needed(it))
-    {
+    let wanted =
+        |it: &Topic| if is_internal(&it.label.name) { 1 } else { it.label.replicas as usize };
+    if let Some(topic) = catalog.topics().find(|it| wanted(it) > left && is_needed(it)) {
         let Label { name, replicas, .. } = &topic.label;
         return invalid(format!(
             "the topic {name:?} has {replicas} replicas, and without node {id} there are {left} \

@@ -21,6 +21,12 @@ use crate::protocol::{
 /// of, and an epoch that is used twice would make different logs look the same.
 const EPOCH_GAP: u64 = 1 << 16;
 
+/// Whether a partition may have been recovered by force between these two of its epochs, so that an
+/// offset of the earlier may name another entry in the later.
+pub fn is_recovered_between(earlier: Epoch, later: Epoch) -> bool {
+    later.0.saturating_sub(earlier.0) >= EPOCH_GAP / 2
+}
+
 /// What one node holds of one partition.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Copy {

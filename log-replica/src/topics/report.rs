@@ -1,6 +1,6 @@
 //! What a node can say of its partitions. Asking wakes none of them.
 
-use log_core::{Epoch, LogId, Offset};
+use log_core::{Epoch, LogId, Offset, Position};
 use serde::{Deserialize, Serialize};
 
 use super::machine::{Entry, Machine, State};
@@ -103,9 +103,12 @@ impl Machine {
         replicas.filter(|it| !it.has_stopped && it.record().admits(self.id(), it.identity))
     }
 
-    /// The mark of each of those.
-    pub fn marks(&self, id: TopicId) -> impl Iterator<Item = (u32, Offset)> {
-        self.served(id).map(|replica| (replica.key.index, replica.store.bounds().1))
+    /// The first offset of each of those, and its epoch and mark.
+    pub fn marks(&self, id: TopicId) -> impl Iterator<Item = (u32, Offset, Position)> {
+        self.served(id).map(|replica| {
+            let (first_offset, mark) = replica.store.bounds();
+            (replica.key.index, first_offset, Position::new(replica.record().epoch, mark))
+        })
     }
 
     /// What this node's replicas of a topic say.

@@ -43,9 +43,13 @@ impl Settings {
     }
 
     pub fn retention(&self) -> Option<Retention> {
-        let mut rule = Retention::new().drop_applied(self.is_on("drop_applied"));
+        let mut rule = Retention::new().drop_applied(self.drops_applied());
         (rule.max_bytes, rule.max_age) = (self.get("max_bytes"), self.time("max_age"));
         Some(rule.pass_cursors(self.is_on("pass_cursors"))).filter(Retention::is_set)
+    }
+
+    pub fn drops_applied(&self) -> bool {
+        self.is_on("drop_applied")
     }
 
     pub fn compaction(&self) -> Option<Compaction> {

@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use log_core::{Epoch, LogId};
 
+use super::admin::default_replicas;
 use super::catalog::{Catalog, Change, Stored};
 use super::placement::{Placer, Presence};
-use super::records::{Key, NameRecord, Topic, TopicId};
+use super::records::{Key, Label, NameRecord, Topic, TopicId};
 use crate::protocol::{ClusterId, ClusterRecord, NodeId};
 
 /// The most swaps that one round asks for.
@@ -59,6 +60,18 @@ fn found(catalog: &Catalog, random: &mut impl FnMut() -> u64, changes: &mut Vec<
     }
 }
 
+/// Gives the internal topics as many replicas as a new topic would have.
+fn resize(catalog: &Catalog, changes: &mut Vec<Change>) {
+    let (nodes, name) = (&catalog.nodes.value, crate::groups::TOPIC);
+    let replicas = default_replicas(nodes);
+    if let Some(topic) = catalog.named(name).filter(|it| it.label.replicas != replicas)
+        && !nodes.entries.is_empty()
+    {
+        let label = Label { replicas, revision: topic.label.revision + 1, ..topic.label.clone() };
+        changes.push(replace(catalog, Topic { label, ..Topic::clone(topic) }));
+    }
+}
+
 /// The swaps that delete the records of a topic's partitions and cursors.
 fn leftovers(catalog: &Catalog, id: TopicId) -> impl Iterator<Item = Change> {
     let logs = catalog.logs.range(id.logs()).map(|(key, it)| (Key::Log(*key), it.version));
@@ -102,6 +115,7 @@ fn bury(catalog: &Catalog, changes: &mut Vec<Change>) {
 pub(super) fn finish(catalog: &Catalog, mut random: impl FnMut() -> u64) -> Vec<Change> {
     let mut changes = Vec::new();
     found(catalog, &mut random, &mut changes);
+    resize(catalog, &mut changes);
     bury(catalog, &mut changes);
     changes
 }

@@ -7,6 +7,7 @@ mod commits;
 mod damage;
 mod elections;
 mod forming;
+mod groups;
 mod members;
 mod random;
 mod script;

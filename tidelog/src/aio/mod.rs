@@ -33,7 +33,7 @@ mod reader;
 pub use cursor::Cursor;
 pub use log::Log;
 #[cfg(feature = "replication")]
-pub use log_replica::{Topic, TopicReader};
+pub use log_replica::{Consumer, Topic, TopicReader};
 pub use reader::Reader;
 
 /// As [`crate::open`]. For options, see [`Options::open_async`](crate::Options::open_async).

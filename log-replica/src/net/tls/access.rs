@@ -4,6 +4,7 @@ use log_segment::{Error, ErrorKind, Result};
 use rustls::pki_types::CertificateDer;
 
 use super::Right;
+use crate::topics::admin::is_internal;
 
 /// What a request does to a topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +66,10 @@ impl Access {
                 && pattern.strip_suffix('*').map_or(pattern == topic, |it| topic.starts_with(it))
         };
         match self.is_limited() {
+            // Every consumer has to find the leader of the groups' topic.
+            _ if is_internal(topic) => {
+                wanted == Use::Look || !self.is_limited() && self.right >= Right::Admin
+            }
             true => self.grants.iter().any(covers),
             false => wanted != Use::Manage || self.right >= Right::Admin,
         }
@@ -73,6 +78,9 @@ impl Access {
     pub fn require(&self, wanted: Use, topic: &str) -> Result<()> {
         if self.allows(wanted, topic) {
             return Ok(());
+        }
+        if is_internal(topic) {
+            return Err(denied(format!("{topic:?} is internal, and needs URI:tidelog:admin")));
         }
         let or_admin = if self.is_limited() { "" } else { "URI:tidelog:admin or " };
         let needed = format!("{or_admin}URI:{}{topic}", wanted.prefix());

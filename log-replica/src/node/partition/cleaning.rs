@@ -68,7 +68,13 @@ pub(in crate::node) async fn retain(
     if !leadership.is_leader {
         return Err(Failure::NotLeader);
     }
-    log.on_least_cursor(cursors::least(log).await?);
+    // A group counts as a cursor, but only where what has been applied is dropped.
+    let drops_applied = rules.iter().any(|rule| rule.drop_applied);
+    let least = async || -> Result<Option<Offset>> {
+        let groups = if drops_applied { log.least_of_groups().await? } else { None };
+        Ok(cursors::least(log).await?.into_iter().chain(groups).min())
+    };
+    log.on_least_cursor(least().await?);
     let first_offset = log.bounds()?.first_offset;
     let mut before = planned_start(log, &rules).await?;
     if before > first_offset && rules.iter().any(|rule| rule.max_age.is_some()) {
@@ -85,7 +91,7 @@ pub(in crate::node) async fn retain(
     // A cursor that moves after this lock is released finds the trim already asked for.
     let no_cursor_moves = log.cursor_moves().write().await;
     if rules.iter().any(|rule| !rule.pass_cursors) {
-        before = before.min(cursors::least(log).await?.unwrap_or(before));
+        before = before.min(least().await?.unwrap_or(before));
     }
     let trim = Request::Trim { before };
     let trimmed = log.ask_in(Some(leadership.epoch), trim);

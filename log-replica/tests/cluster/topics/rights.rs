@@ -1,8 +1,10 @@
 //! What a certificate lets its holder do with topics.
 
 use log_replica::blocking::{Client, Node};
-use log_replica::{ErrorKind, Result, Security, TopicOptions, TopicStart};
-use tidelog_testkit::{Authority, free_address};
+use log_replica::{
+    ConsumerOptions, ErrorKind, GroupStart, Result, Security, TopicOptions, TopicStart,
+};
+use tidelog_testkit::{Authority, PATIENCE, free_address};
 
 use super::create;
 use crate::harness::{Cluster, options};
@@ -57,6 +59,20 @@ fn a_certificate_with_grants_may_do_only_what_they_say() {
     create(&app, "app.jobs", 1);
     app.delete_topic("app.jobs").unwrap();
     assert_denied(app.delete_topic("orders"));
+
+    let options = ConsumerOptions::new();
+    let consumer = read.consume("mine", &options).unwrap();
+    consumer.commit(&consumer.next(PATIENCE).unwrap().unwrap()).unwrap();
+    assert_denied(written.consume("mine", &options));
+    plain.consume("theirs", &["secrets"], &options).unwrap().close().unwrap();
+    assert!(app.groups().unwrap().iter().map(|it| &it.name).eq(["mine"]));
+    assert_denied(read.consume("theirs", &options));
+    assert_denied(app.describe_group("theirs"));
+    assert_denied(app.reset_group("theirs", "orders-eu", None, GroupStart::End));
+    assert_denied(app.delete_group("theirs"));
+    for client in [&app, &plain] {
+        assert_denied(client.topic("__groups").unwrap().partition(0).unwrap().read(..));
+    }
 
     assert_denied(app.append("to the default log"));
     assert_denied(app.read(..));

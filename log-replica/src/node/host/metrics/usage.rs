@@ -1,4 +1,4 @@
-//! The metrics that come from the disk and the coordinator: sizes, and how far cursors lag.
+//! The metrics that come from the disk and the coordinator: sizes, and how far cursors and groups lag.
 //!
 //! Either source may hang. A scrape waits briefly, and then shows the last figures that it had.
 
@@ -13,17 +13,21 @@ use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
 use crate::node::host::Host;
+use crate::node::host::topics::lag;
 use crate::node::partition::cursors;
 use crate::runtime::unblock;
 
 const PATIENCE: Duration = Duration::from_secs(1);
-/// Clients make cursors at will, so only this many get a series: those that lag the most.
-const CURSOR_SERIES: usize = 100;
+/// Clients make cursors and groups at will, so only this many of each get a series: those that lag
+/// the most.
+const LAG_SERIES: usize = 100;
 
 #[derive(Default)]
 pub(super) struct Usage {
     log_and_free_bytes: Mutex<Option<[u64; 2]>>,
     cursors: Mutex<Vec<(String, Offset)>>,
+    /// Each group with a topic, and its lag there.
+    groups: Mutex<Vec<(String, String, u64)>>,
     /// Held while the disk is asked, so that a hung one ties up one thread and no more.
     measuring: Arc<tokio::sync::Mutex<()>>,
 }
@@ -41,7 +45,14 @@ fn label(name: &str) -> String {
 
 impl Usage {
     pub async fn refresh(&self, host: &Host) {
-        let Ok(log) = host.default_log.log() else { return };
+        let groups = async {
+            if let Ok(mut lags) = lag::measure(host).await {
+                lags.sort_by_key(|(.., lag)| std::cmp::Reverse(*lag));
+                lags.truncate(LAG_SERIES);
+                *self.groups.lock() = lags;
+            }
+        };
+        let Ok(log) = host.default_log.log() else { return drop(timeout(PATIENCE, groups).await) };
         let sizes = async {
             let turn = self.measuring.clone().lock_owned().await;
             let stats = unblock(move || {
@@ -55,11 +66,11 @@ impl Usage {
         let cursors = async {
             if let Ok(mut cursors) = cursors::list(&*host.default_log).await {
                 cursors.sort_by_key(|(_, offset)| *offset);
-                cursors.truncate(CURSOR_SERIES);
+                cursors.truncate(LAG_SERIES);
                 *self.cursors.lock() = cursors;
             }
         };
-        let _ = timeout(PATIENCE, async { tokio::join!(sizes, cursors) }).await;
+        let _ = timeout(PATIENCE, async { tokio::join!(sizes, cursors, groups) }).await;
     }
 
     pub fn register(&self, registry: &mut Registry, high_watermark: Offset) {
@@ -74,5 +85,11 @@ impl Usage {
                 .set((high_watermark - *offset).cast_signed());
         }
         registry.register("cursor_lag_entries", "How far it is below the high-water mark", lags);
+        let lags = Family::<[(&str, String); 2], Gauge>::default();
+        for (group, topic, lag) in self.groups.lock().iter() {
+            lags.get_or_create(&[("group", label(group)), ("topic", label(topic))])
+                .set(lag.cast_signed());
+        }
+        registry.register("group_lag_entries", "How far its offsets are below the marks", lags);
     }
 }

@@ -58,6 +58,7 @@ pub(super) async fn find(host: &Host, name: &str) -> Result<Found> {
         let views = topic.logs().map(|key| machine.view(key));
         Found {
             id: topic.id,
+            drops_applied: topic.label.settings.drops_applied(),
             nodes: nodes.map(|(&id, entry)| (id, entry.address.clone())).collect(),
             leaders: views.map(|view| Some((view.leader?, view.epoch))).collect(),
         }
@@ -73,6 +74,7 @@ pub(super) async fn list(host: &Host) -> Result<Vec<TopicSummary>> {
             TopicSummary { name, partitions, replicas }
         }));
     }
+    topics.retain(|topic| !admin::is_internal(&topic.name));
     Ok(topics)
 }
 
@@ -122,7 +124,9 @@ pub(super) async fn create(
     let nodes = members::read_or_first(host).await?.value;
     let replicas = options.replicas.unwrap_or_else(|| admin::default_replicas(&nodes));
     let label = Label { name: name.clone(), created, revision: 1, partitions, replicas, settings };
-    admin::check_new(&label)?;
+    if name != crate::groups::TOPIC {
+        admin::check_new(&label)?;
+    }
     let driver = members::start(host).await?;
     await_nodes(host, &driver).await?;
     update(host, &driver, &name, |machine, record| {

@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::calls::Calls;
+use super::groups::Groups;
 use super::jobs::Jobs;
 use crate::coordinator::Swap;
 use crate::net::handshake::{ClusterKey, Wire};
@@ -79,8 +80,9 @@ pub(super) struct Driver {
     pub prefix: String,
     pub jobs: Arc<Jobs>,
     pub started: Instant,
+    pub groups: Groups,
     cluster: ClusterKey,
-    calls: Arc<Calls>,
+    pub calls: Arc<Calls>,
     machine: Mutex<Machine>,
     has_input: Notify,
     askers: Mutex<(u64, HashMap<RequestId, Asker>)>,
@@ -108,6 +110,7 @@ impl Driver {
             records,
             jobs: Arc::new(Jobs::new(shelf, done, host.measures.sync_seconds.clone())),
             started: Instant::now(),
+            groups: Groups::default(),
             cluster,
             calls: host.topics.calls.clone(),
             machine: machine.into(),

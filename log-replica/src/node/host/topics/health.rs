@@ -17,11 +17,11 @@ use crate::api::topics::{
 use crate::config::topic::show;
 use crate::node::host::Host;
 use crate::protocol::NodeId;
-use crate::topics::admin::Presence;
+use crate::topics::admin::{Presence, is_internal};
 use crate::topics::{LogReport, Machine, NodeReport, TopicId};
 
 /// How long a node that is up has to answer.
-const PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 
 /// The most partitions that are named for one reason.
 const MAX_NAMED: usize = 8;
@@ -101,10 +101,11 @@ pub(super) async fn gather(host: &Host) -> Result<Health> {
 fn sum_up(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Health {
     let (catalog, mut problems, mut warnings) = (machine.catalog(), Vec::new(), Vec::new());
     let sum = |of: fn(&NodeReport) -> usize| reports.values().map(of).sum::<usize>();
-    let partitions = catalog.topics().map(|topic| topic.label.partitions as usize).sum();
+    let partitions: usize = catalog.topics().map(|topic| topic.label.partitions as usize).sum();
+    let users = || catalog.topics().filter(|topic| !is_internal(&topic.label.name));
     let mut status = TopicsStatus {
-        topics: catalog.topics().count(),
-        partitions,
+        topics: users().count(),
+        partitions: users().map(|topic| topic.label.partitions as usize).sum(),
         without_leader: partitions.saturating_sub(sum(|it| it.leads)),
         under_replicated: sum(|it| it.under_replicated),
         moving: sum(|it| it.moving),

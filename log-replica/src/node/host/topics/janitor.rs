@@ -14,6 +14,7 @@ use log_segment::{Error, ErrorKind, Stats};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::driver::Driver;
+use super::holds::Progress;
 use super::log::TopicLog;
 use crate::api::Failure;
 use crate::node::host::Host;
@@ -43,8 +44,10 @@ struct Note {
 
 pub(super) async fn run(host: &Host, driver: &Arc<Driver>) -> ! {
     let (mut notes, mut keys) = (BTreeMap::<LogKey, Note>::new(), BTreeSet::new());
+    let mut progress = Progress::default();
     loop {
         sleep(host.config.protocol.clean_interval).await;
+        keys.extend(progress.changes(driver).await);
         keys.append(&mut driver.tell(|machine, _| machine.take_dirty()));
         let now = Instant::now();
         keys.extend(

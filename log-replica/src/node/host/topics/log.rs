@@ -7,11 +7,14 @@ use log_core::{Epoch, Offset};
 use log_segment::{Error, ErrorKind, Result};
 
 use super::driver::Driver;
+use crate::api::groups::Span;
+use crate::api::{Failure, unexpected};
 use crate::node::Leadership;
 use crate::node::hosted::{Asker, Bounds, Hosted, Visit, Visitor};
 use crate::node::partition::cursors::Moves;
 use crate::node::records::Records;
-use crate::protocol::Request;
+use crate::protocol::{Reply, Request};
+use crate::runtime::unblock;
 use crate::topics::{Key, LogKey, Machine, View};
 
 /// Of all partitions together. Every node keeps their names in memory.
@@ -90,6 +93,10 @@ impl Hosted for TopicLog {
         Err(Error::new(ErrorKind::TooLarge, message))
     }
 
+    async fn least_of_groups(&self) -> Result<Option<Offset>> {
+        super::holds::least(self).await
+    }
+
     fn on_least_cursor(&self, least: Option<Offset>) {
         self.driver.tell(|machine, now| machine.handle_cleaning(now, self.key, least, None));
     }
@@ -100,6 +107,26 @@ impl Hosted for TopicLog {
 }
 
 impl TopicLog {
+    /// It waits for a trim that is being decided on. So a group that was changed before this call
+    /// holds all from the answer's start on.
+    pub async fn span(&self, asked: Epoch) -> Result<Span, Failure> {
+        let (no_trim_begins, epoch) = (self.cursor_moves().read().await, self.leadership().epoch);
+        let confirmed = self.ask_in(Some(epoch), Request::ConfirmStart);
+        drop(no_trim_begins);
+        let Reply::Mark(start) = confirmed.await? else { return Err(unexpected().into()) };
+        let mark = self.bounds()?.mark;
+        let end = if asked < epoch { self.end_of_epoch(asked).await? } else { None };
+        Ok(Span { epoch, start, mark, end_of_epoch: end.map_or(mark, |end| end.min(mark)) })
+    }
+
+    /// Where the first later epoch starts in this node's replica.
+    pub async fn end_of_epoch(&self, epoch: Epoch) -> Result<Option<Offset>> {
+        let _turn = self.driver.turn_to_read(self.key).await;
+        let store = self.driver.tell(|it, now| it.store(now, self.key)).ok_or_else(not_here)?;
+        let epochs = unblock(move || Ok(store.pin()?.epochs())).await?;
+        Ok(epochs.into_iter().find(|start| start.epoch > epoch).map(|start| start.offset))
+    }
+
     /// Where its members are.
     pub fn addresses(&self, with_own: bool) -> Vec<String> {
         self.driver.look(|machine| {

@@ -6,9 +6,12 @@ mod admin;
 mod calls;
 mod driver;
 mod feed;
+mod groups;
 mod health;
+mod holds;
 mod janitor;
 mod jobs;
+pub(super) mod lag;
 mod log;
 pub(super) mod members;
 pub(in crate::node) mod recovery;
@@ -261,6 +264,7 @@ async fn start(host: &Arc<Host>) -> Result<std::convert::Infallible> {
         never = driver.run(host, &peers, done) => never,
         never = follow => never,
         never = members::follow(host, &driver) => never,
+        never = groups::run(host, &driver) => never,
         never = janitor::run(host, &driver) => never,
         never = recovery::run(host, &driver, register) => never,
     }

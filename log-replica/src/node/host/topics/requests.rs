@@ -3,14 +3,15 @@
 use std::io;
 use std::sync::Arc;
 
-use log_core::{Epoch, Offset};
+use log_core::{Epoch, Offset, Position};
 use log_segment::{Error, ErrorKind, Result};
 use tokio::task::JoinSet;
 
 use super::driver::Driver;
+use super::groups::{self, Caller};
 use super::log::{TopicLog, not_here};
-use super::{admin, calls, health, members, recovery};
-use crate::api::topics::{PeerRequest, TopicRequest};
+use super::{admin, calls, health, holds, lag, members, recovery};
+use crate::api::topics::{KnownMarks, PeerRequest, TopicRequest};
 use crate::api::{Answer, ClientRequest, Failure, LONG_POLL, NodeInfo, Response};
 use crate::net::Stream;
 use crate::net::service::{self, Responder};
@@ -19,7 +20,8 @@ use crate::node::host::Host;
 use crate::node::host::requests::{answer_for, append};
 use crate::node::hosted::Hosted;
 use crate::protocol::Request;
-use crate::topics::admin::check_name;
+use crate::topics::admin::{check_name, is_internal};
+use crate::topics::rebuild::is_recovered_between;
 use crate::topics::{LogKey, Machine, TopicId};
 
 pub(in crate::node::host) async fn serve(
@@ -27,12 +29,12 @@ pub(in crate::node::host) async fn serve(
     stream: Stream,
     access: Arc<Access>,
 ) -> io::Result<()> {
-    let mut calls = JoinSet::new();
+    let (mut calls, caller) = (JoinSet::new(), Arc::new(Caller::new(host, access.clone())));
     let handle = |request: TopicRequest, mut responder: Responder<Answer>| match request {
         TopicRequest::Log(key, ClientRequest::Append { batch, ack, pipelined }) => {
             let driver = host.topics.driver();
             let check =
-                |it: &Machine| Some(access.require(Use::Write, &it.topic_of(key)?.label.name));
+                |it: &Machine| Some(allow(&access, Use::Write, &it.topic_of(key)?.label.name));
             match driver.and_then(|driver| Some((driver.look(check)?, driver))) {
                 Some((Ok(()), driver)) => {
                     return append(
@@ -49,10 +51,10 @@ pub(in crate::node::host) async fn serve(
             None
         }
         request => {
-            let (host, access) = (host.clone(), access.clone());
+            let (host, caller) = (host.clone(), caller.clone());
             while calls.try_join_next().is_some() {}
             calls.spawn(async move {
-                let answer = answer(&host, request, &access, &mut responder).await;
+                let answer = answer(&host, request, &caller, &mut responder).await;
                 responder.send(answer);
             });
             None
@@ -61,19 +63,33 @@ pub(in crate::node::host) async fn serve(
     service::serve(stream, &host.budgets.for_many_logs(), handle).await
 }
 
+/// Checks a caller's right to a topic. Nobody changes an internal one.
+fn allow(access: &Access, wanted: Use, name: &str) -> Result<()> {
+    check_name(name)?;
+    if is_internal(name) && matches!(wanted, Use::Write | Use::Manage) {
+        let message = format!("{name:?} starts with \"__\", which is kept for internal topics");
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    access.require(wanted, name)
+}
+
 async fn answer(
     host: &Host,
     request: TopicRequest,
-    access: &Access,
+    caller: &Caller,
     responder: &mut Responder<Answer>,
 ) -> Answer {
-    let allow = |wanted, name: &str| check_name(name).and_then(|()| access.require(wanted, name));
+    let access = &*caller.access;
     match &request {
-        TopicRequest::Find(name) | TopicRequest::Describe(_, name) => allow(Use::Look, name)?,
+        TopicRequest::Find(name) | TopicRequest::Describe(_, name) => {
+            allow(access, Use::Look, name)?
+        }
         TopicRequest::Create(_, name, _)
         | TopicRequest::Alter(_, name, _)
-        | TopicRequest::Delete(_, name)
-        | TopicRequest::Recover(Some(name), _) => allow(Use::Manage, name)?,
+        | TopicRequest::Delete(_, name) => allow(access, Use::Manage, name)?,
+        TopicRequest::Recover(Some(name), _) => {
+            check_name(name).and_then(|()| access.require(Use::Manage, name))?;
+        }
         TopicRequest::Health => {
             access.require_unlimited(Right::Client, "seeing the whole cluster")?
         }
@@ -82,7 +98,14 @@ async fn answer(
         }
         TopicRequest::Peer(_) => access.right.require(Right::Peer, "joining in as a node")?,
         // These name no topic, and are checked once it is known.
-        TopicRequest::Log(..) | TopicRequest::Marks(..) | TopicRequest::List => {}
+        TopicRequest::Log(..)
+        | TopicRequest::Marks(..)
+        | TopicRequest::Span(..)
+        | TopicRequest::List
+        | TopicRequest::FindGroups(_)
+        | TopicRequest::Group(..)
+        | TopicRequest::ListGroups
+        | TopicRequest::DescribeGroup(_) => {}
     }
     let done = |()| Response::Done;
     Ok(match request {
@@ -92,7 +115,19 @@ async fn answer(
         }
         TopicRequest::Marks(id, marks) => {
             let driver = known(host, id.log(0), access, Use::Look).await?;
-            Response::packed(&higher_marks(&driver, id, &marks).await)?
+            Response::packed(&news(&driver, id, &marks).await)?
+        }
+        TopicRequest::Span(key, epoch) => {
+            let driver = known(host, key, access, Use::Read).await?;
+            Response::packed(&TopicLog { driver, key }.span(epoch).await?)?
+        }
+        TopicRequest::FindGroups(creates) => Response::packed(&groups::find(host, creates).await?)?,
+        TopicRequest::Group(name, request) => {
+            Response::packed(&groups::answer(host, caller, &name, request).await?)?
+        }
+        TopicRequest::ListGroups => Response::report(&lag::list(host, access).await?)?,
+        TopicRequest::DescribeGroup(name) => {
+            Response::report(&lag::describe(host, access, &name).await?)?
         }
         TopicRequest::Find(name) => Response::packed(&admin::find(host, &name).await?)?,
         TopicRequest::Create(id, name, options) => {
@@ -131,6 +166,15 @@ pub(super) async fn answer_peer(host: &Host, request: PeerRequest) -> Result<Res
             Response::packed(&at(version).await?.look(Machine::inventory))
         }
         PeerRequest::Ancestry => Response::packed(&recovery::ancestry(host).await?),
+        PeerRequest::Bounds(ids) => {
+            let bounds =
+                |it: &Machine| Vec::from_iter(ids.iter().map(|&id| Vec::from_iter(it.marks(id))));
+            Response::packed(&at(0).await?.look(bounds))
+        }
+        PeerRequest::Span(key, epoch) => {
+            Response::packed(&TopicLog { driver: at(0).await?, key }.span(epoch).await?)
+        }
+        PeerRequest::Holds(id, index) => Response::packed(&holds::answer(host, id, index).await?),
         request => calls::coordinate(host, request).await,
     }
 }
@@ -148,11 +192,16 @@ fn use_of(request: &ClientRequest) -> Use {
 }
 
 /// Checks that a partition exists, and that the caller may do this with it.
-async fn known(host: &Host, key: LogKey, access: &Access, wanted: Use) -> Result<Arc<Driver>> {
+pub(super) async fn known(
+    host: &Host,
+    key: LogKey,
+    access: &Access,
+    wanted: Use,
+) -> Result<Arc<Driver>> {
     let driver = host.topics.started().await?;
     let check = |machine: &Machine| {
         let topic = machine.topic_of(key).filter(|topic| key.index < topic.label.partitions)?;
-        Some(access.require(wanted, &topic.label.name))
+        Some(allow(access, wanted, &topic.label.name))
     };
     if driver.look(check).is_none() {
         driver.catch_up().await?;
@@ -213,12 +262,19 @@ async fn locate(host: &Host, log: &TopicLog, leading: Option<Epoch>) -> NodeInfo
     }
 }
 
-async fn higher_marks(driver: &Driver, id: TopicId, known: &[Offset]) -> Vec<(u32, Offset)> {
-    let higher = |machine: &Machine| {
-        let is_higher = |(index, mark): &(u32, Offset)| {
-            *mark > known.get(*index as usize).copied().unwrap_or_default()
-        };
-        Some(machine.marks(id).filter(is_higher).collect::<Vec<_>>()).filter(|it| !it.is_empty())
+async fn news(driver: &Driver, id: TopicId, marks: &KnownMarks) -> Vec<(u32, Position)> {
+    let is_news = |&(index, now): &(u32, Position)| {
+        match marks.known.binary_search_by_key(&index, |it| it.0).map(|at| marks.known[at]) {
+            Ok((_, Some(epoch), _)) if is_recovered_between(epoch, now.epoch) => true,
+            // This replica has been left behind by a recovery.
+            Ok((_, Some(epoch), _)) if is_recovered_between(now.epoch, epoch) => false,
+            Ok((_, _, mark)) => now.offset > mark,
+            Err(_) => index >= marks.beyond && now.offset > Offset(0),
+        }
     };
-    driver.await_topic(id, LONG_POLL, higher).await.unwrap_or_default()
+    let found = |machine: &Machine| {
+        let marks = machine.marks(id).map(|(index, _, mark)| (index, mark));
+        Some(marks.filter(is_news).collect::<Vec<_>>()).filter(|it| !it.is_empty())
+    };
+    driver.await_topic(id, LONG_POLL, found).await.unwrap_or_default()
 }
