@@ -163,7 +163,7 @@ impl Membership {
     /// Loses every partition, and takes a new id to join with.
     pub fn reset(&mut self, id: MemberId) {
         self.lose(|_, _| true);
-        self.released.clear();
+        (self.released, self.has_new_releases) = Default::default();
         (self.id, self.epoch, self.lease_until) = (id, 0, Duration::ZERO);
     }
 
