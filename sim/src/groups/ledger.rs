@@ -7,7 +7,7 @@ use log_replica::topics::LogKey;
 
 #[derive(Default)]
 pub(super) struct Partition {
-    /// How many entries it has, how many of them have been given, and how many acknowledged.
+    /// How many entries it has, how many of them have been given, and how many are known to be committed.
     pub end: u64,
     pub given: u64,
     pub committed: u64,
@@ -40,8 +40,13 @@ impl Ledger {
                 | Request::Heartbeat(log_replica::groups::Heartbeat { member, .. }),
                 Reply::Assignment(assignment),
             ) => {
-                for (key, grant, _) in &assignment.grants {
-                    let owners = &mut self.0.entry(*key).or_default().owners;
+                for (key, grant, stored) in &assignment.grants {
+                    let Partition { owners, committed, given, .. } =
+                        self.0.entry(*key).or_default();
+                    // A commit may have been stored by a coordinator that never got to answer it.
+                    let stored = stored.as_ref().map_or(0, |it| it.position.offset.0);
+                    assert!(stored <= *given, "Complete: {key:?} is committed past {given}");
+                    *committed = stored.max(*committed);
                     let known = owners.entry(grant.epoch).or_insert_with(|| member.clone());
                     assert!(
                         known == member,
