@@ -39,7 +39,7 @@ struct Session {
     expires_at: Duration,
     /// Since when it has had a partition to give up.
     revoked_at: Option<Duration>,
-    /// The connection of its last heartbeat.
+    /// The newest connection that a heartbeat of its has come on. A late one may come on an older.
     connection: Option<u64>,
     waiting: Option<Waiting>,
 }
@@ -49,6 +49,12 @@ impl Session {
         let revoked_at = member.owned.values().any(|grant| grant.is_revoked).then_some(now);
         let expires_at = now + member.timeouts.session;
         Self { member, expires_at, revoked_at, connection: None, waiting: None }
+    }
+
+    /// Whether it has kept a revoked partition for too long. It leaves by itself after one handler
+    /// timeout, unless it keeps committing.
+    fn is_overdue(&self, now: Duration) -> bool {
+        self.revoked_at.is_some_and(|at| at + 2 * self.member.timeouts.handler <= now)
     }
 }
 
@@ -257,11 +263,14 @@ impl Group {
             self.remove(now, &heartbeat.member, out);
         }
         let now = now.elapsed;
-        let Some(session) = self.sessions.get_mut(&heartbeat.member) else {
+        // One that is overdue may still hold a lease, so it is not removed before that has run out.
+        let session = self.sessions.get_mut(&heartbeat.member).filter(|it| !it.is_overdue(now));
+        let Some(session) = session else {
             return out.replies.push((request, Ok(Reply::NotAMember)));
         };
         let Member { owned, timeouts, .. } = &mut session.member;
-        (session.expires_at, session.connection) = (now + timeouts.session, Some(connection));
+        (session.expires_at, session.connection) =
+            (now + timeouts.session, session.connection.max(Some(connection)));
         let until = if heartbeat.waits { now + timeouts.hold() } else { now };
         let waiting = Waiting { request, known_epoch: heartbeat.epoch, until };
         out.replies
@@ -403,12 +412,12 @@ impl Group {
         let mut late = Vec::new();
         for (id, session) in &mut self.sessions {
             session.expires_at += stalled;
-            let handler = session.member.timeouts.handler;
             if session.expires_at <= now.elapsed {
-                late.push((id.clone(), "its heartbeats have stopped"));
-            } else if session.revoked_at.is_some_and(|at| at + 2 * handler <= now.elapsed) {
-                // It leaves by itself after one such time, unless it keeps committing.
-                late.push((id.clone(), "it does not give up a partition"));
+                let why = match session.is_overdue(now.elapsed) {
+                    true => "it does not give up a partition",
+                    false => "its heartbeats have stopped",
+                };
+                late.push((id.clone(), why));
             }
         }
         for (id, why) in late {
