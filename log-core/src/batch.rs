@@ -1,7 +1,12 @@
 //! A batch under construction: entries that are encoded and checksummed, but have no offsets yet.
 
+mod format2;
+
 use alloc::vec::Vec;
 
+use format2::Body;
+
+use crate::entry::has_plain_flags;
 use crate::{
     BatchHeader, EncodedBatch, FormatError, LogId, Offset, Position, Producer, Record, Take,
     TooLarge,
@@ -58,6 +63,8 @@ fn within(what: &'static str, bytes: usize, limit: usize) -> Result<(), TooLarge
 pub struct Batch {
     table: Vec<[u8; 8]>,
     entries: Vec<u8>,
+    /// `None` in format 1.
+    body: Option<Body>,
     contents: Contents,
     producer: Option<Producer>,
     seen: Option<Offset>,
@@ -110,6 +117,7 @@ impl Batch {
     #[inline(always)]
     pub fn push<'a>(&mut self, record: impl Into<Record<'a>>) {
         let record = record.into();
+        self.make_plain();
         let bytes = record.bytes();
         self.contents.add(Contents::of(bytes, record.key, record.timestamp));
         if self.has_room(bytes) {
@@ -122,6 +130,10 @@ impl Batch {
     /// Adds the entries of `other`, but not its producer or condition.
     #[inline]
     pub fn extend(&mut self, other: &Self) {
+        if other.body.is_some() {
+            return self.extend(&other.inflated(false));
+        }
+        self.make_plain();
         self.contents.add(other.contents);
         if self.has_room(other.bytes()) {
             let base = self.entries.len();
@@ -130,6 +142,13 @@ impl Batch {
                 let row = u64::from_le_bytes(*row);
                 self.push_row(row as u32, base + (row >> 32) as usize);
             }
+        }
+    }
+
+    #[inline(always)]
+    fn make_plain(&mut self) {
+        if self.body.is_some() {
+            *self = self.inflated(false);
         }
     }
 
@@ -153,7 +172,7 @@ impl Batch {
     pub fn clear(&mut self) {
         self.table.clear();
         self.entries.clear();
-        self.contents = Contents::default();
+        (self.contents, self.body) = (Contents::default(), None);
         (self.producer, self.seen, self.if_next_offset) = (None, None, None);
     }
 
@@ -167,7 +186,7 @@ impl Batch {
         self.len() == 0
     }
 
-    /// The encoded size, without the header: what counts against the batch limit.
+    /// The encoded size, without the header. The batch limit counts it as it is before compression.
     #[inline]
     pub fn bytes(&self) -> usize {
         (self.table.len() * 8 + self.entries.len()).saturating_add(self.contents.refused)
@@ -176,6 +195,9 @@ impl Batch {
     /// Numbers the batch, so that a retry is stored once and returns the first offsets.
     pub fn set_producer(&mut self, producer: Producer) {
         self.producer = Some(producer);
+        if let Some(body) = &mut self.body {
+            body.encoding.counts_records = false;
+        }
     }
 
     /// Gives the high-water mark seen before the first attempt. With it, a log that has forgotten
@@ -209,7 +231,8 @@ impl Batch {
     pub fn check(&self, limits: &Limits) -> Result<(), TooLarge> {
         within("key", self.contents.largest_key, limits.key_bytes)?;
         within("entry", self.contents.largest_entry, limits.entry_bytes)?;
-        if self.len() > 1 { within("batch", self.bytes(), limits.batch_bytes) } else { Ok(()) }
+        let bytes = self.body.map_or(self.bytes(), |body| body.plain_bytes);
+        if self.len() > 1 { within("batch", bytes, limits.batch_bytes) } else { Ok(()) }
     }
 
     /// Takes the checksums that do not depend on offsets. Call [`Self::check`] first: a batch
@@ -220,7 +243,10 @@ impl Batch {
             [only] => u64::from_le_bytes(only) as u32,
             _ => crc32fast::hash(&self.entries),
         };
-        let table_digest = crc32fast::hash(self.table.as_flattened());
+        let table_digest = match self.body {
+            None => crc32fast::hash(self.table.as_flattened()),
+            Some(body) => body.inflated_bytes,
+        };
         Prepared { batch: self, table_digest, entries_checksum }
     }
 
@@ -232,8 +258,22 @@ impl Batch {
         self.prepare().encode(IN_TRANSIT, Position::default(), 0, out);
     }
 
-    /// Checks and decodes what [`Self::to_wire`] wrote.
+    /// How many bytes [`Self::from_wire`] will go through, once those of a compressed batch are
+    /// inflated. It looks only at the header.
+    pub fn wire_work(bytes: &[u8]) -> usize {
+        let header = BatchHeader::decode(bytes.get(16..).unwrap_or_default(), IN_TRANSIT);
+        bytes.len().max(header.map_or(0, |header| header.inflated_bytes()))
+    }
+
+    /// Checks and decodes what [`Self::to_wire`] wrote. A compressed batch may inflate as far as the
+    /// default limits allow.
     pub fn from_wire(bytes: &[u8]) -> Result<Self, FormatError> {
+        Self::from_wire_within(bytes, &Limits::default())
+    }
+
+    /// As [`Self::from_wire`]. A compressed batch that states a size past `limits` is refused
+    /// before it is inflated.
+    pub fn from_wire_within(bytes: &[u8], limits: &Limits) -> Result<Self, FormatError> {
         let mut rest = Take(bytes);
         let mut option = || {
             let number = rest.u64().ok_or(FormatError::Incomplete)?;
@@ -245,15 +285,27 @@ impl Batch {
         if header.count != header.span || header.length as usize != rest.0.len() {
             return Err(FormatError::Malformed);
         }
+        let producer = header.producer;
+        if header.format() == 2 {
+            return Ok(Self {
+                producer,
+                seen,
+                if_next_offset,
+                ..Self::from_body(&encoded, limits)?
+            });
+        }
         encoded.verify()?;
         let mut contents = Contents::default();
-        for entry in encoded.entries() {
+        for (index, entry) in (0..).zip(encoded.entries()) {
             let (_, entry) = entry?;
+            if !has_plain_flags(&encoded.as_bytes()[encoded.slot(index)?.bytes]) {
+                return Err(FormatError::Unsupported);
+            }
             contents.add(Contents::of(entry.bytes(), entry.key(), entry.timestamp()));
         }
         let (table, entries) = encoded.parts();
         let (table, entries) = (table.as_chunks().0.to_vec(), entries.to_vec());
-        Ok(Self { table, entries, contents, producer: header.producer, seen, if_next_offset })
+        Ok(Self { table, entries, body: None, contents, producer, seen, if_next_offset })
     }
 }
 
@@ -284,15 +336,17 @@ impl Prepared<'_> {
         append_time: i64,
         out: &mut Vec<u8>,
     ) -> BatchHeader {
-        let Batch { table, entries, contents, producer, .. } = self.batch;
+        let Batch { table, entries, body, contents, producer, .. } = self.batch;
+        let count = if body.is_some() { contents.count } else { table.len() } as u32;
         let implied = contents.takes_append_time.then_some(append_time);
         let mut header = BatchHeader {
-            count: table.len() as u32,
+            count,
+            encoding: body.map(|body| body.encoding),
             max_timestamp: contents.max_timestamp.max(implied).unwrap_or(append_time),
             producer: *producer,
             table_digest: self.table_digest,
             entries_checksum: self.entries_checksum,
-            ..BatchHeader::gap(start, table.len() as u32, append_time)
+            ..BatchHeader::gap(start, count, append_time)
         };
         header.length = (header.bytes() + table.len() * 8 + entries.len()) as u32;
         out.reserve(header.length as usize);

@@ -2,10 +2,16 @@
 //!
 //! The header vouches for the table, and the table for each entry's place and checksum. So any
 //! entry is found in constant time, and damage to one entry leaves its neighbours readable.
+//! That is format 1. A batch of format 2 has to be inflated first.
+
+mod format2;
 
 use alloc::vec::Vec;
 use core::ops::Range;
 
+pub(crate) use format2::put_body;
+
+use crate::batch::MAX_ENCODED_BYTES;
 use crate::{BatchHeader, EntryRef, FormatError, LogId, Offset};
 
 /// A batch whose header and table have passed their checksums. Entries are checked as they are
@@ -58,6 +64,7 @@ impl Table {
     fn of(header: &BatchHeader) -> Option<Self> {
         let BatchHeader { first_offset, count, span, length, .. } = *header;
         let rows = header.bytes();
+        let count = if header.format() == 1 { count } else { 0 };
         let entries = (count as usize).checked_mul(header.row_bytes())?.checked_add(rows)?;
         let entry_bytes = (length as usize).checked_sub(entries)?;
         Some(Self { first_offset, count, span, rows, entries, entry_bytes })
@@ -141,6 +148,9 @@ impl<'a> EncodedBatch<'a> {
         let bytes = bytes.get(..header.length as usize).ok_or(FormatError::Incomplete)?;
         let batch =
             Self { header, table: Table::of(&header).ok_or(FormatError::Malformed)?, bytes };
+        if header.format() == 2 {
+            return Ok(batch);
+        }
         if crc32fast::hash(batch.parts().0) != header.table_digest {
             return Err(FormatError::TableChecksum);
         }
@@ -179,7 +189,8 @@ impl<'a> EncodedBatch<'a> {
         self.table.slot(self.bytes, index)
     }
 
-    /// The number of entries below `offset`, which is the index of the first at or after it.
+    /// The number of entries below `offset`, which is the index of the first at or after it. A
+    /// batch of format 2 that has gaps must be [inflated](Self::inflate) first.
     #[inline]
     pub fn index_of(&self, offset: Offset) -> u32 {
         let delta = offset - self.header.first_offset;
@@ -201,18 +212,25 @@ impl<'a> EncodedBatch<'a> {
 
     /// Checks every entry against its own checksum, and that it parses.
     pub fn verify(&self) -> Result<(), FormatError> {
+        if self.header.format() == 2 {
+            return self.records()?.for_each(|_, _| {});
+        }
         for index in 0..self.header.count {
             self.slot(index)?.entry(self.bytes)?;
         }
         if self.is_intact() { Ok(()) } else { Err(FormatError::EntryChecksum) }
     }
 
-    /// Every entry with its offset. A damaged one is an error, and the next may be whole.
+    /// Every entry with its offset. A damaged one is an error, and the next may be whole. A
+    /// batch of format 2 must be [inflated](Self::inflate) first, or each is an error.
     pub fn entries(
         &self,
     ) -> impl Iterator<Item = Result<(Offset, EntryRef<'a>), FormatError>> + use<'a> {
         let (batch, intact) = (*self, self.is_intact());
         (0..batch.header.count).map(move |index| {
+            if batch.header.format() == 2 {
+                return Err(FormatError::NotInflated);
+            }
             let slot = batch.slot(index)?;
             let entry = match intact {
                 true => EntryRef::parse(&batch.bytes[slot.bytes]),
@@ -240,6 +258,9 @@ impl<'a> EncodedBatch<'a> {
         if header.span != self.header.span {
             header.forgets_producers |= header.producer.take().is_some();
         }
+        if header.format() == 2 {
+            return self.rewrite_records(header, keep, log, out);
+        }
         let indexes = self.index_of(offsets.start)..self.index_of(offsets.end);
         let kept = indexes.filter(|&index| keep(index)).map(|index| self.slot(index));
         let kept = kept.collect::<Result<Vec<_>, _>>()?;
@@ -266,6 +287,43 @@ impl<'a> EncodedBatch<'a> {
         }
         Ok(header)
     }
+}
+
+/// Appends a batch of format 1 with these entries, given the offset and length of each. It works
+/// out the length and the checksums.
+pub(crate) fn put_plain(
+    mut header: BatchHeader,
+    log: LogId,
+    rows: &[(Offset, usize)],
+    entries: &[u8],
+    out: &mut Vec<u8>,
+) -> Result<BatchHeader, FormatError> {
+    let length = header.bytes() + rows.len() * header.row_bytes() + entries.len();
+    if length > MAX_ENCODED_BYTES {
+        return Err(FormatError::Malformed);
+    }
+    // The header holds the table's checksum, so it is written last and then moved to the front.
+    let (start, mut end, mut checksum) = (out.len(), 0, 0);
+    out.reserve(length + header.bytes());
+    out.resize(start + header.bytes(), 0);
+    for &(offset, bytes) in rows {
+        checksum = crc32fast::hash(&entries[end..end + bytes]);
+        end += bytes;
+        out.extend(checksum.to_le_bytes());
+        out.extend((end as u32).to_le_bytes());
+        if header.count != header.span {
+            out.extend(((offset - header.first_offset) as u32).to_le_bytes());
+        }
+    }
+    header.length = length as u32;
+    header.table_digest = crc32fast::hash(&out[start + header.bytes()..]);
+    header.entries_checksum = if rows.len() == 1 { checksum } else { crc32fast::hash(entries) };
+    let table_end = out.len();
+    header.encode(log, out);
+    out.copy_within(table_end.., start);
+    out.truncate(table_end);
+    out.extend_from_slice(entries);
+    Ok(header)
 }
 
 /// The batches that lie end to end in `bytes`. It ends after the first error.

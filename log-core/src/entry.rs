@@ -10,6 +10,11 @@ const KEY: u8 = 1;
 const HEADERS: u8 = 2;
 const TIMESTAMP: u8 = 4;
 const TOMBSTONE: u8 = 8;
+/// It has a null that only format 2 can store: a header's value, or a value without a key. So only
+/// an entry that was inflated from that format has this flag.
+const NULLS: u8 = 16;
+/// In place of the length of a header's value.
+const NULL: u32 = u32::MAX;
 
 /// An entry to append. Any bytes convert into one that has only a value.
 #[derive(Clone, Copy, Debug)]
@@ -72,28 +77,53 @@ impl<'a> Record<'a> {
     /// The caller has checked that every length fits in 32 bits.
     #[inline(always)]
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        let flag = |flag, set| if set { flag } else { 0 };
-        out.push(
-            flag(KEY, self.key.is_some())
-                | flag(HEADERS, !self.headers.is_empty())
-                | flag(TIMESTAMP, self.timestamp.is_some())
-                | flag(TOMBSTONE, self.value.is_none()),
-        );
-        if let Some(timestamp) = self.timestamp {
-            out.extend(timestamp.to_le_bytes());
-        }
-        if let Some(key) = self.key {
-            put_sized(out, key);
-        }
-        if !self.headers.is_empty() {
-            out.extend((self.header_bytes() as u32).to_le_bytes());
-            for (name, value) in self.headers {
-                put_sized(out, name);
-                put_sized(out, value);
+        let headers = self.headers.iter().map(|&(name, value)| (name, Some(value)));
+        put_entry(out, self.timestamp, self.key, (headers, self.header_bytes()), self.value);
+    }
+}
+
+/// Appends an entry. The headers come with the size that they will take.
+#[inline(always)]
+pub(crate) fn put_entry<'a>(
+    out: &mut Vec<u8>,
+    timestamp: Option<i64>,
+    key: Option<&[u8]>,
+    (headers, header_bytes): (impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>, usize),
+    value: Option<&[u8]>,
+) {
+    let (flag, start) = (|flag, set| if set { flag } else { 0 }, out.len());
+    out.push(
+        flag(KEY, key.is_some())
+            | flag(HEADERS, header_bytes > 0)
+            | flag(TIMESTAMP, timestamp.is_some())
+            | flag(TOMBSTONE, value.is_none())
+            | flag(NULLS, value.is_none() && key.is_none()),
+    );
+    if let Some(timestamp) = timestamp {
+        out.extend(timestamp.to_le_bytes());
+    }
+    if let Some(key) = key {
+        put_sized(out, key);
+    }
+    if header_bytes > 0 {
+        out.extend((header_bytes as u32).to_le_bytes());
+        for (name, value) in headers {
+            put_sized(out, name);
+            match value {
+                Some(value) => put_sized(out, value),
+                None => {
+                    out[start] |= NULLS;
+                    out.extend(NULL.to_le_bytes());
+                }
             }
         }
-        out.extend_from_slice(self.value.unwrap_or_default());
     }
+    out.extend_from_slice(value.unwrap_or_default());
+}
+
+/// Whether these bytes of an entry may stand in a stored batch of format 1.
+pub(crate) fn has_plain_flags(entry: &[u8]) -> bool {
+    entry.first().is_some_and(|&flags| flags < NULLS)
 }
 
 fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
@@ -123,7 +153,7 @@ impl<'a> EntryRef<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, FormatError> {
         match bytes {
             [0, value @ ..] => Ok(Self { value: Some(value), ..Self::default() }),
-            [flags, ..] if *flags >= 2 * TOMBSTONE => Err(FormatError::Unsupported),
+            [flags, ..] if *flags >= 2 * NULLS => Err(FormatError::Unsupported),
             _ => Self::parse_parts(Take(bytes)).ok_or(FormatError::Malformed),
         }
     }
@@ -141,16 +171,25 @@ impl<'a> EntryRef<'a> {
             entry.headers = rest.sized()?;
             let mut pairs = Take(entry.headers);
             while !pairs.0.is_empty() {
-                pairs.sized()?;
-                pairs.sized()?;
+                let (_, value) = take_header(&mut pairs)?;
+                if value.is_none() && flags & NULLS == 0 {
+                    return None;
+                }
             }
         }
         if flags & TOMBSTONE == 0 {
             entry.value = Some(rest.0);
-        } else if entry.key.is_none() || !rest.0.is_empty() {
+        } else if entry.key.is_none() && flags & NULLS == 0 || !rest.0.is_empty() {
             return None;
         }
         Some(entry)
+    }
+
+    /// Whether a batch of format 1 can hold it. One from Kafka may have a header with a null value,
+    /// or neither a key nor a value.
+    pub fn fits_format_1(&self) -> bool {
+        (self.key.is_some() || self.value.is_some())
+            && self.headers().nullable().all(|(_, value)| value.is_some())
     }
 
     /// The value, or `None` for a tombstone.
@@ -183,15 +222,30 @@ impl<'a> EntryRef<'a> {
     }
 }
 
-/// An entry's headers, as pairs of name and value.
+#[inline]
+fn take_header<'a>(rest: &mut Take<'a>) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+    let (name, length) = (rest.sized()?, rest.u32()?);
+    Some((name, if length == NULL { None } else { Some(rest.bytes(length as usize)?) }))
+}
+
+/// An entry's headers, as pairs of name and value. A null value, which only a Kafka producer can
+/// send, is given as empty.
 #[derive(Clone, Debug)]
 pub struct Headers<'a>(Take<'a>);
+
+impl<'a> Headers<'a> {
+    /// The same, with `None` for a null value.
+    #[inline]
+    pub fn nullable(mut self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone {
+        core::iter::from_fn(move || take_header(&mut self.0))
+    }
+}
 
 impl<'a> Iterator for Headers<'a> {
     type Item = (&'a [u8], &'a [u8]);
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        Some((self.0.sized()?, self.0.sized()?))
+        take_header(&mut self.0).map(|(name, value)| (name, value.unwrap_or_default()))
     }
 }

@@ -1,18 +1,23 @@
 //! The header that opens every batch.
 //!
 //! Its checksum is salted with the log's id, so zeros and another log's bytes never pass, and no
-//! field is believed before that checksum holds.
+//! field is believed before that checksum holds. Both formats have headers of the same size, so a
+//! release that knows only the first takes the second for newer, and not for damaged.
 
 use alloc::vec::Vec;
 
-use crate::{Epoch, FormatError, LogId, Offset, Position, Producer, Take};
+use crate::batch::MAX_ENCODED_BYTES;
+use crate::records::{Encoding, PREFIX_BYTES};
+use crate::{
+    Compression, Epoch, FormatError, KafkaProducer, LogId, Offset, Position, Producer, Take,
+};
 
-const VERSION: u8 = 1;
-const NO_CODEC: u8 = 0;
-
-const PRODUCER: u16 = 1;
-const TIMESTAMP: u16 = 2;
+pub(crate) const PRODUCER: u16 = 1;
+pub(crate) const TIMESTAMP: u16 = 2;
 const FORGETS_PRODUCERS: u16 = 4;
+// Only format 2 has these. It reserves 32 for a transaction's batch, and 64 for a control batch.
+const COUNTS_RECORDS: u16 = 8;
+const LOG_APPEND_TIME: u16 = 16;
 
 /// What a batch says of itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,6 +41,9 @@ pub struct BatchHeader {
     pub producer: Option<Producer>,
     /// It stands where numbered batches once stood, whose producers are no longer on record.
     pub forgets_producers: bool,
+    /// `None` in format 1.
+    pub(crate) encoding: Option<Encoding>,
+    /// Format 2 has no table, and keeps the size of its inflated records here.
     pub(crate) table_digest: u32,
     pub(crate) entries_checksum: u32,
 }
@@ -77,17 +85,31 @@ impl BatchHeader {
         if version == 0 || checksum != salted_checksum(covered, log) {
             return Err(FormatError::HeaderChecksum);
         }
-        if version != VERSION || codec != NO_CODEC || flags >= 2 * FORGETS_PRODUCERS {
-            return Err(FormatError::Unsupported);
-        }
-        Self::fields(front, flags)
-            .filter(|header| header.bytes() == size(flags) && header.is_consistent())
-            .ok_or(FormatError::Malformed)
+        let mut header = Self::fields(front, flags).ok_or(FormatError::Malformed)?;
+        header.set_kind(version, codec, flags).ok_or(FormatError::Unsupported)?;
+        let is_whole = header.bytes() == size(flags) && header.is_consistent();
+        if is_whole { Ok(header) } else { Err(FormatError::Malformed) }
+    }
+
+    /// Sets what the version, the codec and the flags say. `None` if any of them is unknown.
+    #[inline(always)]
+    pub(crate) fn set_kind(&mut self, version: u8, codec: u8, flags: u16) -> Option<()> {
+        self.forgets_producers = flags & FORGETS_PRODUCERS != 0;
+        self.encoding = match (version, codec) {
+            (1, 0) if flags < 2 * FORGETS_PRODUCERS => None,
+            (2, _) if flags < 2 * LOG_APPEND_TIME => Some(Encoding {
+                compression: Compression::from_code(codec)?,
+                log_append_time: flags & LOG_APPEND_TIME != 0,
+                counts_records: flags & COUNTS_RECORDS != 0,
+            }),
+            _ => return None,
+        };
+        Some(())
     }
 
     /// Whether a header could start here: a test of two bytes, for searching past damage.
     pub fn may_start(bytes: &[u8]) -> bool {
-        bytes.get(4..6) == Some(&[VERSION, NO_CODEC])
+        matches!(bytes.get(4..6), Some([1, 0] | [2, 0..=4]))
     }
 
     fn fields(mut rest: Take<'_>, flags: u16) -> Option<Self> {
@@ -100,7 +122,6 @@ impl BatchHeader {
             span: rest.u32()?,
             table_digest: rest.u32()?,
             entries_checksum: rest.u32()?,
-            forgets_producers: flags & FORGETS_PRODUCERS != 0,
             ..Self::default()
         };
         if flags & PRODUCER != 0 {
@@ -111,14 +132,24 @@ impl BatchHeader {
         Some(header)
     }
 
-    fn is_consistent(&self) -> bool {
-        // Each entry has a row and at least its byte of flags.
-        let least = self.bytes() as u64 + u64::from(self.count) * (self.row_bytes() as u64 + 1);
-        self.count <= self.span
+    #[inline]
+    pub(crate) fn is_consistent(&self) -> bool {
+        let (count, length) = (u64::from(self.count), u64::from(self.length));
+        let has_room = if self.encoding.is_none() {
+            // Each entry has a row and at least its byte of flags.
+            let least = self.bytes() as u64 + count * (self.row_bytes() as u64 + 1);
+            length >= least && (count > 0 || length == least)
+        } else {
+            // No record is shorter than seven bytes.
+            let inflated = 7 * count..=MAX_ENCODED_BYTES as u64;
+            length >= (self.bytes() + PREFIX_BYTES) as u64
+                && inflated.contains(&self.table_digest.into())
+                && !self.is_marker()
+        };
+        has_room
+            && self.count <= self.span
             && self.next_offset() <= Offset::MAX
-            && u64::from(self.length) >= least
-            && (self.count > 0 || u64::from(self.length) == least)
-            && self.length as usize <= crate::batch::MAX_ENCODED_BYTES
+            && self.length as usize <= MAX_ENCODED_BYTES
     }
 
     /// Appends the header to `out`. For a marker or a gap, that is the whole batch.
@@ -129,7 +160,7 @@ impl BatchHeader {
             bytes[end..end + field.len()].copy_from_slice(field);
             end += field.len();
         };
-        put(&[VERSION, NO_CODEC]);
+        put(&[self.format(), self.compression().code()]);
         put(&self.flags().to_le_bytes());
         put(&self.length.to_le_bytes());
         put(&self.count.to_le_bytes());
@@ -152,17 +183,51 @@ impl BatchHeader {
     }
 
     #[inline]
-    fn flags(&self) -> u16 {
+    pub(crate) fn flags(&self) -> u16 {
         let flag = |flag, set| if set { flag } else { 0 };
+        let of_format_2 = |it: Encoding| {
+            flag(COUNTS_RECORDS, it.counts_records) | flag(LOG_APPEND_TIME, it.log_append_time)
+        };
         flag(PRODUCER, self.producer.is_some())
             | flag(TIMESTAMP, self.max_timestamp != self.append_time)
             | flag(FORGETS_PRODUCERS, self.forgets_producers)
+            | self.encoding.map_or(0, of_format_2)
+    }
+
+    /// 1 for a batch with a table of entries, and 2 for one with Kafka's records.
+    #[inline]
+    pub fn format(&self) -> u8 {
+        if self.encoding.is_some() { 2 } else { 1 }
+    }
+
+    /// How its entries are compressed.
+    #[inline]
+    pub fn compression(&self) -> Compression {
+        self.encoding.map_or(Compression::None, |it| it.compression)
+    }
+
+    /// The size of its entries once they are inflated, as it states it.
+    #[inline]
+    pub fn inflated_bytes(&self) -> usize {
+        match self.encoding {
+            Some(_) => self.table_digest as usize,
+            None => (self.length as usize).saturating_sub(self.bytes()),
+        }
+    }
+
+    /// Its producer, if that is Kafka's.
+    #[inline]
+    pub fn kafka_producer(&self) -> Option<KafkaProducer> {
+        self.producer.filter(|_| self.encoding.is_some_and(|it| it.counts_records)).map(Into::into)
     }
 
     /// The size of this header.
     #[inline]
     pub fn bytes(&self) -> usize {
-        size(self.flags())
+        let field = |is_there, bytes| if is_there { bytes } else { 0 };
+        Self::MIN_BYTES
+            + field(self.producer.is_some(), 16)
+            + field(self.max_timestamp != self.append_time, 8)
     }
 
     /// A row is a checksum and an end, and also an offset once the batch has gaps.

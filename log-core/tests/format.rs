@@ -158,7 +158,7 @@ fn a_damaged_entry_leaves_its_neighbours_readable() {
 
 #[test]
 fn a_newer_version_codec_or_flag_is_refused() {
-    for (at, value) in [(4, 2), (5, 1), (6, 8)] {
+    for (at, value) in [(4, 3), (5, 1), (6, 8)] {
         let mut bytes = Vec::new();
         BatchHeader::marker(START).encode(LogId(0), &mut bytes);
         assert!(BatchHeader::decode(&bytes, LogId(0)).unwrap().is_marker());

@@ -1,0 +1,172 @@
+//! Turns a batch into format 2 and back. In format 2 it has no table, and its body takes the place
+//! of the entries.
+
+use alloc::vec::Vec;
+
+use super::{Batch, Contents, Limits};
+use crate::records::{Encoding, Records, body_of, put_record};
+use crate::{
+    BatchHeader, Compression, EncodedBatch, EntryRef, FormatError, KafkaBatch, KafkaProducer,
+    TooLarge,
+};
+
+/// A smaller batch hardly ever shrinks, and trying would cost more than appending it.
+const MIN_BYTES: usize = 256;
+/// The most that a record takes beside its key, headers and value.
+const RECORD_OVERHEAD: usize = 36;
+
+/// What a batch knows of its body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Body {
+    pub encoding: Encoding,
+    pub inflated_bytes: u32,
+    /// What the entries would take in format 1, which is what counts against the batch limit.
+    pub plain_bytes: usize,
+}
+
+impl Limits {
+    fn inflated_bytes(&self) -> usize {
+        let alone = self.entry_bytes.saturating_add(RECORD_OVERHEAD);
+        self.batch_bytes.max(alone).min(super::CEILING)
+    }
+
+    fn past_inflated(&self, bytes: usize) -> FormatError {
+        let limit = self.inflated_bytes();
+        FormatError::TooLarge(TooLarge { what: "inflated batch", bytes, limit })
+    }
+}
+
+impl Batch {
+    /// The batch that a Kafka producer sent, which keeps its records as they are. They are inflated
+    /// once, no further than `limits` allow, and checked.
+    ///
+    /// Adding entries to the result makes it a plain batch, in which a null header value, or a null
+    /// value without a key, is empty.
+    pub fn from_kafka(sent: &KafkaBatch<'_>, limits: &Limits) -> Result<Self, FormatError> {
+        let KafkaBatch { count, compression, base_timestamp, log_append_time, .. } = *sent;
+        let limit = limits.inflated_bytes();
+        let section = compression.inflate_within(&sent.records, limit)?;
+        let section = section.ok_or_else(|| limits.past_inflated(limit + 1))?;
+        let records = Records { section, base_timestamp, log_append_time, count, span: count };
+        let counts_records = sent.producer.is_some();
+        let encoding = Encoding { compression, log_append_time, counts_records };
+        let body = body_of(base_timestamp, &sent.records, Compression::None)?;
+        let batch = Self::with_body(body, encoding, &records, limits)?;
+        Ok(Self { producer: sent.producer.map(Into::into), ..batch })
+    }
+
+    /// The entries of a batch of format 2 that a client has sent.
+    pub(super) fn from_body(sent: &EncodedBatch<'_>, limits: &Limits) -> Result<Self, FormatError> {
+        let (header, body) = (sent.header(), sent.checked_body()?);
+        if header.inflated_bytes() > limits.inflated_bytes() {
+            return Err(limits.past_inflated(header.inflated_bytes()));
+        }
+        let encoding = header.encoding.unwrap_or_default();
+        Self::with_body(body.to_vec(), encoding, &Records::of(header, body)?, limits)
+    }
+
+    fn with_body(
+        entries: Vec<u8>,
+        encoding: Encoding,
+        records: &Records<'_>,
+        limits: &Limits,
+    ) -> Result<Self, FormatError> {
+        let (mut contents, mut plain_bytes) = (Contents::default(), 0);
+        records.for_each(|record, timestamp| {
+            contents.add(Contents::of(record.bytes(), record.key, timestamp));
+            plain_bytes += record.plain_bytes(timestamp.is_some());
+        })?;
+        let body = Body { encoding, inflated_bytes: records.section.len() as u32, plain_bytes };
+        let batch = Self { entries, contents, body: Some(body), ..Self::default() };
+        // Padding can make compressed records larger than they are when inflated.
+        if batch.bytes() > limits.inflated_bytes().saturating_add(limits.inflated_bytes() / 4) {
+            return Err(limits.past_inflated(batch.bytes()));
+        }
+        batch.check(limits).map_err(FormatError::TooLarge)?;
+        if batch.is_empty() { Err(FormatError::Malformed) } else { Ok(batch) }
+    }
+
+    /// The same batch, compressed, for a log with these limits. `None` if it is to be stored as it
+    /// is: it is tiny, does not shrink, is in format 2 already, or only some of its entries have a
+    /// timestamp. It fails if this build lacks the codec.
+    pub fn compressed(
+        &self,
+        compression: Compression,
+        limits: &Limits,
+    ) -> Result<Option<Self>, FormatError> {
+        compression.check()?;
+        let Contents { max_timestamp, takes_append_time, refused, .. } = self.contents;
+        let is_mixed = max_timestamp.is_some() && takes_append_time;
+        let is_worth_trying = compression != Compression::None && self.bytes() >= MIN_BYTES;
+        if !is_worth_trying || self.body.is_some() || is_mixed || refused > 0 {
+            return Ok(None);
+        }
+        let mut section = Vec::with_capacity(self.bytes() + 4 * self.len());
+        let (mut start, mut base) = (0, None);
+        for (index, row) in (0..).zip(&self.table) {
+            let end = (u64::from_le_bytes(*row) >> 32) as usize;
+            let entry = EntryRef::parse(&self.entries[start..end])?;
+            let timestamp = entry.timestamp().unwrap_or(0);
+            let delta = timestamp.wrapping_sub(*base.get_or_insert(timestamp));
+            put_record(&mut section, &entry, delta, index);
+            start = end;
+        }
+        if section.len() > limits.inflated_bytes() {
+            return Ok(None);
+        }
+        let entries = body_of(base.unwrap_or(0), &section, compression)?;
+        let encoding =
+            Encoding { compression, log_append_time: takes_append_time, counts_records: false };
+        let body =
+            Body { encoding, inflated_bytes: section.len() as u32, plain_bytes: self.bytes() };
+        let shrinks = entries.len() < self.bytes();
+        Ok(shrinks.then(|| Self { table: Vec::new(), entries, body: Some(body), ..*self }))
+    }
+
+    /// The same batch in format 1, or `None` if that cannot hold its nulls or its producer.
+    pub fn to_plain(&self) -> Option<Self> {
+        let plain = self.inflated(true);
+        let mut entries = plain.table.iter().scan(0, |start, row| {
+            let end = (u64::from_le_bytes(*row) >> 32) as usize;
+            Some(EntryRef::parse(&plain.entries[core::mem::replace(start, end)..end]))
+        });
+        let fits = entries.all(|entry| entry.is_ok_and(|entry| entry.fits_format_1()));
+        (fits && self.kafka_producer().is_none()).then_some(plain)
+    }
+
+    /// The same entries with a table.
+    #[cold]
+    pub(super) fn inflated(&self, keeps_nulls: bool) -> Self {
+        let Some(body) = self.body else { return self.clone() };
+        let producer = self.producer.filter(|_| !body.encoding.counts_records);
+        let mut plain =
+            Self { table: Vec::new(), entries: Vec::new(), body: None, producer, ..*self };
+        let (count, encoding) = (self.len() as u32, Some(body.encoding));
+        let table_digest = body.inflated_bytes;
+        let header =
+            BatchHeader { count, span: count, encoding, table_digest, ..BatchHeader::default() };
+        let inflated = Records::of(&header, &self.entries).and_then(|records| {
+            records.for_each(|record, timestamp| {
+                let start = plain.entries.len();
+                record.put_entry(timestamp, keeps_nulls, &mut plain.entries);
+                plain.push_row(crc32fast::hash(&plain.entries[start..]), plain.entries.len());
+            })
+        });
+        inflated.expect("this build has made or checked the body");
+        plain
+    }
+
+    /// The format that it is stored in: 2 if it is compressed or came from Kafka, and otherwise 1.
+    #[inline]
+    pub fn format(&self) -> u8 {
+        if self.body.is_some() { 2 } else { 1 }
+    }
+
+    /// Its producer, if that is Kafka's.
+    #[inline]
+    pub fn kafka_producer(&self) -> Option<KafkaProducer> {
+        self.producer
+            .filter(|_| self.body.is_some_and(|it| it.encoding.counts_records))
+            .map(Into::into)
+    }
+}
