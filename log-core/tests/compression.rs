@@ -240,10 +240,16 @@ fn a_compressed_batch_is_smaller_and_has_the_same_entries() {
 #[test]
 fn a_batch_that_would_not_shrink_or_has_timestamps_on_only_some_entries_stays_plain() {
     let (mut noise, mut mixed) = (Batch::new(), clicks(100, None));
-    let words = (0..500u32).flat_map(|it| crc32fast::hash(&it.to_le_bytes()).to_le_bytes());
-    noise.push(&words.collect::<Vec<_>>());
+    let mut random = 1u64;
+    let mut bytes = std::iter::repeat_with(|| {
+        random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (random >> 56) as u8
+    });
+    noise.push(&bytes.by_ref().take(20_000).collect::<Vec<_>>());
+    let mut small = Batch::new();
+    small.push(&bytes.take(2000).map(|byte| byte % 16).collect::<Vec<_>>());
     mixed.extend(&clicks(100, Some(0)));
-    for batch in [noise, mixed, clicks(1, None)] {
+    for batch in [noise, small, mixed, clicks(1, None)] {
         assert_eq!(batch.compressed(Compression::Zstd, &Limits::default()), Ok(None));
     }
 }

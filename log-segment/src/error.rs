@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use log_core::{Offset, TooLarge};
+use log_core::{FormatError, Offset, TooLarge};
 
 /// What the fallible calls of this crate return.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -173,6 +173,13 @@ impl Error {
         Self::new(ErrorKind::Conflict, message)
     }
 
+    /// The error for bytes in `path` that this build cannot read, though they are not damaged.
+    pub(crate) fn if_unsupported(flaw: FormatError, path: &Path) -> Option<Self> {
+        let is_unsupported =
+            matches!(flaw, FormatError::Unsupported | FormatError::MissingCodec(_));
+        is_unsupported.then(|| Self::new(ErrorKind::Unsupported, format!("{path:?}: {flaw}")))
+    }
+
     pub(crate) fn closed() -> Self {
         Self::new(ErrorKind::Closed, "the log is closed")
     }
@@ -234,6 +241,18 @@ impl std::error::Error for Error {}
 impl From<TooLarge> for Error {
     fn from(error: TooLarge) -> Self {
         Self::new(ErrorKind::TooLarge, error)
+    }
+}
+
+/// For a batch that a caller has made or sent.
+impl From<FormatError> for Error {
+    fn from(flaw: FormatError) -> Self {
+        let kind = match flaw {
+            FormatError::TooLarge(_) => ErrorKind::TooLarge,
+            FormatError::Unsupported | FormatError::MissingCodec(_) => ErrorKind::Unsupported,
+            _ => ErrorKind::InvalidInput,
+        };
+        Self::new(kind, flaw)
     }
 }
 

@@ -1,14 +1,15 @@
 //! The entry point of the fuzzers.
 
-use log_core::{Offset, Take};
+use log_core::{Block, Compression, EntryRef, LogId, Offset, Position, Take};
 
 use crate::checkpoint::decode_block;
-use crate::format::{CheckpointInfo, FileKind, Index, Layout, Marks, Segment, put_frame};
+use crate::format::{CheckpointInfo, FileKind, Index, Layout, Marks, Put, Segment, put_frame};
+use crate::pack::{Pack, restore};
 
 /// Gives `bytes` to the parser of one kind of file, for fuzzing. Checksums are first made to hold,
-/// since a fuzzer could not get past them. `kind` is `manifest`, `index` or `checkpoint`.
+/// since a fuzzer could not get past them. `kind` is `manifest`, `index`, `pack` or `checkpoint`.
 pub fn fuzz(kind: &str, bytes: &[u8]) {
-    let id = log_core::LogId(1);
+    let id = LogId(1);
     let framed = |kind: FileKind, payloads: &mut dyn Iterator<Item = &[u8]>| {
         let mut file = kind.preamble(id);
         payloads.for_each(|payload| put_frame(&mut file, |out| out.extend(payload)));
@@ -18,7 +19,8 @@ pub fn fuzz(kind: &str, bytes: &[u8]) {
     match kind {
         "manifest" => {
             let edits = framed(FileKind::Manifest, &mut bytes.split(|&byte| byte == 0xA5));
-            for file in [bytes, &edits] {
+            let edits_2 = framed(FileKind::Manifest2, &mut bytes.split(|&byte| byte == 0xA5));
+            for file in [bytes, &edits, &edits_2] {
                 if let Ok((layout, _)) = Layout::decode(file) {
                     assert_eq!(Layout::decode(&layout.encode()).map(|read| read.0), Ok(layout));
                 }
@@ -34,6 +36,7 @@ pub fn fuzz(kind: &str, bytes: &[u8]) {
             }
             let _ = segment.decode_header(&whole(FileKind::Segment), id, 8);
         }
+        "pack" => fuzz_pack(bytes),
         _ => fuzz_checkpoint(bytes),
     }
 }
@@ -50,4 +53,38 @@ fn fuzz_checkpoint(bytes: &[u8]) {
             decode_block(frame, &saved, block).is_none_or(|state| state.len() as u64 <= length)
         );
     }
+}
+
+/// Takes `bytes` for a whole pack, for its index, and for a block before and after inflating.
+fn fuzz_pack(bytes: &[u8]) {
+    let id = LogId(1);
+    let mut indexed = vec![0; 4096];
+    indexed.extend(FileKind::Pack.encode(id, |out| out.extend(bytes)));
+    put_frame(&mut indexed, |out| out.put(&[4096]));
+    for file in [bytes, &indexed] {
+        let read = |at: std::ops::Range<u64>| Ok(file[at.start as usize..at.end as usize].to_vec());
+        let Ok(Some(pack)) = Pack::salvage("pack".into(), file.len() as u64, read) else {
+            continue;
+        };
+        for block in pack.blocks() {
+            assert_eq!(pack.block_at(block.offsets.start), Some(block));
+            let _ = read(block.stored.clone()).map(|stored| restore(id, block, stored));
+        }
+    }
+    let mut rest = Take(bytes);
+    let (Some(codec), Some(size)) = (rest.u8(), rest.u16().map(usize::from)) else { return };
+    let codec = Compression::from_code(codec).unwrap_or_default();
+    let inflated_bytes = if codec == Compression::None { rest.0.len() } else { size };
+    let Ok(block) = Block::inflate(rest.0.into(), (codec, inflated_bytes), Position::default())
+    else {
+        return;
+    };
+    let mut listed = Vec::new();
+    let end = block.entries(|offset, _, at| listed.push((offset, at)));
+    let Ok((batches, _)) = block.batches(id, size) else { return };
+    // Both ways of reading a block give the same entries.
+    let batches: Vec<_> = log_core::batches(&batches, id).map(Result::unwrap).collect();
+    let window = block.into_bytes();
+    let listed = listed.into_iter().map(|(offset, at)| Ok((offset, EntryRef::parse(&window[at])?)));
+    assert!(end.is_none() || listed.eq(batches.iter().flat_map(|batch| batch.entries())));
 }

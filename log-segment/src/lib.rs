@@ -22,6 +22,7 @@ mod manifest;
 mod mend;
 mod open;
 mod options;
+mod pack;
 mod park;
 mod read;
 mod reader;
@@ -48,13 +49,16 @@ pub use disk::fork::ForkGuard;
 pub use error::{Damage, Error, ErrorKind, Result};
 #[doc(hidden)]
 pub use family::{Family, is_log_file};
-pub use format::PRODUCER_WINDOW;
+pub use format::{PRODUCER_WINDOW, PackBlock};
 #[cfg(feature = "sim")]
 pub use fuzz::fuzz;
 pub use log::Log;
-pub use log_core::{Batch, Epoch, Headers, Limits, LogId, Offset, Position, Producer, Record};
+pub use log_core::{
+    Batch, Compression, Epoch, Headers, Limits, LogId, Offset, Position, Producer, Record,
+};
 pub use mend::{Repair, Repaired, backup, repair};
 pub use options::{Compaction, Options, ReadMode, Retention, SyncMode};
+pub use pack::Pack;
 pub use park::park_for;
 pub use read::{Entries, Entry, OffsetRange};
 pub use reader::Reader;

@@ -9,7 +9,7 @@ use log_core::{Batch, LogId, Offset, Record};
 
 use crate::checkpoint::{Checkpoint, latest_checkpoint};
 use crate::checkpoint_writer::CheckpointWriter;
-use crate::clean::{TombstoneHold, restart_at, truncate_from};
+use crate::clean::{TombstoneHold, pack_all, restart_at, truncate_from};
 use crate::cursor::Cursor;
 use crate::cursors::Cursors;
 use crate::format::LogKind;
@@ -260,6 +260,13 @@ impl Log {
         writer.appender.roll_if(|_| true)?;
         let rule = self.store.segments.options.compaction.clone().unwrap_or_default();
         writer.maintenance.compactor.compact(&rule, TombstoneHold::Cursors, false)
+    }
+
+    /// Seals the active segment and packs all that is committed now, at full speed, whatever the
+    /// log's [compression](Options::compression). That takes the log to format 2.
+    pub fn pack(&self) -> Result<()> {
+        let writer = self.store.writer()?;
+        pack_all(&writer.appender, &writer.maintenance.compactor)
     }
 
     /// Removes the entries from `offset` on. It refuses to pass a checkpoint, a cursor, or the

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::clean::{Compactor, TombstoneHold, Trimmer};
+use crate::clean::{Compactor, TombstoneHold, Trimmer, pack_next};
 use crate::disk::millis;
 use crate::file_cache::Evict;
 use crate::format::LogKind;
@@ -22,6 +22,7 @@ use crate::{Error, Result};
 enum Rule {
     Retention,
     Compaction,
+    Packing,
 }
 
 /// How a rule failed the last time that it was applied.
@@ -39,7 +40,7 @@ pub(crate) struct Maintenance {
     pub compactor: Compactor,
     appender: Arc<Appender>,
     /// By rule.
-    failures: Mutex<[Option<CleaningFailure>; 2]>,
+    failures: Mutex<[Option<CleaningFailure>; 3]>,
 }
 
 impl Evict for Maintenance {
@@ -96,10 +97,14 @@ impl Maintenance {
                 this.run_rule(Rule::Compaction)
             })?;
         }
+        if self.applies(Rule::Packing) {
+            start(&wakeups.packing, Priority::Housekeeping, |this| this.run_rule(Rule::Packing))?;
+        }
         start(&wakeups.tick.task, Priority::Housekeeping, Self::run_tick)?;
         wakeups.tick.task.run_in(TICK);
         wakeups.retention.run_now();
         wakeups.compaction.run_now();
+        wakeups.packing.run_now();
         Ok(())
     }
 
@@ -116,7 +121,7 @@ impl Maintenance {
         }
         let ticked = self.tick();
         let clean = |rule| if self.applies(rule) { self.clean(rule) } else { Ok(()) };
-        clean(Rule::Retention).and(clean(Rule::Compaction)).and(ticked)
+        clean(Rule::Retention).and(clean(Rule::Compaction)).and(clean(Rule::Packing)).and(ticked)
     }
 
     pub fn cleaning_error(&self) -> Option<Error> {
@@ -132,6 +137,7 @@ impl Maintenance {
         let ticked = self.tick();
         wakeups.retention.run_now();
         wakeups.compaction.run_now();
+        wakeups.packing.run_now();
         if ticked.is_err() {
             // A full disk may pass. After a failed write, nothing is left to do until a reopen.
             return appender.check_writable().is_ok().then_some(TICK);
@@ -166,6 +172,7 @@ impl Maintenance {
             Rule::Compaction => {
                 segments.options.compaction.as_ref().is_some_and(|it| it.background)
             }
+            Rule::Packing => segments.options.compresses(),
         };
         is_set && segments.state().layout.head.kind != LogKind::Replica
     }
@@ -183,7 +190,14 @@ impl Maintenance {
             (Err(_), _) => Some(backoff_left().unwrap_or(TICK)),
             (Ok(()), Rule::Retention) => self.trimmer.next_retention(),
             (Ok(()), Rule::Compaction) => self.compactor.next_compaction(),
+            (Ok(()), Rule::Packing) => None,
         }
+    }
+
+    /// Packs the segments that are ready, at the background's rate.
+    pub fn pack_sealed(&self) -> Result<()> {
+        while pack_next(&self.appender, &self.compactor)? {}
+        Ok(())
     }
 
     /// Applies a rule, and records how that went.
@@ -198,6 +212,7 @@ impl Maintenance {
                 is_due => is_due.map(drop),
             },
             (Rule::Compaction, None) => Ok(()),
+            (Rule::Packing, _) => self.pack_sealed(),
         };
         if !self.appender.segments.is_closed() {
             let error = outcome.clone().err();

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use log_core::Limits;
+use log_core::{Compression, Limits};
 
 use crate::disk::{Disk, OsDisk};
 use crate::{Error, Result};
@@ -148,7 +148,8 @@ impl fmt::Debug for Progress {
     }
 }
 
-/// How to open a log. Options are not stored: each open gives them anew.
+/// How to open a log. Options are not stored, so each open gives them anew. The one exception
+/// is [`Self::compression`].
 #[derive(Clone, Debug)]
 pub struct Options {
     segment_bytes: Option<u64>,
@@ -158,6 +159,9 @@ pub struct Options {
     pub(crate) limits: Limits,
     pub(crate) retention: Retention,
     pub(crate) compaction: Option<Compaction>,
+    /// Once a writer has opened the log, `None` has become what the log remembers.
+    pub(crate) compression: Option<Compression>,
+    pub(crate) plain_batches: bool,
     pub(crate) lock_timeout: Duration,
     pub(crate) read_only: bool,
     pub(crate) create: bool,
@@ -180,6 +184,8 @@ impl Default for Options {
             limits: Limits::default(),
             retention: Retention::new(),
             compaction: None,
+            compression: None,
+            plain_batches: false,
             lock_timeout: Duration::ZERO,
             read_only: false,
             create: true,
@@ -201,8 +207,9 @@ impl Options {
     }
 
     setters! {
-        /// The size at which a segment is sealed. Default 1 GiB, or a quarter of
-        /// [`Retention::max_bytes()`] if that is less. A larger batch gets a segment of its own.
+        /// The size at which a segment is sealed. Default 1 GiB, or 64 MiB with compression, or a
+        /// quarter of [`Retention::max_bytes()`] if that is less. A larger batch gets a segment of
+        /// its own.
         segment_bytes: u64,
         /// The age at which a segment is sealed. Default: a week, or [`Retention::max_age()`] if
         /// that is less.
@@ -217,6 +224,13 @@ impl Options {
         retention: Retention,
         /// Compacts in the background, once half of the sealed bytes are new.
         compaction: Compaction,
+        /// Compresses batches as they are appended, and packs sealed segments in the background.
+        /// The log remembers it, and readers need no setting. Default: what the log remembers, and
+        /// none for a new one. Any other takes the log to format 2, which the first release refuses.
+        compression: Compression,
+        /// Appends batches in format 1, and gives them to other copies in that, whatever it holds.
+        /// It is for a log whose peers or readers may be of the first release. Packs are still made.
+        plain_batches: bool,
         /// How long to wait for another writer to let go. Default: not at all.
         lock_timeout: Duration,
         /// Takes no lock and changes nothing but cursors. It follows a writer in any process.
@@ -239,13 +253,14 @@ impl Options {
         in_family: bool,
     }
 
-    /// Calls `report` with the bytes done and the total during verify, compact, repair and backup.
+    /// Calls `report` with the bytes done and the total in verify, compact, pack, repair and backup.
     #[must_use]
     pub fn progress(self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self { progress: Progress(Some(Arc::new(report))), ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
+        self.compression.unwrap_or_default().check()?;
         let zero = [
             ("segment_bytes", self.segment_bytes == Some(0)),
             ("max_producers", self.max_producers == 0),
@@ -261,7 +276,14 @@ impl Options {
     #[inline]
     pub(crate) fn seal_bytes(&self) -> u64 {
         let quarter = self.retention.max_bytes.map_or(u64::MAX, |bytes| bytes / 4);
-        self.segment_bytes.unwrap_or(quarter.clamp(4096, 1 << 30))
+        // Only sealed segments are packed, so those of a compressed log are small too.
+        let most = if self.compresses() { 64 << 20 } else { 1 << 30 };
+        self.segment_bytes.unwrap_or(quarter.clamp(4096, most))
+    }
+
+    #[inline]
+    pub(crate) fn compresses(&self) -> bool {
+        self.compression.is_some_and(|it| it != Compression::None)
     }
 
     #[inline]

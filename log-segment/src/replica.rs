@@ -9,7 +9,7 @@ use log_core::{Batch, Epoch, FormatError, LogId, Offset, Position};
 
 use crate::checkpoint::is_checkpoint_damaged;
 use crate::checkpoint_writer::CheckpointWriter;
-use crate::clean::TombstoneHold;
+use crate::clean::{TombstoneHold, is_packing_due, pack_next};
 use crate::following::{read_encoded, read_recent};
 use crate::format::{LogKind, Splice};
 use crate::log::Log;
@@ -37,6 +37,7 @@ use crate::{Damage, Error, Result};
 /// | catch up past a trim | [`Self::install`] the leader's [`Self::start`], with an [`Self::incoming_checkpoint`] |
 /// | mend | [`Self::scrub`], then [`Self::repair`] each [`Self::damage`] from another copy |
 /// | clean | [`Self::retain`] and [`Self::compact`]. It never cleans by itself, since what may go depends on the other copies. |
+/// | compress | [`Self::pack_next`] while [`Self::is_packing_due`] |
 ///
 /// Your protocol must see to two things. One copy at most appends in each epoch, so that a
 /// [`Position`] names the same entries everywhere. And a copy leads only if it has every committed
@@ -47,8 +48,8 @@ use crate::{Damage, Error, Result};
 /// These never call the disk, nor wait for a thread that does: [`Self::try_submit`],
 /// [`Self::try_submit_encoded`], [`Self::read_recent`], [`Self::raise_high_watermark`],
 /// [`Self::position`], [`Self::synced_position`], [`Self::epochs`], [`Self::damage`],
-/// [`Self::compacted`] and [`Self::purged`], and the log's `first_offset`, `high_watermark`,
-/// `next_offset` and `last_sequence`. Any other call may block.
+/// [`Self::is_packing_due`], [`Self::compacted`] and [`Self::purged`], and the log's
+/// `first_offset`, `high_watermark`, `next_offset` and `last_sequence`. Any other call may block.
 #[derive(Clone)]
 pub struct Replica {
     log: Log,
@@ -111,7 +112,7 @@ impl Replica {
 
     /// As [`Log::submit_batch`], without waiting for the disk. It gives `None`, and changes
     /// nothing, where that would roll, allocate, write, read or wait: call that one on another
-    /// thread then.
+    /// thread then. It compresses nothing.
     pub fn try_submit(&self, batch: &Batch) -> Result<Option<Ticket>> {
         let queued = self.appender.try_submit(batch)?;
         Ok(queued.map(|queued| Ticket::without_sync_request(&self.appender, queued)))
@@ -294,6 +295,17 @@ impl Replica {
     /// while a compaction runs.
     pub fn is_compaction_due(&self) -> Result<bool> {
         self.maintenance()?.compactor.is_compaction_due()
+    }
+
+    /// Whether the log is set to compress, and has a sealed and committed segment to pack.
+    pub fn is_packing_due(&self) -> bool {
+        is_packing_due(&self.appender.segments)
+    }
+
+    /// Packs one such segment, at a rate that leaves room for appends. It gives `false` if there is
+    /// none but those that are known to be damaged. Each copy may pack whenever it likes.
+    pub fn pack_next(&self) -> Result<bool> {
+        pack_next(&self.appender, &self.maintenance()?.compactor)
     }
 
     /// Below this offset each key appears once.

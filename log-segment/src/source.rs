@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use log_core::{LogId, Offset, Position, Take};
+use log_core::{Compression, LogId, Offset, Position, Take};
 
 use crate::checkpoint::open_checkpoint;
 use crate::checkpoint_writer::CheckpointWriter;
@@ -93,6 +93,8 @@ pub struct Summary {
     /// The offset and length of each, oldest first.
     pub(crate) checkpoints: Vec<(Offset, u64)>,
     pub(crate) cursors: Vec<(String, Offset)>,
+    /// It is sent last and only if it is set, since the first release ignores what follows.
+    pub(crate) compression: Compression,
 }
 
 impl Summary {
@@ -130,6 +132,9 @@ impl Summary {
                 out.put(&[offset.0, name.len() as u64]);
                 out.extend(name.as_bytes());
             });
+            if self.compression != Compression::None {
+                out.put(&[self.compression.code().into()]);
+            }
         })
     }
 
@@ -151,6 +156,7 @@ impl Summary {
                     let (offset, length) = (offset(rest)?, rest.u64()?.try_into().ok()?);
                     Some((str::from_utf8(rest.bytes(length)?).ok()?.to_owned(), offset))
                 })?,
+                compression: rest.u8().and_then(Compression::from_code).unwrap_or_default(),
             })
         };
         let summary = FileKind::Summary.open(bytes).and_then(|(id, mut rest)| {
@@ -211,6 +217,7 @@ impl Source for Log {
                     purged: head.purged,
                     checkpoints: head.checkpoints.iter().map(|it| (it.offset, it.length)).collect(),
                     cursors,
+                    compression: head.compression,
                 });
             }
         }

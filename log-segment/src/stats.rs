@@ -1,8 +1,8 @@
 //! A description of a log, for people and for monitoring.
 
-use log_core::Offset;
+use log_core::{Compression, Offset};
 
-use crate::format::{Extension, Segment};
+use crate::format::Segment;
 use crate::segments::ReadLimit;
 use crate::store::Store;
 use crate::{Damage, Result};
@@ -21,8 +21,14 @@ pub struct Stats {
     pub high_watermark: Offset,
     /// The offset that the next entry gets.
     pub next_offset: Offset,
-    /// The size of all segments, with whatever has been trimmed of the first.
+    /// The size of all segments on disk, with whatever has been trimmed of the first.
     pub bytes: u64,
+    /// About what they would take without compression.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "is_default"))]
+    pub uncompressed_bytes: u64,
+    /// The setting that the log remembers.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "is_default"))]
+    pub compression: Compression,
     /// Oldest first. The last is the active one.
     pub segments: Vec<SegmentStats>,
     /// The offset of the newest checkpoint.
@@ -41,12 +47,17 @@ pub struct Stats {
     pub cleaning_error: Option<String>,
 }
 
+#[cfg(feature = "serde")]
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// One segment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct SegmentStats {
-    /// Its name in the directory.
+    /// Its name in the directory. That of a [`Pack`](crate::Pack) ends in `.pack`.
     pub file: String,
     /// The first offset in the file, which may be below the log's.
     pub first_offset: Offset,
@@ -66,17 +77,22 @@ pub(crate) fn stats(store: &Store) -> Result<Stats> {
     let (damage, state) = (store.segments.damage(), store.segments.current()?);
     let segments = &state.layout.segments;
     let describe = |segment: &Segment| SegmentStats {
-        file: segment.name(Extension::Segment),
+        file: segment.file_name(),
         first_offset: segment.first_offset,
         next_offset: segment.next_offset,
-        bytes: segment.bytes,
+        bytes: segment.disk_bytes(),
         last_append: (!segment.is_empty()).then_some(segment.last_time),
     };
     Ok(Stats {
         first_offset: state.first_offset(),
         high_watermark: state.end(ReadLimit::Committed),
         next_offset: store.segments.next_offset(),
-        bytes: segments.iter().map(|segment| segment.bytes).sum(),
+        bytes: segments.iter().map(Segment::disk_bytes).sum(),
+        uncompressed_bytes: segments
+            .iter()
+            .map(|it| it.bytes.saturating_add(it.saved_bytes))
+            .fold(0, u64::saturating_add),
+        compression: state.layout.head.compression,
         segments: segments.iter().map(describe).collect(),
         checkpoint: state.layout.newest_checkpoint(),
         bytes_per_second: write_rate(segments, dir.disk.now()),
@@ -92,5 +108,5 @@ fn write_rate(segments: &[Segment], now: i64) -> f64 {
     let recent = || segments.iter().filter(|it| it.last_time >= now.saturating_sub(RATE_WINDOW));
     let since = recent().map(|segment| segment.first_time).min().unwrap_or(now);
     let seconds = now.saturating_sub(since).max(1000) as f64 / 1000.0;
-    recent().map(|segment| segment.bytes).sum::<u64>() as f64 / seconds
+    recent().map(Segment::disk_bytes).sum::<u64>() as f64 / seconds
 }

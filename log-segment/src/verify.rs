@@ -16,7 +16,7 @@ use crate::{Damage, ErrorKind, Result};
 pub struct Verified {
     /// How many entries passed their checksums.
     pub entries: u64,
-    /// How many bytes of segments were checked.
+    /// How many bytes of segments were checked. A pack counts as the segment that it was.
     pub bytes: u64,
     /// The remains of an unacknowledged write past the end of the log. That is no damage.
     pub torn_bytes: u64,
@@ -88,6 +88,7 @@ pub(crate) fn scrub(
     let mut found = Vec::new();
     if from == segment.first_offset.max(first_offset) {
         found.extend(walk.producers(segments.options.max_producers)?.err());
+        found.extend(walk.index_damage()?);
         report.bytes += segment.header_bytes;
     }
     while walk.at.position - start < max_bytes.max(1) {
@@ -101,6 +102,17 @@ pub(crate) fn scrub(
         };
         match walk.batch(header)? {
             Err(damage) => found.push(damage),
+            Ok(batch) if header.format() == 2 => {
+                let mut entries = 0;
+                let count = |offset, _| entries += u64::from(offset >= from);
+                match batch.inflate_entries(&mut Vec::new(), count) {
+                    Ok(()) => report.entries += entries,
+                    Err(flaw) => {
+                        walk.refuse_newer(flaw)?;
+                        found.push(walk.damage(header.first_offset..header.next_offset(), flaw));
+                    }
+                }
+            }
             Ok(batch) => {
                 let mut runs = damaged_entries(&batch);
                 runs.retain(|run| run.end > from);

@@ -31,6 +31,7 @@ pub(crate) struct Wakeups {
     pub tick: Timer,
     pub retention: Task,
     pub compaction: Task,
+    pub packing: Task,
     /// Closes files for the file cache.
     pub eviction: Task,
     is_punch_due: AtomicBool,
@@ -45,6 +46,7 @@ impl Wakeups {
             tick: Timer::new(TICK),
             retention: Task::default(),
             compaction: Task::default(),
+            packing: Task::default(),
             eviction: Task::default(),
             is_punch_due: AtomicBool::new(false),
         }
@@ -72,6 +74,7 @@ impl Wakeups {
             &self.tick.task,
             &self.retention,
             &self.compaction,
+            &self.packing,
             &self.eviction,
         ]
         .into_iter()

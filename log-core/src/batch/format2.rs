@@ -11,7 +11,10 @@ use crate::{
 };
 
 /// A smaller batch hardly ever shrinks, and trying would cost more than appending it.
-const MIN_BYTES: usize = 256;
+const MIN_BYTES: usize = 1 << 10;
+/// A smaller batch stays plain unless it shrinks to a quarter. A pack compresses plain batches
+/// together, which gains far more, and it can gain little on one that is compressed already.
+const SMALL_BYTES: usize = 8 << 10;
 /// The most that a record takes beside its key, headers and value.
 const RECORD_OVERHEAD: usize = 36;
 
@@ -87,8 +90,8 @@ impl Batch {
     }
 
     /// The same batch, compressed, for a log with these limits. `None` if it is to be stored as it
-    /// is: it is tiny, does not shrink, is in format 2 already, or only some of its entries have a
-    /// timestamp. It fails if this build lacks the codec.
+    /// is: it does not shrink, is small and shrinks little, is in format 2 already, or only some of
+    /// its entries have a timestamp. It fails if this build lacks the codec.
     pub fn compressed(
         &self,
         compression: Compression,
@@ -119,7 +122,7 @@ impl Batch {
             Encoding { compression, log_append_time: takes_append_time, counts_records: false };
         let body =
             Body { encoding, inflated_bytes: section.len() as u32, plain_bytes: self.bytes() };
-        let shrinks = entries.len() < self.bytes();
+        let shrinks = entries.len() * if self.bytes() < SMALL_BYTES { 4 } else { 1 } < self.bytes();
         Ok(shrinks.then(|| Self { table: Vec::new(), entries, body: Some(body), ..*self }))
     }
 

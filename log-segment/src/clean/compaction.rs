@@ -6,16 +6,18 @@
 //! point brings no deleted key back.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use log_core::{BatchHeader, EncodedBatch, Epoch, Offset, Position};
 
 use super::keys::Keys;
+use super::packing::pack_codec;
+use super::throttle::{Sleeper, Throttle};
 use crate::cursors::Cursors;
 use crate::disk::{Lock, millis};
 use crate::files::NewSegment;
-use crate::format::{Edit, Extension, Producers, Segment, Splice};
-use crate::locks::{Condvar, Mutex};
+use crate::format::{Edit, Producers, Segment, Splice};
+use crate::locks::Mutex;
 use crate::manifest::DropCause;
 use crate::options::{Compaction, ReadMode};
 use crate::read::{producers_at, seek_with};
@@ -47,8 +49,7 @@ pub(crate) struct Compactor {
     segments: Arc<Segments>,
     /// Held throughout a run. It says when tombstones that were too young for the last are due.
     tombstones_due: Mutex<Option<i64>>,
-    is_stopped: Mutex<bool>,
-    stopped: Condvar,
+    sleeper: Sleeper,
 }
 
 impl Compactor {
@@ -57,19 +58,22 @@ impl Compactor {
             appender: appender.clone(),
             segments: appender.segments.clone(),
             tombstones_due: Mutex::default(),
-            is_stopped: Mutex::default(),
-            stopped: Condvar::default(),
+            sleeper: Sleeper::default(),
         }
     }
 
     /// Wakes a run that is pausing to keep to its rate, so that it finds the log closed.
     pub fn stop(&self) {
-        *self.is_stopped.lock() = true;
-        self.stopped.notify_all();
+        self.sleeper.stop();
     }
 
-    fn pause(&self, time: Duration) {
-        drop(self.stopped.wait_while(self.is_stopped.lock(), time, |is_stopped| !*is_stopped));
+    pub(super) fn throttle(&self, rate: Option<u64>) -> Throttle<'_> {
+        Throttle::new(&self.segments, &self.sleeper, rate)
+    }
+
+    /// Keeps compaction from running, for whoever else rewrites segments.
+    pub(super) fn exclude(&self) -> impl Sized {
+        self.tombstones_due.lock()
     }
 
     /// Whether there is as much new as clean, which bounds how often a byte is rewritten, or a
@@ -122,15 +126,13 @@ impl Compactor {
     ) -> Result<()> {
         self.appender.check_writable()?;
         let mut tombstones_due = self.tombstones_due.lock();
-        let rate = is_throttled.then_some(rule.bytes_per_second.max(1));
-        let mut throttle =
-            Throttle { compactor: self, rate, start: Instant::now(), done: 0, total: 0 };
+        let mut throttle = self.throttle(is_throttled.then_some(rule.bytes_per_second.max(1)));
         let (goal, now) = (limit(&self.segments.state()), self.segments.dir.disk.now());
         loop {
             let (tombstones_below, first_offset) =
                 (self.pin(hold)?.0, self.segments.first_offset());
-            let passed = Pass::build_key_map(&self.appender, rule, goal, &mut throttle).and_then(
-                |mut pass| {
+            let passed =
+                Pass::build_key_map(self, rule, goal, &mut throttle).and_then(|mut pass| {
                     (pass.hold, pass.tombstones_below) = (hold, tombstones_below);
                     pass.expiry = now.saturating_sub(millis(rule.tombstone_grace));
                     pass.rewrite(&mut throttle)?;
@@ -140,8 +142,7 @@ impl Compactor {
                         pass.rewrite(&mut throttle)?;
                     }
                     Ok(pass)
-                },
-            );
+                });
             let pass = match passed {
                 // A trim has overtaken the pass, or a cursor has come to need a tombstone.
                 Err(error)
@@ -169,31 +170,8 @@ impl Compactor {
     }
 }
 
-/// Counts the bytes that compaction moves, reports them, and holds it to its rate.
-struct Throttle<'a> {
-    compactor: &'a Compactor,
-    rate: Option<u64>,
-    start: Instant,
-    done: u64,
-    total: u64,
-}
-
-impl Throttle<'_> {
-    fn spend(&mut self, bytes: u32) -> Result<()> {
-        let before = self.done;
-        self.done += u64::from(bytes);
-        if before >> 18 != self.done >> 18 {
-            self.compactor.segments.options.progress.report(self.done, self.total);
-            if let Some(rate) = self.rate.filter(|_| self.compactor.segments.options.background) {
-                let due = Duration::from_secs_f64(self.done as f64 / rate as f64);
-                self.compactor.pause(due.saturating_sub(self.start.elapsed()));
-            }
-        }
-        self.compactor.segments.check()
-    }
-}
-
 struct Pass<'a> {
+    compactor: &'a Compactor,
     appender: &'a Appender,
     keys: Keys,
     /// The keys are those of the entries from `clean` to `end`.
@@ -220,18 +198,19 @@ fn changed_meanwhile() -> Error {
 
 impl<'a> Pass<'a> {
     fn build_key_map(
-        appender: &'a Appender,
+        compactor: &'a Compactor,
         rule: &Compaction,
         goal: Offset,
         throttle: &mut Throttle<'_>,
     ) -> Result<Self> {
+        let appender = &*compactor.appender;
         let (segments, producers) = (&*appender.segments, appender.producers().clone());
         let state = segments.state();
         let (clean, first_offset) = (state.layout.head.clean, state.first_offset());
         let history = state.layout.history.clone();
         let below = state.layout.sealed().iter().filter(|it| it.first_offset < goal);
         let work = below.map(|it| it.bytes * if it.next_offset > clean { 3 } else { 2 });
-        throttle.total = throttle.done + work.sum::<u64>();
+        throttle.expect(work.sum());
         drop(state);
 
         let (mut keys, mut end) = (Keys::new(rule.memory_bytes), clean.max(first_offset));
@@ -246,6 +225,9 @@ impl<'a> Pass<'a> {
                 // Compaction cannot know what damaged entries would supersede, so it stops at any.
                 let batch = batch.map_err(|damage| segments.report_damage(&segment, damage))?;
                 throttle.spend(batch.header().length)?;
+                let mut scratch = Vec::new();
+                let batch = (batch.inflate(segments.id, &mut scratch))
+                    .map_err(|flaw| segments.report_flaw(&segment, batch.header(), flaw))?;
                 for entry in batch.entries().skip(batch.index_of(end) as usize) {
                     let (offset, entry) =
                         entry.map_err(|_| damage_in(segments, &segment, &batch))?;
@@ -260,6 +242,7 @@ impl<'a> Pass<'a> {
             }
         }
         Ok(Self {
+            compactor,
             appender,
             keys,
             clean,
@@ -331,11 +314,13 @@ impl<'a> Pass<'a> {
             return Ok(());
         }
         let producers = producers_at(segments, first.first_offset)?;
-        let mut new = NewSegment::create(
+        let packs = segments.options.compresses() || inputs.iter().any(Segment::is_packed);
+        let mut new = NewSegment::create_as(
             &self.appender.writer_lock,
             segments.id,
             first.first_offset,
             &producers,
+            packs.then(|| pack_codec(segments)),
         )?;
         let mut has_dropped = false;
         for segment in inputs {
@@ -343,7 +328,7 @@ impl<'a> Pass<'a> {
         }
         new.finish()?;
         let purges = self.purged > segments.state().layout.head.purged;
-        let pinned = purges.then(|| throttle.compactor.pin(self.hold)).transpose()?;
+        let pinned = purges.then(|| self.compactor.pin(self.hold)).transpose()?;
         if pinned.as_ref().is_some_and(|(held_from, _)| *held_from < self.purged) {
             return Err(Error::conflict("a cursor moved back during compaction: compact again"));
         }
@@ -395,8 +380,17 @@ impl<'a> Pass<'a> {
             let header = batch.header();
             throttle.spend(header.length)?;
             stays.clear();
-            let trimmed = batch.index_of(self.first_offset) as usize;
-            for entry in batch.entries() {
+            let mut scratch = Vec::new();
+            let plain = match batch.inflate(segments.id, &mut scratch) {
+                Ok(plain) => plain,
+                Err(_) if header.next_offset() <= self.first_offset => {
+                    out.iter_mut().for_each(|out| out.push_gap(header));
+                    continue;
+                }
+                Err(flaw) => return Err(segments.report_flaw(segment, header, flaw)),
+            };
+            let trimmed = plain.index_of(self.first_offset) as usize;
+            for entry in plain.entries() {
                 stays.push(match entry {
                     Ok((offset, entry)) => self.is_merging || self.keeps(header, offset, entry),
                     Err(_) if stays.len() < trimmed => false,
@@ -406,8 +400,9 @@ impl<'a> Pass<'a> {
             let is_whole = !stays.contains(&false);
             has_dropped |= !is_whole;
             let Some(out) = &mut out else { if has_dropped { break } else { continue } };
+            let is_kafka = header.kafka_producer().is_some();
             let is_in_producer_table =
-                header.producer.is_some_and(|it| self.producers.find(it).is_some());
+                header.producer.is_some_and(|it| self.producers.find(it, is_kafka).is_some());
             if !stays.contains(&true) && !is_in_producer_table {
                 out.push_gap(header);
             } else if is_whole {
@@ -459,7 +454,7 @@ fn damage_in(segments: &Segments, segment: &Segment, batch: &EncodedBatch<'_>) -
     let runs = damaged_entries(batch);
     let first = runs.into_iter().find(|run| run.end > segments.first_offset());
     let offsets = first.unwrap_or(header.first_offset..header.next_offset());
-    let file = segments.dir.join(&segment.name(Extension::Segment));
+    let file = segments.dir.join(&segment.file_name());
     segments
         .report_damage(segment, Damage::new(file, offsets, log_core::FormatError::EntryChecksum))
 }

@@ -11,7 +11,7 @@ use log_core::{BatchHeader, Offset};
 
 use crate::dir::File;
 use crate::disk::{Access, PAGE};
-use crate::format::{Extension, Place};
+use crate::format::{PackBlock, Place};
 use crate::locks::Mutex;
 use crate::options::ReadMode;
 use crate::read::jump;
@@ -71,7 +71,7 @@ fn punch(appender: &Appender, progress: &mut Punched, was_due: bool) -> Result<b
         let (generation, end) = (segment.generation, segment.start());
         *progress = Punched { generation, start: segment.first_offset, end };
     }
-    let may_free = start > progress.start && segment.bytes >= MIN_HOLE;
+    let may_free = start > progress.start && segment.disk_bytes() >= MIN_HOLE;
     if !may_free || !(was_due || is_disk_nearly_full(segments)?) {
         return Ok(true);
     }
@@ -90,7 +90,7 @@ fn punch(appender: &Appender, progress: &mut Punched, was_due: bool) -> Result<b
     }
     segments.forbid_maps(Some(&segment));
     let Some(mut walk) = segments.reopen(walk)? else { return Ok(true) };
-    let name = segment.name(Extension::Segment);
+    let name = segment.file_name();
     let Some(file) = appender.writer_lock.while_held(|dir| dir.open(&name, Access::Write))? else {
         return Ok(true);
     };
@@ -114,8 +114,11 @@ fn punch_between(
 ) -> Result<bool> {
     appender.check_writable()?;
     let mut on_record = appender.producers().first_offsets();
-    on_record.retain(|offset| (places.start.offset..places.end.offset).contains(offset));
     on_record.sort_unstable();
+    if walk.segment.is_packed() {
+        return punch_blocks(file, walk, places.end.offset, &on_record);
+    }
+    on_record.retain(|offset| (places.start.offset..places.end.offset).contains(offset));
     let mut end = places.end.position;
     for offset in on_record.into_iter().rev() {
         jump(&appender.segments, walk, |index| index.before(offset))?;
@@ -126,6 +129,23 @@ fn punch_between(
         end = end.min(walk.at.position);
     }
     punch_pages(file, places.start.position..end)
+}
+
+/// Frees the blocks of a pack below `end`, but for those that hold a batch which is `on_record`.
+fn punch_blocks(file: &File, walk: &mut Walk, end: Offset, on_record: &[Offset]) -> Result<bool> {
+    let Some(pack) = walk.pack()? else { return Ok(true) };
+    let stays = |block: &PackBlock| {
+        let next = on_record.get(on_record.partition_point(|&it| it < block.offsets.start));
+        block.offsets.end > end || next.is_some_and(|it| block.offsets.contains(it))
+    };
+    for run in pack.blocks().split(stays) {
+        if let (Some(first), Some(last)) = (run.first(), run.last())
+            && !punch_pages(file, first.stored.start..last.stored.end)?
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Frees the pages that lie wholly within `bytes`. `false` if the file is mapped or linked.

@@ -98,7 +98,7 @@ impl Trimmer {
         drop(state);
         let may_drop_more = start < floor && plan.drops(start + 1, segment.first_time, bytes);
         if may_drop_more
-            && segment.bytes >= MIN_HOLE
+            && segment.disk_bytes() >= MIN_HOLE
             && (is_split || is_disk_nearly_full(&self.segments)?)
         {
             return self.after_batches(&plan, start, bytes);
@@ -121,7 +121,8 @@ impl Trimmer {
             walk => walk?,
         };
         loop {
-            let left = bytes.saturating_sub(walk.at.position);
+            let passed = walk.segment.share_before(walk.at.position, walk.segment.disk_bytes());
+            let left = bytes.saturating_sub(passed);
             match walk.step()? {
                 Step::Batch(batch) if plan.drops(batch.next_offset(), batch.append_time, left) => {
                     start = batch.next_offset();
@@ -145,7 +146,7 @@ impl Trimmer {
             Some(time) if time > self.segments.dir.disk.now() - millis(TICK) => {
                 Some(time_until(&*self.segments.dir.disk, time).min(RECHECK))
             }
-            _ => (expiry.is_some() || oldest.bytes >= MIN_HOLE).then_some(RECHECK),
+            _ => (expiry.is_some() || oldest.disk_bytes() >= MIN_HOLE).then_some(RECHECK),
         }
     }
 
@@ -202,7 +203,7 @@ impl RetentionPlan<'_> {
         let expired =
             rule.max_age.map_or(0, |age| expired(&layout.segments, self.now, millis(age)));
         let mut bytes: u64 =
-            rule.max_bytes.map_or(0, |_| layout.segments.iter().map(|it| it.bytes).sum());
+            rule.max_bytes.map_or(0, |_| layout.segments.iter().map(Segment::disk_bytes).sum());
         let mut start = state.first_offset();
         for (index, segment) in layout.segments.iter().enumerate() {
             // Only age takes the active segment too, so that a quiet log still expires.
@@ -216,7 +217,7 @@ impl RetentionPlan<'_> {
                 break;
             }
             start = start.max(segment.next_offset);
-            bytes = bytes.saturating_sub(segment.bytes);
+            bytes = bytes.saturating_sub(segment.disk_bytes());
         }
         (start, bytes)
     }
@@ -224,11 +225,11 @@ impl RetentionPlan<'_> {
     /// Whether `segment` was sealed to free its start, and is larger than the log may be. Dropping
     /// it whole could then leave nothing of the size that the last trim was asked to keep.
     fn is_split(&self, state: &LogState, segment: &Segment, bytes: u64) -> bool {
-        let is_oversized =
-            |limit| segment.bytes > limit && bytes.saturating_sub(segment.bytes) < limit;
+        let size = segment.disk_bytes();
+        let is_oversized = |limit| size > limit && bytes.saturating_sub(size) < limit;
         segment.first_offset < state.first_offset()
             && segment.generation != state.layout.active().generation
-            && segment.bytes >= MIN_HOLE
+            && size >= MIN_HOLE
             && self.rule.max_bytes.is_some_and(is_oversized)
     }
 

@@ -3,6 +3,7 @@
 mod cached_file;
 mod new_file;
 mod new_segment;
+mod pack_writer;
 mod writer_lock;
 
 pub(crate) use cached_file::{CachedFile, ClosedFile};

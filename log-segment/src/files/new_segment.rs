@@ -1,14 +1,16 @@
-//! Writes a segment that is not part of the log yet: for a roll, a cut, compaction or repair.
+//! Writes a segment that is not part of the log yet: for a roll, a cut, compaction, packing or
+//! repair.
 
 use std::sync::Arc;
 
-use log_core::{BatchHeader, Epoch, LogId, Offset, Position};
+use log_core::{BatchHeader, Compression, Epoch, LogId, Offset, Position};
 
 use super::new_file::NewFile;
+use super::pack_writer::PackWriter;
 use super::writer_lock::WriterLock;
-use crate::Result;
 use crate::disk::PAGE;
-use crate::format::{Extension, Index, Point, Producers, Segment};
+use crate::format::{Extension, FileKind, Index, PackIndex, Point, Producers, Segment};
+use crate::{Error, ErrorKind, Result};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -23,9 +25,14 @@ pub(crate) struct NewSegment {
     pub file: NewFile,
     pub segment: Segment,
     pub index: Index,
+    /// Whether it has a batch of format 2.
+    pub has_format_2: bool,
     id: LogId,
-    /// The end of the segment, which is not in the file yet.
+    /// The end of the file, which is not written yet, and where that starts.
     buffer: Vec<u8>,
+    written: u64,
+    /// Set while a pack is being written.
+    pack: Option<PackWriter>,
     /// Offsets without entries that have yet to be written, so that more can join them.
     gap: Option<BatchHeader>,
 }
@@ -37,8 +44,20 @@ impl NewSegment {
         first_offset: Offset,
         producers: &Producers,
     ) -> Result<Self> {
-        let file = NewFile::create(writer_lock, Extension::Segment, first_offset)?;
-        Ok(Self::in_file(file, id, first_offset, producers))
+        Self::create_as(writer_lock, id, first_offset, producers, None)
+    }
+
+    /// With a codec it makes a pack, which must get at least one batch.
+    pub fn create_as(
+        writer_lock: &Arc<WriterLock>,
+        id: LogId,
+        first_offset: Offset,
+        producers: &Producers,
+        codec: Option<Compression>,
+    ) -> Result<Self> {
+        let extension = if codec.is_some() { Extension::Pack } else { Extension::Segment };
+        let file = NewFile::create(writer_lock, extension, first_offset)?;
+        Ok(Self::in_file(file, id, first_offset, producers, codec))
     }
 
     /// As [`Self::create`], over the old bytes of the spare. It also says where those end.
@@ -49,7 +68,7 @@ impl NewSegment {
         producers: &Producers,
     ) -> Result<Option<(Self, u64)>> {
         let Some(file) = NewFile::reuse(writer_lock, first_offset)? else { return Ok(None) };
-        let new = Self::in_file(file, id, first_offset, producers);
+        let new = Self::in_file(file, id, first_offset, producers, None);
         let size = new.file.file.size()?;
         // The start of the old segment may have been freed.
         new.file.file.allocate(0..size.max(1))?;
@@ -57,9 +76,19 @@ impl NewSegment {
         Ok(Some((new, size)))
     }
 
-    fn in_file(file: NewFile, id: LogId, first_offset: Offset, producers: &Producers) -> Self {
-        let (segment, buffer) = Segment::with_header(id, file.generation, first_offset, producers);
-        Self { file, segment, index: Index::new(&segment), id, buffer, gap: None }
+    fn in_file(
+        file: NewFile,
+        id: LogId,
+        first_offset: Offset,
+        producers: &Producers,
+        codec: Option<Compression>,
+    ) -> Self {
+        let (kind, generation) =
+            (if codec.is_some() { FileKind::Pack } else { FileKind::Segment }, file.generation);
+        let (segment, buffer) = Segment::with_header(kind, id, generation, first_offset, producers);
+        let blocks = PackIndex { id, generation, start: segment.start(), blocks: Vec::new() };
+        let (pack, index) = (codec.map(|it| PackWriter::new(blocks, it)), Index::new(&segment));
+        Self { file, segment, index, has_format_2: false, id, buffer, written: 0, pack, gap: None }
     }
 
     pub fn next_offset(&self) -> Offset {
@@ -69,11 +98,10 @@ impl NewSegment {
     /// Adds a batch that starts at [`Self::next_offset`].
     pub fn push(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<()> {
         self.end_gap();
-        self.buffer.extend_from_slice(batch);
-        self.note(header);
+        self.add(header, batch);
         if self.buffer.len() >= BUFFER_BYTES {
             let start = self.write()?;
-            self.file.file.raw.start_writeback(start..self.segment.bytes);
+            self.file.file.raw.start_writeback(start..self.written);
         }
         Ok(())
     }
@@ -107,12 +135,18 @@ impl NewSegment {
 
     fn end_gap(&mut self) {
         if let Some(gap) = self.gap.take() {
-            gap.encode(self.id, &mut self.buffer);
-            self.note(&gap);
+            let mut batch = Vec::new();
+            gap.encode(self.id, &mut batch);
+            self.add(&gap, &batch);
         }
     }
 
-    fn note(&mut self, header: &BatchHeader) {
+    fn add(&mut self, header: &BatchHeader, batch: &[u8]) {
+        match &mut self.pack {
+            Some(pack) => pack.push(header, batch, &mut self.buffer),
+            None => self.buffer.extend_from_slice(batch),
+        }
+        self.has_format_2 |= header.format() == 2;
         self.segment.add(header);
         self.index.end = Point::end_of(&self.segment);
         if self.index.end.is_due(header.length) {
@@ -121,8 +155,9 @@ impl NewSegment {
     }
 
     fn write(&mut self) -> Result<u64> {
-        let start = self.segment.bytes - self.buffer.len() as u64;
+        let start = self.written;
         self.file.write(start, &self.buffer)?;
+        self.written += self.buffer.len() as u64;
         self.buffer.clear();
         Ok(start)
     }
@@ -136,6 +171,13 @@ impl NewSegment {
     /// As [`Self::finish`], for a caller that will sync the directory itself.
     pub fn sync_contents(&mut self) -> Result<()> {
         self.end_gap();
+        if let Some(pack) = self.pack.take() {
+            pack.finish(&mut self.buffer).map_err(|flaw| {
+                let message = format!("cannot make {:?}: {flaw}", self.file.file.path);
+                Error::new(ErrorKind::Damaged, message)
+            })?;
+            self.segment.packed_bytes = self.written + self.buffer.len() as u64;
+        }
         self.write()?;
         self.file.sync_contents()
     }

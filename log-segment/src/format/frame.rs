@@ -7,14 +7,18 @@ use log_core::{LogId, Take};
 
 use crate::{Damage, Error, ErrorKind};
 
-const VERSION: u32 = 1;
+/// The newest. Only packs have it, and the manifest of a log that has used something of format 2.
+const VERSION: u32 = 2;
 pub(crate) const PREAMBLE_BYTES: usize = 32;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FileKind {
     Manifest,
     Marks,
+    /// A manifest that a release which knows only format 1 refuses.
+    Manifest2,
     Segment,
+    Pack,
     Index,
     Checkpoint,
     Register,
@@ -34,7 +38,8 @@ impl Flaw {
     pub const FOREIGN: Self = Self::Damaged("it belongs to another log");
     pub const UNREADABLE_CAUSE: &str = "part of it cannot be read from the disk";
     pub const UNREADABLE: Self = Self::Damaged(Self::UNREADABLE_CAUSE);
-    pub const MISSING: Self = Self::Damaged("the file is missing");
+    pub const MISSING_CAUSE: &str = "the file is missing";
+    pub const MISSING: Self = Self::Damaged(Self::MISSING_CAUSE);
 
     pub fn in_file(self, path: &Path) -> Error {
         match self {
@@ -53,9 +58,10 @@ impl Flaw {
 impl FileKind {
     fn magic(self) -> &'static [u8; 8] {
         match self {
-            Self::Manifest => b"TIDEMANI",
+            Self::Manifest | Self::Manifest2 => b"TIDEMANI",
             Self::Marks => b"TIDEMARK",
             Self::Segment => b"TIDESEGM",
+            Self::Pack => b"TIDEPACK",
             Self::Index => b"TIDEINDX",
             Self::Checkpoint => b"TIDECKPT",
             Self::Register => b"TIDEREGI",
@@ -63,10 +69,19 @@ impl FileKind {
         }
     }
 
+    fn version(self) -> u32 {
+        if matches!(self, Self::Manifest2 | Self::Pack) { 2 } else { 1 }
+    }
+
+    /// The kind of a manifest, by the version that it claims.
+    pub fn of_manifest(file: &[u8]) -> Self {
+        if file.get(8) == Some(&2) { Self::Manifest2 } else { Self::Manifest }
+    }
+
     pub fn preamble(self, id: LogId) -> Vec<u8> {
         let mut out = Vec::with_capacity(256);
         out.extend(self.magic());
-        out.extend(VERSION.to_le_bytes());
+        out.extend(self.version().to_le_bytes());
         out.extend(id.0.to_le_bytes());
         out.extend(crc32fast::hash(&out).to_le_bytes());
         out
@@ -80,7 +95,7 @@ impl FileKind {
         if magic != self.magic() || checksum != crc32fast::hash(&file[..PREAMBLE_BYTES - 4]) {
             return Err(Flaw::CHECKSUM);
         }
-        if version != VERSION {
+        if version != self.version() {
             return Err(Flaw::Newer(version));
         }
         Ok((LogId(id), rest))

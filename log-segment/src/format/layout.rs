@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use log_core::{LogId, Offset, Position, Take};
+use log_core::{Compression, LogId, Offset, Position, Take};
 
 use super::{Extension, FileKind, Flaw, History, Put, Segment, put_frame, take_frame, take_list};
 
@@ -52,6 +52,10 @@ pub(crate) struct Head {
     pub purged: Offset,
     /// Oldest first.
     pub checkpoints: Vec<CheckpointInfo>,
+    /// Whether the log may hold anything of format 2. It is the manifest's version, and never falls.
+    pub is_format_2: bool,
+    /// What the log was last opened with. Only format 2 stores any but none.
+    pub compression: Compression,
 }
 
 /// Replaces a stretch of a list.
@@ -99,6 +103,7 @@ impl Edit {
     /// sectors of another.
     pub fn encode(&self, nonce: u64, out: &mut Vec<u8>) {
         let head = &self.head;
+        let put_segment = if head.is_format_2 { Segment::encode_2 } else { Segment::encode };
         put_frame(out, |out| {
             out.put(&[head.revision, head.next_generation, head.kind as u64]);
             out.put(&[head.first_offset.0, head.high_watermark.0]);
@@ -107,17 +112,28 @@ impl Edit {
                 out.put(&[saved.offset.0, saved.generation, saved.length]);
             });
             self.epochs.encode(out, History::put_start);
-            self.segments.encode(out, Segment::encode);
-            Segment::encode(out, &self.active);
+            self.segments.encode(out, put_segment);
+            put_segment(out, &self.active);
+            if head.is_format_2 {
+                out.put(&[head.compression.code().into()]);
+            }
             out.put(&[nonce]);
         });
     }
 
-    fn decode(rest: &mut Take<'_>) -> Option<Self> {
+    /// Whether it lists anything that only format 2 can.
+    pub fn needs_format_2(&self) -> bool {
+        self.head.compression != Compression::None
+            || self.segments.with.iter().any(Segment::is_packed)
+    }
+
+    fn decode(rest: &mut Take<'_>, is_format_2: bool) -> Option<Self> {
         // Nothing that counts up comes near the end of its range.
         let number = |rest: &mut Take<'_>| rest.u64().filter(|&number| number <= Offset::MAX.0);
         let offset = |rest: &mut Take<'_>| number(rest).map(Offset);
-        let head = Head {
+        let mut head = Head {
+            is_format_2,
+            compression: Compression::None,
             revision: number(rest)?,
             next_generation: number(rest)?,
             kind: *[LogKind::Local, LogKind::Replica, LogKind::Backup]
@@ -136,8 +152,12 @@ impl Edit {
             })?,
         };
         let epochs = Splice::decode(rest, History::take_start)?;
-        let segments = Splice::decode(rest, Segment::decode)?;
-        Some(Self { head, epochs, segments, active: Segment::decode(rest)? })
+        let take_segment = if is_format_2 { Segment::decode_2 } else { Segment::decode };
+        let (segments, active) = (Splice::decode(rest, take_segment)?, take_segment(rest)?);
+        if is_format_2 {
+            head.compression = Compression::from_code(rest.u64()?.try_into().ok()?)?;
+        }
+        Some(Self { head, epochs, segments, active })
     }
 }
 
@@ -210,13 +230,15 @@ impl Layout {
         let Some(first) = self.segments.first() else { return false };
         let joins = |a: &Segment, b: &Segment| a.next_offset == b.first_offset && !a.is_empty();
         self.history.is_valid()
+            && !self.active().is_packed()
             && self.segments.is_sorted_by(joins)
             && (first.first_offset..=self.active().next_offset).contains(&self.head.first_offset)
     }
 
     /// A manifest whose one edit builds this layout.
     pub fn encode(&self) -> Vec<u8> {
-        let mut out = FileKind::Manifest.preamble(self.id);
+        let kind = if self.head.is_format_2 { FileKind::Manifest2 } else { FileKind::Manifest };
+        let mut out = kind.preamble(self.id);
         let epochs = Splice::new(0..0, self.history.0.clone());
         let segments = Splice::new(0..0, self.segments.clone());
         Edit { head: self.head.clone(), epochs, segments, active: *self.active() }
@@ -228,14 +250,15 @@ impl Layout {
     /// Only the marks can tell whether what follows is a torn write or damage.
     pub fn decode(file: &[u8]) -> Result<(Self, Range<usize>), Flaw> {
         const MALFORMED: Flaw = Flaw::Damaged("it contradicts itself");
-        let (id, mut rest) = FileKind::Manifest.open(file)?;
+        let kind = FileKind::of_manifest(file);
+        let (id, mut rest) = kind.open(file)?;
         let mut layout =
             Self { id, head: Head::default(), history: History::default(), segments: vec![] };
         let mut last = None;
         loop {
             let start = file.len() - rest.0.len();
             let Some(mut frame) = take_frame(&mut rest) else { break };
-            let edit = Edit::decode(&mut frame).ok_or(MALFORMED)?;
+            let edit = Edit::decode(&mut frame, kind == FileKind::Manifest2).ok_or(MALFORMED)?;
             if last.is_some() && edit.head.revision != layout.head.revision + 1 {
                 return Err(MALFORMED);
             }

@@ -28,6 +28,9 @@ impl Marks {
         let copy = FileKind::Marks.encode(id, |out| {
             out.put(&[self.sequence, self.revision, self.high_watermark.0]);
             Segment::encode(out, &self.active);
+            if self.active.saved_bytes > 0 {
+                out.put(&[self.active.saved_bytes]);
+            }
         });
         let mut file = [0; Self::FILE_BYTES];
         for sector in file.chunks_mut(COPY_BYTES) {
@@ -42,7 +45,9 @@ impl Marks {
             FileKind::Marks.decode(copy, id, |rest| {
                 let (sequence, revision) = (rest.u64()?, rest.u64()?);
                 let high_watermark = Offset(rest.u64()?);
-                Some(Self { sequence, revision, high_watermark, active: Segment::decode(rest)? })
+                let mut active = Segment::decode(rest)?;
+                active.saved_bytes = rest.u64().unwrap_or(0);
+                Some(Self { sequence, revision, high_watermark, active })
             })
         });
         let newest = copies.max_by_key(|copy| copy.ok().map(|marks| marks.sequence));

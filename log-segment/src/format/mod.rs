@@ -6,6 +6,7 @@ mod index;
 mod layout;
 mod marks;
 mod names;
+mod pack;
 mod producers;
 mod segment;
 
@@ -15,6 +16,8 @@ pub(crate) use index::{Index, Point};
 pub(crate) use layout::{CheckpointInfo, Edit, Head, Layout, LogKind, Splice};
 pub(crate) use marks::Marks;
 pub(crate) use names::{Extension, LOCK, MANIFEST, MARKS, SPARE};
+pub use pack::PackBlock;
+pub(crate) use pack::PackIndex;
 pub use producers::PRODUCER_WINDOW;
 pub(crate) use producers::Producers;
 pub(crate) use segment::{Place, Segment};

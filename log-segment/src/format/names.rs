@@ -11,6 +11,7 @@ pub(crate) const SPARE: &str = "segment.spare";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Extension {
     Segment,
+    Pack,
     Index,
     NewIndex,
     Checkpoint,
@@ -20,10 +21,15 @@ impl Extension {
     fn extension(self) -> &'static str {
         match self {
             Self::Segment => "log",
+            Self::Pack => "pack",
             Self::Index => "index",
             Self::NewIndex => "index.new",
             Self::Checkpoint => "checkpoint",
         }
+    }
+
+    pub fn holds_entries(self) -> bool {
+        matches!(self, Self::Segment | Self::Pack)
     }
 
     pub fn name(self, offset: Offset, generation: u64) -> String {
@@ -34,7 +40,7 @@ impl Extension {
     pub fn parse(name: &str) -> Option<(Self, Offset, u64)> {
         let (offset, rest) = name.split_once('-')?;
         let (generation, extension) = rest.split_once('.')?;
-        let kinds = [Self::Segment, Self::Index, Self::NewIndex, Self::Checkpoint];
+        let kinds = [Self::Segment, Self::Pack, Self::Index, Self::NewIndex, Self::Checkpoint];
         let kind = kinds.into_iter().find(|kind| kind.extension() == extension)?;
         let (offset, generation) = (Offset(offset.parse().ok()?), generation.parse().ok()?);
         (kind.name(offset, generation) == name).then_some((kind, offset, generation))

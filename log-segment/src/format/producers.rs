@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use log_core::{BatchHeader, Offset, Producer, Take};
+use log_core::{BatchHeader, KafkaProducer, Offset, Producer, Take};
 
 use super::{Put, take_list};
 use crate::{Error, ErrorKind, Result};
@@ -17,7 +17,8 @@ pub const PRODUCER_WINDOW: usize = 16;
 
 const NONE: u64 = u64::MAX;
 
-/// Never empty. The batches have consecutive sequence numbers up to `last_sequence`.
+/// Never empty. The batches have consecutive sequence numbers up to `last_sequence`. Those of a
+/// Kafka producer are in one epoch, and each starts at the number after the last one's last record.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Window {
     last_sequence: u64,
@@ -33,6 +34,27 @@ impl Window {
         let back = self.last_sequence.checked_sub(sequence)?;
         self.batches.iter().nth_back(back.try_into().ok()?)
     }
+
+    fn last_of_kafka(&self, id: u64) -> KafkaProducer {
+        Producer { id, sequence: self.last_sequence }.into()
+    }
+
+    /// What a Kafka producer's next batch is numbered.
+    fn next_of_kafka(&self, id: u64) -> KafkaProducer {
+        self.last_of_kafka(id).advanced_by(self.batches.back().map_or(0, records_in))
+    }
+
+    fn find_of_kafka(&self, producer: KafkaProducer) -> Option<&Range<Offset>> {
+        let mut number = self.next_of_kafka(producer.id);
+        self.batches.iter().rev().find(|offsets| {
+            number = number.advanced_by(-records_in(offsets));
+            number == producer
+        })
+    }
+}
+
+fn records_in(offsets: &Range<Offset>) -> i64 {
+    ((offsets.end - offsets.start) as u32).into()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,8 +91,14 @@ impl Producers {
     }
 
     /// The first offsets of the batch, if it is on record.
-    pub fn find(&self, producer: Producer) -> Option<Range<Offset>> {
-        self.windows.get(&producer.id)?.find(producer.sequence).cloned()
+    pub fn find(&self, producer: Producer, is_kafka: bool) -> Option<Range<Offset>> {
+        let window = self.windows.get(&producer.id)?;
+        let found = if is_kafka {
+            window.find_of_kafka(producer.into())
+        } else {
+            window.find(producer.sequence)
+        };
+        found.cloned()
     }
 
     /// Where each batch on record starts, in no order.
@@ -107,6 +135,28 @@ impl Producers {
         if is_new { Ok(()) } else { expired() }
     }
 
+    /// As [`Self::admit`], by Kafka's rules. A producer that the log may have forgotten goes on at
+    /// any sequence, and a later epoch starts at 0.
+    pub fn admit_of_kafka(&self, producer: KafkaProducer) -> Result<()> {
+        let KafkaProducer { id, epoch, base_sequence, .. } = producer;
+        let Some(window) = self.windows.get(&id) else { return Ok(()) };
+        let next = window.next_of_kafka(id);
+        if epoch < next.epoch {
+            let message = format!(
+                "producer {id} has gone on in epoch {}, so epoch {epoch} may append no more",
+                next.epoch
+            );
+            return Err(Error::new(ErrorKind::ProducerExpired, message));
+        }
+        let expected = if epoch == next.epoch { next.base_sequence } else { 0 };
+        if base_sequence == expected || window.end() < self.horizon {
+            return Ok(());
+        }
+        Err(Error::conflict(format!(
+            "producer {id} sent sequence {base_sequence} where {expected} is next: send them in order"
+        )))
+    }
+
     #[inline]
     pub fn add(&mut self, batch: &BatchHeader) {
         // The rest of a batch that a trim has split is on record already, from the log's start.
@@ -116,7 +166,7 @@ impl Producers {
             self.forget_below(batch.next_offset());
         }
         if let Some(producer) = batch.producer {
-            self.record(producer, batch.first_offset..batch.next_offset());
+            self.record(producer, batch.kafka_producer(), batch.first_offset..batch.next_offset());
         }
     }
 
@@ -124,9 +174,13 @@ impl Producers {
         self.horizon = self.horizon.max(offset);
     }
 
-    fn record(&mut self, producer: Producer, offsets: Range<Offset>) {
+    fn record(&mut self, producer: Producer, kafka: Option<KafkaProducer>, offsets: Range<Offset>) {
         let window = self.windows.entry(producer.id).or_default();
-        if window.last_sequence.checked_add(1) != Some(producer.sequence) {
+        let follows = match kafka {
+            Some(kafka) => window.next_of_kafka(kafka.id) == kafka,
+            None => window.last_sequence.checked_add(1) == Some(producer.sequence),
+        };
+        if !follows {
             window.batches.clear();
         } else if window.batches.len() == PRODUCER_WINDOW {
             window.batches.pop_front();

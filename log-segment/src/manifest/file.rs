@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::dir::{Dir, File};
 use crate::files::{CachedFile, WriterLock};
-use crate::format::{Edit, Layout, MANIFEST};
+use crate::format::{Edit, FileKind, Layout, MANIFEST};
 
 const NEW_MANIFEST: &str = "manifest.new";
 
@@ -12,12 +12,14 @@ pub(crate) struct ManifestFile {
     pub(super) file: CachedFile,
     /// Where the next edit goes.
     size: u64,
+    /// The format that its edits must be in.
+    pub(super) is_format_2: bool,
 }
 
 impl ManifestFile {
     /// A manifest whose whole edits end at `size`.
-    pub fn new(file: File, size: u64) -> Self {
-        Self { file: CachedFile::Open(file), size }
+    pub fn new(file: File, size: u64, is_format_2: bool) -> Self {
+        Self { file: CachedFile::Open(file), size, is_format_2 }
     }
 
     /// Writes a manifest of one edit, under a name that nobody reads.
@@ -28,6 +30,7 @@ impl ManifestFile {
         Ok(Self {
             file: CachedFile::Open(File { path: dir.join(MANIFEST), ..file }),
             size: bytes.len() as u64,
+            is_format_2: FileKind::of_manifest(bytes) == FileKind::Manifest2,
         })
     }
 
@@ -60,6 +63,9 @@ impl ManifestFile {
 
     /// Whether most of the file is edits that no longer matter.
     pub(super) fn is_bloated(&self, layout: &Layout) -> bool {
-        self.size > 4096 + 4 * (64 * layout.segments.len() + 16 * layout.history.0.len()) as u64
+        let segment_bytes = if self.is_format_2 { 80 } else { 64 };
+        self.size
+            > 4096
+                + 4 * (segment_bytes * layout.segments.len() + 16 * layout.history.0.len()) as u64
     }
 }

@@ -159,6 +159,7 @@ impl Manifest {
         edit.head.next_generation = self.writer_lock.next_generation();
         edit.head.high_watermark = state.end(ReadLimit::Committed);
         build(&state, &mut edit)?;
+        edit.head.is_format_2 |= manifest.is_format_2 || edit.needs_format_2();
         let (segments, checkpoints) = dropped(&state.layout, &edit);
         let keeps_spare = keeps_spare(&self.segments.options, state.layout.head.kind);
         drop(state);
@@ -166,6 +167,9 @@ impl Manifest {
         // Both files are opened first, so that a lack of descriptors leaves the log as it was.
         self.marks.lock().as_mut().map(|marks| marks.file(&self.writer_lock)).transpose()?;
         manifest.check_in_place(&self.writer_lock)?;
+        if edit.head.is_format_2 && !manifest.is_format_2 {
+            self.raise_format(manifest)?;
+        }
         manifest
             .append(&self.writer_lock, &edit)
             .map_err(|error| self.writer_lock.fail_unless_full(error))?;
@@ -193,6 +197,20 @@ impl Manifest {
             ManifestFile::discard_draft(&self.segments.dir);
             return Ok(());
         };
+        self.replace(manifest, draft)
+    }
+
+    /// Replaces the manifest with one that says the same in format 2. From then on, a release that
+    /// knows only format 1 refuses the log before it looks at any other file.
+    fn raise_format(&self, manifest: &mut ManifestFile) -> Result<()> {
+        let (dir, mut layout) = (&self.segments.dir, self.segments.state().layout.clone());
+        layout.head.is_format_2 = true;
+        let draft = dir.with_reserve(|| ManifestFile::draft(dir, &layout.encode()));
+        let draft = draft.inspect_err(|_| ManifestFile::discard_draft(dir))?;
+        self.replace(manifest, draft).map_err(|error| self.writer_lock.fail(&error))
+    }
+
+    fn replace(&self, manifest: &mut ManifestFile, draft: ManifestFile) -> Result<()> {
         ManifestFile::install(&self.segments.dir)?;
         *manifest = draft;
         self.segments.dir.sync()

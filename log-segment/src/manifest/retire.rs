@@ -57,9 +57,10 @@ pub(super) fn retire(dir: &Dir, segments: &[Segment], cause: Option<DropCause>) 
 }
 
 fn retire_one(dir: &Dir, segment: &Segment, as_spare: bool) -> Option<File> {
-    let name = segment.name(Extension::Segment);
+    let name = segment.file_name();
     dir.discard(&segment.name(Extension::Index));
-    let is_wanted = as_spare || segment.bytes >= LARGE_FILE;
+    let as_spare = as_spare && !segment.is_packed();
+    let is_wanted = as_spare || segment.disk_bytes() >= LARGE_FILE;
     let file = is_wanted.then(|| dir.open(&name, Access::Write).ok()?).flatten();
     // What lies past a cut has offsets that are not too low.
     let is_uncut = |file: &File| file.size().is_ok_and(|size| size == segment.bytes);

@@ -23,7 +23,8 @@ use crate::{Error, ErrorKind, Result};
 const MAX_ATTEMPTS: u32 = 20;
 
 /// Copies the committed entries of `source` into `dir`, with its newest checkpoint and its cursors.
-/// If `dir` holds an earlier backup, only what is new is copied. Returns the offsets copied.
+/// If `dir` holds an earlier backup, only what is new is copied. It takes the source's
+/// compression unless `options` set one. Returns the offsets copied.
 pub fn backup(
     source: &dyn Source,
     dir: impl AsRef<Path>,
@@ -31,6 +32,9 @@ pub fn backup(
 ) -> Result<Range<Offset>> {
     let mut summary = source.describe()?;
     let options = options.clone().read_only(false).background(false).sync_mode(SyncMode::Manual);
+    let inherited = Some(summary.compression).filter(|it| it.check().is_ok());
+    let compression = options.compression.or(inherited).unwrap_or_default();
+    let options = options.compression(compression);
     if let Some(original) = source.directory().filter(|_| options.create) {
         Dir::new(options.disk.clone(), dir.as_ref())?.prepare_copy(original)?;
     }
@@ -90,6 +94,8 @@ fn copy(source: &dyn Source, summary: &Summary, log: &Log, is_first: bool) -> Re
                 batch.map_err(|flaw| received_flaw(log.next_offset(), flaw))?,
             )?;
         }
+        // Packs come as their batches, so the copy would otherwise take many times the room.
+        log.store.writer()?.maintenance.pack_sealed()?;
         if log.next_offset() == next {
             return Err(truncated());
         }

@@ -139,7 +139,7 @@ impl Mender<'_> {
     fn mend(&mut self, damage: &Damage) -> Result<()> {
         let name = damage.file.file_name().unwrap_or_default().to_string_lossy();
         match Extension::parse(&name) {
-            Some((Extension::Segment, ..)) => self.mend_segment(damage, &name),
+            Some((Extension::Segment | Extension::Pack, ..)) => self.mend_segment(damage, &name),
             Some((_, offset, generation)) => self.mend_checkpoint(damage, offset, generation),
             None => self.mend_cursors(damage),
         }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use log_core::{BatchHeader, EncodedBatch, LogId, Offset};
 
+use crate::clean::pack_codec;
 use crate::files::NewSegment;
 use crate::format::{Extension, History, Segment, Splice};
 use crate::log::Log;
@@ -41,7 +42,9 @@ impl Repair {
     pub(crate) fn new(log: &Log, damage: &Damage) -> Result<Self> {
         let (segments, appender) = (&*log.store.segments, log.store.appender()?);
         let name = damage.file.file_name().and_then(|name| name.to_str());
-        let Some((Extension::Segment, offset, generation)) = name.and_then(Extension::parse) else {
+        let Some((Extension::Segment | Extension::Pack, offset, generation)) =
+            name.and_then(Extension::parse)
+        else {
             return Err(Error::invalid(format!("{:?} is not a segment", damage.file)));
         };
         if segments.state().layout.active().generation == generation {
@@ -55,11 +58,12 @@ impl Repair {
         let Some(old) = segment.map(|it| segments.walk_afresh(&it)).transpose()?.flatten() else {
             return Ok(Self { log: log.clone(), work: None });
         };
-        let new = NewSegment::create(
+        let new = NewSegment::create_as(
             &appender.writer_lock,
             segments.id,
             offset,
             &producers_at(segments, offset)?,
+            old.segment.is_packed().then(|| pack_codec(segments)),
         )?;
         let (partial, reshaped_from, cut_floor) = (None, None, Offset(0));
         let work =
@@ -147,6 +151,7 @@ impl Repair {
             let index =
                 index.ok_or_else(|| Error::conflict("the segment was cut: repair it again"))?;
             edit.segments = Splice::new(index..index + 1, vec![work.new.segment]);
+            edit.head.is_format_2 |= work.new.has_format_2;
             edit.head.clean = edit.head.clean.min(work.reshaped_from.unwrap_or(Offset::MAX));
             edit.head.cut_floor = edit.head.cut_floor.max(work.cut_floor);
             Ok(())
@@ -169,6 +174,11 @@ impl Rewrite {
             Step::End => return Ok(false),
             Step::Damaged(_) => {}
             Step::Batch(header) => match self.old.batch(header)? {
+                // It has no table, so no entry of it can be saved or patched alone.
+                Ok(batch) if header.format() == 2 => match batch.verify() {
+                    Ok(()) => self.new.push(&header, batch.as_bytes())?,
+                    Err(flaw) => self.old.refuse_newer(flaw)?,
+                },
                 Ok(batch) if batch.is_intact() => self.new.push(&header, batch.as_bytes())?,
                 Ok(batch) => self.partial = Some(batch.as_bytes().to_vec()),
                 Err(_) => {}
@@ -220,6 +230,7 @@ impl Rewrite {
                 }
                 self.new.push(&taken, &bytes).map(|()| true)
             }
+            Err(flaw) if header.format() == 2 => self.old.refuse_newer(flaw).map(|()| has_helped),
             Err(_) if self.partial.is_none() => {
                 self.partial = Some(offered.as_bytes().to_vec());
                 self.reshaped_from.get_or_insert(next);
@@ -263,7 +274,8 @@ impl Rewrite {
 /// and says whether there were any.
 fn patch(partial: &mut [u8], offered: &EncodedBatch<'_>, id: LogId) -> bool {
     let Ok(batch) = EncodedBatch::decode(partial, id) else { return false };
-    let (table, count) = (batch.table(), batch.header().count);
+    let (table, count, mut scratch) = (batch.table(), batch.header().count, Vec::new());
+    let Ok(offered) = offered.inflate(id, &mut scratch) else { return false };
     let mut has_patched = false;
     for index in 0..count {
         if let Ok(slot) = table.slot(partial, index)

@@ -45,12 +45,23 @@ pub(crate) fn open_writer(
     }
     let found = StoredLog::read(&dir)?;
     check_kind(&dir, &found.layout, kind, id)?;
+    let options = &with_compression(options, &dir, &found.layout)?;
     let appender = recover(options, writer_lock.clone(), found, is_new)?;
     appender.manifest.write_marks_with_reserve()?;
     check_files(&appender.segments, &writer_lock)?;
     appender.resume(kind)?;
     writer_lock.lock_marks()?;
     Ok(Arc::new(appender))
+}
+
+/// `options`, with the compression that the log remembers unless they set one.
+fn with_compression(options: &Options, dir: &Dir, layout: &Layout) -> Result<Options> {
+    let compression = options.compression.unwrap_or(layout.head.compression);
+    compression.check().map_err(|flaw| {
+        let message = format!("{:?} is set to compress, but {flaw}, or set another", dir.path);
+        Error::new(ErrorKind::Unsupported, message)
+    })?;
+    Ok(options.clone().compression(compression))
 }
 
 fn check_kind(dir: &Dir, layout: &Layout, kind: LogKind, id: Option<LogId>) -> Result<()> {
@@ -79,7 +90,7 @@ fn recover(
     let existing =
         |name| dir.open(name, Access::Write)?.ok_or_else(|| Flaw::MISSING.in_file(&dir.join(name)));
     let file = existing(MANIFEST)?;
-    let manifest = ManifestFile::new(file.clone(), edit_range.end as u64);
+    let manifest = ManifestFile::new(file.clone(), edit_range.end as u64, layout.head.is_format_2);
     if marks.revision < layout.head.revision && !is_new {
         dir.with_reserve(|| file.write(edit_range.start as u64, &edit))?;
         file.sync()?;
@@ -135,9 +146,9 @@ fn recover_tail(dir: &Dir, open: &Arc<OpenSegment>, layout: &mut Layout) -> Resu
 fn check_files(segments: &Segments, writer_lock: &WriterLock) -> Result<()> {
     let layout = segments.state().layout.clone();
     for segment in layout.segments.iter().filter(|segment| !segment.is_empty()) {
-        let name = segment.name(Extension::Segment);
+        let name = segment.file_name();
         let size = segments.dir.open(&name, Access::Read)?.map(|file| file.size()).transpose()?;
-        if size.is_none_or(|size| size < segment.bytes) {
+        if size.is_none_or(|size| size < segment.disk_bytes()) {
             let cause = if size.is_none() { "is missing" } else { "has been shortened" };
             let offsets = segment.first_offset..segment.next_offset;
             segments.report_damage(
@@ -168,6 +179,6 @@ fn check_files(segments: &Segments, writer_lock: &WriterLock) -> Result<()> {
 fn is_foreign(segments: &Segments, name: &str) -> Result<bool> {
     let Some(file) = segments.dir.open(name, Access::Read)? else { return Ok(false) };
     let (preamble, None) = file.read_past_errors(0, PREAMBLE_BYTES)? else { return Ok(true) };
-    let kinds = [FileKind::Segment, FileKind::Index, FileKind::Checkpoint];
+    let kinds = [FileKind::Segment, FileKind::Pack, FileKind::Index, FileKind::Checkpoint];
     Ok(kinds.iter().any(|kind| kind.open(&preamble).is_ok_and(|(owner, _)| owner != segments.id)))
 }

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use log_core::{FormatError, Offset};
+use log_core::{EncodedBatch, FormatError, Offset};
 
 use super::seek::seek;
+use crate::format::Segment;
 use crate::segments::{ReadLimit, Segments, Step, damaged_entries};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Who the batches are for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,11 +64,16 @@ fn copy_from(
                 Step::Damaged(damaged) => return Err(segments.report_damage(&segment, damaged)),
                 Step::Batch(header) => header,
             };
-            if !out.is_empty() && out.len() + header.length as usize > max_bytes {
+            let inflates = segments.options.plain_batches && header.format() == 2;
+            let bytes = header.length as usize + if inflates { header.inflated_bytes() } else { 0 };
+            if !out.is_empty() && out.len() + bytes > max_bytes {
                 return Ok(());
             }
             let batch =
                 walk.batch(header)?.map_err(|damaged| segments.report_damage(&segment, damaged))?;
+            let mut plain = Vec::new();
+            let batch =
+                if inflates { in_format_1(segments, &segment, &batch, &mut plain)? } else { batch };
             let wanted = *next..header.next_offset();
             let broken = damaged_entries(&batch).into_iter().rfind(|run| run.end > *next);
             let broken = broken.map(|run| damage(run, FormatError::EntryChecksum));
@@ -83,4 +89,24 @@ fn copy_from(
         }
     }
     Ok(())
+}
+
+fn in_format_1<'a>(
+    segments: &Segments,
+    segment: &Segment,
+    batch: &EncodedBatch<'a>,
+    scratch: &'a mut Vec<u8>,
+) -> Result<EncodedBatch<'a>> {
+    let plain = batch.inflate(segments.id, scratch);
+    let plain = plain.map_err(|flaw| segments.report_flaw(segment, batch.header(), flaw))?;
+    match plain.entries().flatten().find(|(_, entry)| !entry.fits_format_1()) {
+        None => Ok(plain),
+        Some((offset, _)) => Err(Error::new(
+            ErrorKind::Unsupported,
+            format!(
+                "the entry at offset {offset} has a null that format 1 cannot hold, and this log \
+                 is sent only in that: read its directory, or copy it into a topic"
+            ),
+        )),
+    }
 }

@@ -29,12 +29,19 @@ pub(crate) fn next_rows(
     walk: &mut Walk,
     offsets: std::ops::Range<Offset>,
 ) -> Result<Option<Rows>> {
+    if walk.segment.is_packed()
+        && let Some(rows) = Rows::of_block(walk, offsets.clone())?
+    {
+        return Ok(Some(rows));
+    }
     let damage = match walk.step()? {
         Step::End => return Ok(None),
         Step::Damaged(damage) => damage,
         Step::Batch(header) => match walk.batch_in_window(header)? {
             Ok((batch, window, start)) => {
-                return Ok(Some(Rows::new(&batch, window.clone(), start, offsets)));
+                let rows = Rows::new(&batch, window.clone(), start, offsets);
+                let report = |flaw| segments.report_flaw(&walk.segment, &header, flaw);
+                return rows.map(Some).map_err(report);
             }
             Err(damage) => damage,
         },

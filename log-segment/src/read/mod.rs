@@ -5,6 +5,7 @@
 
 mod batches;
 mod entry;
+mod listed;
 mod lookup;
 mod producers;
 mod range;

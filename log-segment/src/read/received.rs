@@ -50,7 +50,7 @@ impl Entries {
                 return Err(FormatError::Malformed);
             }
             self.rows =
-                Some(Rows::new(&batch, self.window.clone(), self.position, self.offsets.clone()));
+                Some(Rows::new(&batch, self.window.clone(), self.position, self.offsets.clone())?);
             self.position += batch.as_bytes().len();
         }
     }
@@ -72,7 +72,9 @@ impl Iterator for Entries {
 /// The error for batches from another copy that do not decode at `offset`.
 pub(crate) fn received_flaw(offset: Offset, flaw: FormatError) -> Error {
     match flaw {
-        FormatError::Unsupported => Error::new(ErrorKind::Unsupported, flaw),
+        FormatError::Unsupported | FormatError::MissingCodec(_) => {
+            Error::new(ErrorKind::Unsupported, flaw)
+        }
         _ => Error::damaged(Damage::new("what was received", offset..offset + 1, flaw)),
     }
 }

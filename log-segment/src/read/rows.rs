@@ -1,4 +1,5 @@
-//! Goes through the entries of one batch, checking each, or all of them at once.
+//! Goes through the entries of one batch, checking each, or all of them at once. Compressed ones
+//! are inflated and listed first.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,8 +10,9 @@ use log_core::{
 };
 
 use super::entry::Entry;
+use super::listed::{Listed, Row, list_batch, list_block};
 use crate::Result;
-use crate::segments::prefetch;
+use crate::segments::{Walk, prefetch};
 
 /// The offsets that cannot be read, and why.
 type Flawed = (Range<Offset>, FormatError);
@@ -21,7 +23,9 @@ pub(crate) struct Rows {
     pub entry: Entry,
     /// Where the batch starts in the window.
     start: usize,
-    table: Table,
+    /// `None` if the entries are listed.
+    table: Option<Table>,
+    listed: std::vec::IntoIter<Row>,
     pub epoch: Epoch,
     /// All that the batch covers.
     span: Range<Offset>,
@@ -43,16 +47,86 @@ impl Rows {
         window: Arc<Bytes>,
         start: usize,
         offsets: Range<Offset>,
-    ) -> Self {
+    ) -> Result<Self, FormatError> {
         let header = batch.header();
+        if header.format() == 2 {
+            let span = header.first_offset..header.next_offset();
+            return Ok(Self::listed(list_batch(batch, &offsets)?, span, header.epoch, offsets));
+        }
         let indexes = batch.index_of(offsets.start)..batch.index_of(offsets.end);
         let is_intact = indexes.len() > header.count as usize / 4 && batch.is_intact();
         let end = offsets.end.min(header.next_offset());
-        let (table, span) = (batch.table(), header.first_offset..header.next_offset());
+        let (table, span) = (Some(batch.table()), header.first_offset..header.next_offset());
         let BatchHeader { append_time, epoch, .. } = *header;
         let entry = Entry { window, bytes: 0..0, offset: offsets.start, append_time };
-        let (run_end, dense) = Default::default();
-        Self { entry, start, table, epoch, span, indexes, is_intact, run_end, dense, end }
+        let (run_end, dense, listed) = Default::default();
+        Ok(Self {
+            entry,
+            start,
+            table,
+            listed,
+            epoch,
+            span,
+            indexes,
+            is_intact,
+            run_end,
+            dense,
+            end,
+        })
+    }
+
+    /// The entries within `offsets` of the block of a pack that `walk` is at the start of, if they
+    /// can be had without its batches. The walk then moves past the block.
+    #[cold]
+    pub fn of_block(walk: &mut Walk, offsets: Range<Offset>) -> Result<Option<Self>> {
+        walk.take_block(|at, block| {
+            let listed = list_block(at, block, &offsets)?;
+            Ok(Self::listed(listed, at.offsets.clone(), at.epoch, offsets))
+        })
+    }
+
+    fn listed(
+        (buffer, rows): Listed,
+        span: Range<Offset>,
+        epoch: Epoch,
+        offsets: Range<Offset>,
+    ) -> Self {
+        let window = Arc::new(Bytes::from(buffer));
+        Self {
+            entry: Entry { window, bytes: 0..0, offset: offsets.start, append_time: 0 },
+            start: 0,
+            table: None,
+            listed: rows.into_iter(),
+            epoch,
+            end: offsets.end.min(span.end),
+            span,
+            indexes: 0..0,
+            is_intact: true,
+            run_end: 0,
+            dense: DenseTable::default(),
+        }
+    }
+
+    /// As [`Self::run_on`], for listed entries. Until it has moved to one, none follows on.
+    #[inline]
+    fn run_on_listed(&mut self) -> Option<()> {
+        let (row, entry) = (self.listed.as_slice().first()?, &mut self.entry);
+        if row.offset.0 != entry.offset.0 + 1 || entry.bytes.is_empty() {
+            return None;
+        }
+        EntryRef::parse(entry.window.get(row.bytes.clone())?).ok()?;
+        let row = self.listed.next()?;
+        (entry.bytes, entry.offset, entry.append_time) = (row.bytes, row.offset, row.append_time);
+        Some(())
+    }
+
+    fn step_listed(&mut self) -> Option<Result<(), Flawed>> {
+        let (Row { offset, append_time, bytes }, entry) = (self.listed.next()?, &mut self.entry);
+        if let Err(flaw) = EntryRef::parse(&entry.window[bytes.clone()]) {
+            return Some(Err((offset..offset + 1, flaw)));
+        }
+        (entry.bytes, entry.offset, entry.append_time) = (bytes, offset, append_time);
+        Some(Ok(()))
     }
 
     /// Moves to the next entry, if that follows on from the last. This is the path of a replay, so
@@ -60,7 +134,7 @@ impl Rows {
     #[inline(always)]
     pub fn run_on(&mut self) -> Option<()> {
         if self.indexes.start >= self.run_end {
-            return None;
+            return self.run_on_listed();
         }
         let Entry { window, bytes, offset, .. } = &mut self.entry;
         let next = bytes.end..self.dense.end(window, self.indexes.start)?;
@@ -80,14 +154,15 @@ impl Rows {
             return Some(Ok(()));
         }
         self.run_end = 0;
+        let Some(table) = self.table else { return self.step_listed() };
         let index = self.indexes.next()?;
-        Some(self.move_to(index))
+        Some(self.move_to(table, index))
     }
 
     #[inline]
-    fn move_to(&mut self, index: u32) -> Result<(), Flawed> {
+    fn move_to(&mut self, table: Table, index: u32) -> Result<(), Flawed> {
         let batch = &self.entry.window[self.start..];
-        let slot = self.table.slot(batch, index).map_err(|flaw| (self.span.clone(), flaw))?;
+        let slot = table.slot(batch, index).map_err(|flaw| (self.span.clone(), flaw))?;
         let checked = match batch.get(slot.bytes.clone()).filter(|_| self.is_intact) {
             Some(bytes) => EntryRef::parse(bytes),
             None => slot.entry(batch),
@@ -95,7 +170,7 @@ impl Rows {
         checked.map_err(|flaw| (slot.offset..slot.offset + 1, flaw))?;
         self.entry.bytes = self.start + slot.bytes.start..self.start + slot.bytes.end;
         self.entry.offset = slot.offset;
-        if let Some(dense) = self.table.dense(self.start).filter(|_| self.is_intact) {
+        if let Some(dense) = table.dense(self.start).filter(|_| self.is_intact) {
             (self.dense, self.run_end) = (dense, self.indexes.end);
         }
         Ok(())

@@ -49,6 +49,11 @@ pub(crate) fn jump(
     find: impl Fn(&Index) -> Place,
 ) -> Result<()> {
     let (open, end) = (walk.open.clone(), walk.segment.end());
+    if walk.segment.is_packed() {
+        let place = walk.pack()?.map_or(walk.segment.start(), |pack| find(&pack.points));
+        walk.at = if place.offset < end.offset { place } else { end };
+        return Ok(());
+    }
     let look = |indexed: &Indexed| {
         let index = indexed.index.as_ref().filter(|it| it.end.place.offset >= end.offset)?;
         let place = Some(find(index)).filter(|place| place.offset < end.offset);

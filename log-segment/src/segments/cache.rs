@@ -2,15 +2,16 @@
 //! log is.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
 use crate::Result;
 use crate::dir::{Dir, File};
 use crate::disk::Access;
-use crate::format::{Extension, Index, Layout, Segment};
+use crate::format::{Index, Layout, Segment};
 use crate::locks::{Mutex, RwLock};
+use crate::pack::Pack;
 
 const MAX_FILES: usize = 32;
 /// The indexes of this many bytes of segments take 24 MiB at most.
@@ -24,6 +25,8 @@ pub(crate) struct OpenSegment {
     pub index: Arc<RwLock<Indexed>>,
     /// Whether `file` is `None` only because the file cache has closed it.
     pub is_evicted: bool,
+    /// The index of a pack, once it has been read.
+    pub pack: OnceLock<Arc<Pack>>,
     map: Mutex<Option<Arc<Bytes>>>,
 }
 
@@ -37,25 +40,46 @@ pub(crate) struct Indexed {
 
 impl OpenSegment {
     pub fn open(dir: &Dir, segment: &Segment, access: Access) -> Result<Arc<Self>> {
-        let name = segment.name(Extension::Segment);
+        let name = segment.file_name();
         Ok(Self::new(dir.open(&name, access)?, dir.join(&name), None))
     }
 
     pub fn new(file: Option<File>, path: PathBuf, index: Option<Index>) -> Arc<Self> {
         let index = Arc::new(RwLock::new(Indexed { index, is_unverified: false }));
-        Arc::new(Self { file, path, index, is_evicted: false, map: Mutex::default() })
+        Arc::new(Self {
+            file,
+            path,
+            index,
+            is_evicted: false,
+            pack: OnceLock::new(),
+            map: Mutex::default(),
+        })
     }
 
     /// The same segment and index, on another handle.
     pub fn with_file(&self, file: Option<File>) -> Arc<Self> {
         let (path, index) = (self.path.clone(), self.index.clone());
-        Arc::new(Self { file, path, index, is_evicted: false, map: Mutex::default() })
+        Arc::new(Self {
+            file,
+            path,
+            index,
+            is_evicted: false,
+            pack: OnceLock::new(),
+            map: Mutex::default(),
+        })
     }
 
     /// The same segment and index, without a descriptor or a map.
     pub fn evicted(&self) -> Arc<Self> {
         let (path, index) = (self.path.clone(), self.index.clone());
-        Arc::new(Self { file: None, path, index, is_evicted: true, map: Mutex::default() })
+        Arc::new(Self {
+            file: None,
+            path,
+            index,
+            is_evicted: true,
+            pack: OnceLock::new(),
+            map: Mutex::default(),
+        })
     }
 
     /// At least the first `size` bytes, which must be durable.

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, RwLockReadGuard};
 use std::time::Duration;
 
-use log_core::{LogId, Offset};
+use log_core::{BatchHeader, FormatError, LogId, Offset};
 
 use cache::Cache;
 pub(crate) use cache::{Indexed, OpenSegment};
@@ -50,10 +50,12 @@ pub(crate) struct Segments {
     /// `None` if the log is read-only, and so follows a writer through the directory.
     writer_lock: Option<Arc<WriterLock>>,
     state: RwLock<LogState>,
-    /// These three can be read without the lock.
+    /// These can be read without the lock.
     first_offset: AtomicU64,
     high_watermark: AtomicU64,
     next_offset: AtomicU64,
+    /// Where the first sealed segment that is not packed ends, or `u64::MAX`.
+    first_unpacked_end: AtomicU64,
     /// Changes when a reader must check again that its place in the log is still valid.
     revision: AtomicU64,
     is_closed: AtomicBool,
@@ -83,6 +85,7 @@ impl Segments {
             process: ForkGuard::new(),
             torn_bytes,
             writer_lock,
+            first_unpacked_end: AtomicU64::new(first_unpacked_end(&layout)),
             state: RwLock::new(LogState::new(layout)),
             first_offset: AtomicU64::new(0),
             high_watermark: AtomicU64::new(0),
@@ -130,6 +133,10 @@ impl Segments {
     #[inline]
     pub fn next_offset(&self) -> Offset {
         Offset(self.next_offset.load(Ordering::Acquire))
+    }
+
+    pub fn first_unpacked_end(&self) -> Offset {
+        Offset(self.first_unpacked_end.load(Ordering::Relaxed))
     }
 
     #[inline]
@@ -220,7 +227,9 @@ impl Segments {
 
     /// An index is only a cache, so it is not synced, and failing to write it is no error.
     pub fn save_index(&self, segment: &Segment, index: &Index, producers: Option<&[u8]>) {
-        let is_worth_it = index.points.len() > 1 && index.end.max_timestamp != Point::UNREADABLE;
+        let is_worth_it = !segment.is_packed()
+            && index.points.len() > 1
+            && index.end.max_timestamp != Point::UNREADABLE;
         let Some(writer_lock) = self.writer_lock.as_ref().filter(|_| is_worth_it) else { return };
         let (new, name) = (segment.name(Extension::NewIndex), segment.name(Extension::Index));
         let saved = writer_lock.while_held(|dir| {
@@ -243,6 +252,15 @@ impl Segments {
         }
         self.damage.add(segment, &damage);
         Error::damaged(damage)
+    }
+
+    /// As [`Self::report_damage`], for a batch that did not inflate. A missing codec is no damage.
+    pub fn report_flaw(&self, segment: &Segment, batch: &BatchHeader, flaw: FormatError) -> Error {
+        let path = self.dir.join(&segment.file_name());
+        Error::if_unsupported(flaw, &path).unwrap_or_else(|| {
+            let offsets = batch.first_offset..batch.next_offset();
+            self.report_damage(segment, Damage::new(&path, offsets, flaw))
+        })
     }
 
     /// The damage that has been met so far and is still part of the log, in order.
@@ -363,6 +381,7 @@ impl Segments {
         let mut closing = Vec::new();
         if state.layout.head.revision != revision {
             self.revision.fetch_add(1, Ordering::Release);
+            self.first_unpacked_end.store(first_unpacked_end(&state.layout), Ordering::Relaxed);
             closing = self.cache.keep_only(&state.layout);
             self.damage.keep_only(&state.layout);
         }
@@ -379,6 +398,10 @@ impl Segments {
         }
         self.wakers.wake_if(|place| self.has_news(place));
     }
+}
+
+fn first_unpacked_end(layout: &Layout) -> u64 {
+    layout.sealed().iter().find(|it| !it.is_packed()).map_or(u64::MAX, |it| it.next_offset.0)
 }
 
 impl Evict for Segments {

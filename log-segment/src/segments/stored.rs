@@ -46,7 +46,9 @@ pub fn log_id(disk: Arc<dyn Disk>, dir: impl AsRef<Path>) -> Result<Option<LogId
         Ok(file) => file,
     };
     let preamble = file.read_or_damage(0, PREAMBLE_BYTES)?;
-    let (id, _) = FileKind::Manifest.open(&preamble).map_err(|flaw| flaw.in_file(&file.path))?;
+    let (id, _) = FileKind::of_manifest(&preamble)
+        .open(&preamble)
+        .map_err(|flaw| flaw.in_file(&file.path))?;
     Ok(Some(id))
 }
 
@@ -66,7 +68,13 @@ pub(crate) fn not_a_log(dir: &Dir) -> Error {
 
 /// A crash while a log is being made leaves at most an empty first segment and marks of revision 0.
 fn was_used(dir: &Dir) -> Result<bool> {
-    let (empty, _) = Segment::with_header(LogId(0), 1, Offset(0), &Producers::new(0, Offset(0)));
+    let (empty, _) = Segment::with_header(
+        FileKind::Segment,
+        LogId(0),
+        1,
+        Offset(0),
+        &Producers::new(0, Offset(0)),
+    );
     for name in dir.list()? {
         let is_used = match Extension::parse(&name) {
             Some((Extension::Segment, Offset(0), 1)) => match dir.open(&name, Access::Read)? {

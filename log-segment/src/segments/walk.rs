@@ -3,6 +3,8 @@
 //! A batch counts only at the place where one is expected. Where none is, the walk reports damage
 //! and goes on at the next batch that it can find, so both sides of damage stay readable.
 
+mod packed;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,7 +15,8 @@ use super::cache::OpenSegment;
 use super::prefetch::prefetch;
 use crate::format::{Flaw, Place, Producers, Segment};
 use crate::options::ReadMode;
-use crate::{Damage, Error, ErrorKind, Result};
+use crate::pack::Pack;
+use crate::{Damage, Error, Result};
 
 /// A walk that goes on reads ever more at a time, within these bounds.
 const READ_AHEAD: Range<usize> = 20 << 10..256 << 10;
@@ -47,11 +50,15 @@ pub(crate) struct Walk {
     is_strict: bool,
     /// Where the latest read that met an I/O error first met one.
     pub unreadable: Option<u64>,
+    /// For a pack: its index once that is needed, and what was wrong with the last bad block.
+    pack: Option<Arc<Pack>>,
+    block_flaw: FormatError,
 }
 
 impl Walk {
     pub fn new(open: Arc<OpenSegment>, segment: Segment, id: LogId, mode: ReadMode) -> Self {
-        let map = if mode == ReadMode::Map { open.map(segment.bytes) } else { None };
+        let may_map = mode == ReadMode::Map && !segment.is_packed();
+        let map = if may_map { open.map(segment.bytes) } else { None };
         let (window, at) = (map.unwrap_or_default(), segment.start());
         let (read_ahead, is_strict, unreadable) = (READ_AHEAD.start, false, None);
         Self {
@@ -65,6 +72,8 @@ impl Walk {
             read_ahead,
             is_strict,
             unreadable,
+            pack: None,
+            block_flaw: FormatError::Malformed,
         }
     }
 
@@ -92,15 +101,23 @@ impl Walk {
     }
 
     fn read(&mut self, position: u64, length: usize) -> Result<()> {
+        if self.segment.is_packed() {
+            return self.read_block(position);
+        }
+        let bytes = self.read_bytes(position, length)?;
+        (self.window, self.window_start) = (Arc::new(bytes.into()), position);
+        self.read_ahead = (self.read_ahead * 2).min(READ_AHEAD.end);
+        Ok(())
+    }
+
+    fn read_bytes(&mut self, position: u64, length: usize) -> Result<Vec<u8>> {
         let (bytes, unreadable) = match &self.open.file {
             None => (Vec::new(), None),
             Some(file) if self.is_strict => (file.read(position, length)?, None),
             Some(file) => file.read_past_errors(position, length)?,
         };
         self.unreadable = unreadable.or(self.unreadable);
-        (self.window, self.window_start) = (Arc::new(bytes.into()), position);
-        self.read_ahead = (self.read_ahead * 2).min(READ_AHEAD.end);
-        Ok(())
+        Ok(bytes)
     }
 
     fn fits(&self, header: &BatchHeader, position: u64) -> bool {
@@ -142,19 +159,19 @@ impl Walk {
 
     /// A batch of a newer version is not damage: nothing may cross it or cut it off.
     pub fn refuse_newer(&self, flaw: FormatError) -> Result<()> {
-        if flaw != FormatError::Unsupported {
-            return Ok(());
-        }
-        Err(Error::new(ErrorKind::Unsupported, format!("{:?}: {flaw}", self.open.path)))
+        Error::if_unsupported(flaw, &self.open.path).map_or(Ok(()), Err)
     }
 
     #[cold]
     fn skip_damage(&mut self, flaw: FormatError) -> Result<Damage> {
         self.refuse_newer(flaw)?;
+        if self.segment.is_packed() {
+            return self.skip_block();
+        }
         let from = self.at;
         self.at = self.search()?;
         let cause = match (&self.open.file, flaw) {
-            (None, _) => "the file is missing".to_owned(),
+            (None, _) => Flaw::MISSING_CAUSE.to_owned(),
             (_, FormatError::Incomplete) => "the file is shorter than it was written".to_owned(),
             _ => format!("{flaw}, at byte {}", from.position),
         };
@@ -230,8 +247,8 @@ impl Walk {
 
     /// The producers in the segment's header.
     pub fn producers(&mut self, limit: usize) -> Result<Result<Producers, Damage>> {
-        let range = self.load(0, self.segment.header_bytes as usize)?;
-        let decoded = self.segment.decode_header(&self.window[range], self.id, limit);
+        let header = self.read_file(0..self.segment.header_bytes)?;
+        let decoded = self.segment.decode_header(&header, self.id, limit);
         let nothing = self.segment.first_offset..self.segment.first_offset;
         match decoded.map_err(|flaw| if self.open.file.is_some() { flaw } else { Flaw::MISSING }) {
             Ok(producers) => Ok(Ok(producers)),
@@ -241,7 +258,10 @@ impl Walk {
     }
 
     pub fn damage(&self, offsets: Range<Offset>, cause: impl ToString) -> Damage {
-        let cause = match self.unreadable.filter(|&position| position <= self.at.position) {
+        let cause = match self
+            .unreadable
+            .filter(|&at| at <= self.at.position || self.segment.is_packed())
+        {
             Some(_) => Flaw::UNREADABLE_CAUSE.to_owned(),
             None => cause.to_string(),
         };

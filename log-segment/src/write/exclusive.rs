@@ -201,6 +201,7 @@ impl Exclusive<'_> {
         let state = self.appender.segments.state();
         let queue = self.queue_mut();
         (queue.epoch, queue.kind) = (state.layout.history.last(), state.layout.head.kind);
+        queue.format = 1 + u8::from(state.layout.head.is_format_2);
     }
 
     /// Commits an edit that leaves the segments as they are.
@@ -208,6 +209,14 @@ impl Exclusive<'_> {
         self.appender.manifest.commit_edit(DropCause::Explicit, None, build)?;
         self.reload_head();
         Ok(())
+    }
+
+    /// Lets the log take batches of format 2.
+    pub fn raise_format(&mut self) -> Result<()> {
+        self.amend(|_, edit| {
+            edit.head.is_format_2 = true;
+            Ok(())
+        })
     }
 
     pub fn begin_epoch(&mut self, epoch: Epoch) -> Result<()> {

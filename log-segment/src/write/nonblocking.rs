@@ -46,16 +46,23 @@ impl Appender {
 }
 
 impl Appender {
-    /// As [`Self::submit`], or `None` where that would call the disk or wait.
+    /// As [`Self::submit`], or `None` where that would call the disk, wait, or inflate a batch. It
+    /// compresses none.
     pub fn try_submit(&self, batch: &Batch) -> Result<Option<Queued>> {
         self.check_writable()?;
         batch.check(&self.segments.options.limits)?;
+        if batch.format() == 2 && self.segments.options.plain_batches {
+            return Ok(None);
+        }
         let now = self.segments.dir.disk.now();
         let Some(mut queue) = self.try_queue() else { return Ok(None) };
         self.check_writable()?;
         let queued = match self.admit(&queue, batch)? {
+            Some(known) if known.is_duplicate && batch.format() == 2 => return Ok(None),
             Some(known) => known,
-            None if queue.kind == LogKind::Backup => return Ok(None),
+            None if queue.kind == LogKind::Backup || batch.format() > queue.format => {
+                return Ok(None);
+            }
             None if !self.has_room(&queue, BatchHeader::MAX_BYTES + batch.bytes(), now) => {
                 return Ok(None);
             }
@@ -78,8 +85,8 @@ impl Appender {
         Ok(Some(queued))
     }
 
-    /// Queues batches from the front of `batches` until one is a marker, begins an epoch or lacks
-    /// room. Returns how many bytes it took.
+    /// Queues batches from the front of `batches` until one is a marker, begins an epoch, is of a
+    /// newer format or lacks room. Returns how many bytes it took.
     pub fn try_submit_encoded(&self, batches: &[u8]) -> Result<usize> {
         self.check_writable()?;
         let Some(mut queue) = self.try_queue() else { return Ok(0) };
@@ -90,7 +97,9 @@ impl Appender {
             let batch = batch.map_err(|flaw| received_flaw(next, flaw))?;
             let (header, bytes) = (batch.header(), batch.as_bytes().len());
             check_follows(header, queue.position())?;
-            let is_plain = !header.is_marker() && header.epoch == queue.epoch;
+            let is_plain = !header.is_marker()
+                && header.epoch == queue.epoch
+                && header.format() <= queue.format;
             if !is_plain || !self.has_room(&queue, bytes, header.append_time) {
                 break;
             }

@@ -20,7 +20,7 @@ pub(super) struct OpenBatch {
 
 impl OpenBatch {
     pub fn accepts(batch: &Batch) -> bool {
-        batch.producer().is_none() && batch.bytes() <= MAX_BYTES / 16
+        batch.producer().is_none() && batch.format() == 1 && batch.bytes() <= MAX_BYTES / 16
     }
 
     pub fn bytes(&self) -> usize {

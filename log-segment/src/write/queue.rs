@@ -33,6 +33,8 @@ pub(super) struct Queue {
     pub tail: Segment,
     pub epoch: Epoch,
     pub kind: LogKind,
+    /// The newest format of batches that the manifest allows.
+    pub format: u8,
     /// Changed only under the queue's lock. Its own is never held across a disk call.
     pub producers: Arc<Mutex<Producers>>,
     /// The active segment's file. `None` once the log is closed.
@@ -69,6 +71,7 @@ impl Queue {
             tail,
             epoch: layout.history.last(),
             kind: layout.head.kind,
+            format: 1 + u8::from(layout.head.is_format_2),
             producers: Arc::new(Mutex::new(producers)),
             open: Some(open),
             evicted: None,

@@ -9,7 +9,8 @@ use crate::{Error, Result};
 
 impl Appender {
     /// Loads the index and the producers of the active segment, and starts a new segment if that
-    /// one cannot be appended to. A local log that is opened as a replica becomes one.
+    /// one cannot be appended to. A local log that is opened as a replica becomes one, and
+    /// a new setting of compression is stored.
     pub fn resume(&self, kind: LogKind) -> Result<()> {
         let (segments, mut log) = (&*self.segments, self.exclusive()?);
         let queue = log.queue_mut();
@@ -32,6 +33,13 @@ impl Appender {
         if kind == LogKind::Replica && log.kind() != kind {
             log.amend(|_, edit| {
                 edit.head.kind = kind;
+                Ok(())
+            })?;
+        }
+        let compression = segments.options.compression.unwrap_or_default();
+        if segments.state().layout.head.compression != compression {
+            log.amend(|_, edit| {
+                edit.head.compression = compression;
                 Ok(())
             })?;
         }

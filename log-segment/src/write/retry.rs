@@ -89,10 +89,12 @@ fn encoded_at(id: LogId, batch: &Batch, offsets: &Range<Offset>) -> Vec<u8> {
 
 /// Whether any readable entry of `first` has another key or value in the encoded batch `retry`.
 fn differ(retry: &[u8], first: &EncodedBatch<'_>, id: LogId) -> bool {
-    let Ok(batch) = EncodedBatch::decode(retry, id) else { return false };
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let batch = EncodedBatch::decode(retry, id).and_then(|it| it.inflate(id, &mut ours));
+    let (Ok(batch), Ok(first)) = (batch, first.inflate(id, &mut theirs)) else { return false };
     first.entries().flatten().any(|(offset, stored)| {
         let slot = batch.slot(batch.index_of(offset)).ok().filter(|slot| slot.offset == offset);
-        let again = slot.and_then(|slot| slot.entry(retry).ok());
+        let again = slot.and_then(|slot| slot.entry(batch.as_bytes()).ok());
         again.is_some_and(|again| (again.key(), again.value()) != (stored.key(), stored.value()))
     })
 }

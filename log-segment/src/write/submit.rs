@@ -32,6 +32,26 @@ impl Appender {
     pub fn submit(&self, batch: &Batch) -> Result<Queued> {
         self.check_writable()?;
         batch.check(&self.segments.options.limits)?;
+        let options = &self.segments.options;
+        if options.compresses() || batch.format() == 2 {
+            return self.submit_as_is(self.as_stored(batch)?.as_ref().unwrap_or(batch));
+        }
+        self.submit_as_is(batch)
+    }
+
+    /// The batch in the form that this log stores, unless it has that form already.
+    #[inline(never)]
+    fn as_stored(&self, batch: &Batch) -> Result<Option<Batch>> {
+        let options = &self.segments.options;
+        if !options.plain_batches {
+            return Ok(batch.compressed(options.compression.unwrap_or_default(), &options.limits)?);
+        }
+        let message = "this log takes no Kafka producer and no nulls: append to a topic";
+        let plain = (batch.format() == 2).then(|| batch.to_plain());
+        plain.map(|it| it.ok_or_else(|| Error::new(ErrorKind::Unsupported, message))).transpose()
+    }
+
+    fn submit_as_is(&self, batch: &Batch) -> Result<Queued> {
         let may_merge =
             self.segments.options.sync_mode != SyncMode::Always && OpenBatch::accepts(batch);
         // Checksums are computed before the lock is taken. A batch that is merged gets them later.
@@ -56,6 +76,10 @@ impl Appender {
             if queue.kind == LogKind::Backup {
                 self.exclusive_from(queue)
                     .and_then(|mut log| log.make_local())
+                    .map_err(not_stored)?;
+            } else if batch.format() > queue.format {
+                self.exclusive_from(queue)
+                    .and_then(|mut log| log.raise_format())
                     .map_err(not_stored)?;
             } else if let Some(queue) = self.make_room(queue, bytes, now)? {
                 break queue;
@@ -112,7 +136,7 @@ impl Appender {
                 return Err(Error::invalid("a batch with a producer needs at least one entry"));
             }
             let producers = queue.producers.lock();
-            if let Some(offsets) = producers.find(producer) {
+            if let Some(offsets) = producers.find(producer, batch.kafka_producer().is_some()) {
                 return match offsets.end - offsets.start == batch.len() as u64 {
                     true => Ok(Some(known(offsets, true))),
                     false => Err(other_entries(batch, &offsets)),
@@ -126,7 +150,10 @@ impl Appender {
                     cause,
                 )));
             }
-            producers.admit(producer, batch.seen())?;
+            match batch.kafka_producer() {
+                Some(producer) => producers.admit_of_kafka(producer)?,
+                None => producers.admit(producer, batch.seen())?,
+            }
         }
         if let Some(expected) = batch.if_next_offset().filter(|&expected| expected != next) {
             return Err(Error::conflict(format!("the next offset is {next}, not {expected}")));
@@ -151,6 +178,8 @@ impl Appender {
                 self.exclusive_from(queue)?.begin_epoch(header.epoch)?;
             } else if header.is_marker() {
                 return Ok(());
+            } else if header.format() > queue.format {
+                self.exclusive_from(queue)?.raise_format()?;
             } else if let Some(queue) = self.make_room(queue, bytes, time)? {
                 break queue;
             }

@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::OnceLock;
 
-use log_segment::ErrorKind;
+use log_segment::{Compression, ErrorKind};
 use model::Cursors;
 use sweeps::{Context, Site, Sweeper};
 use world::{Op, Stop, World};
@@ -62,6 +62,10 @@ sweeps! {
     a_crash_while_a_file_is_written_over_brings_no_old_entry_back: reuse,
     a_crash_during_a_truncation_leaves_no_old_suffix_behind_new_entries: truncate,
     a_crash_during_compaction_brings_no_deleted_key_back: compaction,
+    a_crash_while_a_log_goes_to_format_2_loses_nothing: first_compression,
+    a_crash_while_packing_leaves_the_segment_or_its_pack_and_no_orphan: packing,
+    a_crash_while_packs_are_cut_trimmed_or_compacted_leaves_one_contiguous_log: cleaning_of_packs,
+    a_crash_during_the_repair_of_a_pack_leaves_it_to_be_done_again: repair_of_a_pack,
     a_crash_during_recovery_loses_nothing: recovery,
     a_crash_during_a_repair_leaves_it_to_be_done_again: repair_from_a_copy,
     a_crash_while_the_manifest_is_rebuilt_leaves_it_to_be_done_again: repair_of_the_manifest,
@@ -124,9 +128,28 @@ fn random_op(rng: &mut fastrand::Rng) -> Op {
     }
 }
 
-/// `TIDELOG_CRASH_SEEDS` sets how many seeds run.
+fn random_op_with_packs(rng: &mut fastrand::Rng) -> Op {
+    let codecs = [Compression::None, Compression::Lz4, Compression::Zstd];
+    match rng.u8(..12) {
+        0 => Op::Compress(rng.choice(codecs).unwrap()),
+        1 => Op::Pack,
+        2 => Op::Append(2, 3000),
+        _ => random_op(rng),
+    }
+}
+
 #[test]
 fn any_mix_of_operations_faults_and_crashes_matches_the_model() {
+    check_mixes_of(random_op);
+}
+
+#[test]
+fn any_such_mix_with_compression_and_packs_matches_the_model() {
+    check_mixes_of(random_op_with_packs);
+}
+
+/// `TIDELOG_CRASH_SEEDS` sets how many seeds run.
+fn check_mixes_of(random_op: fn(&mut fastrand::Rng) -> Op) {
     let seeds = std::env::var("TIDELOG_CRASH_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         let mut world = World::new(seed);

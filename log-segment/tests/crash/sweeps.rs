@@ -209,6 +209,44 @@ impl Sweeper {
         self.sweep(&[Append(7, 150), AppendOnce, Append(5, 150)], &[Compact]);
     }
 
+    pub fn first_compression(&mut self) {
+        let ops = [Compress(Compression::Lz4), Append(2, 3000), AppendOnce];
+        self.sweep(&[Append(2, 100)], &ops);
+    }
+
+    /// Also that the files which a crash leaves behind are collected, and no others.
+    pub fn packing(&mut self) {
+        let base = self.world(&[Append(6, 300), AppendOnce, Checkpoint(50, 9), Trim(10)]);
+        self.sweep_from(&base, true, &[Pack, AppendOnce]);
+        let pack = |disk: &SimDisk| options(disk).open(DIR)?.pack();
+        self.sweep_job(&base, pack, |world| {
+            let segments = world.open().unwrap().stats().unwrap().segments;
+            let listed: Vec<_> = segments.into_iter().map(|segment| segment.file).collect();
+            let mut files = world.disk.list(DIR.as_ref()).unwrap();
+            files.retain(|name| name.ends_with(".log") || name.ends_with(".pack"));
+            files.sort();
+            assert_eq!(files, listed);
+            assert!(files.len() > 2 && files.iter().rev().skip(1).all(|it| it.ends_with(".pack")));
+        });
+    }
+
+    pub fn cleaning_of_packs(&mut self) {
+        let setup = [Compress(Compression::Zstd), Append(3, 3000), Append(5, 150), Pack];
+        self.sweep(&setup, &[Truncate(40), Append(1, 20), Trim(50)]);
+        self.sweep(&setup, &[Compact]);
+    }
+
+    pub fn repair_of_a_pack(&mut self) {
+        let mut world = self.world(&[Append(6, 300), Pack]);
+        let log = world.open().unwrap();
+        backup(&log, "/copy", &options(&world.disk)).unwrap();
+        let pack = log.stats().unwrap().segments.remove(0);
+        drop(log);
+        world.stop(Stop::Close);
+        world.disk.flip_bit(format!("{DIR}/{}", pack.file), pack.bytes * 4);
+        self.sweep_job(&world, mend_from_the_copy, World::survives);
+    }
+
     /// Recovery, after a crash at each call of an append that rolls.
     pub fn recovery(&mut self) {
         let base = self.world(&[Append(4, 200)]);
@@ -283,11 +321,7 @@ impl Sweeper {
     }
 
     pub fn repair_from_a_copy(&mut self) {
-        let mend = |disk: &SimDisk| {
-            let copy = options(disk).read_only(true).open("/copy")?;
-            repair(DIR, Some(&copy), false, &options(disk))
-        };
-        self.sweep_job(&self.damaged().0, mend, World::survives);
+        self.sweep_job(&self.damaged().0, mend_from_the_copy, World::survives);
     }
 
     /// The bytes of the damaged file `name` must be kept aside. `lose` tells the model the loss.
@@ -340,6 +374,11 @@ impl Sweeper {
             world.check(&options(&world.disk).open("/copy").unwrap()).unwrap();
         });
     }
+}
+
+fn mend_from_the_copy(disk: &SimDisk) -> Result<Repaired> {
+    let copy = options(disk).read_only(true).open("/copy")?;
+    repair(DIR, Some(&copy), false, &options(disk))
 }
 
 fn size_of_file(disk: &SimDisk, name: &str) -> u64 {

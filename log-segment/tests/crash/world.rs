@@ -29,6 +29,9 @@ pub enum Op {
     Restart(u64),
     Checkpoint(u64, usize),
     Compact,
+    /// Reopens the log with this setting. From then on, values shrink.
+    Compress(Compression),
+    Pack,
     Commit(&'static str, u64),
     Delete(&'static str),
     Maintain,
@@ -57,6 +60,7 @@ pub struct World {
     compacted_to: u64,
     /// The numbered batch that has not been acknowledged.
     unanswered: Option<(u64, Item)>,
+    values_shrink: bool,
 }
 
 pub fn options(disk: &SimDisk) -> Options {
@@ -82,6 +86,7 @@ impl World {
             may_start_at: 0,
             compacted_to: 0,
             unanswered: None,
+            values_shrink: false,
         }
     }
 
@@ -197,6 +202,9 @@ impl World {
         let key = self.rng.bool().then(|| self.rng.u8(..6));
         let mut value = vec![0; self.rng.usize(..=max_bytes)];
         self.rng.fill(&mut value);
+        if self.values_shrink {
+            (40..value.len()).for_each(|at| value[at] = value[at - 40]);
+        }
         Item { key, value: (key.is_none() || self.rng.u8(..4) > 0).then_some(value) }
     }
 
@@ -257,6 +265,15 @@ impl World {
                 if matches!(op, Op::Compact) { log.compact() } else { log.maintain() }?;
                 self.check(&log)
             }
+            Op::Compress(compression) => {
+                (self.log, self.values_shrink) = (None, true);
+                log.close()?;
+                let log = options(&self.disk).compression(compression).open(DIR)?;
+                self.check(&log)?;
+                self.log = Some(log);
+                Ok(())
+            }
+            Op::Pack => log.pack().and_then(|()| self.check(&log)),
             Op::Commit(name, at) => {
                 let offset = self.at(at);
                 self.cursors.may_be(name, Some(offset));

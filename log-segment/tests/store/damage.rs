@@ -125,7 +125,7 @@ fn a_newer_format_is_refused_and_its_files_stay_untouched() {
     let (dir, options) = real();
     drop(filled(&options, &dir, 3));
     let mut manifest = std::fs::read(dir.path().join("manifest")).unwrap();
-    manifest[8] = 2;
+    manifest[8] = 3;
     let checksum = crc32fast::hash(&manifest[..28]);
     manifest[28..32].copy_from_slice(&checksum.to_le_bytes());
     std::fs::write(dir.path().join("manifest"), manifest).unwrap();
@@ -134,7 +134,7 @@ fn a_newer_format_is_refused_and_its_files_stay_untouched() {
         paths.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect::<BTreeMap<_, _>>()
     };
     let before = files();
-    assert!(options.open(&dir).unwrap_err().to_string().contains("format version 2"));
+    assert!(options.open(&dir).unwrap_err().to_string().contains("format version 3"));
     assert_eq!(kind(repair(&dir, None, true, &options)), ErrorKind::Unsupported);
     assert_eq!(files(), before);
 }
@@ -160,6 +160,25 @@ fn everything(options: &Options) -> Result<String> {
 #[test]
 fn any_flipped_byte_gives_the_right_data_or_a_damage_error() {
     let (disk, options) = simulated();
+    drop(with_some_of_everything(options));
+    flip_every_byte(&disk);
+}
+
+#[test]
+fn any_flipped_byte_of_packs_and_compressed_batches_gives_the_right_data_or_a_damage_error() {
+    let (disk, options) = simulated();
+    let log = with_some_of_everything(options.compression(Compression::Zstd));
+    let mut large = Batch::new();
+    (0..3).for_each(|_| large.push(&[b'x'; 400]));
+    log.append_batch(&large).unwrap();
+    log.pack().unwrap();
+    log.append_batch(&large).unwrap();
+    assert!(segments(&log).last().unwrap().1.bytes < 400);
+    drop(log);
+    flip_every_byte(&disk);
+}
+
+fn with_some_of_everything(options: Options) -> Log {
     let options = options.segment_bytes(500);
     let log = filled(&options, DIR, 6);
     let mut batch = batch_of(6..8);
@@ -175,7 +194,10 @@ fn any_flipped_byte_gives_the_right_data_or_a_damage_error() {
     checkpoint(&log, 12, b"state");
     log.cursor("mailer").unwrap().commit(7).unwrap();
     log.trim_before(2).unwrap();
-    drop(log);
+    log
+}
+
+fn flip_every_byte(disk: &SimDisk) {
     let expected = everything(&on(&disk.snapshot())).unwrap();
 
     let (mut right, mut reported) = (0, 0);

@@ -282,7 +282,7 @@ fn closing_after_a_failed_sync_leaves_nothing_unsynced_for_a_reader_to_find() {
 fn a_batch_of_a_newer_version_past_the_marks_is_refused_and_not_cut_off() {
     let (disk, file, end, mut tail) = log_and_tail();
     let id = on(&disk).read_only(true).open(DIR).unwrap().id().0;
-    tail[4] = 2;
+    tail[4] = 3;
     let salt = (id ^ (id >> 32) ^ (id >> 64) ^ (id >> 96)) as u32;
     let mut checksum = crc32fast::Hasher::new_with_initial(salt);
     checksum.update(&tail[4..52]);

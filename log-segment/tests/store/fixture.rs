@@ -14,6 +14,8 @@ pub const NOW: i64 = 1_700_000_000_000;
 pub const HOUR: i64 = 3_600_000;
 /// Long enough for any machine. No passing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const CODECS: [Compression; 4] =
+    [Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];
 
 /// A simulated disk, and options for small segments on it.
 pub fn simulated() -> (SimDisk, Options) {
@@ -142,4 +144,39 @@ pub fn checkpoint_file(disk: &SimDisk, offset: u64) -> PathBuf {
         name.starts_with(&format!("{DIR}/{offset:020}")) && name.ends_with(".checkpoint")
     };
     disk.files().into_iter().map(|(path, _)| path).rfind(|path| is_it(path)).unwrap()
+}
+
+/// An event that resembles its neighbours.
+pub fn click(offset: u64) -> Vec<u8> {
+    let (user, page) = (offset * 7919 % 1000, offset * 31 % 50);
+    format!(r#"{{"n":{offset},"user":"u{user}","event":"click","page":"/products/{page}"}}"#).into()
+}
+
+/// Appends `count` entries in batches of `size`, each with the [`click`] of its offset.
+pub fn fill_with_clicks(log: &Log, count: u64, size: u64) {
+    let (start, mut batch) = (log.next_offset().0, Batch::new());
+    for offset in start..start + count {
+        batch.push(&click(offset));
+        if batch.len() as u64 == size || offset + 1 == start + count {
+            drop(log.submit_batch(&std::mem::take(&mut batch)).unwrap());
+        }
+    }
+    log.sync().unwrap();
+}
+
+/// Checks that `range` reads as the entries that [`fill_with_clicks`] made.
+#[track_caller]
+pub fn assert_holds_clicks(log: &Log, range: Range<u64>) {
+    let read = log.read(range.clone()).unwrap().map(Result::unwrap);
+    let read = read.map(|entry| (entry.offset().0, entry.value().unwrap().to_vec()));
+    assert!(read.eq(range.map(|offset| (offset, click(offset)))));
+}
+
+pub fn is_pack(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "pack")
+}
+
+/// The version in the preamble of a log's manifest, by which an older release refuses the log.
+pub fn format_of(log: &Log) -> u8 {
+    std::fs::read(log.path().join("manifest")).unwrap()[8]
 }

@@ -1,7 +1,7 @@
 //! Logs that released versions wrote, in `tests/frozen`, must open whole for ever.
 //!
 //! Beside each is a text of all that it held. Neither is ever changed. A new format version adds a
-//! directory: raise [`VERSION`] and run these tests with `TIDELOG_FREEZE=1`.
+//! directory: add stories, raise [`VERSION`] and run these tests with `TIDELOG_FREEZE=1`.
 
 use std::fmt::Write;
 use std::fs;
@@ -9,16 +9,19 @@ use std::path::{Path, PathBuf};
 
 use crate::fixture::*;
 
-const VERSION: &str = "v1";
+const VERSION: &str = "v2";
 
 type Story = fn(&Options, &Path);
-const STORIES: [(&str, Story); 6] = [
+const STORIES: [(&str, Story); 9] = [
     ("plain", plain),
     ("truncated", truncated),
     ("compacted", compacted),
     ("checkpointed", checkpointed),
     ("backup", backed_up),
     ("power-cut", power_cut),
+    ("compressed", compressed),
+    ("packed", packed),
+    ("kafka", from_kafka),
 ];
 
 /// Every kind of entry and batch, and enough bytes for an index.
@@ -86,6 +89,42 @@ fn power_cut(options: &Options, dir: &Path) {
     fs::write(dir.join("marks"), marks).unwrap();
 }
 
+/// A batch in each codec, among plain entries.
+fn compressed(options: &Options, dir: &Path) {
+    for (sequence, codec) in (1..).zip(CODECS) {
+        let log = options.clone().segment_bytes(1 << 20).compression(codec).open(dir).unwrap();
+        let (value, mut batch) = ([b'a' + codec.code(); 700], Batch::new());
+        for key in ["kept", "dropped", "dropped"] {
+            let record = Record::new(&value).key(key.as_bytes()).headers(&[(b"kind", b"order")]);
+            batch.push(if codec == Compression::Lz4 { record.timestamp(-1) } else { record });
+        }
+        batch.set_producer(Producer { id: 1, sequence });
+        log.append_batch(&batch).unwrap();
+        fill(&log, 1);
+    }
+}
+
+/// Packs of every kind of batch: one thinned, one cut and one trimmed, and then a plain segment.
+fn packed(options: &Options, dir: &Path) {
+    plain(options, dir);
+    compressed(options, dir);
+    let log = options.open(dir).unwrap();
+    log.compact().unwrap();
+    fill(&log, 30);
+    log.pack().unwrap();
+    log.truncate_from(log.next_offset().0 - 2).unwrap();
+    log.trim_before(2).unwrap();
+    fill(&log, 1);
+}
+
+/// Nulls that format 1 cannot hold, from a producer in its second epoch.
+fn from_kafka(options: &Options, dir: &Path) {
+    let log = options.open(dir).unwrap();
+    for (epoch, sequence) in [(0, i32::MAX), (0, 1), (1, 0)] {
+        log.append_batch(&crate::kafka::sent(2, epoch, sequence)).unwrap();
+    }
+}
+
 /// The locks and the reserve hold nothing, and are left out.
 fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
@@ -114,8 +153,8 @@ fn contents(log: &Log) -> String {
     for entry in log.read(..).unwrap().map(Result::unwrap) {
         let (offset, key, value) = (entry.offset(), show(entry.key()), show(entry.value()));
         write!(text, "{offset} at {}: key {key}, value {value}", entry.timestamp()).unwrap();
-        for (name, value) in entry.headers() {
-            write!(text, ", header {} {}", show(Some(name)), show(Some(value))).unwrap();
+        for (name, value) in entry.headers().nullable() {
+            write!(text, ", header {} {}", show(Some(name)), show(value)).unwrap();
         }
         text.push('\n');
         assert_eq!(log.get(offset).unwrap().unwrap().value(), entry.value());
@@ -135,9 +174,17 @@ fn contents(log: &Log) -> String {
     text
 }
 
+fn root() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/frozen")
+}
+
+fn is_frozen(story: &str) -> bool {
+    fs::read_dir(root()).unwrap().any(|version| version.unwrap().path().join(story).is_dir())
+}
+
 fn freeze(version: &Path) {
     fs::create_dir(version).expect("a frozen version is never written again");
-    for (name, story) in STORIES {
+    for (name, story) in STORIES.into_iter().filter(|(name, _)| !is_frozen(name)) {
         let (dir, options) = real();
         story(&options, dir.path());
         copy(dir.path(), &version.join(name));
@@ -148,13 +195,12 @@ fn freeze(version: &Path) {
 
 #[test]
 fn every_released_format_opens_whole_and_takes_appends() {
-    let root = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/frozen");
     if std::env::var_os("TIDELOG_FREEZE").is_some() {
-        freeze(&root.join(VERSION));
+        freeze(&root().join(VERSION));
     }
-    assert!(STORIES.iter().all(|(name, _)| root.join(VERSION).join(name).is_dir()));
+    assert!(STORIES.iter().all(|(name, _)| is_frozen(name)));
     let inside = |dir: PathBuf| fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    for frozen in inside(root).flat_map(inside).filter(|path| path.is_dir()) {
+    for frozen in inside(root()).flat_map(inside).filter(|path| path.is_dir()) {
         let expected = fs::read_to_string(frozen.with_extension("txt")).unwrap();
         let dir = tempfile::tempdir().unwrap();
         copy(&frozen, dir.path());
