@@ -8,7 +8,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROFILE ?= release
 BUILT = $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 SEEDS ?= 100000
-FUZZ ?= batch index manifest checkpoint wire
+FUZZ ?= batch records pack index manifest checkpoint wire
 FUZZ_SECONDS ?= 600
 
 .PHONY: test lint lint-benches build build-python test-rust test-portable test-python test-upgrade test-old-examples tools features package bench bench-rust bench-python sim fuzz chaos
@@ -88,9 +88,10 @@ $(RELEASE_DIR)/target/debug/tidelog:
 
 # Every set of features that a user can choose. Run it with the oldest supported Rust as well.
 features: tools
-	for set in log-core:,std,serde,std+serde log-segment:,sim,serde,sim+serde \
+	for set in log-core:,std,serde,std+serde,gzip,lz4,snappy,zstd \
+	    log-segment:,sim,serde,sim+serde,lz4,zstd \
 	    log-replica:,planted-bugs,net,etcd,net+planted-bugs,etcd+planted-bugs \
-	    tidelog:,replication,etcd log-cli:,etcd log-ffi:,replication,etcd log-py:; do \
+	    tidelog:,zstd,replication,etcd log-cli:,etcd log-ffi:,compression,replication,etcd log-py:; do \
 	    echo "$${set#*:}" | tr ,+ '\n,' | while read -r features; do \
 	        cargo check --locked -p $${set%:*} --no-default-features --features "$$features" || exit; \
 	    done || exit; \

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::{env, fs};
 
-const PAGES: [&str; 5] = [
+const PAGES: [&str; 6] = [
     "../README.md",
     "../tidelog/README.md",
     "../docs/store.md",
+    "../docs/compression.md",
     "../docs/topics.md",
     "../docs/groups.md",
 ];

@@ -1,5 +1,5 @@
 """Upgrades a running cluster from a release to a new build, one node at a time, and goes back.
-Then it upgrades the cluster for good, and creates a topic beside the default log.
+Then it upgrades the cluster for good, creates a topic beside the default log, and packs that log.
 
 The release's own command appends, reads and commits cursors throughout. In every state each node
 leads in turn, and at the end every copy must hold all that was acknowledged. Only what a release
@@ -80,13 +80,13 @@ class Cluster:
         self.url = "tidelog://" + ",".join(addresses.values())
         self.nodes: dict[int, subprocess.Popen[str]] = {}
 
-    def serve(self, id: int, program: Path) -> None:
+    def serve(self, id: int, program: Path, *more: str) -> None:
         """Starts a node, after a clean stop if it runs."""
         if id in self.nodes:
             self.check_running()
             self.nodes[id].terminate()
             check(self.nodes[id].wait(PATIENCE) == 0, f"node {id} did not stop cleanly")
-        flags = f"--id={id}", f"--peers={self.peers}", "--segment-bytes=32KiB"
+        flags = f"--id={id}", f"--peers={self.peers}", "--segment-bytes=32KiB", *more
         with (self.root / f"{id}.txt").open("a") as messages:
             print(f"--- {program}", file=messages, flush=True)
             command = program, "serve", self.root / str(id), *flags
@@ -202,6 +202,33 @@ def create_topic(cluster: Cluster, new: Path) -> None:
     print(f"created a topic, which holds its {len(orders)} entries", flush=True)
 
 
+def pack_the_default_log(cluster: Cluster, clients: Clients, new: Path) -> None:
+    """The release's clients go on while every node packs its copy."""
+    for id in IDS:
+        cluster.serve(id, new, "--compression=zstd")
+        cluster.healthy_status()
+    packs = [cluster.root / str(id) for id in IDS]
+    clients.wait_until("every node has packs", lambda: all(any(it.glob("*.pack")) for it in packs))
+    clients.wait_for_progress()
+    read = run(cluster.client, "cat", cluster.url, TIMEOUT)
+    check(read == lines(0, read.count("\n")), "the release reads other entries from packs")
+    print("packed the default log, and the release still reads it all", flush=True)
+
+
+def refuse_format_2(old: Path, directory: Path) -> None:
+    """The release takes a packed log for newer, and not for damaged, and changes nothing."""
+
+    def files() -> dict[Path, bytes]:
+        return {it: it.read_bytes() for it in directory.iterdir() if it.is_file()}
+
+    before = files()
+    for verb, *flags in ["cat"], ["verify"], ["append"], ["repair", "--accept-loss"]:
+        command = [str(old), verb, str(directory), *flags]
+        done = subprocess.run(command, input="", capture_output=True, text=True, timeout=PATIENCE)
+        check(done.returncode == 1 and "version 2" in done.stderr, f"{verb} gave {done}")
+    check(files() == before, "the release has changed a log of format 2")
+
+
 def upgrade_and_go_back(stack: ExitStack, root: Path, old: Path, new: Path) -> None:
     cluster = Cluster(stack, root, old)
     for id in IDS:
@@ -230,12 +257,16 @@ def upgrade_and_go_back(stack: ExitStack, root: Path, old: Path, new: Path) -> N
         cluster.healthy_status()
     create_topic(cluster, new)
     clients.wait_for_progress()
+    for reader in old, new:
+        check_contents(reader, cluster, clients.acknowledged, cursors)
+    pack_the_default_log(cluster, clients, new)
 
     clients.finish()
     cursors["consumer"] = clients.consumed
     cluster.healthy_status()
-    for reader in old, new:
-        check_contents(reader, cluster, clients.written, cursors)
+    check_contents(new, cluster, clients.written, cursors)
+    run(new, "backup", cluster.url, root / "backup", TIMEOUT)
+    refuse_format_2(old, root / "backup")
     print(f"all {clients.written} entries and {len(cursors)} cursors are there")
 
 

@@ -3,6 +3,7 @@
 mod bars;
 #[cfg(feature = "groups")]
 mod clusters;
+mod compression;
 mod costs;
 mod data;
 mod hooks;
@@ -87,6 +88,7 @@ fn main() {
     #[cfg(feature = "groups")]
     clusters::run(&run, &mut report);
     bars::run(&run, &mut report);
+    compression::run(&run, &mut report);
     costs::run(&run, &mut report);
     many::run(&run, &mut report);
     report.finish(run.chart.as_deref());

@@ -21,6 +21,7 @@ pub struct Topics(Vec<History>);
 impl Topics {
     pub fn create(clients: &Clients, commit: &str) -> Self {
         let options = TopicOptions::new().partitions(PARTITIONS).set("commit", commit);
+        let options = options.set("compression", "zstd").set("segment_bytes", "64KiB");
         clients
             .connect(PATIENCE)
             .create_topic(STEADY, &options.set("segment_bytes", "64KiB"))

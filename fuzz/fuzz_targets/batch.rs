@@ -21,6 +21,11 @@ fn set(bytes: &mut [u8], at: usize, value: u32) -> Option<()> {
 fn seal(bytes: &mut [u8]) -> Option<()> {
     let (flags, count, span) = (*bytes.get(6)?, field(bytes, 12)?, field(bytes, 40)?);
     let header = 52 + 16 * usize::from(flags & 1) + 4 * usize::from(flags & 2);
+    if bytes[4] == 2 {
+        set(bytes, 8, bytes.len() as u32)?;
+        set(bytes, 48, crc32fast::hash(bytes.get(header..)?))?;
+        return set(bytes, 0, crc32fast::hash(&bytes[4..header]));
+    }
     let row = if count == span { 8 } else { 12 };
     let (entries, mut start) = (header + count * row, 0);
     bytes.get(entries..)?;
@@ -48,10 +53,11 @@ fn exercise(bytes: &[u8]) {
         // Whatever passes can be rewritten, and then holds the entries that were kept.
         let (keep, mut out) = (|index: u32| index % 3 != 1, Vec::new());
         batch.rewrite(all, keep, LOG, &mut out).unwrap();
-        let kept = (0..).zip(batch.entries()).filter(|(index, _)| keep(*index));
-        assert!(
-            EncodedBatch::decode(&out, LOG).unwrap().entries().eq(kept.map(|(_, entry)| entry))
-        );
+        let (rewritten, mut scratch) = (EncodedBatch::decode(&out, LOG).unwrap(), [vec![], vec![]]);
+        let [before, after] = &mut scratch;
+        let kept = (0..).zip(batch.inflate(LOG, before).unwrap().entries());
+        let kept = kept.filter(|(index, _)| keep(*index)).map(|(_, entry)| entry);
+        assert!(rewritten.inflate(LOG, after).unwrap().entries().eq(kept));
     }
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use tidelog::cluster::Config;
 use tidelog::local::{Compaction, Options};
-use tidelog::{Batch, Error, ErrorKind, Limits, Record, Result, Retention};
+use tidelog::{Batch, Compression, Error, ErrorKind, Limits, Record, Result, Retention};
 
 use self::sink::{Receipt, Sink};
 use crate::json;
@@ -50,6 +50,9 @@ pub struct Append {
     /// Print each entry's offset once it is acknowledged; on a topic, after its partition
     #[arg(long)]
     print_offsets: bool,
+    /// Compress what is appended. A directory remembers it [default: as the log or topic is set]
+    #[arg(long, value_name = "none|lz4|zstd")]
+    compression: Option<Compression>,
     #[command(flatten)]
     local: Local,
 }
@@ -58,7 +61,7 @@ pub struct Append {
 #[derive(Debug, Default, PartialEq, Args)]
 #[command(next_help_heading = "For a directory")]
 struct Local {
-    /// Seal segments at this size [default: 1GiB]
+    /// Seal segments at this size [default: 1GiB, or 64MiB with compression]
     #[arg(long, value_name = "SIZE", value_parser = Config::parse_size)]
     segment_bytes: Option<u64>,
     /// Drop the oldest segments while the log is larger than this
@@ -87,7 +90,7 @@ impl Local {
 }
 
 impl Append {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
         if self.target.is_cluster() && self.local != Local::default() {
             return Err(invalid(
                 "segment size, retention and limits of a cluster are set by `serve` and `topic alter`",
@@ -97,6 +100,14 @@ impl Append {
             return Err(invalid(
                 "--key-field stores whole lines, and --format json takes them apart: drop one",
             ));
+        }
+        self.target.access.compression = self.compression;
+        if self.compression.is_some_and(|it| it != Compression::None)
+            && self.target.is_default_log()?
+        {
+            terminal::say(
+                "the default log takes plain batches: to pack it, start its nodes with --compression",
+            );
         }
         // The input comes first, so that a wrong name makes no log.
         let (input, size) = self.input()?;

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use clap::Subcommand;
 use serde_json::json;
 use tidelog::cluster::Config;
-use tidelog::local::{Compaction, Damage, Options};
+use tidelog::local::{self, Compaction, Damage, Options};
 use tidelog::{Error, ErrorKind, Log, Result};
 
 use crate::target::{Access, Target, directory};
@@ -61,6 +61,11 @@ pub enum Command {
         #[arg(long, value_name = "SIZE", value_parser = Config::parse_size)]
         segment_bytes: Option<u64>,
     },
+    /// Compress all that a log holds, whatever its setting; the first release then refuses it
+    Pack {
+        /// The log's directory
+        dir: PathBuf,
+    },
     /// Copy a running log into a directory; again, to copy only what is new
     Backup {
         #[command(flatten)]
@@ -96,13 +101,13 @@ impl Command {
                     .into_iter()
                     .fold(Compaction::new(), Compaction::tombstone_grace);
                 let options = segment_bytes.into_iter().fold(existing(), Options::segment_bytes);
-                compact(directory(&dir)?, options.compaction(rule))
+                shrink(directory(&dir)?, options.compaction(rule), "compacted", local::Log::compact)
             }
+            Self::Pack { dir } => shrink(directory(&dir)?, existing(), "packed", local::Log::pack),
             Self::Backup { target, dir } => {
                 let (log, dir) = (target.open_to_read()?, directory(&dir)?);
                 let options = target.access.local(Options::new());
-                let copied =
-                    with_progress(options, |it| tidelog::local::backup(log.as_source(), dir, &it))?;
+                let copied = with_progress(options, |it| local::backup(log.as_source(), dir, &it))?;
                 say(format!(
                     "copied {} offsets: the backup ends at {}",
                     copied.end - copied.start,
@@ -118,7 +123,7 @@ fn verify(dir: &Path, as_json: bool) -> Result<()> {
     let verified =
         with_progress(Options::new().read_only(true), |options| options.open(dir)?.verify());
     let report = verified.or_else(|error| {
-        let mut report = tidelog::local::Verified::default();
+        let mut report = local::Verified::default();
         report.damage.push(error.damage().cloned().ok_or(error)?);
         Ok::<_, Error>(report)
     })?;
@@ -152,7 +157,7 @@ fn repair(dir: &Path, from: Option<&Path>, accept_loss: bool, access: &Access) -
     let copy = from.map(|from| access.open(from, Options::new().read_only(true))).transpose()?;
     let source = copy.as_ref().map(Log::as_source);
     let done = with_progress(access.local(Options::new()), |options| {
-        tidelog::local::repair(dir, source, accept_loss, &options)
+        local::repair(dir, source, accept_loss, &options)
     });
     let done = done.map_err(|error| match error.damage() {
         Some(damage) if !accept_loss => Error::new(
@@ -167,14 +172,19 @@ fn repair(dir: &Path, from: Option<&Path>, accept_loss: bool, access: &Access) -
     Ok(())
 }
 
-fn compact(dir: &Path, options: Options) -> Result<()> {
+fn shrink(
+    dir: &Path,
+    options: Options,
+    done: &str,
+    work: fn(&local::Log) -> Result<()>,
+) -> Result<()> {
     let (before, after) = with_progress(options, |options| {
         let log = options.open(dir)?;
         let before = log.stats()?.bytes;
-        log.compact()?;
+        work(&log)?;
         let after = log.stats()?.bytes;
         log.close().map(|()| (before, after))
     })?;
-    say(format!("compacted {} to {}", ByteSize(before), ByteSize(after)));
+    say(format!("{done} {} to {}", ByteSize(before), ByteSize(after)));
     Ok(())
 }

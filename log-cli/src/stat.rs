@@ -8,7 +8,7 @@ use clap::Args;
 use serde_json::{Value, json};
 use tidelog::cluster::Config;
 use tidelog::local::SegmentStats;
-use tidelog::{Offset, Result, Stats};
+use tidelog::{Compression, Offset, Result, Stats};
 
 use crate::hold::Hold;
 use crate::moment;
@@ -55,6 +55,11 @@ impl Stat {
 }
 
 impl Report {
+    /// A node of the first release does not say.
+    fn uncompressed_bytes(&self) -> u64 {
+        Some(self.stats.uncompressed_bytes).filter(|&bytes| bytes > 0).unwrap_or(self.stats.bytes)
+    }
+
     fn bytes_a_day(&self) -> f64 {
         self.stats.bytes_per_second * SECONDS_A_DAY
     }
@@ -84,6 +89,8 @@ impl Report {
             "high_watermark": stats.high_watermark,
             "next_offset": stats.next_offset,
             "bytes": stats.bytes,
+            "uncompressed_bytes": self.uncompressed_bytes(),
+            "compression": stats.compression,
             "segments": stats.segments,
             "checkpoint": stats.checkpoint,
             "cursors": cursors.collect::<Value>(),
@@ -103,6 +110,10 @@ impl Report {
         writeln!(out, "high-water mark  {}", stats.high_watermark)?;
         writeln!(out, "next offset      {}", stats.next_offset)?;
         writeln!(out, "size             {}", ByteSize(stats.bytes))?;
+        if stats.compression != Compression::None || self.uncompressed_bytes() > stats.bytes {
+            writeln!(out, "uncompressed     {}", ByteSize(self.uncompressed_bytes()))?;
+            writeln!(out, "compression      {}", stats.compression)?;
+        }
         let (rate, growth) =
             (ByteSize(stats.bytes_per_second as u64), ByteSize(self.bytes_a_day() as u64));
         let free = ByteSize(stats.free_bytes);

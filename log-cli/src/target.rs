@@ -7,7 +7,7 @@ use clap::Args;
 use tidelog::cluster::blocking::Client;
 use tidelog::cluster::{ClientOptions, Config, Url};
 use tidelog::local::{self, Options};
-use tidelog::{Log, Result, Topic};
+use tidelog::{Compression, Log, Result, Topic};
 
 use crate::cluster::TlsArgs;
 use crate::terminal::invalid;
@@ -27,6 +27,9 @@ pub struct Access {
     timeout: Option<Duration>,
     #[command(flatten)]
     tls: TlsArgs,
+    /// Only `append` has the flag.
+    #[arg(skip)]
+    pub compression: Option<Compression>,
 }
 
 fn as_url(target: &Path) -> Option<&str> {
@@ -51,6 +54,10 @@ pub fn require_one_log(url: &str, what: &str) -> Result<()> {
 impl Target {
     pub fn is_cluster(&self) -> bool {
         as_url(&self.target).is_some()
+    }
+
+    pub fn is_default_log(&self) -> Result<bool> {
+        Ok(cluster_url(&self.target)?.is_some_and(|url| url.topic.is_none()))
     }
 
     /// As [`require_one_log`].
@@ -103,10 +110,12 @@ impl Access {
 
     pub fn client(&self) -> Result<ClientOptions> {
         let client = ClientOptions::new().security(self.tls.security()?).stop_on_error(true);
+        let client = self.compression.into_iter().fold(client, ClientOptions::compression);
         Ok(self.timeout.into_iter().fold(client, ClientOptions::timeout))
     }
 
     pub fn local(&self, options: Options) -> Options {
+        let options = self.compression.into_iter().fold(options, Options::compression);
         options.lock_timeout(self.timeout.unwrap_or_default())
     }
 }

@@ -50,6 +50,15 @@
 // A flag of a record: its `timestamp` is set.
 #define TIDELOG_RECORD_TIMESTAMP 2
 
+// No compression.
+#define TIDELOG_COMPRESSION_NONE 0
+
+// The fastest compression.
+#define TIDELOG_COMPRESSION_LZ4 3
+
+// The compression that makes the least bytes.
+#define TIDELOG_COMPRESSION_ZSTD 4
+
 // In place of a time in milliseconds: no limit.
 #define TIDELOG_FOREVER UINT64_MAX
 
@@ -337,7 +346,8 @@ typedef struct tidelog_group_partition {
 // How long to wait for another writer to let go. Default 0.
 #define TIDELOG_OPTION_LOCK_TIMEOUT_MS 3
 
-// The size at which a segment is sealed. Default 1 GiB, or a quarter of MAX_BYTES.
+// The size at which a segment is sealed. Default 1 GiB, 64 MiB with COMPRESSION, or a quarter of
+// MAX_BYTES.
 #define TIDELOG_OPTION_SEGMENT_BYTES 4
 
 // The age at which a segment is sealed. Default a week, or MAX_AGE_MS if that is less.
@@ -383,6 +393,10 @@ typedef struct tidelog_group_partition {
 // How much may wait to be written before a submit blocks. Default 8 MiB.
 #define TIDELOG_OPTION_QUEUE_BYTES 18
 
+// One of the TIDELOG_COMPRESSION values. A log compresses its batches, packs its sealed segments,
+// and remembers the setting. Default: what it remembers, and none for a new one.
+#define TIDELOG_OPTION_COMPRESSION 19
+
 // How long one call to a cluster keeps trying, across failovers. Default 30 s.
 #define TIDELOG_OPTION_TIMEOUT_MS 100
 
@@ -392,6 +406,10 @@ typedef struct tidelog_group_partition {
 
 // Once an append to a cluster has failed, sends no later one. Default 0.
 #define TIDELOG_OPTION_STOP_ON_ERROR 102
+
+// One of the TIDELOG_COMPRESSION values, for this client's batches to topics. Default: as each
+// topic is set to.
+#define TIDELOG_OPTION_CLIENT_COMPRESSION 103
 
 // Something failed.
 #define TIDELOG_LEVEL_ERROR 1
@@ -683,6 +701,10 @@ tidelog_status tidelog_truncate_from(const struct tidelog_log *log, uint64_t off
 
 // Keeps only the newest entry of each key, now. Offsets do not change. Local only.
 tidelog_status tidelog_compact(const struct tidelog_log *log);
+
+// Seals the last segment and compresses all that the log holds, now, whatever its setting. Local
+// only.
+tidelog_status tidelog_pack(const struct tidelog_log *log);
 
 // Checks every entry, checkpoint and cursor, and gives the number of `entries` that are whole.
 // With TIDELOG_DAMAGED, the message names the first damage. Local only.

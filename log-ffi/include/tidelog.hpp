@@ -681,6 +681,7 @@ class LogView {
   void trim_before(Offset offset) const { check(tidelog_trim_before(log_, offset)); }
   void truncate_from(Offset offset) const { check(tidelog_truncate_from(log_, offset)); }
   void compact() const { check(tidelog_compact(log_)); }
+  void pack() const { check(tidelog_pack(log_)); }
   // The number of entries, or DamagedError.
   std::uint64_t verify() const { return offset(tidelog_verify); }
   const tidelog_log *raw() const noexcept { return log_; }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tidelog::local::{Compaction, Options, ReadMode, SyncMode};
-use tidelog::{Limits, Result, Retention};
+use tidelog::{Compression, Limits, Result, Retention};
 
 use crate::pointer::{given, path};
 use crate::status::{guard, invalid, release, tidelog_status};
@@ -20,7 +20,8 @@ pub const TIDELOG_OPTION_READ_ONLY: tidelog_option = 1;
 pub const TIDELOG_OPTION_CREATE: tidelog_option = 2;
 /// How long to wait for another writer to let go. Default 0.
 pub const TIDELOG_OPTION_LOCK_TIMEOUT_MS: tidelog_option = 3;
-/// The size at which a segment is sealed. Default 1 GiB, or a quarter of MAX_BYTES.
+/// The size at which a segment is sealed. Default 1 GiB, 64 MiB with COMPRESSION, or a quarter of
+/// MAX_BYTES.
 pub const TIDELOG_OPTION_SEGMENT_BYTES: tidelog_option = 4;
 /// The age at which a segment is sealed. Default a week, or MAX_AGE_MS if that is less.
 pub const TIDELOG_OPTION_SEGMENT_AGE_MS: tidelog_option = 5;
@@ -51,6 +52,9 @@ pub const TIDELOG_OPTION_KEY_BYTES: tidelog_option = 16;
 pub const TIDELOG_OPTION_MAX_PRODUCERS: tidelog_option = 17;
 /// How much may wait to be written before a submit blocks. Default 8 MiB.
 pub const TIDELOG_OPTION_QUEUE_BYTES: tidelog_option = 18;
+/// One of the TIDELOG_COMPRESSION values. A log compresses its batches, packs its sealed segments,
+/// and remembers the setting. Default: what it remembers, and none for a new one.
+pub const TIDELOG_OPTION_COMPRESSION: tidelog_option = 19;
 /// How long one call to a cluster keeps trying, across failovers. Default 30 s.
 pub const TIDELOG_OPTION_TIMEOUT_MS: tidelog_option = 100;
 /// Allows a connection without TLS beyond loopback. Default 0, or TIDELOG_INSECURE in the
@@ -58,6 +62,16 @@ pub const TIDELOG_OPTION_TIMEOUT_MS: tidelog_option = 100;
 pub const TIDELOG_OPTION_INSECURE: tidelog_option = 101;
 /// Once an append to a cluster has failed, sends no later one. Default 0.
 pub const TIDELOG_OPTION_STOP_ON_ERROR: tidelog_option = 102;
+/// One of the TIDELOG_COMPRESSION values, for this client's batches to topics. Default: as each
+/// topic is set to.
+pub const TIDELOG_OPTION_CLIENT_COMPRESSION: tidelog_option = 103;
+
+/// No compression.
+pub const TIDELOG_COMPRESSION_NONE: u64 = 0;
+/// The fastest compression.
+pub const TIDELOG_COMPRESSION_LZ4: u64 = 3;
+/// The compression that makes the least bytes.
+pub const TIDELOG_COMPRESSION_ZSTD: u64 = 4;
 
 /// In place of a time in milliseconds: no limit.
 pub const TIDELOG_FOREVER: u64 = 0xFFFF_FFFF_FFFF_FFFF;
@@ -77,6 +91,7 @@ struct ClusterOptions {
     tls: Option<[Option<PathBuf>; 3]>,
     insecure: Option<bool>,
     stop_on_error: bool,
+    compression: Option<Compression>,
 }
 
 /// How to open a log or connect to one. Free it with tidelog_options_free, as soon as you like.
@@ -90,6 +105,15 @@ fn switch(option: tidelog_option, value: u64) -> Result<bool> {
     match value {
         0 | 1 => Ok(value == 1),
         _ => Err(invalid(format!("option {option} is a switch: give 0 or 1, not {value}"))),
+    }
+}
+
+fn codec(value: u64) -> Result<Compression> {
+    match value {
+        TIDELOG_COMPRESSION_NONE => Ok(Compression::None),
+        TIDELOG_COMPRESSION_LZ4 => Ok(Compression::Lz4),
+        TIDELOG_COMPRESSION_ZSTD => Ok(Compression::Zstd),
+        _ => Err(invalid(format!("{value} is none of the TIDELOG_COMPRESSION values"))),
     }
 }
 
@@ -125,6 +149,7 @@ impl LocalOptions {
             TIDELOG_OPTION_KEY_BYTES => self.limits.key_bytes = size,
             TIDELOG_OPTION_MAX_PRODUCERS => self.store = store.max_producers(size),
             TIDELOG_OPTION_QUEUE_BYTES => self.store = store.queue_bytes(size),
+            TIDELOG_OPTION_COMPRESSION => self.store = store.compression(codec(value)?),
             _ => return Err(invalid(format!("there is no option {option} in this version"))),
         }
         Ok(self)
@@ -138,6 +163,7 @@ impl tidelog_options {
             TIDELOG_OPTION_TIMEOUT_MS => cluster.timeout = Some(Duration::from_millis(value)),
             TIDELOG_OPTION_INSECURE => cluster.insecure = Some(switch(option, value)?),
             TIDELOG_OPTION_STOP_ON_ERROR => cluster.stop_on_error = switch(option, value)?,
+            TIDELOG_OPTION_CLIENT_COMPRESSION => cluster.compression = Some(codec(value)?),
             _ => {
                 self.local = Some(self.local.clone().unwrap_or_default().with(option, value)?);
                 return Ok(());
@@ -172,6 +198,10 @@ impl tidelog_options {
         let options = tidelog::cluster::ClientOptions::new()
             .security(tidelog::cluster::Security::from_settings(ca, cert, key, insecure)?)
             .stop_on_error(cluster.stop_on_error);
+        let options = cluster
+            .compression
+            .into_iter()
+            .fold(options, tidelog::cluster::ClientOptions::compression);
         Ok(cluster.timeout.into_iter().fold(options, tidelog::cluster::ClientOptions::timeout))
     }
 }

@@ -1,4 +1,4 @@
-//! Removing entries, and checking those that stay.
+//! Removing or packing entries, and checking those that stay.
 
 use std::mem::MaybeUninit;
 
@@ -25,6 +25,13 @@ pub extern "C" fn tidelog_truncate_from(log: Option<&tidelog_log>, offset: u64) 
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_compact(log: Option<&tidelog_log>) -> tidelog_status {
     guard(|| local(log, "be compacted on demand")?.compact())
+}
+
+/// Seals the last segment and compresses all that the log holds, now, whatever its setting. Local
+/// only.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_pack(log: Option<&tidelog_log>) -> tidelog_status {
+    guard(|| local(log, "be packed on demand")?.pack())
 }
 
 /// Checks every entry, checkpoint and cursor, and gives the number of `entries` that are whole.

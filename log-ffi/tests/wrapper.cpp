@@ -33,12 +33,13 @@ static_assert(move_only<Topic, TopicReader, TopicOptions>);
 static void a_range_for_gives_entries_that_can_be_kept() {
   std::vector<Entry> kept;
   {
-    auto log = Log::open("range");
+    auto log = Log::open("range", Options().set(TIDELOG_OPTION_COMPRESSION, TIDELOG_COMPRESSION_ZSTD));
     log.append_batch(Batch().push("a").push_record({"k", "b", {{"h", "1"}}, 7}).push_record({std::string_view()}));
     auto reader = log.read();
     for (auto entry : reader) kept.push_back(entry.clone());
     CHECK(!reader.wait(1ms) && log.append("c") == 3 && reader.wait());
     for (auto entry : reader) kept.push_back(entry.clone());
+    log.pack();
     CHECK(!log.get(4) && log.get(0)->value() == "a" && log.verify() == 4);
     std::vector<std::optional<std::string_view>> values;
     auto bulk = log.read(1, 3);

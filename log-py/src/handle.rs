@@ -13,6 +13,7 @@ use crate::batch::Batch;
 use crate::consumer::{self, Consumer};
 use crate::entry::Entry;
 use crate::errors::{raise, to_json, unblocked};
+use crate::local::codec;
 use crate::pending::Pending;
 use crate::reader::Reader;
 use crate::topic::{self, Shape, Topic};
@@ -67,6 +68,7 @@ pub fn connect(
     timeout: Duration,
     leader_only: bool,
     stop_on_error: bool,
+    compression: Option<&str>,
     tls: (Option<PathBuf>, Option<PathBuf>, Option<PathBuf>, bool),
 ) -> PyResult<Pending> {
     crate::logging::start();
@@ -75,6 +77,7 @@ pub fn connect(
         let ack = if leader_only { Ack::Leader } else { Ack::Committed };
         let options = ClientOptions::new().security(security).timeout(timeout).ack(ack);
         let options = options.stop_on_error(stop_on_error);
+        let options = codec(compression)?.into_iter().fold(options, ClientOptions::compression);
         blocking::Client::unconnected(url, options)
     })?;
     let partition = Url::parse(url).ok().and_then(|url| url.partition);
@@ -273,6 +276,11 @@ impl Handle {
     fn compact(&self, py: Python<'_>) -> PyResult<Pending> {
         let log = self.local(py)?.clone();
         Pending::spawn(move || log.compact().and_then(nothing))
+    }
+
+    fn pack(&self, py: Python<'_>) -> PyResult<Pending> {
+        let log = self.local(py)?.clone();
+        Pending::spawn(move || log.pack().and_then(nothing))
     }
 
     fn verify(&self, py: Python<'_>) -> PyResult<Pending> {

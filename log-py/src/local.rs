@@ -7,7 +7,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tidelog::local::{Compaction, Options, ReadMode, SyncMode};
-use tidelog::{Error, ErrorKind, Limits, Log};
+use tidelog::{Compression, Error, ErrorKind, Limits, Log, Result};
 
 use crate::batch::bytes_of;
 use crate::errors::{raise, to_json, unblocked};
@@ -34,10 +34,16 @@ pub struct Settings {
     key_bytes: Option<usize>,
     queue_bytes: Option<usize>,
     max_producers: Option<usize>,
+    compression: Option<String>,
+}
+
+pub fn codec(name: Option<&str>) -> Result<Option<Compression>> {
+    let parsed = name.map(str::parse::<Compression>).transpose();
+    parsed.map_err(|unknown| Error::new(ErrorKind::InvalidInput, unknown))
 }
 
 impl Settings {
-    fn options(&self) -> Options {
+    fn options(&self) -> Result<Options> {
         let mut limits = Limits::default();
         limits.entry_bytes = self.entry_bytes.unwrap_or(limits.entry_bytes);
         limits.batch_bytes = self.batch_bytes.unwrap_or(limits.batch_bytes);
@@ -56,7 +62,9 @@ impl Settings {
         let options = self.max_producers.into_iter().fold(options, Options::max_producers);
         let rule =
             self.tombstone_grace.into_iter().fold(Compaction::new(), Compaction::tombstone_grace);
-        options.compaction(rule.background(self.compact))
+        let options =
+            codec(self.compression.as_deref())?.into_iter().fold(options, Options::compression);
+        Ok(options.compaction(rule.background(self.compact)))
     }
 }
 
@@ -64,7 +72,7 @@ impl Settings {
 pub fn open(py: Python<'_>, dir: PathBuf, settings: Settings) -> PyResult<Handle> {
     crate::logging::start();
     unblocked(py, || tidelog::local::check_directory(&dir))?;
-    let (options, mut locked) = (settings.options(), None);
+    let (options, mut locked) = (settings.options().map_err(|error| raise(py, error))?, None);
     let opened = in_slices(py, Some(settings.lock_timeout), |slice| {
         match options.clone().lock_timeout(slice).open(&dir) {
             Err(error) if error.kind() == ErrorKind::Locked => locked = Some(Err(error)),

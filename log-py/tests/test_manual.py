@@ -10,9 +10,10 @@ from conftest import PATIENCE, ROOT, run_script
 
 import tidelog
 
+PAGES = ["README.md", *(f"docs/{it}.md" for it in ["python", "compression", "topics", "groups"])]
 SAMPLES = [
     pytest.param(sample, id=f"{page} {number}")
-    for page in ["README.md", "docs/python.md", "docs/topics.md", "docs/groups.md"]
+    for page in PAGES
     for number, sample in enumerate(
         re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
     )

@@ -29,7 +29,7 @@ pub mod topics;
 mod topics;
 
 pub use log_segment::{
-    Batch, Entry, Error, ErrorKind, Offset, Producer, Record, Result, Retention,
+    Batch, Compression, Entry, Error, ErrorKind, Offset, Producer, Record, Result, Retention,
 };
 pub use protocol::{Ack, CommitRule, NodeId, Recovery, ReplicaStatus, Role, Status};
 

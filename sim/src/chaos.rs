@@ -100,6 +100,7 @@ fn random_setup(run: Run, rng: &mut Rng) -> Setup {
         _ => None,
     };
     config.compaction = (rng.u8(..4) == 0).then(|| Compaction::new().tombstone_grace(ms(300)));
+    setup.compresses = rng.u8(..3) == 0;
     setup
 }
 

@@ -56,6 +56,7 @@ impl World {
             let written = &mut self.ledger.batches[batch.0];
             let is_new = written.producer.is_none() && written.if_next_offset.is_none();
             written.open_attempts += 1;
+            self.tally.add("compressed batches", u64::from(encoded.format() == 2));
             self.largest_batch = self.largest_batch.max(encoded.bytes());
             bytes = if is_new && ack == Ack::Committed { encoded.bytes() } else { 0 };
         }
@@ -140,8 +141,9 @@ impl World {
     }
 
     pub(crate) fn random_items(&mut self) -> Vec<Item> {
-        let rng = &mut self.rng;
+        let (rng, compresses) = (&mut self.rng, self.setup.compresses);
         let item = |_| match rng.u8(..8) {
+            2 if compresses => Item::Text(rng.usize(1000..1500)),
             0 => Item::Plain(rng.usize(..600)),
             1 | 2 => Item::Plain(rng.usize(..30)),
             3 => Item::Delete(rng.u8(..KEYS as u8)),

@@ -155,7 +155,7 @@ impl World {
     pub fn write_local_log(&mut self, node: u64, batches: &[Vec<Item>]) {
         let disk = Arc::new(self.machines[node].disk.clone());
         self.set_wall_clock(node);
-        let log = self.setup.options().disk(disk).open(DIR).expect("a local log opens");
+        let log = self.setup.options(node).disk(disk).open(DIR).expect("a local log opens");
         for items in batches {
             let id = self.batch(items, None, None);
             let batch = self.ledger.encode(id);
@@ -169,7 +169,8 @@ impl World {
     /// Runs a forced recovery on a stopped node, and forgets the entries that it gives up.
     pub fn recover(&mut self, node: u64) -> Result<Recovery, Error> {
         let disk = Arc::new(self.machines[node].disk.clone());
-        let recovery = log_replica::protocol::recover(disk, Path::new(DIR), self.setup.options())?;
+        let recovery =
+            log_replica::protocol::recover(disk, Path::new(DIR), self.setup.options(node))?;
         for id in self.ledger.placed.split_off(&recovery.next_offset.0).into_values() {
             self.ledger.batches[id.0].first = None;
         }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use log_core::{Batch, Offset, Producer, Record};
+use log_core::{Batch, Compression, Limits, Offset, Producer, Record};
 
 /// How many keys entries use.
 pub(crate) const KEYS: usize = 6;
@@ -19,6 +19,8 @@ pub(crate) type State = [Option<u64>; KEYS];
 pub enum Item {
     /// A value of this many bytes, without a key.
     Plain(usize),
+    /// The same, of bytes that repeat. Its batch is compressed, if that is worth it.
+    Text(usize),
     /// A value for a key.
     Put(u8),
     /// A tombstone for a key.
@@ -28,7 +30,7 @@ pub enum Item {
 impl Item {
     pub(crate) fn key(self) -> Option<u8> {
         match self {
-            Self::Plain(_) => None,
+            Self::Plain(_) | Self::Text(_) => None,
             Self::Put(key) | Self::Delete(key) => Some(key),
         }
     }
@@ -37,6 +39,7 @@ impl Item {
     pub(crate) fn value(self, stamp: i64) -> Option<Vec<u8>> {
         let length = match self {
             Self::Plain(length) => length,
+            Self::Text(length) => return Some(stamp.to_le_bytes().repeat(length / 8)),
             Self::Put(_) => 40,
             Self::Delete(_) => return None,
         };
@@ -47,7 +50,7 @@ impl Item {
 
     pub(crate) fn apply(self, state: &mut State, offset: u64) {
         match self {
-            Self::Plain(_) => {}
+            Self::Plain(_) | Self::Text(_) => {}
             Self::Put(key) => state[key as usize] = Some(offset),
             Self::Delete(key) => state[key as usize] = None,
         }
@@ -103,6 +106,11 @@ impl Ledger {
                 (None, value) => Record::new(value.as_deref().unwrap_or_default()),
             };
             batch.push(record.timestamp(stamp));
+        }
+        if written.items.iter().any(|item| matches!(item, Item::Text(_))) {
+            let codec = [Compression::Lz4, Compression::Zstd][id.0 % 2];
+            let compressed = batch.compressed(codec, &Limits::default());
+            batch = compressed.expect("both codecs are built in").unwrap_or(batch);
         }
         if let Some(producer) = written.producer {
             batch.set_producer(producer);

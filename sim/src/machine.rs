@@ -83,7 +83,7 @@ impl Machine {
         now: Duration,
     ) -> Result<(), Error> {
         let disk = Arc::new(self.disk.clone());
-        let store = Store::open(disk, Path::new(DIR), setup.options(), config.id)?;
+        let store = Store::open(disk, Path::new(DIR), setup.options(config.id.0), config.id)?;
         let mut protocol = Protocol::new(config, &store, serial, now + self.skew)?;
         protocol.handle_cursors(now + self.skew, None);
         self.process = Some(Process {

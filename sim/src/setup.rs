@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use log_replica::protocol::{CommitRule, Config, NodeId};
-use log_segment::Options;
+use log_segment::{Compression, Options};
 
 use crate::machine::Machines;
 
@@ -23,6 +23,8 @@ pub struct Setup {
     pub config: Config,
     /// The size of a segment.
     pub segment_bytes: u64,
+    /// Whether producers compress some batches, and two of every three nodes pack their segments.
+    pub compresses: bool,
     /// How many entries the application applies between checkpoints, if it writes any.
     pub checkpoint_every: Option<u64>,
     /// How many microseconds a disk job takes.
@@ -43,6 +45,7 @@ impl Setup {
             nodes,
             config,
             segment_bytes: 2048,
+            compresses: false,
             checkpoint_every: None,
             disk_micros: 500..3000,
             trace: false,
@@ -62,7 +65,9 @@ impl Setup {
         config
     }
 
-    pub(crate) fn options(&self) -> Options {
-        Options::new().background(false).segment_bytes(self.segment_bytes)
+    pub(crate) fn options(&self, node: u64) -> Options {
+        let packs = self.compresses && !node.is_multiple_of(3);
+        let compression = if packs { Compression::Zstd } else { Compression::None };
+        Options::new().background(false).segment_bytes(self.segment_bytes).compression(compression)
     }
 }

@@ -247,6 +247,7 @@ impl World {
                 if job.name() == "reset" {
                     process.mark = 0;
                 }
+                self.tally.add("packings", u64::from(job.name() == "pack"));
                 let before = (!machine.sync_time.is_zero()).then(|| machine.disk.syncs());
                 let input = Input::Done(process.store.run(job));
                 let syncs = before.map_or(0, |before| machine.disk.syncs() - before) as u32;

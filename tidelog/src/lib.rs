@@ -24,6 +24,7 @@
 //! | feature | |
 //! |---|---|
 //! | `replication` (default) | clusters and their topics. Without it there is no tokio, openraft or rustls, and a URL is refused. |
+//! | `lz4`, `zstd`, `gzip`, `snappy` | the codecs, for a build without `replication`, which has them all |
 //! | `etcd` | etcd as a cluster's coordinator; building it needs `protoc` |
 
 pub mod aio;
@@ -46,8 +47,8 @@ pub use log_replica::{
 };
 pub use log_segment as local;
 pub use log_segment::{
-    Batch, Entry, Error, ErrorKind, Limits, Offset, OffsetRange, Producer, Record, Result,
-    Retention, Stats,
+    Batch, Compression, Entry, Error, ErrorKind, Limits, Offset, OffsetRange, Producer, Record,
+    Result, Retention, Stats,
 };
 pub use options::{Options, open};
 pub use reader::Reader;

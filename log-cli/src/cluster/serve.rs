@@ -59,6 +59,9 @@ pub struct Serve {
     /// Keep only the newest entry of each key
     #[arg(long)]
     compact: bool,
+    /// Pack the default log's sealed segments; a topic has a setting of its own
+    #[arg(long, value_name = "none|lz4|zstd")]
+    compression: Option<String>,
     /// How long a peer may be silent before it counts as dead [default: 750ms]
     #[arg(long, value_name = "TIME")]
     failure_timeout: Option<String>,
@@ -117,6 +120,7 @@ impl Serve {
             ("max-bytes", &self.max_bytes),
             ("max-age", &self.max_age),
             ("compact", &self.compact.then(|| "true".to_owned())),
+            ("compression", &self.compression),
             ("failure-timeout", &self.failure_timeout),
             ("fetch-bytes", &self.fetch_bytes),
             ("etcd", &self.etcd),

@@ -20,7 +20,11 @@ fn the_manuals_sessions_print_what_they_show() {
         Path::new(PROGRAM).parent().unwrap().display(),
         std::env::var("PATH").unwrap()
     );
-    for page in [include_str!("../../../docs/cli.md"), include_str!("../../../README.md")] {
+    for page in [
+        include_str!("../../../README.md"),
+        include_str!("../../../docs/cli.md"),
+        include_str!("../../../docs/compression.md"),
+    ] {
         let shell = Shell::new();
         for step in blocks(page, "console").iter().flat_map(|block| block[2..].split("\n$ ")) {
             let (line, expected) = step.split_once('\n').unwrap_or((step, ""));

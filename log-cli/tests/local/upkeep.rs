@@ -98,3 +98,31 @@ fn compact_keeps_the_newest_of_each_key() {
     shell.ok("compact log --tombstone-grace 0s");
     assert_eq!(shell.ok("cat log"), "6\n8\n");
 }
+
+#[test]
+fn pack_shrinks_an_old_log_and_stat_shows_both_sizes() {
+    let shell = Shell::new();
+    shell.feed("append log", lines(0..20_000));
+    let before = shell.stat();
+    assert_eq!(before["uncompressed_bytes"], before["bytes"]);
+    shell.fails("pack log", 0, "packed ");
+    let after = shell.stat();
+    assert!(after["bytes"].as_u64() < before["bytes"].as_u64().map(|bytes| bytes / 8), "{after}");
+    assert!(after["uncompressed_bytes"].as_u64() >= before["bytes"].as_u64());
+    assert!(shell.ok("stat log").contains("\nuncompressed "));
+    assert_eq!(shell.ok("cat log --last 2"), lines(19_998..20_000));
+    assert!(shell.ok("verify log").starts_with("20000 good entries"));
+    shell.fails("pack nothing", 2, "nothing");
+}
+
+#[test]
+fn a_directory_remembers_the_compression_that_append_was_given() {
+    let shell = Shell::new();
+    shell.fails("append log --compression brotli", 2, "choose none, lz4 or zstd");
+    shell.feed("append log --compression ZSTD", "");
+    shell.feed("append log", lines(0..20_000));
+    let stat = shell.stat();
+    assert_eq!(stat["compression"], "zstd");
+    assert!(stat["bytes"].as_u64() < stat["uncompressed_bytes"].as_u64().map(|it| it * 2 / 3));
+    assert_eq!(shell.ok("cat log"), lines(0..20_000));
+}

@@ -28,7 +28,7 @@ TEST(null_handles_are_refused_and_freeing_them_does_nothing) {
       tidelog_checkpoint_begin(NULL, 0, &writer), tidelog_checkpoint_write(NULL, "", 0),
       tidelog_checkpoint_commit(NULL), tidelog_latest_checkpoint(NULL, &saved),
       tidelog_checkpoint_read(NULL, 0, NULL, 0, NULL), tidelog_trim_before(NULL, 0),
-      tidelog_truncate_from(NULL, 0), tidelog_compact(NULL), tidelog_verify(NULL, NULL),
+      tidelog_truncate_from(NULL, 0), tidelog_compact(NULL), tidelog_pack(NULL), tidelog_verify(NULL, NULL),
       tidelog_config_set(NULL, "id", "1"), tidelog_config_load(NULL, "f"),
       tidelog_buffer_append(NULL, "", 0), tidelog_node_start(NULL, NULL, &node),
       tidelog_node_propose(NULL, "", 0, NULL), tidelog_node_applied(NULL, NULL),

@@ -2,6 +2,9 @@
 
 #include "harness.h"
 
+#include <glob.h>
+#include <sys/stat.h>
+
 #include <errno.h>
 #include <glob.h>
 
@@ -168,6 +171,30 @@ TEST(trim_truncate_and_compact_remove_what_they_say) {
   CHECK(!tidelog_high_watermark(log, &number) && number == 4);
   CHECK(!tidelog_offset_at(log, INT64_MAX, &number) && number == 4);
   CHECK(!tidelog_verify(log, &number) && number == 1);
+  tidelog_free(log);
+}
+
+static long bytes_of_packs(void) {
+  glob_t found;
+  struct stat about = {0};
+  if (!glob("log/*.pack", 0, NULL, &found)) CHECK(found.gl_pathc == 1 && !stat(found.gl_pathv[0], &about));
+  globfree(&found);
+  return about.st_size;
+}
+
+TEST(a_compressed_log_is_packed_and_read_with_no_setting) {
+  tidelog_options *options = tidelog_options_new();
+  GIVES(INVALID_INPUT, tidelog_options_set(options, TIDELOG_OPTION_COMPRESSION, 260));
+  tidelog_options_free(options);
+  tidelog_log *log = open_with(TIDELOG_OPTION_COMPRESSION, TIDELOG_COMPRESSION_LZ4);
+  const char *event = "the same event, again and again and again";
+  for (int i = 0; i < 300; i++) append(log, event);
+  CHECK(bytes_of_packs() == 0);
+  OK(tidelog_pack(log));
+  CHECK(bytes_of_packs() > 0 && bytes_of_packs() < 2000);
+  tidelog_free(log);
+  log = open_with(TIDELOG_OPTION_READ_ONLY, 1);
+  CHECK(holds(log, 0, event) && holds(log, 299, event));
   tidelog_free(log);
 }
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from . import _native
 
@@ -20,6 +20,7 @@ __all__ = ["Buffer"]
 
 Path: TypeAlias = str | os.PathLike[str]
 Duration: TypeAlias = timedelta | float
+Compression: TypeAlias = Literal["none", "lz4", "zstd", "gzip", "snappy"]
 Moment: TypeAlias = datetime | int | str
 Headers: TypeAlias = (
     Mapping[str, Buffer] | Mapping[bytes, Buffer] | Iterable[tuple[str | bytes, Buffer]]

@@ -8,6 +8,7 @@ from typing import Literal, Unpack
 
 from . import _native, _reports
 from ._arguments import (
+    Compression,
     Duration,
     Moment,
     Path,
@@ -161,6 +162,7 @@ def connecting(
     timeout: Duration = 30,
     ack: Literal["committed", "leader"] = "committed",
     stop_on_error: bool = False,
+    compression: Compression | None = None,
     tls_ca: Path | None = None,
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
@@ -177,7 +179,7 @@ def connecting(
     files = settings["tls_ca"], settings["tls_cert"], settings["tls_key"]
     ca, cert, key = (None if it is None else os.fsdecode(it) for it in files)
     tls = ca, cert, key, bool(settings["insecure"])
-    return _native.connect(url, limit, ack == "leader", bool(stop_on_error), tls)
+    return _native.connect(url, limit, ack == "leader", bool(stop_on_error), compression, tls)
 
 
 def connect(
@@ -186,6 +188,7 @@ def connect(
     timeout: Duration = 30,
     ack: Literal["committed", "leader"] = "committed",
     stop_on_error: bool = False,
+    compression: Compression | None = None,
     tls_ca: Path | None = None,
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
@@ -199,9 +202,17 @@ def connect(
     alone has it, and a failover can lose it. With `stop_on_error` nothing is sent after an append
     has failed, so the log holds a prefix of what was submitted. Beyond loopback, give the three TLS
     files or `insecure`. Each defaults to the environment's TIDELOG_TLS_CA and so on.
+
+    Batches to a topic are compressed as that is set to, unless `compression` says otherwise.
     """
     tls = {"tls_ca": tls_ca, "tls_cert": tls_cert, "tls_key": tls_key}
     pending = connecting(
-        url, timeout=timeout, ack=ack, stop_on_error=stop_on_error, insecure=insecure, **tls
+        url,
+        timeout=timeout,
+        ack=ack,
+        stop_on_error=stop_on_error,
+        compression=compression,
+        insecure=insecure,
+        **tls,
     )
     return Client(pending.wait(), url)

@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 from . import _arguments, _exit, _native, _reports
 from ._arguments import (
     Buffer,
+    Compression,
     Duration,
     Item,
     Path,
@@ -136,6 +137,10 @@ class Log(Target):
         """Keeps only the newest entry of each key. After Ctrl-C it goes on until `close`."""
         self._handle.compact().wait()
 
+    def pack(self) -> None:
+        """Compresses all that the log holds, whatever its setting. Ctrl-C is as for `compact`."""
+        self._handle.pack().wait()
+
     def truncate_from(self, offset: int, *, discard: bool = False) -> None:
         """Removes the entries from `offset` on; with `discard`, later checkpoints and cursors."""
         self._handle.truncate_from(whole("offset", offset), discard).wait()
@@ -170,6 +175,7 @@ def open(
     key_bytes: int | None = None,
     queue_bytes: int | None = None,
     max_producers: int | None = None,
+    compression: Compression | None = None,
 ) -> Log:
     """Opens the log in a directory, and makes it if there is none. Times are timedeltas or seconds.
 
@@ -180,6 +186,9 @@ def open(
     Nothing is deleted by default. Old segments go while the log is past `max_bytes`, once they are
     past `max_age`, or with `drop_applied` once the checkpoint and every cursor are past them; a
     cursor protects them unless `pass_cursors`. `compact` keeps only the newest entry of each key.
+
+    With `compression` the log compresses batches, and packs its sealed segments in the background.
+    It remembers that until it is given "none". Readers need no setting.
     """
     if isinstance(sync_mode, str) and sync_mode not in ("always", "manual"):
         raise ValueError(f"sync_mode must be 'always', 'manual' or an interval, not {sync_mode!r}")
@@ -204,6 +213,7 @@ def open(
         "retention": retention(max_bytes, max_age, drop_applied, pass_cursors),
         "compact": bool(compact),
         "tombstone_grace": duration("tombstone_grace", tombstone_grace),
+        "compression": compression,
         "mmap": read_mode == "map",
     }
     where = os.fsdecode(path)

@@ -51,6 +51,8 @@ class Stats:
     torn_bytes: int
     damage: list[Damage]
     cleaning_error: str | None
+    uncompressed_bytes: int = 0
+    compression: str = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -231,6 +233,8 @@ def _replica(found: dict[str, Any]) -> ReplicaStatus:
 
 def stats(text: str) -> Stats:
     found = json.loads(text)
+    # A node of the first release has neither.
+    found = {"uncompressed_bytes": found["bytes"], "compression": "none"} | found
     segments = [_segment(it) for it in found["segments"]]
     return _make(Stats, found, segments=segments, damage=_damage(found["damage"]))
 

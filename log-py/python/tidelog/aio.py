@@ -320,6 +320,7 @@ class Log(_Target[_log.Log]):
     checkpoint = _in_pool(_log.Log.checkpoint)
     latest_checkpoint = _in_pool(_log.Log.latest_checkpoint)
     compact = _in_pool(_log.Log.compact)
+    pack = _in_pool(_log.Log.pack)
     truncate_from = _in_pool(_log.Log.truncate_from)
     restart_at = _in_pool(_log.Log.restart_at)
     verify = _in_pool(_log.Log.verify)

@@ -117,6 +117,8 @@ pub(crate) struct Found {
     pub leaders: Vec<Option<(NodeId, Epoch)>>,
     /// Whether groups hold its retention back.
     pub drops_applied: bool,
+    /// The [number](log_core::Compression::code) of the codec for its batches.
+    pub compression: u8,
 }
 
 /// One line of the list of topics.

@@ -96,11 +96,11 @@ impl Coordinator {
             return Ok(Some(Self(route)));
         }
         let found = client.call_any(TopicRequest::FindGroups(creates), false).await?;
-        let Some(Found { id, nodes, leaders, .. }) = found.unpack()? else { return Ok(None) };
-        let scope = Scope::Partition { topic: TOPIC.into(), index: 0, key: id.log(0).into() };
+        let Some(found) = found.unpack::<Option<Found>>()? else { return Ok(None) };
+        let scope = Scope::partition(TOPIC.into(), 0, Some(&found));
         let route = client.session.own.route.beside(scope);
-        if let Some((leader, epoch)) = leaders.first().copied().flatten()
-            && let Some(address) = nodes.get(&leader)
+        if let Some((leader, epoch)) = found.leaders.first().copied().flatten()
+            && let Some(address) = found.nodes.get(&leader)
         {
             route.hint(address.clone(), epoch);
         }

@@ -34,7 +34,7 @@ pub use self::groups::GroupStart;
 pub use self::options::ClientOptions;
 pub(crate) use self::pool::Local;
 use self::pool::Pool;
-use self::queue::Payload;
+use self::queue::{MERGED_BYTES, Payload};
 pub use self::reader::Reader;
 use self::reader::{AtMark, ReadTask};
 use self::route::Route;
@@ -85,9 +85,7 @@ impl Client {
     ) -> Result<Self> {
         let Url { addresses, topic, partition } = Url::parse(url)?;
         let scope = match (topic, partition) {
-            (Some(topic), Some(index)) => {
-                Scope::Partition { topic, index, key: Default::default() }
-            }
+            (Some(topic), Some(index)) => Scope::partition(topic, index, None),
             (Some(topic), None) => {
                 let message = format!(
                     "{url:?} names a whole topic, and this needs one log: add /0 for its first \
@@ -230,6 +228,14 @@ impl Client {
             Payload::Many(batch) if batch.is_empty() => return Ok(self.settled_ticket()),
             Payload::Many(batch) => batch.check(&limits)?,
         }
+        // The caller's thread does this for a large batch, so that the client's own stays free.
+        let compressed = match payload {
+            Payload::Many(batch) if batch.bytes() > MERGED_BYTES => {
+                batch.compressed(route.scope.compression(queue.compression), &limits)?
+            }
+            _ => None,
+        };
+        let payload = compressed.as_ref().map_or(payload, Payload::Many);
         let room = match queue.room.try_take(payload.bytes()) {
             Some(room) => room,
             None => queue.room.take(payload.bytes()).await.ok_or_else(closed)?,

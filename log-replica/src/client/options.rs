@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use log_core::Compression;
+
 use crate::Security;
 use crate::protocol::Ack;
 
@@ -14,6 +16,7 @@ pub struct ClientOptions {
     pub(crate) ack: Ack,
     pub(crate) queue_bytes: usize,
     pub(crate) stop_on_error: bool,
+    pub(crate) compression: Option<Compression>,
 }
 
 impl Default for ClientOptions {
@@ -24,6 +27,7 @@ impl Default for ClientOptions {
             ack: Ack::Committed,
             queue_bytes: 16 << 20,
             stop_on_error: false,
+            compression: None,
         }
     }
 }
@@ -60,5 +64,11 @@ impl ClientOptions {
     /// submitted. Off by default.
     pub fn stop_on_error(self, stop_on_error: bool) -> Self {
         Self { stop_on_error, ..self }
+    }
+
+    /// How this client compresses its batches to topics. Default: as each topic is set to. Batches
+    /// to the default log are always plain, since the first release may be reading that.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression: Some(compression), ..self }
     }
 }

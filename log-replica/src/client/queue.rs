@@ -8,12 +8,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use log_core::{Batch, Record};
+use log_core::{Batch, Compression, Record};
 use log_segment::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::Instant;
 
+use super::ClientOptions;
 use super::ticket::Outcome;
 use crate::net::budget::Budget;
 use crate::protocol::Ack;
@@ -78,11 +79,20 @@ pub(super) struct SendQueue {
     pub room: Budget,
     pub arrived: Notify,
     pub stop_on_error: bool,
+    /// The client's own choice, if it has made one.
+    pub compression: Option<Compression>,
 }
 
 impl SendQueue {
-    pub fn new(room: Budget, stop_on_error: bool) -> Self {
-        Self { line: Mutex::default(), room, arrived: Notify::new(), stop_on_error }
+    pub fn new(options: &ClientOptions) -> Self {
+        let ClientOptions { queue_bytes, stop_on_error, compression, .. } = *options;
+        let (line, arrived) = Default::default();
+        Self { line, room: Budget::new(queue_bytes), arrived, stop_on_error, compression }
+    }
+
+    /// An empty queue for another log, which shares this one's room.
+    pub fn beside(&self) -> Self {
+        Self { line: Mutex::default(), room: self.room.clone(), arrived: Notify::new(), ..*self }
     }
 
     /// Returns the outcome to wait for, and the payload's place in its batch.
@@ -99,7 +109,8 @@ impl SendQueue {
             Payload::One(_) => (false, false),
             Payload::Many(batch) => (batch.producer().is_some(), batch.if_next_offset().is_some()),
         };
-        let plain = !foreign && !conditional;
+        let is_compressed = matches!(payload, Payload::Many(batch) if batch.format() > 1);
+        let plain = !foreign && !conditional && !is_compressed;
         let mut line = self.line.lock();
         if let Some(error) = &line.stopped {
             return Err(error.clone());

@@ -1,8 +1,10 @@
 //! Which log a route leads to, and the form that requests for it take.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
+use log_core::Compression;
 use log_segment::{Error, ErrorKind, Result};
 
 use super::pool::{Endpoint, Pool, Request};
@@ -22,6 +24,8 @@ pub(super) enum Scope {
         topic: String,
         index: u32,
         key: OnceLock<LogKey>,
+        /// As [`Found::compression`].
+        compression: AtomicU8,
     },
 }
 
@@ -39,6 +43,26 @@ impl Envelope {
 }
 
 impl Scope {
+    /// A partition. Without `found`, its topic is looked up at the first contact.
+    pub fn partition(topic: String, index: u32, found: Option<&Found>) -> Self {
+        let scope = Self::Partition { topic, index, key: OnceLock::new(), compression: 0.into() };
+        found.inspect(|found| scope.learn(found));
+        scope
+    }
+
+    pub fn learn(&self, found: &Found) {
+        if let Self::Partition { index, key, compression, .. } = self {
+            let _ = key.set(found.id.log(*index));
+            compression.store(found.compression, Ordering::Relaxed);
+        }
+    }
+
+    /// The codec for batches to this log, given the client's own choice.
+    pub fn compression(&self, chosen: Option<Compression>) -> Compression {
+        let Self::Partition { compression, .. } = self else { return Compression::None };
+        chosen.or(Compression::from_code(compression.load(Ordering::Relaxed))).unwrap_or_default()
+    }
+
     pub fn is_partition(&self) -> bool {
         matches!(self, Self::Partition { .. })
     }
@@ -52,7 +76,7 @@ impl Scope {
 
     /// It asks the node at `to` only the first time.
     pub async fn envelope(&self, pool: &Pool, to: &Endpoint) -> Result<Envelope> {
-        let Self::Partition { topic, index, key } = self else { return Ok(Envelope(None)) };
+        let Self::Partition { topic, index, key, .. } = self else { return Ok(Envelope(None)) };
         if key.get().is_none() {
             let find = Request::Topics(TopicRequest::Find(topic.clone()));
             let silent =
@@ -63,7 +87,7 @@ impl Scope {
                 .ok_or_else(silent)??
                 .unpack()?;
             check_index(topic, *index, found.leaders.len() as u32)?;
-            let _ = key.set(found.id.log(*index));
+            self.learn(&found);
         }
         Ok(Envelope(key.get().copied()))
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use log_core::Producer;
+use log_core::{Batch, Compression, Producer};
 use log_segment::disk::{Disk, OsDisk};
 use log_segment::{Error, ErrorKind, PRODUCER_WINDOW, Result};
 use tokio::time::{Instant, Interval, MissedTickBehavior, sleep, timeout_at};
@@ -191,6 +191,7 @@ impl AppendSender {
                 let Some(mut submission) = self.queue.pop_if(|next| self.may_follow(next)) else {
                     return;
                 };
+                self.compress(&mut submission.batch);
                 if !submission.foreign {
                     submission.batch.set_producer(self.next);
                     submission.batch.set_seen(self.route.mark());
@@ -206,6 +207,17 @@ impl AppendSender {
             let request = ClientRequest::Append { batch: batch.into(), ack: flight.ack, pipelined };
             let doubted = std::mem::replace(&mut flight.in_doubt, true);
             round.answers.push_back((round.link.call(round.envelope.around(request)), doubted));
+        }
+    }
+
+    /// Compresses what the queue has merged. A larger batch had its chance before it was queued.
+    fn compress(&self, batch: &mut Batch) {
+        let codec = self.route.scope.compression(self.queue.compression);
+        if codec != Compression::None
+            && batch.bytes() <= MERGED_BYTES
+            && let Ok(Some(compressed)) = batch.compressed(codec, &self.route.limits())
+        {
+            *batch = compressed;
         }
     }
 

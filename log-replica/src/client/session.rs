@@ -14,7 +14,6 @@ use super::queue::SendQueue;
 use super::route::{Affinity, Route};
 use super::sender::AppendSender;
 use super::topic::Partitions;
-use crate::net::budget::Budget;
 use crate::runtime::{EventLoop, Executor, closed};
 
 /// A client's part in one log.
@@ -86,7 +85,7 @@ impl Session {
         executor: Executor,
         thread: Option<EventLoop>,
     ) -> Self {
-        let queue = SendQueue::new(Budget::new(options.queue_bytes), options.stop_on_error);
+        let queue = SendQueue::new(options);
         let (closing, (topics, groups, closed)) = (watch::Sender::new(false), Default::default());
         let own = LogSession::start(route, queue, &executor, &closing);
         Self { executor, own, topics, groups, closing, closed, _thread: thread }
@@ -94,8 +93,7 @@ impl Session {
 
     /// Starts to use another log, over the same connections and within the same limit on bytes.
     pub fn open(&self, route: Route) -> Arc<LogSession> {
-        let queue = SendQueue::new(self.own.queue.room.clone(), self.own.queue.stop_on_error);
-        LogSession::start(route, queue, &self.executor, &self.closing)
+        LogSession::start(route, self.own.queue.beside(), &self.executor, &self.closing)
     }
 
     pub fn check(&self) -> Result<()> {

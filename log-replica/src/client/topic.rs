@@ -28,7 +28,8 @@ use crate::topics::admin::check_index;
 /// Entries without a key go to one partition until they add up to this, so that they share a batch.
 const STICKY_BYTES: usize = 16 << 10;
 
-/// How often a topic that is being appended to is asked whether it has gained partitions.
+/// How often a topic that is being appended to is asked whether it has gained partitions, or
+/// changed its compression.
 const REFRESH_EVERY: Duration = Duration::from_secs(30);
 
 /// The partition that a key goes to. It is the one that Kafka's Java client chooses: the key's
@@ -69,6 +70,7 @@ impl State {
     fn update(&mut self, found: Found) {
         if found.id == self.found.id && found.leaders.len() >= self.logs.len() {
             self.logs.resize(found.leaders.len(), None);
+            self.logs.iter().flatten().for_each(|log| log.route.scope.learn(&found));
             self.found = found;
         }
     }
@@ -234,11 +236,7 @@ impl Topic {
         check_index(self.name(), index, logs.len() as u32)?;
         let session = &self.client.session;
         let log = logs[index as usize].get_or_insert_with(|| {
-            let scope = Scope::Partition {
-                topic: self.name().into(),
-                index,
-                key: self.id().log(index).into(),
-            };
+            let scope = Scope::partition(self.name().into(), index, Some(found));
             let hint = found.leaders[index as usize]
                 .and_then(|(id, epoch)| Some((found.nodes.get(&id)?, epoch)));
             let route = session.own.route.beside(scope);

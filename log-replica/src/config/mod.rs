@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use log_core::Limits;
-use log_segment::{Compaction, Error, ErrorKind, Options, Result, Retention};
+use log_segment::{Compaction, Compression, Error, ErrorKind, Options, Result, Retention};
 
 pub(crate) use self::etcd::{EtcdAccess, Password};
 use crate::net::address;
@@ -139,6 +139,12 @@ impl Config {
     /// The size at which a segment is sealed.
     pub fn segment_bytes(self, bytes: u64) -> Self {
         Self { store: self.store.segment_bytes(bytes), ..self }
+    }
+
+    /// With any codec, this node packs the sealed segments of its copy of the default log. That
+    /// copy remembers it. A topic has a setting of its own.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { store: self.store.compression(compression), ..self }
     }
 
     /// Which segments to drop. By default none are.

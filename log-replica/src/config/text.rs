@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use log_segment::Result;
+use log_segment::{Compression, Result};
 use toml::Value;
 
 use super::{Config, Password, invalid};
@@ -39,6 +39,10 @@ pub(super) fn rule(text: &str) -> Parsed<CommitRule> {
         "in-sync" => Ok(CommitRule::InSync),
         _ => Err("write majority or in-sync".into()),
     }
+}
+
+pub(super) fn codec(text: &str) -> Parsed<Compression> {
+    text.parse::<Compression>().map_err(|unknown| unknown.to_string())
 }
 
 fn peers(text: &str) -> Parsed<BTreeMap<NodeId, String>> {
@@ -154,6 +158,7 @@ impl Config {
             "segment_bytes" => self.store = self.store.clone().segment_bytes(size(text)?),
             "segment_age" => self.store = self.store.clone().segment_age(time(text)?),
             "max_producers" => self.store = self.store.clone().max_producers(count(text)?),
+            "compression" => self.store = self.store.clone().compression(codec(text)?),
             "max_bytes" => protocol.retention.get_or_insert_default().max_bytes = Some(size(text)?),
             "max_age" => protocol.retention.get_or_insert_default().max_age = Some(time(text)?),
             "drop_applied" => {

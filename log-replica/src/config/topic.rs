@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use log_segment::Result;
+use log_segment::{Compression, Result};
 
 use super::invalid;
-use super::text::{Parsed, canonical, count, rule, size, switch, time};
+use super::text::{Parsed, canonical, codec, count, rule, size, switch, time};
 use crate::protocol::CommitRule;
 use crate::topics::Settings;
 
@@ -18,11 +18,13 @@ enum Form {
     Count,
     Switch,
     Rule,
+    Codec,
 }
 
-const FORMS: [(&str, Form); 12] = [
+const FORMS: [(&str, Form); 13] = [
     ("commit", Form::Rule),
     ("compact", Form::Switch),
+    ("compression", Form::Codec),
     ("drop_applied", Form::Switch),
     ("max_age", Form::Time(0)),
     ("max_bytes", Form::Size(0)),
@@ -49,6 +51,7 @@ impl Form {
             Self::Count => count(text)? as u64,
             Self::Switch => return Ok(switch(text)?.then_some(1)),
             Self::Rule => return Ok((rule(text)? == CommitRule::InSync).then_some(1)),
+            Self::Codec => return Ok(Some(codec(text)?.code().into()).filter(|&code| code > 0)),
         };
         match self {
             Self::Size(least) | Self::Time(least) if value < least => {
@@ -64,6 +67,8 @@ impl Form {
             Self::Time(_) => humantime::format_duration(Duration::from_millis(value)).to_string(),
             Self::Switch => (value != 0).to_string(),
             Self::Rule => if value == 0 { "majority" } else { "in-sync" }.into(),
+            Self::Codec => (value.try_into().ok().and_then(Compression::from_code))
+                .map_or_else(|| value.to_string(), |codec| codec.to_string()),
         }
     }
 }

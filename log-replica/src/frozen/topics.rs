@@ -118,7 +118,7 @@ fn messages(samples: &mut Samples) {
 
     let (nodes, leaders) =
         ([(NodeId(3), "host:1".into())].into(), vec![Some((NodeId(3), Epoch(4))), None]);
-    samples.one("found", Found { id: ID, nodes, leaders, drops_applied: true });
+    samples.one("found", Found { id: ID, nodes, leaders, drops_applied: true, compression: 4 });
     let (first_offset, high_watermark, in_sync) = (Offset(4), Offset(5), vec![NodeId(6)]);
     samples.one(
         "report",

@@ -73,7 +73,9 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
     let records = Records::new(&config, &security).await?;
     let (dir, id) = (config.dir.clone(), config.protocol.id);
     // A read error under a map would end the process, where it should start a repair.
-    let mut options = config.store.clone().limits(config.limits).read_mode(ReadMode::Pread);
+    let options = config.store.clone().limits(config.limits).read_mode(ReadMode::Pread);
+    // The default log's peers and clients may be of the first release.
+    let mut options = options.plain_batches(true);
     if let Some(retention) = config.protocol.retention.clone() {
         options = options.retention(retention);
     }

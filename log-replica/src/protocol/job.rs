@@ -62,6 +62,8 @@ pub(super) enum Work {
         compaction: Compaction,
         tombstones_below: Offset,
     },
+    /// Packs one sealed segment.
+    Pack,
 }
 
 /// Work on the log's end or the fence, of which one runs at a time.
@@ -109,6 +111,8 @@ pub(super) enum Outcome {
     Cleaned(Result<CleanReport, Error>),
     RetentionPlanned(RetentionRequest, Result<Offset, Error>),
     Compacted(Result<(), Error>),
+    /// With whether there was a segment that could be packed.
+    Packed(Result<bool, Error>),
     Discarded,
     /// The log could not be opened for the job.
     Failed(Error),
@@ -169,6 +173,7 @@ impl Job {
             Work::Scrub { .. } | Work::CheckCheckpoint => "scrub",
             Work::Clean(_) | Work::PlanRetention(..) | Work::Discard(_) => "clean",
             Work::Compact { .. } => "compact",
+            Work::Pack => "pack",
         }
     }
 }

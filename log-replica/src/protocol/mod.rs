@@ -23,6 +23,7 @@ mod machine;
 mod mark;
 mod message;
 mod node_file;
+mod packing;
 mod participant;
 pub(crate) mod partition_store;
 mod record;

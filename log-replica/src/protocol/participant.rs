@@ -18,6 +18,7 @@ use super::job::{Outcome, Write, Written};
 use super::leader::Leader;
 use super::mark::MarkRecorder;
 use super::message::{Body, Health, HelloReply, Message, PreVoteReply, Sender};
+use super::packing::Packer;
 use super::record::{ClusterId, NodeId, VersionedRecord};
 use super::repair::Repairer;
 use super::report::Report;
@@ -38,6 +39,7 @@ pub(super) struct Participant {
     transfer: Option<Transfer>,
     peer_check: PeerCheck,
     pub cleaner: Cleaner,
+    packer: Packer,
     pub repairer: Repairer,
     recorder: MarkRecorder,
     /// The cluster that this directory left in a forced recovery.
@@ -75,6 +77,7 @@ impl Participant {
             transfer: None,
             peer_check: PeerCheck::default(),
             cleaner: Cleaner::default(),
+            packer: Packer::default(),
             repairer,
             recorder: MarkRecorder::default(),
             former,
@@ -250,7 +253,10 @@ impl Participant {
             },
             pre_vote: self.pre_vote.as_ref(),
         };
-        report.status(self.peer_check.problem(&self.cx), self.cleaner.problem())
+        report.status(
+            self.peer_check.problem(&self.cx),
+            self.cleaner.problem().or(self.packer.problem()),
+        )
     }
 
     fn resign(&mut self, reason: &str) {
@@ -397,6 +403,7 @@ impl Participant {
             (Outcome::Scrubbed(result), _) => self.repairer.on_scrubbed(cx, result),
             (Outcome::Cleaned(result), _) => self.cleaner.on_cleaned(cx, result),
             (Outcome::Compacted(result), _) => self.cleaner.on_compacted(cx, result),
+            (Outcome::Packed(result), _) => self.packer.on_packed(cx, result),
             (Outcome::CheckpointChecked(result), _) => cx.damages.on_checkpoint_checked(result),
             (Outcome::RetentionPlanned(request, Ok(before)), _) if request.trims => {
                 self.on_request(request.id, Request::Trim { before });
@@ -532,6 +539,7 @@ impl Participant {
         }
         self.recorder.advance(cx);
         self.cleaner.advance(cx);
+        self.packer.advance(cx);
         self.transfer.take_if(|transfer| transfer.settle(cx, leader));
         if std::mem::replace(&mut self.announced, leader) != leader {
             cx.emit(Action::LeaderChanged { leader, epoch: cx.epoch() });

@@ -66,6 +66,7 @@ struct Parked {
     high_watermark: Offset,
     position: Position,
     epochs: Vec<Position>,
+    is_packing_due: bool,
 }
 
 enum State {
@@ -284,6 +285,7 @@ impl Parked {
             high_watermark: replica.high_watermark(),
             position: replica.position(),
             epochs: replica.epochs(),
+            is_packing_due: replica.is_packing_due(),
         }
     }
 }
@@ -317,6 +319,12 @@ impl Storage for PartitionStore {
 
     fn damage(&self) -> Vec<Damage> {
         self.look(|it| it.damage(), |_| Vec::new())
+    }
+
+    /// New options may have turned compression on, which only opening the log shows.
+    fn is_packing_due(&self) -> bool {
+        let is_altered = || self.0.has_old_options.load(Ordering::SeqCst);
+        self.look(|it| it.is_packing_due(), |it| it.is_packing_due || is_altered())
     }
 
     fn last_sequence(&self, producer: u64) -> Option<u64> {

@@ -35,6 +35,8 @@ pub(super) trait Storage: Send {
     fn synced(&self) -> Position;
     fn history(&self) -> History;
     fn damage(&self) -> Vec<Damage>;
+    /// Whether a segment may be waiting to be packed.
+    fn is_packing_due(&self) -> bool;
     fn last_sequence(&self, producer: u64) -> Option<u64>;
     /// Lets this process's readers go as far as `mark`. A job records it in the directory.
     fn raise_high_watermark(&self, mark: Offset) -> Result<(), Error>;

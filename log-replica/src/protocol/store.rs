@@ -245,6 +245,10 @@ impl Storage for Replica {
         Replica::damage(self)
     }
 
+    fn is_packing_due(&self) -> bool {
+        Replica::is_packing_due(self)
+    }
+
     fn last_sequence(&self, producer: u64) -> Option<u64> {
         self.log().last_sequence(producer).ok().flatten()
     }

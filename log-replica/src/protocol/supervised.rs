@@ -72,7 +72,8 @@ impl Supervised {
         }
     }
 
-    /// Has it look for damage that a read has found.
+    /// Has it look at its log again, for damage that a read has found or for work that new settings
+    /// bring.
     pub fn look(&mut self, now: Duration) {
         self.0.disturb(now, |_| {});
     }

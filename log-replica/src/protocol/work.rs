@@ -53,6 +53,7 @@ pub(super) fn run(replica: &Replica, trash: &Trash, work: Work) -> Outcome {
                 false => Ok(()),
             }))
         }
+        Work::Pack => Outcome::Packed(replica.pack_next()),
     }
 }
 

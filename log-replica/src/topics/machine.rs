@@ -480,13 +480,17 @@ impl Machine {
         match outcome {
             Outcome::Opened(dirs, opened) => self.on_opened(key, dirs, opened),
             Outcome::Closed => self.on_closed(key),
-            Outcome::Crashed(error) | Outcome::Chore(Err(error)) => {
-                match self.with_replica(key, finish) {
-                    Some(()) => self.stop(key, error),
-                    None => self.on_crashed(key, error),
-                }
-            }
+            Outcome::Crashed(error)
+            | Outcome::Chore(Err(error))
+            | Outcome::Relabeled(Err(error)) => match self.with_replica(key, finish) {
+                Some(()) => self.stop(key, error),
+                None => self.on_crashed(key, error),
+            },
             Outcome::Chore(Ok(())) => drop(self.with_replica(key, finish)),
+            Outcome::Relabeled(Ok(())) => {
+                self.with_replica(key, finish);
+                self.input(key, |protocol, now| protocol.look(now));
+            }
             Outcome::Protocol(done) => {
                 self.throttle.credit -= done.bytes_read() as i64;
                 self.with_replica(key, finish);

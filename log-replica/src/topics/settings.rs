@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use log_segment::{Compaction, Options, Retention};
+use log_segment::{Compaction, Compression, Options, Retention};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::CommitRule;
 
-/// Those that were set, by name: sizes in bytes, times in milliseconds, and switches as 0 or 1.
-/// A node keeps any that it does not know.
+/// Those that were set, by name: sizes in bytes, times in milliseconds, switches as 0 or 1, and a
+/// codec by its number. A node keeps any that it does not know.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings(pub BTreeMap<String, u64>);
 
@@ -58,6 +58,11 @@ impl Settings {
         self.is_on("compact").then_some(rule)
     }
 
+    pub fn compression(&self) -> Compression {
+        let code = self.get("compression").and_then(|code| code.try_into().ok());
+        code.and_then(Compression::from_code).unwrap_or_default()
+    }
+
     /// Whether entries are ever dropped unasked.
     pub fn cleans(&self) -> bool {
         self.retention().is_some() || self.is_on("compact")
@@ -74,6 +79,6 @@ impl Settings {
         if let Some(count) = self.count("max_producers") {
             options = options.max_producers(count);
         }
-        options.retention(self.retention().unwrap_or_default())
+        options.retention(self.retention().unwrap_or_default()).compression(self.compression())
     }
 }

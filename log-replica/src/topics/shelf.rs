@@ -55,6 +55,7 @@ pub(super) enum Outcome {
     Opened(Vec<String>, Result<Opened>),
     /// Of a job beside the protocol's, on a running replica.
     Chore(Result<()>),
+    Relabeled(Result<()>),
     Closed,
     Crashed(Error),
 }
@@ -93,7 +94,7 @@ impl Job {
     pub fn lane(&self) -> Lane {
         match &self.work {
             Work::Protocol(_, job) if job.is_write() || job.name() == "mark" => Lane::Writes,
-            Work::Protocol(_, job) if job.name() == "compact" => Lane::Compactions,
+            Work::Protocol(_, job) if matches!(job.name(), "compact" | "pack") => Lane::Compactions,
             Work::Protocol(..) => Lane::Reads,
             _ => Lane::Directories,
         }
@@ -156,7 +157,7 @@ impl Shelf {
             Work::Relabel(store, label) => {
                 let options = label.settings.apply_to(self.options.clone());
                 let saved = store.save(|saved| saved.label = encode(&label));
-                Outcome::Chore(saved.and_then(|()| store.set_options(options)))
+                Outcome::Relabeled(saved.and_then(|()| store.set_options(options)))
             }
             Work::Close(store) => {
                 if let Err(error) = store.close() {

@@ -60,7 +60,7 @@ fn a_later_epoch_of_a_kafka_producer_starts_at_zero_and_shuts_out_the_earlier() 
 #[test]
 fn a_kafka_producer_that_the_log_has_forgotten_goes_on_at_any_sequence() {
     let log = simulated().1.max_producers(2).open(DIR).unwrap();
-    (1..10).for_each(|producer| drop(log.append_batch(&sent(producer, 0, 0)).unwrap()));
+    (1..10).for_each(|producer| _ = log.append_batch(&sent(producer, 0, 0)).unwrap());
     assert_eq!(log.append_batch(&sent(1, 0, 700)).unwrap(), span(18..20));
     assert_eq!(log.append_batch(&sent(1, 0, 700)).unwrap(), span(18..20));
 }

@@ -25,7 +25,7 @@ pub(crate) fn gap_is_compacted(ledger: &Ledger, node: u64, offset: u64, compacts
     }
     let may_go = match ledger.item_at(offset) {
         None | Some(Item::Delete(_)) => true,
-        Some(Item::Plain(_)) => false,
+        Some(Item::Plain(_) | Item::Text(_)) => false,
         Some(Item::Put(key)) => (offset + 1..ledger.end())
             .any(|later| ledger.item_at(later).is_none_or(|item| item.key() == Some(key))),
     };

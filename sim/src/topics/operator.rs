@@ -10,7 +10,7 @@ use log_replica::topics::rebuild::{self, Inventory};
 use log_replica::topics::{
     Catalog, Change, Label, LogKey, NameRecord, NodeEntry, Nodes, Settings, Stored, TopicId,
 };
-use log_segment::Result;
+use log_segment::{Compression, Result};
 
 use super::world::{DIR, World};
 use crate::network::COORDINATOR;
@@ -109,8 +109,14 @@ impl World {
     ) -> Option<TopicId> {
         let reuses = self.config.protocol.bug == Some(Bug::ReuseTopicId);
         let id = TopicId(if reuses { name.bytes().map(u64::from).sum() } else { self.rng.u64(..) });
-        let settings =
-            Settings([("commit".into(), is_in_sync.into()), ("segment_bytes".into(), 1024)].into());
+        let compression =
+            if id.0.is_multiple_of(3) { Compression::Zstd } else { Compression::None };
+        let settings = [
+            ("commit", is_in_sync.into()),
+            ("compression", compression.code().into()),
+            ("segment_bytes", 1024),
+        ];
+        let settings = Settings(settings.map(|(name, value)| (name.into(), value)).into());
         let created = self.now.as_millis() as i64;
         let label =
             Label { name: name.into(), created, revision: 1, partitions, replicas, settings };

@@ -9,7 +9,8 @@ fn random_histories_keep_every_guarantee_and_reach_the_rare_paths() {
         let reached = run_seed(Run { seed, ..Run::default() });
         tally.merge(&reached.unwrap_or_else(|violation| panic!("{violation}")));
     }
-    for path in ["truncations", "repairs", "installs", "in_sync_changes", "member_changes"] {
+    let paths = ["truncations", "repairs", "installs", "in_sync_changes", "member_changes"];
+    for path in paths.into_iter().chain(["packings", "compressed batches"]) {
         assert!(tally.get(path) > 0, "no seed reached {path}");
     }
 }

@@ -31,6 +31,8 @@ use crate::net::service::Budgets;
 use crate::net::tls::Credentials;
 use crate::protocol::{Job, Message, NodeId, Status};
 
+const MAX_INFLATIONS: usize = 4;
+
 pub(super) struct Host {
     pub config: Arc<Config>,
     pub credentials: Arc<Credentials>,
@@ -41,6 +43,8 @@ pub(super) struct Host {
     peers: Peers<Partition>,
     disk: DiskThreads,
     budgets: Budgets,
+    /// The turns for checking a large batch.
+    inflations: Budget,
     measures: Measures,
 }
 
@@ -63,6 +67,7 @@ impl Host {
             topics: Topics::new(&config, &credentials, &records, &default_log, holds_topics),
             disk: DiskThreads::start(measures.sync_seconds.clone())?,
             budgets: Budgets::new(request_bytes, Budget::new(config.in_flight_bytes)),
+            inflations: Budget::new(MAX_INFLATIONS),
             measures,
             config,
             credentials,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use log_core::{Batch, Epoch, Limits, Offset};
+use log_core::{Batch, Epoch, FormatError, Limits, Offset};
 use log_segment::disk::{Disk, OsDisk};
 use log_segment::{Error, ErrorKind, Log, Result, Retention, Source};
 use tokio::task::JoinSet;
@@ -68,8 +68,14 @@ pub(super) fn append(
         Ok(batch) => log.submit(None, protocol::Request::Append { batch, ack, pipelined }, asker),
         Err(error) => asker(Err(protocol::Refusal::Error(error))),
     };
-    if batch.len() > INLINE_BYTES {
-        return Some(unblock(move || unpack(&limits, &batch)).map(submit).boxed());
+    if Batch::wire_work(&batch) > INLINE_BYTES {
+        // A small request can inflate to the limit of a batch, so only a few do that at once.
+        let turn = host.inflations.clone();
+        let unpacked = async move {
+            let turn = turn.take(1).await;
+            unblock(move || (unpack(&limits, &batch), turn).0).await
+        };
+        return Some(unpacked.map(submit).boxed());
     }
     submit(unpack(&limits, &batch));
     None
@@ -91,8 +97,10 @@ fn acknowledge(host: &Host, responder: Responder<Answer>) -> Asker {
 }
 
 fn unpack(limits: &Limits, bytes: &[u8]) -> Result<Batch> {
-    let batch = Batch::from_wire(bytes)
-        .map_err(|cause| Error::new(ErrorKind::InvalidInput, format!("cannot append: {cause}")))?;
+    let batch = Batch::from_wire_within(bytes, limits).map_err(|cause| match cause {
+        FormatError::TooLarge(too_large) => too_large.into(),
+        _ => Error::new(ErrorKind::InvalidInput, format!("cannot append: {cause}")),
+    })?;
     batch.check(limits)?;
     Ok(batch)
 }

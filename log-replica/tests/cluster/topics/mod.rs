@@ -1,6 +1,7 @@
 //! Topics on real nodes.
 
 mod cleaning;
+mod compression;
 mod groups;
 mod losses;
 mod placement;

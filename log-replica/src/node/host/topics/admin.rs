@@ -59,6 +59,7 @@ pub(super) async fn find(host: &Host, name: &str) -> Result<Found> {
         Found {
             id: topic.id,
             drops_applied: topic.label.settings.drops_applied(),
+            compression: topic.label.settings.compression().code(),
             nodes: nodes.map(|(&id, entry)| (id, entry.address.clone())).collect(),
             leaders: views.map(|view| Some((view.leader?, view.epoch))).collect(),
         }
