@@ -50,8 +50,9 @@ async fn member(cluster: &Cluster<Tidelog>, group: &str) -> Consumer {
 async fn fill(topic: &Topic, batches: u64) {
     let fill = async |index| {
         for batch in 0..batches {
-            let values = (0..BATCH).map(|at| value(0, batch * BATCH + at, 100));
-            topic.partition(index).unwrap().append_batch(values.collect()).await.unwrap();
+            let mut values = log_segment::Batch::new();
+            (0..BATCH).for_each(|at| values.push(value(0, batch * BATCH + at, 100)));
+            topic.partition(index).unwrap().append_batch(&values).await.unwrap();
         }
     };
     join_all((0..topic.partitions()).map(fill)).await;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use log_segment::{Error, ErrorKind, Result};
 use tokio::time::sleep;
 
-use super::{Shared, State, new_id};
+use super::{Shared, State, clock, new_id};
 use crate::client::GroupStart;
 use crate::client::groups::subscribed;
 use crate::client::route::Manner;
@@ -34,7 +34,7 @@ pub(super) async fn join(shared: &Shared, start: GroupStart) -> Result<()> {
     let (member, options) = (shared.state.lock().membership.id().clone(), &shared.options);
     let join =
         Join { member, topics, timeouts: options.timeouts, expire_after: options.expire_after };
-    let sent_at = shared.now();
+    let sent_at = clock::now();
     let reply =
         shared.coordinator.ask(&shared.group, Request::Join(join), Manner::PLAIN, limit).await?;
     shared.on_reply(sent_at, reply);
@@ -52,7 +52,7 @@ impl Shared {
     /// Whether the program has stayed away for so long that it counts as hung.
     fn is_hung(&self) -> bool {
         let state = self.state.lock();
-        state.waiting == 0 && self.now() >= state.called_at + self.options.timeouts.handler
+        state.waiting == 0 && clock::now() >= state.called_at + self.options.timeouts.handler
     }
 
     /// Gives up every partition. If the coordinator does not hear of it, the member times out.
@@ -65,7 +65,7 @@ impl Shared {
 }
 
 pub(super) async fn run(shared: &Shared) -> ! {
-    let (timeouts, mut heard_at) = (shared.options.timeouts, shared.now());
+    let (timeouts, mut heard_at) = (shared.options.timeouts, clock::now());
     loop {
         let is_member = shared.state.lock().membership.is_member();
         if !is_member {
@@ -77,7 +77,7 @@ pub(super) async fn run(shared: &Shared) -> ! {
                 shared.fail(error);
                 sleep(timeouts.hold()).await;
             }
-            heard_at = shared.now();
+            heard_at = clock::now();
         } else if shared.is_hung() {
             let (group, limit) = (&shared.group, humantime::format_duration(timeouts.handler));
             tracing::warn!(
@@ -86,7 +86,7 @@ pub(super) async fn run(shared: &Shared) -> ! {
             shared.leave().await;
         } else {
             match beat(shared).await {
-                Ok(()) => heard_at = shared.now(),
+                Ok(()) => heard_at = clock::now(),
                 Err(error) if error.kind() != ErrorKind::Unavailable => {
                     shared.fail(error);
                     sleep(timeouts.hold()).await;
@@ -94,9 +94,9 @@ pub(super) async fn run(shared: &Shared) -> ! {
                 Err(error) => {
                     shared.state.lock().membership.on_disconnected();
                     shared.coordinator.hang_up();
-                    if shared.now() - heard_at > shared.client.timeout {
+                    if clock::now() - heard_at > shared.client.timeout {
                         shared.fail(error.context("the group's coordinator does not answer"));
-                        heard_at = shared.now();
+                        heard_at = clock::now();
                     }
                 }
             }
@@ -106,7 +106,7 @@ pub(super) async fn run(shared: &Shared) -> ! {
 
 /// One heartbeat. It ends early when there is something to tell the coordinator.
 async fn beat(shared: &Shared) -> Result<()> {
-    let (timeouts, sent_at) = (shared.options.timeouts, shared.now());
+    let (timeouts, sent_at) = (shared.options.timeouts, clock::now());
     let heartbeat = shared.state.lock().membership.heartbeat(sent_at);
     let held = if heartbeat.waits { timeouts.hold() } else { Duration::ZERO };
     let on_failure = |_: &Error| shared.state.lock().membership.on_disconnected();

@@ -3,6 +3,7 @@
 //! One task sends its heartbeats and fetches its entries. The program's calls only take what that
 //! has left for them, so they run on any executor.
 
+mod clock;
 mod feeds;
 mod fetcher;
 mod heartbeats;
@@ -11,7 +12,7 @@ mod options;
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use log_core::Offset;
 use log_segment::disk::{Disk, OsDisk};
@@ -106,7 +107,6 @@ struct Shared {
     group: String,
     topics: BTreeMap<TopicId, (Arc<str>, Topic)>,
     options: ConsumerOptions,
-    started: Instant,
     state: Mutex<State>,
     /// For the program.
     has_news: Notify,
@@ -122,10 +122,6 @@ fn new_id(options: &ConsumerOptions) -> MemberId {
 }
 
 impl Shared {
-    fn now(&self) -> Duration {
-        self.started.elapsed()
-    }
-
     fn fail(&self, error: Error) {
         self.state.lock().fail(error);
         self.has_news.notify_waiters();
@@ -214,7 +210,7 @@ struct Waiting<'a>(&'a Shared);
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
-        (state.waiting, state.called_at) = (state.waiting - 1, self.0.now());
+        (state.waiting, state.called_at) = (state.waiting - 1, clock::now());
     }
 }
 
@@ -294,7 +290,7 @@ impl Consumer {
             membership: Membership::new(new_id(&options), options.timeouts),
             feeds: Feeds::default(),
             failure: None,
-            called_at: Duration::ZERO,
+            called_at: clock::now(),
             waiting: 0,
             has_asked: false,
             is_closed: false,
@@ -305,7 +301,6 @@ impl Consumer {
             group,
             topics: topics.into_iter().map(|it| (it.id(), (it.name().into(), it))).collect(),
             options,
-            started: Instant::now(),
             state: state.into(),
             has_news: Notify::new(),
             has_steps: Notify::new(),
@@ -348,7 +343,7 @@ impl Consumer {
     /// The next event, or `None` if that takes a wait. It can be called again after an error.
     pub fn try_next_event(&self) -> Result<Option<ConsumerEvent>> {
         let shared = self.checked()?;
-        let (state, now) = (&mut *shared.state.lock(), shared.now());
+        let (state, now) = (&mut *shared.state.lock(), clock::now_at_the_latest());
         shared.on_poll(state, now)?;
         if let Some(notice) = state.membership.next_notice() {
             return Ok(Some(shared.event(notice)));
@@ -374,7 +369,7 @@ impl Consumer {
         shared.state.lock().waiting += 1;
         let _waiting = Waiting(shared);
         let has_something = |state: &mut State| {
-            let now = shared.now();
+            let now = clock::now_at_the_latest();
             shared.client.session.check()?;
             shared.on_poll(state, now)?;
             let has_entries = state.feeds.has_entries() && state.membership.has_lease(now);
@@ -445,7 +440,7 @@ impl Consumer {
             if state.is_closed {
                 return Err(closed());
             }
-            state.called_at = shared.now();
+            state.called_at = clock::now();
             for (key, offset) in choose(&state.membership)? {
                 let named = |error: Error| {
                     let (topic, index) = (shared.name_of(key), key.index);
