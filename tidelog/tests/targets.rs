@@ -264,6 +264,24 @@ fn an_address_without_its_scheme_does_not_become_a_directory() {
     }
 }
 
+#[cfg(not(any(feature = "replication", feature = "zstd")))]
+#[test]
+fn without_a_codec_its_feature_is_named_and_nothing_is_taken_for_damage() {
+    let packed = concat!(env!("CARGO_MANIFEST_DIR"), "/../log-segment/tests/frozen/v2/packed");
+    let reader = local::Options::new().read_only(true).open(packed).unwrap();
+    let (target, zstd) = (directory(), local::Options::new().compression(local::Compression::Zstd));
+    for error in [
+        reader.read(..).and_then(|entries| entries.collect::<Result<Vec<_>>>()).err(),
+        reader.verify().err(),
+        zstd.open(&target.name).err(),
+        local::Log::open(&target.name).unwrap().pack().err(),
+    ] {
+        let error = error.unwrap();
+        assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
+        assert!(error.to_string().contains("feature `zstd`"), "{error}");
+    }
+}
+
 #[cfg(not(feature = "replication"))]
 #[test]
 fn without_replication_a_url_is_refused_with_the_features_name() {

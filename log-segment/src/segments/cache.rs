@@ -46,40 +46,22 @@ impl OpenSegment {
 
     pub fn new(file: Option<File>, path: PathBuf, index: Option<Index>) -> Arc<Self> {
         let index = Arc::new(RwLock::new(Indexed { index, is_unverified: false }));
-        Arc::new(Self {
-            file,
-            path,
-            index,
-            is_evicted: false,
-            pack: OnceLock::new(),
-            map: Mutex::default(),
-        })
+        Arc::new(Self::unmapped(file, path, index))
+    }
+
+    fn unmapped(file: Option<File>, path: PathBuf, index: Arc<RwLock<Indexed>>) -> Self {
+        Self { file, path, index, is_evicted: false, pack: OnceLock::new(), map: Mutex::default() }
     }
 
     /// The same segment and index, on another handle.
     pub fn with_file(&self, file: Option<File>) -> Arc<Self> {
-        let (path, index) = (self.path.clone(), self.index.clone());
-        Arc::new(Self {
-            file,
-            path,
-            index,
-            is_evicted: false,
-            pack: OnceLock::new(),
-            map: Mutex::default(),
-        })
+        Arc::new(Self::unmapped(file, self.path.clone(), self.index.clone()))
     }
 
     /// The same segment and index, without a descriptor or a map.
     pub fn evicted(&self) -> Arc<Self> {
         let (path, index) = (self.path.clone(), self.index.clone());
-        Arc::new(Self {
-            file: None,
-            path,
-            index,
-            is_evicted: true,
-            pack: OnceLock::new(),
-            map: Mutex::default(),
-        })
+        Arc::new(Self { is_evicted: true, ..Self::unmapped(None, path, index) })
     }
 
     /// At least the first `size` bytes, which must be durable.
