@@ -40,6 +40,7 @@ const FULL_MEMORY: u32 = 10;
 struct Writing {
     since: Duration,
     moves_end: bool,
+    empties: bool,
 }
 
 /// How far the log has been used, which limits what may be cleaned away.
@@ -240,10 +241,16 @@ impl Context {
         self.writing.is_some_and(|writing| writing.moves_end)
     }
 
+    /// Whether a running job may have emptied the log already, while the mark is still the old one.
+    pub fn is_emptying(&self) -> bool {
+        self.writing.is_some_and(|writing| writing.empties)
+    }
+
     pub fn write(&mut self, write: Write) {
         debug_assert!(self.can_write());
         let moves_end = !matches!(write, Write::Sync | Write::Save(_));
-        self.writing = Some(Writing { since: self.now, moves_end });
+        let empties = matches!(write, Write::Reset);
+        self.writing = Some(Writing { since: self.now, moves_end, empties });
         self.start(Work::Write(write));
     }
 

@@ -198,7 +198,7 @@ impl Follower {
         if !cx.record().members.contains_key(&cx.id()) {
             return;
         }
-        if is_outdated(cx) {
+        if is_outdated(cx) || cx.is_emptying() {
             if cx.can_write() {
                 cx.write(Write::Reset);
             }

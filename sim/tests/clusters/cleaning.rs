@@ -101,17 +101,31 @@ fn tombstone_outlives_its_grace_until_an_absent_follower_has_compacted_past_it()
 
 #[test]
 fn deleted_key_does_not_return_with_a_backup_from_before_its_tombstone() {
-    let (mut world, _, [node, _]) = compacting();
-    world.commit(&[Put(0)]);
-    world.settle();
-    let backup = world.backup(node);
-    world.commit(&[Delete(0)]);
-    compact_key_away(&mut world);
-    world.replace_disk(node, backup);
-    world.start(node);
-    world.settle();
-    assert!(!has_key(&world, node));
-    assert_eq!(world.status(node).counters.resets, 1);
+    // A slow node has time to speak while it empties its log, and hears the answer afterwards.
+    for slowness in [0, 250] {
+        let (mut world, leader, [node, other]) = compacting();
+        world.commit(&[Put(0)]);
+        world.fill(40);
+        world.settle();
+        let backup = world.backup(node);
+        world.commit(&[Delete(0)]);
+        compact_key_away(&mut world);
+        // A leader elected after a trim no longer knows the epoch of an empty log.
+        world.ask(Request::Trim { before: 15.into() }).unwrap();
+        world.settle();
+        (1..=3).for_each(|node| world.kill(node));
+        world.start(leader);
+        world.start(other);
+        let leader = world.await_leader();
+        world.replace_disk(node, backup);
+        world.delay(leader, node, ms(slowness));
+        world.slow_syncs(node, ms(slowness));
+        world.start(node);
+        world.run_until("it has started over", |world| world.status(node).counters.resets == 1);
+        world.settle();
+        assert!(!has_key(&world, node));
+        assert_eq!(world.status(node).counters.resets, 1);
+    }
 }
 
 #[test]
