@@ -182,14 +182,19 @@ impl BatchHeader {
         out.extend_from_slice(&bytes[..end]);
     }
 
+    /// The flags that decide its size.
+    #[inline]
+    fn optional_fields(&self) -> u16 {
+        flag(PRODUCER, self.producer.is_some())
+            | flag(TIMESTAMP, self.max_timestamp != self.append_time)
+    }
+
     #[inline]
     pub(crate) fn flags(&self) -> u16 {
-        let flag = |flag, set| if set { flag } else { 0 };
         let of_format_2 = |it: Encoding| {
             flag(COUNTS_RECORDS, it.counts_records) | flag(LOG_APPEND_TIME, it.log_append_time)
         };
-        flag(PRODUCER, self.producer.is_some())
-            | flag(TIMESTAMP, self.max_timestamp != self.append_time)
+        self.optional_fields()
             | flag(FORGETS_PRODUCERS, self.forgets_producers)
             | self.encoding.map_or(0, of_format_2)
     }
@@ -224,10 +229,7 @@ impl BatchHeader {
     /// The size of this header.
     #[inline]
     pub fn bytes(&self) -> usize {
-        let field = |is_there, bytes| if is_there { bytes } else { 0 };
-        Self::MIN_BYTES
-            + field(self.producer.is_some(), 16)
-            + field(self.max_timestamp != self.append_time, 8)
+        size(self.optional_fields())
     }
 
     /// A row is a checksum and an end, and also an offset once the batch has gaps.
@@ -251,6 +253,11 @@ impl BatchHeader {
     pub fn is_marker(&self) -> bool {
         self.span == 0
     }
+}
+
+#[inline]
+fn flag(flag: u16, is_set: bool) -> u16 {
+    if is_set { flag } else { 0 }
 }
 
 #[inline]

@@ -175,9 +175,7 @@ impl Error {
 
     /// The error for bytes in `path` that this build cannot read, though they are not damaged.
     pub(crate) fn if_unsupported(flaw: FormatError, path: &Path) -> Option<Self> {
-        let is_unsupported =
-            matches!(flaw, FormatError::Unsupported | FormatError::MissingCodec(_));
-        is_unsupported.then(|| Self::new(ErrorKind::Unsupported, format!("{path:?}: {flaw}")))
+        is_unsupported(flaw).then(|| Self::new(ErrorKind::Unsupported, format!("{path:?}: {flaw}")))
     }
 
     pub(crate) fn closed() -> Self {
@@ -244,12 +242,17 @@ impl From<TooLarge> for Error {
     }
 }
 
+/// Whether the bytes may be whole, and only this build cannot read them.
+pub(crate) fn is_unsupported(flaw: FormatError) -> bool {
+    matches!(flaw, FormatError::Unsupported | FormatError::MissingCodec(_))
+}
+
 /// For a batch that a caller has made or sent.
 impl From<FormatError> for Error {
     fn from(flaw: FormatError) -> Self {
         let kind = match flaw {
             FormatError::TooLarge(_) => ErrorKind::TooLarge,
-            FormatError::Unsupported | FormatError::MissingCodec(_) => ErrorKind::Unsupported,
+            _ if is_unsupported(flaw) => ErrorKind::Unsupported,
             _ => ErrorKind::InvalidInput,
         };
         Self::new(kind, flaw)

@@ -105,14 +105,12 @@ impl Batch {
             return Ok(None);
         }
         let mut section = Vec::with_capacity(self.bytes() + 4 * self.len());
-        let (mut start, mut base) = (0, None);
-        for (index, row) in (0..).zip(&self.table) {
-            let end = (u64::from_le_bytes(*row) >> 32) as usize;
-            let entry = EntryRef::parse(&self.entries[start..end])?;
+        let mut base = None;
+        for (index, entry) in (0..).zip(self.plain_entries()) {
+            let entry = entry?;
             let timestamp = entry.timestamp().unwrap_or(0);
             let delta = timestamp.wrapping_sub(*base.get_or_insert(timestamp));
             put_record(&mut section, &entry, delta, index);
-            start = end;
         }
         if section.len() > limits.inflated_bytes() {
             return Ok(None);
@@ -129,12 +127,17 @@ impl Batch {
     /// The same batch in format 1, or `None` if that cannot hold its nulls or its producer.
     pub fn to_plain(&self) -> Option<Self> {
         let plain = self.inflated(true);
-        let mut entries = plain.table.iter().scan(0, |start, row| {
-            let end = (u64::from_le_bytes(*row) >> 32) as usize;
-            Some(EntryRef::parse(&plain.entries[core::mem::replace(start, end)..end]))
-        });
-        let fits = entries.all(|entry| entry.is_ok_and(|entry| entry.fits_format_1()));
+        let fits =
+            plain.plain_entries().all(|entry| entry.is_ok_and(|entry| entry.fits_format_1()));
         (fits && self.kafka_producer().is_none()).then_some(plain)
+    }
+
+    /// The entries that its table lists.
+    fn plain_entries(&self) -> impl Iterator<Item = Result<EntryRef<'_>, FormatError>> {
+        self.table.iter().scan(0, |start, row| {
+            let end = (u64::from_le_bytes(*row) >> 32) as usize;
+            Some(EntryRef::parse(&self.entries[core::mem::replace(start, end)..end]))
+        })
     }
 
     /// The same entries with a table.

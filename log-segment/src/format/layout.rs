@@ -58,6 +58,13 @@ pub(crate) struct Head {
     pub compression: Compression,
 }
 
+impl Head {
+    /// The newest format of batches that the log may hold.
+    pub fn format(&self) -> u8 {
+        1 + u8::from(self.is_format_2)
+    }
+}
+
 /// Replaces a stretch of a list.
 #[derive(Clone, Debug)]
 pub(crate) struct Splice<T> {

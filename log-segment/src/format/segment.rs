@@ -76,9 +76,14 @@ impl Segment {
         kind.name(self.first_offset, self.generation)
     }
 
+    /// That of the file that holds its batches.
+    pub fn extension(&self) -> Extension {
+        if self.is_packed() { Extension::Pack } else { Extension::Segment }
+    }
+
     /// The name of the file that holds its batches.
     pub fn file_name(&self) -> String {
-        self.name(if self.is_packed() { Extension::Pack } else { Extension::Segment })
+        self.name(self.extension())
     }
 
     #[inline]

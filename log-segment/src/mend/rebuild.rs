@@ -36,13 +36,10 @@ pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
     let files: BTreeSet<_> = names.iter().filter_map(|name| Extension::parse(name)).collect();
     // What can still be read of the old manifest is better than a guess.
     let old = read_layout(dir).ok().map(|(old, _)| old);
-    let listed = old.iter().flat_map(|old| &old.segments).map(|it| {
-        (
-            if it.is_packed() { Extension::Pack } else { Extension::Segment },
-            it.first_offset,
-            it.generation,
-        )
-    });
+    let listed = old
+        .iter()
+        .flat_map(|old| &old.segments)
+        .map(|it| (it.extension(), it.first_offset, it.generation));
     let listed: BTreeMap<_, _> =
         listed.filter(|file| files.contains(file)).map(|file| (file.1, file.2)).collect();
     // A file that was to replace one which is still there may be only half written.

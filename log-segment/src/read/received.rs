@@ -8,6 +8,7 @@ use log_core::{EncodedBatch, FormatError, LogId, Offset};
 
 use super::entry::Entry;
 use super::rows::Rows;
+use crate::error::is_unsupported;
 use crate::{Damage, Error, ErrorKind, Result};
 
 /// The entries in what [`Source::read_batches`](crate::Source::read_batches) gave, checked as they
@@ -71,10 +72,8 @@ impl Iterator for Entries {
 
 /// The error for batches from another copy that do not decode at `offset`.
 pub(crate) fn received_flaw(offset: Offset, flaw: FormatError) -> Error {
-    match flaw {
-        FormatError::Unsupported | FormatError::MissingCodec(_) => {
-            Error::new(ErrorKind::Unsupported, flaw)
-        }
-        _ => Error::damaged(Damage::new("what was received", offset..offset + 1, flaw)),
+    match is_unsupported(flaw) {
+        true => Error::new(ErrorKind::Unsupported, flaw),
+        false => Error::damaged(Damage::new("what was received", offset..offset + 1, flaw)),
     }
 }

@@ -201,7 +201,7 @@ impl Exclusive<'_> {
         let state = self.appender.segments.state();
         let queue = self.queue_mut();
         (queue.epoch, queue.kind) = (state.layout.history.last(), state.layout.head.kind);
-        queue.format = 1 + u8::from(state.layout.head.is_format_2);
+        queue.format = state.layout.head.format();
     }
 
     /// Commits an edit that leaves the segments as they are.

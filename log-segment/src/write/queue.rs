@@ -71,7 +71,7 @@ impl Queue {
             tail,
             epoch: layout.history.last(),
             kind: layout.head.kind,
-            format: 1 + u8::from(layout.head.is_format_2),
+            format: layout.head.format(),
             producers: Arc::new(Mutex::new(producers)),
             open: Some(open),
             evicted: None,

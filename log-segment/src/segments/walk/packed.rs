@@ -43,6 +43,10 @@ impl Walk {
         self.read_bytes(at.start, (at.end - at.start) as usize)
     }
 
+    fn is_loaded(&self, position: u64) -> bool {
+        (self.window_start..self.window_start + self.window.len() as u64).contains(&position)
+    }
+
     fn block_here(&mut self) -> Result<Option<PackBlock>> {
         Ok(self.pack()?.and_then(|pack| pack.block_around(self.at).cloned()))
     }
@@ -56,7 +60,7 @@ impl Walk {
     /// Makes the window that of the block around `position`, or empty if that cannot be read.
     pub(super) fn read_block(&mut self, position: u64) -> Result<()> {
         // No batch reaches past its block, though the room for a header may.
-        if (self.window_start..self.window_start + self.window.len() as u64).contains(&position) {
+        if self.is_loaded(position) {
             return Ok(());
         }
         (self.window, self.window_start) = (Arc::default(), position);
@@ -96,10 +100,7 @@ impl Walk {
         take: impl FnOnce(&PackBlock, Block) -> Result<T, Block>,
     ) -> Result<Option<T>, Error> {
         let (here, end) = (self.at, self.segment.next_offset);
-        let is_loaded = !self.window.is_empty()
-            && self.window_start <= here.position
-            && here.position < self.window_start + self.window.len() as u64;
-        if is_loaded {
+        if self.is_loaded(here.position) {
             return Ok(None);
         }
         let Some(at) = self.block_here()?.filter(|it| it.start() == here && it.offsets.end <= end)
