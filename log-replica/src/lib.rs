@@ -22,9 +22,10 @@ pub mod topics;
 #[cfg(all(feature = "net", not(feature = "planted-bugs")))]
 #[allow(
     dead_code,
+    missing_docs,
     unreachable_pub,
     unused_imports,
-    reason = "some of it serves only the simulator"
+    reason = "some of it serves only the simulator, and none is for users"
 )]
 mod topics;
 
@@ -76,6 +77,8 @@ with_net! {
     #[doc(hidden)]
     pub use fuzz::fuzz_wire;
     pub use net::tls::Security;
+    #[doc(hidden)]
+    pub use node::gateway;
     pub use node::{Leadership, Node, recover};
     pub use runtime::Call;
     pub use state_machine::{ApplyError, Snapshot, StateMachine, Stateless};

@@ -96,6 +96,10 @@ pub struct Compaction {
     pub bytes_per_second: u64,
     /// See [`Self::background()`].
     pub background: bool,
+    /// A segment that was appended to within this time is left alone. Unstable: for topics.
+    #[doc(hidden)]
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub lag: Duration,
 }
 
 impl Default for Compaction {
@@ -105,6 +109,7 @@ impl Default for Compaction {
             memory_bytes: 128 << 20,
             bytes_per_second: 64 << 20,
             background: true,
+            lag: Duration::ZERO,
         }
     }
 }

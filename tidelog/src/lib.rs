@@ -25,6 +25,7 @@
 //! |---|---|
 //! | `replication` (default) | clusters and their topics. Without it there is no tokio, openraft or rustls, and a URL is refused. |
 //! | `lz4`, `zstd`, `gzip`, `snappy` | the codecs, for a build without `replication`, which has them all |
+//! | `kafka` | the module `kafka`, with which a node serves Kafka's clients |
 //! | `etcd` | etcd as a cluster's coordinator; building it needs `protoc` |
 
 pub mod aio;
@@ -37,6 +38,8 @@ mod ticket;
 
 pub use cursor::Cursor;
 pub use log::Log;
+#[cfg(feature = "kafka")]
+pub use log_kafka as kafka;
 #[cfg(feature = "replication")]
 pub use log_replica as cluster;
 #[cfg(feature = "replication")]

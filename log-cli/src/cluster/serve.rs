@@ -68,6 +68,21 @@ pub struct Serve {
     /// The size of a message of entries to a follower [default: 1MiB]
     #[arg(long, value_name = "SIZE")]
     fetch_bytes: Option<String>,
+    /// What a new topic has unless it is told otherwise, such as partitions=6,max_age=7d
+    #[arg(long, value_name = "KEY=VALUE,...")]
+    topic_defaults: Option<String>,
+    /// Serve Kafka's clients on this address
+    #[arg(long, value_name = "ADDR", help_heading = "Kafka's clients")]
+    kafka: Option<String>,
+    /// Where they are told to find this node [default: the address of --kafka]
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Kafka's clients")]
+    kafka_advertise: Option<String>,
+    /// Whether they make a topic by using it [default: true]
+    #[arg(long, value_name = "true|false", help_heading = "Kafka's clients")]
+    auto_create_topics: Option<String>,
+    /// Let them log in over TLS, as the users that `tidelog user` keeps in this file
+    #[arg(long, value_name = "FILE", help_heading = "Kafka's clients")]
+    users: Option<String>,
     /// Keep the cluster's records in etcd rather than in the nodes
     #[arg(long, value_name = "URL")]
     etcd: Option<String>,
@@ -101,7 +116,7 @@ pub struct Serve {
 
 impl Serve {
     fn config(&self) -> Result<Config> {
-        let mut config = Config::new(directory(&self.dir)?);
+        let mut config = tidelog::kafka::enable(Config::new(directory(&self.dir)?));
         TlsArgs::environment().configure(&mut config)?;
         if let Some(file) = &self.config {
             config.load(file)?;
@@ -123,6 +138,11 @@ impl Serve {
             ("compression", &self.compression),
             ("failure-timeout", &self.failure_timeout),
             ("fetch-bytes", &self.fetch_bytes),
+            ("topic-defaults", &self.topic_defaults),
+            ("kafka", &self.kafka),
+            ("kafka-advertise", &self.kafka_advertise),
+            ("auto-create-topics", &self.auto_create_topics),
+            ("users", &self.users),
             ("etcd", &self.etcd),
             ("etcd-tls-ca", &self.etcd_tls_ca),
             ("etcd-tls-cert", &self.etcd_tls_cert),

@@ -1,6 +1,7 @@
 //! Turns a batch into format 2 and back. In format 2 it has no table, and its body takes the place
 //! of the entries.
 
+use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
 use super::{Batch, Contents, Limits};
@@ -25,6 +26,7 @@ pub(super) struct Body {
     pub inflated_bytes: u32,
     /// What the entries would take in format 1, which is what counts against the batch limit.
     pub plain_bytes: usize,
+    pub lacks_a_key: bool,
 }
 
 impl Limits {
@@ -39,6 +41,21 @@ impl Limits {
     }
 }
 
+impl KafkaBatch<'_> {
+    /// The same records in another codec. They are inflated no further than `limits` allow.
+    pub fn recompressed(&self, to: Compression, limits: &Limits) -> Result<Self, FormatError> {
+        let mut records = Vec::new();
+        to.compress(&self.inflated(limits)?, &mut records)?;
+        Ok(Self { records: records.into(), compression: to, ..*self })
+    }
+
+    fn inflated(&self, limits: &Limits) -> Result<Cow<'_, [u8]>, FormatError> {
+        let limit = limits.inflated_bytes();
+        let section = self.compression.inflate_within(&self.records, limit)?;
+        section.ok_or_else(|| limits.past_inflated(limit + 1))
+    }
+}
+
 impl Batch {
     /// The batch that a Kafka producer sent, which keeps its records as they are. They are inflated
     /// once, no further than `limits` allow, and checked.
@@ -47,9 +64,7 @@ impl Batch {
     /// value without a key, is empty.
     pub fn from_kafka(sent: &KafkaBatch<'_>, limits: &Limits) -> Result<Self, FormatError> {
         let KafkaBatch { count, compression, base_timestamp, log_append_time, .. } = *sent;
-        let limit = limits.inflated_bytes();
-        let section = compression.inflate_within(&sent.records, limit)?;
-        let section = section.ok_or_else(|| limits.past_inflated(limit + 1))?;
+        let section = sent.inflated(limits)?;
         let records = Records { section, base_timestamp, log_append_time, count, span: count };
         let counts_records = sent.producer.is_some();
         let encoding = Encoding { compression, log_append_time, counts_records };
@@ -74,12 +89,14 @@ impl Batch {
         records: &Records<'_>,
         limits: &Limits,
     ) -> Result<Self, FormatError> {
-        let (mut contents, mut plain_bytes) = (Contents::default(), 0);
+        let (mut contents, mut plain_bytes, mut lacks_a_key) = (Contents::default(), 0, false);
         records.for_each(|record, timestamp| {
             contents.add(Contents::of(record.bytes(), record.key, timestamp));
             plain_bytes += record.plain_bytes(timestamp.is_some());
+            lacks_a_key |= record.key.is_none();
         })?;
-        let body = Body { encoding, inflated_bytes: records.section.len() as u32, plain_bytes };
+        let inflated_bytes = records.section.len() as u32;
+        let body = Body { encoding, inflated_bytes, plain_bytes, lacks_a_key };
         let batch = Self { entries, contents, body: Some(body), ..Self::default() };
         // Padding can make compressed records larger than they are when inflated.
         if batch.bytes() > limits.inflated_bytes().saturating_add(limits.inflated_bytes() / 4) {
@@ -105,12 +122,13 @@ impl Batch {
             return Ok(None);
         }
         let mut section = Vec::with_capacity(self.bytes() + 4 * self.len());
-        let mut base = None;
+        let (mut base, mut lacks_a_key) = (None, false);
         for (index, entry) in (0..).zip(self.plain_entries()) {
             let entry = entry?;
             let timestamp = entry.timestamp().unwrap_or(0);
             let delta = timestamp.wrapping_sub(*base.get_or_insert(timestamp));
             put_record(&mut section, &entry, delta, index);
+            lacks_a_key |= entry.key().is_none();
         }
         if section.len() > limits.inflated_bytes() {
             return Ok(None);
@@ -118,8 +136,8 @@ impl Batch {
         let entries = body_of(base.unwrap_or(0), &section, compression)?;
         let encoding =
             Encoding { compression, log_append_time: takes_append_time, counts_records: false };
-        let body =
-            Body { encoding, inflated_bytes: section.len() as u32, plain_bytes: self.bytes() };
+        let (inflated_bytes, plain_bytes) = (section.len() as u32, self.bytes());
+        let body = Body { encoding, inflated_bytes, plain_bytes, lacks_a_key };
         let shrinks = entries.len() * if self.bytes() < SMALL_BYTES { 4 } else { 1 } < self.bytes();
         Ok(shrinks.then(|| Self { table: Vec::new(), entries, body: Some(body), ..*self }))
     }
@@ -166,6 +184,14 @@ impl Batch {
     #[inline]
     pub fn format(&self) -> u8 {
         if self.body.is_some() { 2 } else { 1 }
+    }
+
+    /// Whether any of its entries has no key.
+    pub fn lacks_a_key(&self) -> bool {
+        match self.body {
+            Some(body) => body.lacks_a_key,
+            None => self.plain_entries().flatten().any(|entry| entry.key().is_none()),
+        }
     }
 
     /// Its producer, if that is Kafka's.

@@ -106,6 +106,8 @@ pub(crate) enum PeerRequest {
     /// How far all groups have got in one partition. With `None` it asks about every partition, and
     /// the answer may be stale.
     Holds(TopicId, Option<u32>),
+    /// The followers that are not in sync, in the partitions that the node leads.
+    Lagging,
 }
 
 /// What a client needs to start using a topic.

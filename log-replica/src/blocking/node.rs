@@ -59,6 +59,11 @@ impl<S: StateMachine> Node<S> {
         self.0.metrics_address()
     }
 
+    /// Where it serves Kafka's clients, if it does.
+    pub fn kafka_address(&self) -> Option<SocketAddr> {
+        self.0.kafka_address()
+    }
+
     /// A client of the cluster that reads from this node. It closes when the node stops.
     pub fn client(&self) -> Client {
         Client(self.0.client().clone())

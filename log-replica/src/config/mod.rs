@@ -1,6 +1,7 @@
 //! The settings of a node.
 
 mod etcd;
+pub(crate) mod kafka;
 pub(crate) mod text;
 pub(crate) mod topic;
 mod units;
@@ -14,6 +15,8 @@ use log_core::Limits;
 use log_segment::{Compaction, Compression, Error, ErrorKind, Options, Result, Retention};
 
 pub(crate) use self::etcd::{EtcdAccess, Password};
+use self::kafka::KafkaSettings;
+use self::topic::Shape;
 use crate::net::address;
 use crate::protocol::{self, CommitRule, NodeId};
 use crate::{ClientOptions, Coordinator, Security};
@@ -48,6 +51,8 @@ pub struct Config {
     pub(crate) client: ClientOptions,
     pub(crate) zone: Option<String>,
     pub(crate) replace_after: Duration,
+    pub(crate) topic_defaults: Shape,
+    pub(crate) kafka: KafkaSettings,
 }
 
 fn invalid(message: impl ToString) -> Error {
@@ -81,6 +86,8 @@ impl Config {
             client: ClientOptions::new(),
             zone: None,
             replace_after: Duration::from_secs(600),
+            topic_defaults: Shape::default(),
+            kafka: KafkaSettings::default(),
         }
     }
 
@@ -116,6 +123,20 @@ impl Config {
     /// How long a node may be dead before its partitions are rebuilt on others. Default: 10 min.
     pub fn replace_after(self, replace_after: Duration) -> Self {
         Self { replace_after, ..self }
+    }
+
+    /// Serves Kafka's clients at this address. The config must also pass through
+    /// `tidelog::kafka::enable`, which adds the code for that.
+    pub fn kafka(mut self, address: impl Into<String>) -> Self {
+        self.kafka.listen = Some(address.into());
+        self
+    }
+
+    /// Supplies what speaks Kafka's protocol. Unstable: for `log-kafka`.
+    #[doc(hidden)]
+    pub fn kafka_frontend(mut self, open: crate::gateway::OpenFrontend) -> Self {
+        self.kafka.frontend = Some(open);
+        self
     }
 
     /// TLS, or leave to do without it beyond loopback.
@@ -198,6 +219,7 @@ impl Config {
         if self.etcd.is_some() && self.coordinator.is_some() {
             return Err(invalid("give either etcd or a coordinator of your own, not both"));
         }
+        self.kafka.check(self.protocol.id, self.tls[0].is_some())?;
         self.etcd_access.check(self.etcd.as_deref())?;
         let is_zone =
             |it: &String| (1..=64).contains(&it.len()) && it.bytes().all(|b| b.is_ascii_graphic());

@@ -7,6 +7,7 @@ use std::time::Duration;
 use log_segment::{Compression, Result};
 use toml::Value;
 
+use super::topic::Shape;
 use super::{Config, Password, invalid};
 use crate::net::printable;
 use crate::protocol::{CommitRule, NodeId};
@@ -84,6 +85,7 @@ fn text_of(name: &str, value: &Value) -> Parsed<String> {
                 None => Ok(flatten(value)),
             }
         }
+        Value::Table(_) if name == "topic_defaults" => Ok(flatten(value)),
         Value::Table(_) => Err(format!("there is no section [{name}]: put settings at the top")),
         Value::String(_) => Ok(flatten(value)),
         // TOML would turn `1.10` into 1.1, and `1_000` into 1000.
@@ -93,7 +95,9 @@ fn text_of(name: &str, value: &Value) -> Parsed<String> {
 }
 
 fn is_path(name: &str) -> bool {
-    name.starts_with("tls_") || name.starts_with("etcd_tls_") || name == "etcd_password_file"
+    name.starts_with("tls_")
+        || name.starts_with("etcd_tls_")
+        || matches!(name, "etcd_password_file" | "users")
 }
 
 impl Config {
@@ -200,6 +204,11 @@ impl Config {
             "checkpoint_bytes" => self.checkpoint_bytes = size(text)?,
             "zone" => self.zone = Some(text.into()),
             "replace_after" => self.replace_after = time(text)?,
+            "topic_defaults" => self.topic_defaults = Shape::parse(text)?,
+            "kafka" => self.kafka.listen = Some(text.into()),
+            "kafka_advertise" => self.kafka.advertise = Some(text.into()),
+            "auto_create_topics" => self.kafka.auto_create_topics = Some(switch(text)?),
+            "users" => self.kafka.users = Some(text.into()),
             "timeout" => self.client.timeout = time(text)?,
             _ => return Ok(false),
         }

@@ -1,14 +1,16 @@
 //! A topic's settings as text. They have the names and the forms of a node's.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use log_segment::{Compression, Result};
 
 use super::invalid;
 use super::text::{Parsed, canonical, codec, count, rule, size, switch, time};
+use crate::TopicOptions;
 use crate::protocol::CommitRule;
-use crate::topics::Settings;
+use crate::topics::{Label, Settings};
 
 #[derive(Clone, Copy)]
 enum Form {
@@ -21,11 +23,14 @@ enum Form {
     Codec,
 }
 
-const FORMS: [(&str, Form); 13] = [
+const FORMS: [(&str, Form); 16] = [
     ("commit", Form::Rule),
     ("compact", Form::Switch),
+    ("compaction_lag", Form::Time(0)),
     ("compression", Form::Codec),
     ("drop_applied", Form::Switch),
+    ("kafka_append_time", Form::Switch),
+    ("kafka_batch_bytes", Form::Size(0)),
     ("max_age", Form::Time(0)),
     ("max_bytes", Form::Size(0)),
     ("max_lag", Form::Time(10)),
@@ -74,8 +79,8 @@ impl Form {
 }
 
 /// `settings` with these changes.
-pub(crate) fn change(mut settings: Settings, changes: &[(String, String)]) -> Result<Settings> {
-    let had_grace = settings.0.contains_key("tombstone_grace");
+fn change(mut settings: Settings, changes: &[(String, String)]) -> Result<Settings> {
+    let was_compacted = settings.compaction().is_some();
     for (name, text) in changes {
         let known_as = canonical(name);
         let Some(form) = form(&known_as) else {
@@ -88,9 +93,9 @@ pub(crate) fn change(mut settings: Settings, changes: &[(String, String)]) -> Re
             Err(advice) => return Err(invalid(format!("{name} cannot be {text:?}: {advice}"))),
         };
     }
-    // Turning compaction off takes its grace along.
-    if had_grace && settings.compaction().is_none() {
-        settings.0.remove("tombstone_grace");
+    // Turning compaction off takes its settings along.
+    if was_compacted && settings.compaction().is_none() {
+        settings.0.retain(|name, _| !Settings::OF_COMPACTION.contains(&name.as_str()));
     }
     Ok(settings)
 }
@@ -100,5 +105,61 @@ pub(crate) fn show(settings: &Settings) -> BTreeMap<String, String> {
     let shown = |(name, &value): (&String, &u64)| {
         (name.clone(), form(name).unwrap_or(Form::Count).show(value))
     };
-    settings.0.iter().map(shown).collect()
+    settings.0.iter().filter(|(name, _)| !Settings::is_note(name)).map(shown).collect()
+}
+
+/// What a topic is made with. A number that is left open is the cluster's choice.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[doc(hidden)]
+pub struct Shape {
+    pub partitions: Option<u32>,
+    pub replicas: Option<u32>,
+    pub settings: Settings,
+}
+
+#[doc(hidden)]
+impl Shape {
+    pub fn of(label: &Label) -> Self {
+        let Label { partitions, replicas, settings, .. } = label.clone();
+        Self { partitions: Some(partitions), replicas: Some(replicas), settings }
+    }
+
+    pub(crate) fn with(self, options: &TopicOptions) -> Result<Self> {
+        Ok(Self {
+            partitions: options.partitions.or(self.partitions),
+            replicas: options.replicas.or(self.replicas),
+            settings: change(self.settings, &options.settings)?,
+        })
+    }
+
+    /// From text such as `partitions=3,max_age=7d`.
+    pub(super) fn parse(text: &str) -> Parsed<Self> {
+        let mut options = TopicOptions::new();
+        for pair in text.split(',').filter(|pair| !pair.trim().is_empty()) {
+            let (name, value) =
+                pair.split_once('=').ok_or("write NAME=VALUE for each, with commas between")?;
+            let number = || count(value.trim()).map(|it| it.try_into().unwrap_or(u32::MAX));
+            options = match canonical(name.trim()).as_str() {
+                "partitions" => options.partitions(number()?),
+                "replicas" => options.replicas(number()?),
+                name => options.set(name, value),
+            };
+        }
+        let shape = Self::default().with(&options).map_err(|error| error.to_string())?;
+        let Self { partitions, replicas, settings } = shape.clone();
+        let replicas = replicas.unwrap_or(settings.min_in_sync().unwrap_or(1) as u32);
+        let (name, partitions) = ("topic".into(), partitions.unwrap_or(1));
+        let label = Label { name, created: 0, revision: 0, partitions, replicas, settings };
+        crate::topics::admin::check_new(&label).map(|()| shape).map_err(|it| it.to_string())
+    }
+}
+
+/// As [`Shape::parse`] takes it.
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let numbers = [("partitions", self.partitions), ("replicas", self.replicas)];
+        let numbers = numbers.into_iter().filter_map(|(name, it)| Some(format!("{name}={}", it?)));
+        let settings = show(&self.settings).into_iter().map(|(name, it)| format!("{name}={it}"));
+        f.write_str(&numbers.chain(settings).collect::<Vec<_>>().join(","))
+    }
 }

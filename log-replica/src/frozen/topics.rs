@@ -113,6 +113,7 @@ fn messages(samples: &mut Samples) {
         PeerRequest::Bounds(vec![ID]),
         PeerRequest::Span(ID.log(2), Epoch(3)),
         PeerRequest::Holds(ID, Some(2)),
+        PeerRequest::Lagging,
     ];
     samples.every("peer", requests);
 
@@ -126,8 +127,13 @@ fn messages(samples: &mut Samples) {
     );
     let records = vec![(name(), Versioned::new(5, "value".into()))];
     samples.one("changes", Changes { until: (3, 4), is_whole: true, records });
-    let heartbeat =
-        Heartbeat { from: NodeId(3), run: 4, hears: Some(5), failed: [ID.log(2)].into() };
+    let heartbeat = Heartbeat {
+        from: NodeId(3),
+        run: 4,
+        hears: Some(5),
+        failed: [ID.log(2)].into(),
+        kafka: Some("host:2".into()),
+    };
     // A pre-vote from node 3.
     let message = crate::net::frame::decode(&[3, 4, 1, 5, 6, 7, 3]).unwrap();
     samples.every("packet", vec![Packet::Heartbeat(heartbeat), Packet::Log(ID.log(2), message)]);

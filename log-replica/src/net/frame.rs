@@ -4,7 +4,7 @@
 //! one system call in either direction. A large one is encoded and decoded on another thread, since
 //! that takes long enough to hold up the heartbeats.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
@@ -173,18 +173,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         monitor: &M,
     ) -> io::Result<T> {
         let end = HEADER_BYTES + length;
-        let mut pace = None;
-        while self.buffer.len() < end {
-            if self.buffer.len() == self.buffer.capacity() {
-                // Memory grows with what has arrived, not with what was announced.
-                let step = self.buffer.len().max(GROWTH_BYTES);
-                self.buffer.reserve(step.min(end - self.buffer.len()));
-            }
-            let read = self.stream.read_buf(&mut self.buffer);
-            if pace.get_or_insert_with(Pace::new).wait(monitor, read).await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
+        read_paced(&mut self.stream, &mut self.buffer, end, monitor).await?;
         if length <= M::KEEP_BYTES.min(INLINE_BYTES) {
             let message = open(&self.buffer[..end]);
             self.buffer.advance(end);
@@ -204,6 +193,28 @@ impl<R: AsyncRead + Unpin> Frames<R> {
             None => Ok(None),
         }
     }
+}
+
+/// Reads until `buffer` has `end` bytes, unless the other side stalls.
+pub(crate) async fn read_paced(
+    stream: &mut (impl AsyncRead + Unpin),
+    buffer: &mut BytesMut,
+    end: usize,
+    monitor: &impl Monitor,
+) -> io::Result<()> {
+    let mut pace = None;
+    while buffer.len() < end {
+        if buffer.len() == buffer.capacity() {
+            // Memory grows with what has arrived, not with what was announced.
+            let step = buffer.len().max(GROWTH_BYTES);
+            buffer.reserve(step.min(end - buffer.len()));
+        }
+        let read = stream.read_buf(buffer);
+        if pace.get_or_insert_with(Pace::new).wait(monitor, read).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    Ok(())
 }
 
 fn body_length(mut header: &[u8], limit: usize) -> io::Result<usize> {
@@ -231,6 +242,33 @@ pub(crate) async fn read_exactly_one<T: DeserializeOwned>(
     frame.resize(HEADER_BYTES + body_length(&frame, limit)?, 0);
     stream.read_exact(&mut frame[HEADER_BYTES..]).await?;
     open(&frame)
+}
+
+/// Writes and flushes all of `parts`, unless the other side stalls.
+pub(crate) async fn write_paced(
+    stream: &mut (impl AsyncWrite + Unpin),
+    mut parts: &mut [IoSlice<'_>],
+    monitor: &impl Monitor,
+) -> io::Result<()> {
+    let mut pace = None;
+    while !parts.is_empty() {
+        let written = match stream.write_vectored(parts).now_or_never() {
+            Some(written) => written?,
+            None => {
+                pace.get_or_insert_with(Pace::new)
+                    .wait(monitor, stream.write_vectored(parts))
+                    .await?
+            }
+        };
+        if written == 0 {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+        IoSlice::advance_slices(&mut parts, written);
+    }
+    match stream.flush().now_or_never() {
+        Some(flushed) => flushed,
+        None => Pace::new().wait(monitor, stream.flush().map(|it| it.map(|()| 0))).await.map(drop),
+    }
 }
 
 /// A message to send, and what must be held until it has been written.
@@ -263,23 +301,7 @@ pub(crate) async fn write_all<T: Serialize + Send + 'static, Hold, M: Monitor>(
             }
             next = if buffer.len() < WRITE_BYTES { queue.try_recv().ok() } else { None };
         }
-        let (mut rest, mut pace) = (&buffer[..], None);
-        while !rest.is_empty() {
-            let written = match stream.write(rest).now_or_never() {
-                Some(written) => written?,
-                None => {
-                    pace.get_or_insert_with(Pace::new).wait(monitor, stream.write(rest)).await?
-                }
-            };
-            if written == 0 {
-                return Err(io::ErrorKind::WriteZero.into());
-            }
-            rest = &rest[written..];
-        }
-        match stream.flush().now_or_never() {
-            Some(flushed) => flushed?,
-            None => _ = Pace::new().wait(monitor, stream.flush().map(|it| it.map(|()| 0))).await?,
-        }
+        write_paced(&mut stream, &mut [IoSlice::new(&buffer)], monitor).await?;
         held.clear();
         buffer.clear();
         if buffer.capacity() > M::KEEP_BYTES {

@@ -191,7 +191,7 @@ pub(crate) async fn listen(address: &str, loopback_only: bool) -> Result<Listene
     })
 }
 
-fn tune(socket: &TcpStream) -> io::Result<()> {
+pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     // The kernel would otherwise take megabytes at once, and on a slow link a writer would see no
     // progress for many seconds.
@@ -337,7 +337,7 @@ async fn refuse(mut stream: Stream, reason: String, passing: bool) -> io::Error 
 }
 
 /// Closing a socket with unread bytes resets it, which can cost the other side our explanation.
-async fn close_gently(mut stream: Stream) {
+pub(crate) async fn close_gently(mut stream: Stream) {
     let _ = stream.shutdown().await;
     let (mut rest, mut nowhere) = (stream.take(64 << 10), tokio::io::sink());
     let drained = tokio::io::copy(&mut rest, &mut nowhere);

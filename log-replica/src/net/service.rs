@@ -30,7 +30,7 @@ const OPEN_REQUESTS: usize = 1024;
 /// Requests up to this size do not wait for the bytes in flight, so a flood starves no status call.
 const SMALL_BYTES: usize = 2048;
 /// A message up to this size needs no share of the buffers. A client's merged appends fit.
-const ALLOWANCE_BYTES: usize = 192 << 10;
+pub(crate) const ALLOWANCE_BYTES: usize = 192 << 10;
 /// While the buffers for answers are taken, readers get about this much at a time.
 const SHORT_ANSWER_BYTES: usize = 32 << 10;
 /// Bulky answers that are being prepared or written on one connection.
@@ -40,11 +40,11 @@ const BULKY_ANSWERS: usize = 2;
 #[derive(Clone, Debug)]
 pub(crate) struct Budgets {
     /// The largest request.
-    frame_bytes: usize,
+    pub frame_bytes: usize,
     open_requests: usize,
     in_flight: Budget,
     requests: Buffers,
-    answers: Buffers,
+    pub answers: Buffers,
 }
 
 impl Budgets {
@@ -58,6 +58,19 @@ impl Budgets {
     /// The same budgets, for connections that carry the requests of many logs.
     pub fn for_many_logs(&self) -> Self {
         Self { open_requests: 16 * OPEN_REQUESTS, ..self.clone() }
+    }
+
+    /// Waits for the memory to receive or hold a request of this size.
+    pub async fn room_for_request(&self, bytes: usize) -> Arriving {
+        Arriving(match bytes > ALLOWANCE_BYTES {
+            true => Some((self.requests.take(bytes).await, self.requests.clone())),
+            false => None,
+        })
+    }
+
+    /// Waits for the turn to carry out a request of this size.
+    pub async fn turn_for_request(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        if bytes > SMALL_BYTES { self.in_flight.take(bytes).await } else { None }
     }
 
     /// The bytes of the requests that are not answered yet.
@@ -83,9 +96,9 @@ impl Monitor for Connection {
 }
 
 /// A request that is arriving, with the buffers that it has a share of.
-struct Arriving<'a>(Option<(Share, &'a Buffers)>);
+pub(crate) struct Arriving(Option<(Share, Buffers)>);
 
-impl Monitor for Arriving<'_> {
+impl Monitor for Arriving {
     const KEEP_BYTES: usize = ALLOWANCE_BYTES;
 
     fn is_in_the_way(&self) -> bool {
@@ -123,32 +136,43 @@ impl<A> Responder<A> {
         }
     }
 
-    /// Gets the bytes for this answer from `read`, within the buffers for answers.
-    ///
-    /// `read` takes the most that is wanted, and may give one batch that is larger. That size shows
-    /// only afterwards, so a batch without room is let go, and read again when its turn has come.
+    /// Gets the bytes for this answer from `read`, as [`fill`] does.
     pub async fn fill<F: Future<Output = Result<Bytes>>>(
         &mut self,
         max_bytes: usize,
         read: impl Fn(usize) -> F,
     ) -> Result<Bytes> {
-        let (buffers, short) = (&self.connection.answers, max_bytes.min(SHORT_ANSWER_BYTES));
-        let mut wanted = if buffers.has_room(max_bytes) { max_bytes } else { short };
-        let mut share = None;
-        loop {
-            let bytes = read(wanted).await?;
-            let length = bytes.len();
-            if length <= ALLOWANCE_BYTES {
-                return Ok(bytes);
-            }
-            if let Some(share) = share.take().or_else(|| buffers.try_take(length)) {
-                self.held.share = Some((share, self.connection.sharers.clone()));
-                return Ok(bytes);
-            }
-            drop(bytes);
-            if std::mem::replace(&mut wanted, short) == short {
-                share = Some(buffers.take(length).await);
-            }
+        let (bytes, share) = fill(&self.connection.answers, max_bytes, read, Bytes::len).await?;
+        self.held.share = share.map(|share| (share, self.connection.sharers.clone()));
+        Ok(bytes)
+    }
+}
+
+/// Gets an answer from `read`, with the share of `buffers` that its `size` needs.
+///
+/// `read` takes the most that is wanted, and may give one batch that is larger. That size shows
+/// only afterwards, so a batch without room is let go, and read again when its turn has come.
+pub(crate) async fn fill<T, F: Future<Output = Result<T>>>(
+    buffers: &Buffers,
+    max_bytes: usize,
+    read: impl Fn(usize) -> F,
+    size: impl Fn(&T) -> usize,
+) -> Result<(T, Option<Share>)> {
+    let short = max_bytes.min(SHORT_ANSWER_BYTES);
+    let mut wanted = if buffers.has_room(max_bytes) { max_bytes } else { short };
+    let mut share = None;
+    loop {
+        let answer = read(wanted).await?;
+        let length = size(&answer);
+        if length <= ALLOWANCE_BYTES {
+            return Ok((answer, None));
+        }
+        if let Some(share) = share.take().or_else(|| buffers.try_take(length)) {
+            return Ok((answer, Some(share)));
+        }
+        drop(answer);
+        if std::mem::replace(&mut wanted, short) == short {
+            share = Some(buffers.take(length).await);
         }
     }
 }
@@ -172,13 +196,9 @@ pub(crate) async fn serve<Q: DeserializeOwned + Send + 'static, A: Serialize + S
         let mut frames = Frames::new(reader, budgets.frame_bytes);
         while let Some(length) = frames.next_length().await? {
             let _slot = slots.clone().acquire_owned().await.ok();
-            let arriving = Arriving(match length > ALLOWANCE_BYTES {
-                true => Some((budgets.requests.take(length).await, &budgets.requests)),
-                false => None,
-            });
+            let arriving = budgets.room_for_request(length).await;
             let (number, request) = frames.body(length, &arriving).await?;
-            let _in_flight =
-                if length > SMALL_BYTES { budgets.in_flight.take(length).await } else { None };
+            let _in_flight = budgets.turn_for_request(length).await;
             drop(arriving);
             let (answers, connection) = (answers.clone(), connection.clone());
             let held = Held { _slot, bulky: None, share: None };

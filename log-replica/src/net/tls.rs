@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use log_segment::{Error, ErrorKind, Result};
 use rustls::pki_types::CertificateDer;
 
-pub(crate) use self::access::{Access, Use};
+pub(crate) use self::access::Access;
+pub use self::access::Use;
 #[cfg(feature = "etcd")]
 pub(crate) use self::certificates::{chain, read_pem};
 pub(crate) use self::credentials::Credentials;

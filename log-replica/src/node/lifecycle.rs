@@ -13,6 +13,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::timeout;
 
+use super::host::topics::gateway::KafkaPort;
 use super::host::{Host, listener, metrics, raft, topics};
 use super::hosted::Hosted;
 use super::partition::{Inbox, Partition, with_way_out};
@@ -43,6 +44,7 @@ pub(super) struct Opened {
     journal: Option<Journal>,
     listener: Listener,
     metrics: Option<Listener>,
+    kafka: Option<KafkaPort>,
 }
 
 /// The flag that stops the applier's thread, and what is dropped when it has.
@@ -70,6 +72,7 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
         address::require_loopback(peer, peer.parse().ok().as_slice())?;
     }
     config.protocol.check()?;
+    let kafka = KafkaPort::open(&mut config, &credentials).await?;
     let records = Records::new(&config, &security).await?;
     let (dir, id) = (config.dir.clone(), config.protocol.id);
     // A read error under a map would end the process, where it should start a repair.
@@ -86,23 +89,30 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
     let (default_log, inbox) = Partition::new(config.clone(), store, records.clone());
     let host = Arc::new(Host::new(config, credentials, records, default_log, holds_topics)?);
     let metrics_address = metrics.as_ref().map(|it| it.local_addr()).transpose()?;
-    Ok(Opened { host, address, metrics_address, inbox, journal, listener, metrics })
+    Ok(Opened { host, address, metrics_address, inbox, journal, listener, metrics, kafka })
 }
 
 impl Opened {
+    pub fn kafka_address(&self) -> Option<SocketAddr> {
+        self.kafka.as_ref().map(KafkaPort::address)
+    }
+
     /// Runs the node until it is told to stop or fails.
     pub async fn run(
         self,
         mut stop: watch::Receiver<Option<Stop>>,
         applying: Option<Applying>,
     ) -> Result<()> {
-        let Self { host, inbox, journal, listener, metrics, address, .. } = self;
+        let Self { host, inbox, journal, listener, metrics, kafka, address, .. } = self;
         tracing::info!("node {} listens on {address}", host.config.protocol.id);
         let mut services = JoinSet::new();
         services.spawn(listener::run(host.clone(), listener));
         services.spawn(host.credentials.clone().renew_for_node(host.address()));
         if let Some(listener) = metrics {
             services.spawn(metrics::run(host.clone(), listener));
+        }
+        if let Some(port) = kafka {
+            services.spawn(port.run(host.clone()));
         }
         let mut vitals = JoinSet::new();
         host.default_log.start(inbox, host.clone(), &mut vitals);

@@ -20,6 +20,7 @@ use log_segment::{Error, ErrorKind, Options, Result, spawn_thread};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout_at;
 
+pub use self::host::topics::gateway;
 use self::host::{Host, requests};
 use self::hosted::Hosted;
 use self::lifecycle::Stop;
@@ -52,6 +53,7 @@ struct Running {
     client: Client,
     address: SocketAddr,
     metrics_address: Option<SocketAddr>,
+    kafka_address: Option<SocketAddr>,
     stop: watch::Sender<Option<Stop>>,
     ended: watch::Receiver<Option<Result<()>>>,
     thread: EventLoop,
@@ -122,7 +124,7 @@ impl<S: StateMachine> Node<S> {
         };
         let opened = Call::spawn(&executor, opening).await?;
         let (host, address) = (opened.host.clone(), opened.address);
-        let metrics_address = opened.metrics_address;
+        let (metrics_address, kafka_address) = (opened.metrics_address, opened.kafka_address());
         if let Some(age) = host.config.protocol.retention.as_ref().and_then(|rule| rule.max_age) {
             tracing::info!("max_age is {}", Config::describe_duration(age));
         }
@@ -160,7 +162,8 @@ impl<S: StateMachine> Node<S> {
             closing.close();
             ending.send_replace(Some(outcome));
         });
-        let running = Running { host, client, address, metrics_address, stop, ended, thread };
+        let running =
+            Running { host, client, address, metrics_address, kafka_address, stop, ended, thread };
         Ok(Self { running: Arc::new(running), applier })
     }
 
@@ -200,6 +203,11 @@ impl<S: StateMachine> Node<S> {
     /// Where it serves metrics and probes, if it does.
     pub fn metrics_address(&self) -> Option<SocketAddr> {
         self.running.metrics_address
+    }
+
+    /// Where it serves Kafka's clients, if it does.
+    pub fn kafka_address(&self) -> Option<SocketAddr> {
+        self.running.kafka_address
     }
 
     /// A client of the cluster that reads from this node. It closes when the node stops.

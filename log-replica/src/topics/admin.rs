@@ -8,6 +8,7 @@ use super::catalog::Catalog;
 pub use super::placement::Presence;
 use super::placement::{MAX_PER_NODE, Placer};
 use super::records::{Label, NameRecord, Nodes, Tombstone, Topic, TopicId};
+use super::settings::Settings;
 use crate::protocol::{CommitRule, MAX_MEMBERS, NodeId};
 
 pub const MAX_PER_TOPIC: u32 = 10_000;
@@ -74,10 +75,12 @@ fn check_label(label: &Label) -> Result<()> {
         Some(least) if least > *replicas as usize => {
             invalid(format!("min_in_sync is {least}, so the topic needs as many replicas"))
         }
-        _ if settings.0.contains_key("tombstone_grace") && settings.compaction().is_none() => {
-            invalid("tombstone_grace needs compact=true".into())
-        }
-        _ => Ok(()),
+        _ => match Settings::OF_COMPACTION.into_iter().find(|it| settings.get(it).is_some()) {
+            Some(name) if settings.compaction().is_none() => {
+                invalid(format!("{name} needs compact=true"))
+            }
+            _ => Ok(()),
+        },
     }
 }
 

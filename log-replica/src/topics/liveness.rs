@@ -4,10 +4,12 @@
 //! while it also hears this one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::machine::Config;
 use super::records::LogKey;
 use crate::protocol::{Clock, NodeId};
 
@@ -22,6 +24,8 @@ pub struct Heartbeat {
     pub hears: Option<u64>,
     /// The sender's replicas that have failed, and so cannot speak for themselves.
     pub failed: BTreeSet<LogKey>,
+    /// Where Kafka's clients reach the sender. It can change with every start.
+    pub kafka: Option<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -34,6 +38,7 @@ struct Peer {
     /// The count of all changes when it last came up.
     up_at_change: u64,
     failed: BTreeSet<LogKey>,
+    kafka: Option<Arc<str>>,
 }
 
 /// What a heartbeat, or the lack of one, has changed.
@@ -50,6 +55,7 @@ pub(super) struct News {
 pub(super) struct Liveness {
     id: NodeId,
     run: u64,
+    kafka: Option<Arc<str>>,
     timeout: Duration,
     /// A node that was paused has not seen its peers fall silent.
     clock: Clock,
@@ -59,9 +65,19 @@ pub(super) struct Liveness {
 }
 
 impl Liveness {
-    pub fn new(id: NodeId, run: u64, timeout: Duration, now: Duration) -> Self {
-        let clock = Clock::new(now, timeout / 4);
-        Self { id, run, timeout, clock, now: Duration::ZERO, peers: BTreeMap::new(), changes: 0 }
+    pub fn new(config: &Config, run: u64, now: Duration) -> Self {
+        let (id, timeout) = (config.protocol.id, config.protocol.failure_timeout);
+        let (kafka, clock) = (config.kafka.clone(), Clock::new(now, timeout / 4));
+        Self {
+            id,
+            run,
+            kafka,
+            timeout,
+            clock,
+            now: Duration::ZERO,
+            peers: BTreeMap::new(),
+            changes: 0,
+        }
     }
 
     pub fn set_nodes(&mut self, nodes: impl Iterator<Item = NodeId>) {
@@ -85,6 +101,14 @@ impl Liveness {
         id == self.id || self.peers.get(&id).is_some_and(|it| it.is_up && !it.failed.contains(&key))
     }
 
+    /// Where Kafka's clients reach a node, if it is up and serves them.
+    pub fn kafka_address(&self, id: NodeId) -> Option<&Arc<str>> {
+        match id == self.id {
+            true => self.kafka.as_ref(),
+            false => self.peers.get(&id).filter(|peer| peer.is_up)?.kafka.as_ref(),
+        }
+    }
+
     /// Whether the node has come up since [`Self::changes`] gave `changes`.
     pub fn has_returned_since(&self, id: NodeId, changes: u64) -> bool {
         self.peers.get(&id).is_some_and(|peer| peer.up_at_change > changes)
@@ -102,6 +126,7 @@ impl Liveness {
             run: self.run,
             hears: self.peers.get(&to).and_then(|peer| peer.run),
             failed: failed.iter().take(MAX_LISTED).copied().collect(),
+            kafka: self.kafka.clone(),
         }
     }
 
@@ -118,6 +143,7 @@ impl Liveness {
             (peer.up_at_change, peer.down_since) = (self.changes, self.now);
         }
         (peer.is_up, peer.heard_at, peer.failed) = (is_up, self.now, heartbeat.failed);
+        peer.kafka = heartbeat.kafka;
         News { has_changed, is_new, replicas }
     }
 

@@ -47,6 +47,8 @@ pub struct Config {
     /// For every replica. Of its peers only this node counts.
     pub protocol: protocol::Config,
     pub zone: Option<String>,
+    /// Where Kafka's clients reach this node.
+    pub kafka: Option<Arc<str>>,
     /// How long a node may be dead before its replicas are rebuilt elsewhere.
     pub replace_after: Duration,
     /// How long an idle log stays open.
@@ -134,11 +136,10 @@ impl Machine {
         dirs: BTreeMap<LogKey, Vec<String>>,
         now: Duration,
     ) -> Self {
-        let protocol = &config.protocol;
         let mut visits = Visits::new(config.max_visits);
         dirs.keys().for_each(|&key| visits.ask(key));
         Self {
-            liveness: Liveness::new(protocol.id, disk.random(), protocol.failure_timeout, now),
+            liveness: Liveness::new(&config, disk.random(), now),
             entries: dirs.into_iter().map(|(key, dirs)| (key, Entry::new(dirs))).collect(),
             config,
             disk,

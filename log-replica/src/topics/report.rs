@@ -1,5 +1,7 @@
 //! What a node can say of its partitions. Asking wakes none of them.
 
+use std::sync::Arc;
+
 use log_core::{Epoch, LogId, Offset, Position};
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +56,8 @@ pub struct NodeReport {
     pub problems: Vec<String>,
     /// Directories of partitions that the catalog does not give to it.
     pub strays: usize,
+    /// What it gives a new topic, as text.
+    pub topic_defaults: String,
 }
 
 impl Machine {
@@ -95,6 +99,28 @@ impl Machine {
             replica.protocol().is_sound(id) && self.liveness.has_replica_up(id, replica.key)
         };
         replica.record().members.keys().copied().filter(is_sound).collect()
+    }
+
+    /// The members that are not in sync, in the partitions that this node leads.
+    pub fn lagging(&self) -> Vec<(LogKey, NodeId)> {
+        let mut lagging = Vec::new();
+        let replicas = self.entries.values().filter_map(Entry::replica);
+        for replica in replicas.filter(|it| self.leader_of(it) == Some(self.id())) {
+            let members = replica.record().members.keys();
+            let behind = members.filter(|&&id| !replica.protocol().is_sound(id));
+            lagging.extend(behind.map(|&id| (replica.key, id)));
+        }
+        lagging
+    }
+
+    /// Whether a node is a voter of a partition, and its replica is up.
+    pub fn is_live_voter(&self, id: NodeId, key: LogKey) -> bool {
+        self.record(key).is_some_and(|it| it.is_voter(id)) && self.liveness.has_replica_up(id, key)
+    }
+
+    /// Where Kafka's clients reach a node, if it is up and serves them.
+    pub fn kafka_address(&self, id: NodeId) -> Option<&Arc<str>> {
+        self.liveness.kafka_address(id)
     }
 
     /// This node's replicas of a topic that clients may see.

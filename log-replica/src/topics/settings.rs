@@ -14,7 +14,15 @@ use crate::protocol::CommitRule;
 pub struct Settings(pub BTreeMap<String, u64>);
 
 impl Settings {
-    fn get(&self, name: &str) -> Option<u64> {
+    /// Those that need `compact`.
+    pub const OF_COMPACTION: [&str; 2] = ["compaction_lag", "tombstone_grace"];
+
+    /// A name with a dot is Kafka's. It has no effect, and notes what a client of Kafka's asked for.
+    pub fn is_note(name: &str) -> bool {
+        name.contains('.')
+    }
+
+    pub fn get(&self, name: &str) -> Option<u64> {
         self.0.get(name).copied()
     }
 
@@ -55,6 +63,7 @@ impl Settings {
     pub fn compaction(&self) -> Option<Compaction> {
         let mut rule = Compaction::new();
         rule.tombstone_grace = self.time("tombstone_grace").unwrap_or(rule.tombstone_grace);
+        rule.lag = self.time("compaction_lag").unwrap_or_default();
         self.is_on("compact").then_some(rule)
     }
 

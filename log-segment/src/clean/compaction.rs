@@ -42,6 +42,13 @@ fn limit(state: &LogState) -> Offset {
     state.layout.newest_checkpoint().map_or(sealed, |checkpoint| checkpoint.min(sealed))
 }
 
+/// The [`limit`], or the start of the first segment that was appended to within `lag`.
+fn limit_with_lag(state: &LogState, lag: Duration, now: i64) -> Offset {
+    let is_young = |it: &&Segment| !lag.is_zero() && now.saturating_sub(it.last_time) < millis(lag);
+    let young = state.layout.sealed().iter().filter(|it| !it.is_empty()).find(is_young);
+    limit(state).min(young.map_or(Offset::MAX, |it| it.first_offset))
+}
+
 /// Compacts one log, one run at a time.
 #[derive(Debug)]
 pub(crate) struct Compactor {
@@ -127,7 +134,8 @@ impl Compactor {
         self.appender.check_writable()?;
         let mut tombstones_due = self.tombstones_due.lock();
         let mut throttle = self.throttle(is_throttled.then_some(rule.bytes_per_second.max(1)));
-        let (goal, now) = (limit(&self.segments.state()), self.segments.dir.disk.now());
+        let now = self.segments.dir.disk.now();
+        let goal = limit_with_lag(&self.segments.state(), rule.lag, now);
         loop {
             let (tombstones_below, first_offset) =
                 (self.pin(hold)?.0, self.segments.first_offset());

@@ -92,7 +92,14 @@ impl World {
         protocol.fetch_bytes = 256;
         let (replace_after, park_after) = (Duration::from_secs(600), Duration::from_millis(500));
         let mut world = Self {
-            config: Config { protocol, zone: None, replace_after, park_after, max_visits: 8 },
+            config: Config {
+                protocol,
+                zone: None,
+                kafka: None,
+                replace_after,
+                park_after,
+                max_visits: 8,
+            },
             trace: false,
             disk_micros: 200..3000,
             tally: Tally::default(),

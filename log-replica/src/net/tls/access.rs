@@ -8,11 +8,12 @@ use crate::topics::admin::is_internal;
 
 /// What a request does to a topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Use {
+pub enum Use {
     /// Learns its partitions, leaders and marks. Any grant allows that.
     Look,
     /// Reads its entries, and moves its cursors.
     Read,
+    /// Appends to it.
     Write,
     /// Creates, alters, trims or deletes it.
     Manage,
@@ -54,6 +55,11 @@ impl Access {
         };
         let names = certificate.iter().flat_map(|certificate| certificate.valid_uri_names());
         Self { right, grants: names.filter_map(grant).filter(|_| right < Right::Peer).collect() }
+    }
+
+    /// What a user may do who has logged in: the same as with such a certificate.
+    pub fn of_user(is_admin: bool, grants: Vec<(Use, String)>) -> Self {
+        Self { right: if is_admin { Right::Admin } else { Right::Client }, grants }
     }
 
     pub fn is_limited(&self) -> bool {

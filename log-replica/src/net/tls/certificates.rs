@@ -25,6 +25,8 @@ pub(crate) struct Certificates {
     pub right: Right,
     pub client: Arc<ClientConfig>,
     pub server: Arc<ServerConfig>,
+    /// The same, but it also takes a client without a certificate, which must then log in.
+    pub server_with_login: Arc<ServerConfig>,
     /// The Unix seconds in which the whole chain is valid.
     pub valid: std::ops::RangeInclusive<u64>,
     files: [PathBuf; 3],
@@ -114,14 +116,22 @@ impl Certificates {
             WebPkiServerVerifier::builder_with_provider(roots.clone(), provider.clone())
                 .build()
                 .map_err(|cause| unusable(ca, cause))?;
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&[&rustls::version::TLS13])
-            .map_err(misfit)?
-            .with_client_cert_verifier(as_client.clone())
-            .with_single_cert(chain.clone(), secret.clone_key())
-            .map_err(misfit)?;
-        // A resumed session would outlive the certificate that it began with.
-        server.send_tls13_tickets = 0;
+        let optional = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone())
+            .allow_unauthenticated()
+            .build()
+            .map_err(|cause| unusable(ca, cause))?;
+        let server_with = |verifier| {
+            let mut server = ServerConfig::builder_with_provider(provider.clone())
+                .with_protocol_versions(&[&rustls::version::TLS13])
+                .map_err(misfit)?
+                .with_client_cert_verifier(verifier)
+                .with_single_cert(chain.clone(), secret.clone_key())
+                .map_err(misfit)?;
+            // A resumed session would outlive the certificate that it began with.
+            server.send_tls13_tickets = 0;
+            Ok::<_, Error>(Arc::new(server))
+        };
+        let (server, server_with_login) = (server_with(as_client.clone())?, server_with(optional)?);
         let client = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])
             .map_err(misfit)?
@@ -141,7 +151,8 @@ impl Certificates {
             pem,
             right: Right::of(Some(&chain)),
             client: Arc::new(client),
-            server: Arc::new(server),
+            server,
+            server_with_login,
             valid: from..=until,
             files: files.clone(),
             chain,

@@ -1,4 +1,4 @@
-//! The node's one port: lets callers in, within the limits, and hands each to its service.
+//! Lets callers in at a port, within the limits, and hands each to its service.
 //!
 //! Clients cannot crowd out peers or the store. Only clients count towards the limit on
 //! connections, none may keep one of the last file descriptors, and when too many handshakes are
@@ -23,7 +23,23 @@ use crate::net::handshake::{Listener, Purpose, Relay, Wire, accept};
 use crate::net::service::{Budgets, Responder, serve};
 use crate::net::{Stream, printable};
 
+/// Serves the node's main port.
 pub(in crate::node) async fn run(host: Arc<Host>, listener: Listener) {
+    accept_all(host, listener, |host, socket, evicted| async move {
+        attend(&host, socket, evicted).await
+    })
+    .await
+}
+
+/// Its sender is dropped when a handshake must give way to newer ones.
+pub(super) type Eviction = oneshot::Receiver<()>;
+
+/// Has `attend` serve each connection. It must start with [`in_time`].
+pub(super) async fn accept_all<F: Future<Output = io::Result<()>> + Send + 'static>(
+    host: Arc<Host>,
+    listener: Listener,
+    attend: impl Fn(Arc<Host>, TcpStream, Eviction) -> F,
+) {
     let mut connections = JoinSet::new();
     let mut handshakes: VecDeque<oneshot::Sender<()>> = VecDeque::new();
     loop {
@@ -46,9 +62,9 @@ pub(in crate::node) async fn run(host: Arc<Host>, listener: Listener) {
         }
         let (handshake, evicted) = oneshot::channel();
         handshakes.push_back(handshake);
-        let host = host.clone();
+        let (attended, host) = (attend(host.clone(), socket, evicted), host.clone());
         connections.spawn(async move {
-            let Err(cause) = attend(&host, socket, evicted).await else { return };
+            let Err(cause) = attended.await else { return };
             let text = printable(&cause.to_string());
             match cause.kind() {
                 io::ErrorKind::InvalidData | io::ErrorKind::Other => {
@@ -64,7 +80,23 @@ pub(in crate::node) async fn run(host: Arc<Host>, listener: Listener) {
 }
 
 /// Counts a client's connection for as long as it lives.
-struct Seat<'a>(&'a Host);
+pub(super) struct Seat<'a>(&'a Host);
+
+impl<'a> Seat<'a> {
+    /// Fails with the reason if there is none. `descriptor_limit` is from [`reserved_below`].
+    pub fn take(host: &'a Host, descriptor_limit: Option<u64>) -> Result<Self, String> {
+        let (others, seat) = (host.measures.connections.inc(), Self(host));
+        match (host.config.max_connections, descriptor_limit) {
+            (limit, _) if others as usize >= limit => {
+                Err(format!("it has its limit of {limit} client connections (max_connections)"))
+            }
+            (_, Some(limit)) => {
+                Err(format!("it is near its limit of {limit} open files (ulimit -n)"))
+            }
+            _ => Ok(seat),
+        }
+    }
+}
 
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
@@ -72,29 +104,32 @@ impl Drop for Seat<'_> {
     }
 }
 
-async fn attend(
-    host: &Arc<Host>,
-    socket: TcpStream,
-    evicted: oneshot::Receiver<()>,
-) -> io::Result<()> {
-    let (limit, descriptor_limit) = (host.config.max_connections, reserved_below(&socket));
+/// Runs a handshake, unless it takes too long or is evicted.
+pub(super) async fn in_time<T>(
+    host: &Host,
+    evicted: Eviction,
+    handshake: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    tokio::select! {
+        biased;
+        done = timeout(host.config.handshake_timeout, handshake) => {
+            done.map_err(|_| io::Error::other("it did not finish its handshake in time"))?
+        }
+        _ = evicted => Err(io::Error::other("too many handshakes are open")),
+    }
+}
+
+async fn attend(host: &Arc<Host>, socket: TcpStream, evicted: Eviction) -> io::Result<()> {
+    let descriptor_limit = reserved_below(&socket);
     let handshake = async {
         let caller = accept(socket, &host.credentials).await?;
         let (purpose, wire, access) =
             (caller.hello.purpose.clone(), caller.wire, caller.access.clone());
-        let seat =
-            (purpose == Purpose::Client).then(|| (host.measures.connections.inc(), Seat(host)));
-        if seat.as_ref().is_some_and(|(others, _)| *others as usize >= limit) {
-            drop(seat);
-            let reason =
-                format!("it has its limit of {limit} client connections (max_connections)");
-            return Err(caller.turn_away(reason).await);
-        }
-        if let Some(limit) = descriptor_limit.filter(|_| seat.is_some()) {
-            drop(seat);
-            let reason = format!("it is near its limit of {limit} open files (ulimit -n)");
-            return Err(caller.turn_away(reason).await);
-        }
+        let seat = (purpose == Purpose::Client).then(|| Seat::take(host, descriptor_limit));
+        let seat = match seat.transpose() {
+            Ok(seat) => seat,
+            Err(reason) => return Err(caller.turn_away(reason).await),
+        };
         let upstream = match wire {
             // The leader would not learn of its limits. This node refuses it what the leader would.
             Wire::Relayed(_) if access.is_limited() => Ok(None),
@@ -108,13 +143,8 @@ async fn attend(
         let cluster = host.cluster();
         Ok((caller.welcome(cluster).await?, purpose, (wire, access), upstream, seat))
     };
-    let (stream, purpose, (wire, access), upstream, _seat) = tokio::select! {
-        biased;
-        done = timeout(host.config.handshake_timeout, handshake) => {
-            done.map_err(|_| io::Error::other("it did not finish its handshake in time"))??
-        }
-        _ = evicted => return Err(io::Error::other("too many handshakes are open")),
-    };
+    let (stream, purpose, (wire, access), upstream, _seat) =
+        in_time(host, evicted, handshake).await?;
     match (purpose, upstream) {
         (_, Some(upstream)) => upstream.serve(host, stream).await,
         (Purpose::Peer { address }, _) if wire == Wire::Topics => {

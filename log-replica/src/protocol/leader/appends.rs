@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use log_core::{Batch, Offset};
+use log_core::{Batch, Offset, Producer};
 use log_segment::{Error, ErrorKind};
 
 use super::read_index::{Query, ReadIndex};
@@ -223,8 +223,11 @@ impl Appends {
     /// Moves the first queued batch towards the log. Returns it once it is in, or is refused.
     fn submit_next(&mut self, cx: &mut Context) -> Option<(Accepted, Result<Placed, Error>)> {
         let (append, batch) = self.queue.front().filter(|_| !cx.is_rewriting())?;
+        // The log checks the order of a Kafka producer's batches itself, once it holds one of them.
+        let is_kafka = batch.kafka_producer().is_some();
+        let previous = |it: Producer| if is_kafka { 0 } else { it.sequence.saturating_sub(1) };
         let result = match batch.producer().filter(|_| append.pipelined) {
-            Some(it) if cx.log.last_sequence(it.id) < Some(it.sequence.saturating_sub(1)) => {
+            Some(it) if cx.log.last_sequence(it.id) < Some(previous(it)) => {
                 let message = "the producer's previous batch is not stored yet";
                 Some(Err(Error::new(ErrorKind::Unavailable, message)))
             }

@@ -8,14 +8,12 @@ use tokio::time::{Duration, sleep};
 
 use super::driver::Driver;
 use super::members;
-use crate::api::topics::{Found, TopicOptions, TopicSummary};
-use crate::config::topic::change;
+use crate::api::topics::{Found, PeerRequest, TopicOptions, TopicSummary};
+use crate::config::topic::Shape;
 use crate::coordinator::Swap;
 use crate::node::host::Host;
 use crate::topics::admin::{self, Presence, unknown_topic};
-use crate::topics::{
-    Change, Key, Label, Machine, NameRecord, Settings, Stored, Topic, TopicId, decode,
-};
+use crate::topics::{Change, Key, Label, Machine, NameRecord, Stored, Topic, TopicId, decode};
 
 async fn read(host: &Host, name: &str) -> Result<Stored<NameRecord>> {
     let stored = host.topics.records.read(&host.topics.name(&Key::Name(name.into()))?).await?;
@@ -84,6 +82,7 @@ async fn update(
     host: &Host,
     driver: &Driver,
     name: &str,
+    mode: Mode,
     next: impl Fn(&Machine, NameRecord) -> Result<NameRecord>,
 ) -> Result<()> {
     loop {
@@ -91,6 +90,7 @@ async fn update(
         let Stored { version, value: old } = read(host, name).await?;
         let new = driver.look(|machine| next(machine, old.clone()))?;
         if new == old
+            || mode == Mode::Check
             || matches!(driver.swap(Change::of_name(name, version, &new)).await?, Swap::Done(_))
         {
             return Ok(());
@@ -99,7 +99,7 @@ async fn update(
 }
 
 /// Gives the nodes that have only just started, or been added, a moment to be heard.
-async fn await_nodes(host: &Host, driver: &Driver) -> Result<()> {
+pub(super) async fn await_nodes(host: &Host, driver: &Driver) -> Result<()> {
     driver.catch_up().await?;
     let is_settled = |machine: &Machine| {
         let mut nodes = machine.catalog().nodes.value.entries.keys();
@@ -114,25 +114,45 @@ async fn await_nodes(host: &Host, driver: &Driver) -> Result<()> {
     Ok(())
 }
 
+/// Whether a change is made, or only checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// It is made.
+    Apply,
+    /// It fails as it would, and otherwise nothing happens.
+    Check,
+}
+
 pub(super) async fn create(
     host: &Host,
     id: TopicId,
     name: String,
     options: TopicOptions,
 ) -> Result<()> {
-    let (settings, created) = (change(Settings::default(), &options.settings)?, OsDisk.now());
-    let partitions = options.partitions.unwrap_or(1);
+    let none = Shape::default();
+    let defaults = if admin::is_internal(&name) { &none } else { &host.config.topic_defaults };
+    create_as(host, id, name, defaults.clone().with(&options)?, Mode::Apply).await
+}
+
+pub(super) async fn create_as(
+    host: &Host,
+    id: TopicId,
+    name: String,
+    Shape { partitions, replicas: asked, settings }: Shape,
+    mode: Mode,
+) -> Result<()> {
+    let (partitions, created) = (partitions.unwrap_or(1), OsDisk.now());
     let nodes = members::read_or_first(host).await?.value;
-    let replicas = options.replicas.unwrap_or_else(|| admin::default_replicas(&nodes));
+    let replicas = asked.unwrap_or_else(|| admin::default_replicas(&nodes));
     let label = Label { name: name.clone(), created, revision: 1, partitions, replicas, settings };
     if name != crate::groups::TOPIC {
         admin::check_new(&label)?;
     }
     let driver = members::start(host).await?;
     await_nodes(host, &driver).await?;
-    update(host, &driver, &name, |machine, record| {
+    update(host, &driver, &name, mode, |machine, record| {
         let nodes = &machine.catalog().nodes.value;
-        let replicas = options.replicas.unwrap_or_else(|| admin::default_replicas(nodes));
+        let replicas = asked.unwrap_or_else(|| admin::default_replicas(nodes));
         admin::create(
             machine.catalog(),
             |id| machine.presence(id),
@@ -150,32 +170,49 @@ pub(super) async fn alter(
     name: &str,
     options: TopicOptions,
 ) -> Result<()> {
-    let (driver, _) = current(host, name, Some(id)).await?;
-    if options.partitions.or(options.replicas).is_some() {
+    alter_with(host, id, name, Mode::Apply, |shape| shape.with(&options)).await
+}
+
+/// Gives a topic the shape that `next` makes of the one that it has.
+pub(super) async fn alter_with(
+    host: &Host,
+    id: TopicId,
+    name: &str,
+    mode: Mode,
+    next: impl Fn(Shape) -> Result<Shape>,
+) -> Result<()> {
+    let (driver, topic) = current(host, name, Some(id)).await?;
+    let relabel = |old: &Label| {
+        let Shape { partitions, replicas, settings } = next(Shape::of(old))?;
+        let (partitions, replicas) =
+            (partitions.unwrap_or(old.partitions), replicas.unwrap_or(old.replicas));
+        Ok::<_, Error>(Label { partitions, replicas, settings, ..old.clone() })
+    };
+    let (old, new) = (&topic.label, relabel(&topic.label)?);
+    if (old.partitions, old.replicas) != (new.partitions, new.replicas) {
         await_nodes(host, &driver).await?;
     }
-    update(host, &driver, name, |machine, record| {
-        let old =
-            &record.live.as_ref().filter(|it| it.id == id).ok_or_else(|| deleted(name))?.label;
-        let label = Label {
-            partitions: options.partitions.unwrap_or(old.partitions),
-            replicas: options.replicas.unwrap_or(old.replicas),
-            settings: change(old.settings.clone(), &options.settings)?,
-            ..old.clone()
-        };
+    update(host, &driver, name, mode, |machine, record| {
+        let live = record.live.as_ref().filter(|it| it.id == id).ok_or_else(|| deleted(name))?;
+        let label = relabel(&live.label)?;
         admin::alter(machine.catalog(), |id| machine.presence(id), record, label)
     })
     .await
 }
 
+/// Waits until every node that is up knows of the changes that came before this call.
+pub(super) async fn spread(host: &Host, driver: &Driver) -> Result<()> {
+    let version = driver.catch_up().await?;
+    super::health::ask_all(host, driver, PeerRequest::Report(version)).await;
+    Ok(())
+}
+
 pub(super) async fn delete(host: &Host, id: TopicId, name: &str) -> Result<()> {
     let driver = host.topics.started().await?;
-    update(host, &driver, name, |machine, record| {
+    update(host, &driver, name, Mode::Apply, |machine, record| {
         Ok(admin::delete(&machine.catalog().nodes.value, record, id))
     })
     .await?;
     // Once this has returned, no node that is up takes another append.
-    let version = driver.catch_up().await?;
-    super::health::ask_all(host, &driver, crate::api::topics::PeerRequest::Report(version)).await;
-    Ok(())
+    spread(host, &driver).await
 }

@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::calls::Calls;
 use super::groups::Groups;
+use super::in_sync::InSync;
 use super::jobs::Jobs;
 use crate::coordinator::Swap;
 use crate::net::handshake::{ClusterKey, Wire};
@@ -81,6 +82,7 @@ pub(super) struct Driver {
     pub jobs: Arc<Jobs>,
     pub started: Instant,
     pub groups: Groups,
+    pub in_sync: InSync,
     cluster: ClusterKey,
     pub calls: Arc<Calls>,
     machine: Mutex<Machine>,
@@ -111,6 +113,7 @@ impl Driver {
             jobs: Arc::new(Jobs::new(shelf, done, host.measures.sync_seconds.clone())),
             started: Instant::now(),
             groups: Groups::default(),
+            in_sync: InSync::default(),
             cluster,
             calls: host.topics.calls.clone(),
             machine: machine.into(),
@@ -221,14 +224,19 @@ impl Driver {
         }
     }
 
-    /// The same, for any log of a topic.
+    /// It changes with any log of a topic.
+    pub fn watch_topic(&self, id: TopicId) -> watch::Receiver<()> {
+        self.topics.subscribe(id)
+    }
+
+    /// As [`Self::await_log`], for any log of a topic.
     pub async fn await_topic<T>(
         &self,
         id: TopicId,
         limit: Duration,
         found: impl Fn(&Machine) -> Option<T>,
     ) -> Option<T> {
-        self.await_news(self.topics.subscribe(id), limit, found).await
+        self.await_news(self.watch_topic(id), limit, found).await
     }
 
     async fn await_news<T>(

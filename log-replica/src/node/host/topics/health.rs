@@ -98,6 +98,29 @@ pub(super) async fn gather(host: &Host) -> Result<Health> {
     Ok(driver.look(|machine| sum_up(machine, &reports)))
 }
 
+/// The settings that should be the same on every node, and are not.
+fn disagreements(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let (with, without): (Vec<NodeId>, Vec<NodeId>) =
+        reports.keys().partition(|&&id| machine.kafka_address(id).is_some());
+    if let (Some(with), Some(without)) = (with.first(), without.first()) {
+        warnings.push(format!(
+            "node {with} has --kafka and node {without} has not, so Kafka's clients cannot reach \
+             the partitions that node {without} leads"
+        ));
+    }
+    let mut defaults = reports.iter().map(|(id, it)| (id, &it.topic_defaults));
+    if let Some((one, its)) = defaults.next()
+        && let Some((other, others)) = defaults.find(|(_, others)| *others != its)
+    {
+        warnings.push(format!(
+            "topic_defaults is {its:?} on node {one} and {others:?} on node {other}: a new topic \
+             gets those of the node that is asked"
+        ));
+    }
+    warnings
+}
+
 fn sum_up(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Health {
     let (catalog, mut problems, mut warnings) = (machine.catalog(), Vec::new(), Vec::new());
     let sum = |of: fn(&NodeReport) -> usize| reports.values().map(of).sum::<usize>();
@@ -141,6 +164,7 @@ fn sum_up(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Health {
             ));
         }
     }
+    warnings.extend(disagreements(machine, reports));
     if status.without_leader > 0 {
         problems.push(format!("no leader for {}", count(status.without_leader, "partition")));
     }

@@ -116,8 +116,9 @@ async fn look(
     }
     if let Some(rule) = compaction {
         let (cursor, now) = (cursors::least(&log).await?, Instant::now());
-        let sealed =
-            stats.segments.last().map_or(Offset(0), |it| it.first_offset).min(stats.high_watermark);
+        let young = first_within(&stats, rule.lag);
+        let sealed = young.map(|it| it.0).or(stats.segments.last().map(|it| it.first_offset));
+        let sealed = sealed.unwrap_or_default().min(stats.high_watermark);
         let freed =
             driver.look(|it| it.record(key).map(|it| it.tombstones_below)).unwrap_or_default();
         let has_changed = note.compacted.replace((sealed, freed)) != Some((sealed, freed));
@@ -128,9 +129,18 @@ async fn look(
             note.compact_at = Some(deadline_in(rule.tombstone_grace.max(now - changed_at)));
             driver.tell(|machine, now| machine.handle_cleaning(now, key, cursor, Some(rule)));
         }
-        note.due = note.due.into_iter().chain(note.compact_at).min();
+        note.due = [note.due, note.compact_at, young.map(|it| it.1)].into_iter().flatten().min();
     }
     Ok(Some(note).filter(|note| note.due.is_some()))
+}
+
+/// Where the first segment starts that was appended to within `lag`, and when that no longer holds.
+fn first_within(stats: &Stats, lag: Duration) -> Option<(Offset, Instant)> {
+    stats.segments.iter().find_map(|segment| {
+        let passed = OsDisk.now().saturating_sub(segment.last_append?).try_into().unwrap_or(0);
+        let left = lag.checked_sub(Duration::from_millis(passed)).filter(|it| !it.is_zero())?;
+        Some((segment.first_offset, deadline_in(left)))
+    })
 }
 
 /// How long until the oldest segment may have expired.

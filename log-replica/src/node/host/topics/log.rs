@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use log_core::{Epoch, Offset};
+use log_core::{Epoch, Offset, Position};
 use log_segment::{Error, ErrorKind, Result};
 
 use super::driver::Driver;
@@ -121,10 +121,14 @@ impl TopicLog {
 
     /// Where the first later epoch starts in this node's replica.
     pub async fn end_of_epoch(&self, epoch: Epoch) -> Result<Option<Offset>> {
+        Ok(self.epochs().await?.into_iter().find(|it| it.epoch > epoch).map(|it| it.offset))
+    }
+
+    /// Where each epoch starts in this node's replica, oldest first.
+    pub async fn epochs(&self) -> Result<Vec<Position>> {
         let _turn = self.driver.turn_to_read(self.key).await;
         let store = self.driver.tell(|it, now| it.store(now, self.key)).ok_or_else(not_here)?;
-        let epochs = unblock(move || Ok(store.pin()?.epochs())).await?;
-        Ok(epochs.into_iter().find(|start| start.epoch > epoch).map(|start| start.offset))
+        unblock(move || Ok(store.pin()?.epochs())).await
     }
 
     /// Where its members are.

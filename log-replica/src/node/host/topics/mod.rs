@@ -6,9 +6,11 @@ mod admin;
 mod calls;
 mod driver;
 mod feed;
+pub mod gateway;
 mod groups;
 mod health;
 mod holds;
+mod in_sync;
 mod janitor;
 mod jobs;
 pub(super) mod lag;
@@ -242,6 +244,7 @@ async fn start(host: &Arc<Host>) -> Result<std::convert::Infallible> {
     let settings = topics::Config {
         protocol,
         zone,
+        kafka: config.kafka.advertise.as_deref().map(Arc::from),
         replace_after,
         park_after: Duration::from_secs(5),
         max_visits: 128,

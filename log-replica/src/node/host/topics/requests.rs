@@ -22,7 +22,7 @@ use crate::node::hosted::Hosted;
 use crate::protocol::Request;
 use crate::topics::admin::{check_name, is_internal};
 use crate::topics::rebuild::is_recovered_between;
-use crate::topics::{LogKey, Machine, TopicId};
+use crate::topics::{LogKey, Machine, NodeReport, TopicId};
 
 pub(in crate::node::host) async fn serve(
     host: &Arc<Host>,
@@ -64,7 +64,7 @@ pub(in crate::node::host) async fn serve(
 }
 
 /// Checks a caller's right to a topic. Nobody changes an internal one.
-fn allow(access: &Access, wanted: Use, name: &str) -> Result<()> {
+pub(super) fn allow(access: &Access, wanted: Use, name: &str) -> Result<()> {
     check_name(name)?;
     if is_internal(name) && matches!(wanted, Use::Write | Use::Manage) {
         let message = format!("{name:?} starts with \"__\", which is kept for internal topics");
@@ -161,7 +161,12 @@ pub(super) async fn answer_peer(host: &Host, request: PeerRequest) -> Result<Res
     };
     match request {
         PeerRequest::Describe(id) => Response::packed(&at(0).await?.look(|it| it.describe(id))),
-        PeerRequest::Report(version) => Response::report(&at(version).await?.look(Machine::report)),
+        PeerRequest::Report(version) => {
+            let topic_defaults = host.config.topic_defaults.to_string();
+            let report = at(version).await?.look(Machine::report);
+            Response::report(&NodeReport { topic_defaults, ..report })
+        }
+        PeerRequest::Lagging => Response::packed(&at(0).await?.look(Machine::lagging)),
         PeerRequest::Inventory(version) => {
             Response::packed(&at(version).await?.look(Machine::inventory))
         }

@@ -1,0 +1,158 @@
+//! Answers one client's requests, in their order.
+//!
+//! Each request sees what those before it did, as in Kafka. Only `Produce` overlaps: the next is
+//! read as soon as the last one's batches are queued, so that they can share a sync.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use log_replica::gateway::{Door, Incoming, Outgoing, Room, Session, Socket, Turn};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::JoinHandle;
+
+use crate::apis::{Header, Request, decode};
+use crate::call::Call;
+use crate::code::Code;
+use crate::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
+use crate::produce::{self, Producing};
+use crate::{admin, cluster, fetch, offsets};
+
+/// How many batches of one connection may be without a written answer.
+const OPEN_BATCHES: u32 = 4096;
+
+enum Answer {
+    Ready(Vec<Bytes>),
+    /// A task of its own waits for the commits, so that a client which reads nothing cannot keep
+    /// the bytes in flight. It gives no bytes if the client wants no answer.
+    Produced(JoinHandle<io::Result<Vec<Bytes>>>),
+}
+
+type Queued = (Answer, Room, OwnedSemaphorePermit);
+
+pub(crate) async fn serve(socket: Socket, door: Door) -> io::Result<()> {
+    let (Socket { incoming, outgoing }, (answers, queue)) = (socket, mpsc::unbounded_channel());
+    let mut written = std::pin::pin!(write_answers(outgoing, queue));
+    let read = tokio::select! {
+        biased;
+        read = read_requests(incoming, door, answers) => read,
+        written = &mut written => return written,
+    };
+    // The requests before a malformed one are still answered.
+    read.and(written.await)
+}
+
+async fn write_answers(
+    mut outgoing: Outgoing,
+    mut queue: mpsc::UnboundedReceiver<Queued>,
+) -> io::Result<()> {
+    while let Some((answer, mut room, _slots)) = queue.recv().await {
+        let parts = match answer {
+            Answer::Ready(parts) => parts,
+            Answer::Produced(task) => task.await??,
+        };
+        if !parts.is_empty() {
+            room.hold(parts.iter().map(Bytes::len).sum()).await;
+            outgoing.send(&parts, &room).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn read_requests(
+    mut incoming: Incoming,
+    door: Door,
+    answers: mpsc::UnboundedSender<Queued>,
+) -> io::Result<()> {
+    let slots = Arc::new(Semaphore::new(OPEN_BATCHES as usize));
+    let (mut session, mut producing) = (None::<Session>, Producing::default());
+    while let Some((frame, arrived)) = incoming.next(usize::MAX).await? {
+        let (length, mut room) = (frame.len(), incoming.room());
+        let (header, request, memory) = decode(frame)?;
+        let wanted = match &request {
+            Request::Produce(request) => produce::batches_in(request).clamp(1, OPEN_BATCHES),
+            _ => OPEN_BATCHES,
+        };
+        let slots = slots.clone().acquire_many_owned(wanted).await.map_err(io::Error::other)?;
+        if let Some(parts) = answer_without_cluster(&header, &request) {
+            let _ = answers.send((Answer::Ready(parts), room, slots));
+            continue;
+        }
+        // An answer without topics would be untrue. The client turns to another node.
+        let session = match &session {
+            Some(session) => session,
+            None => session.insert(door.enter().await.map_err(io::Error::other)?),
+        };
+        let (call, bytes) = (Call { session, header: &header }, length + memory);
+        let answer = match request {
+            Request::Produce(request) => {
+                let turn = incoming.carry_out(arrived, bytes).await;
+                let committed = producing.start(&call, request).await;
+                Answer::Produced(tokio::spawn(async move { (committed.await, turn).0 }))
+            }
+            request => {
+                let turn: Option<Turn> = match Incoming::is_within_allowance(bytes) {
+                    true => None,
+                    false => Some(incoming.carry_out(arrived, bytes).await),
+                };
+                let may_wait_long = matches!(request, Request::Fetch(_));
+                tokio::select! {
+                    biased;
+                    parts = answer(&call, request, turn, &mut room) => Answer::Ready(parts),
+                    () = incoming.closed(), if may_wait_long => return Ok(()),
+                }
+            }
+        };
+        let _ = answers.send((answer, room, slots));
+    }
+    Ok(())
+}
+
+fn answer_without_cluster(header: &Header, request: &Request) -> Option<Vec<Bytes>> {
+    let error = Code::ILLEGAL_SASL_STATE;
+    Some(match request {
+        Request::ApiVersions(_) => header.answer_with_versions(),
+        Request::SaslHandshake(_) => {
+            header.answer(&SaslHandshakeResponse { error, mechanisms: Vec::new() })
+        }
+        Request::SaslAuthenticate(_) => {
+            let message = Some("this connection needs no login".into());
+            header.answer(&SaslAuthenticateResponse { error, message, ..Default::default() })
+        }
+        _ => return None,
+    })
+}
+
+/// A large request has a `turn`, which it must not keep for as long as its client likes.
+async fn answer(
+    call: &Call<'_>,
+    request: Request,
+    turn: Option<Turn>,
+    room: &mut Room,
+) -> Vec<Bytes> {
+    let header = call.header;
+    match request {
+        Request::Fetch(it) => header.answer(&fetch::answer(call, it, turn.is_some(), room).await),
+        Request::ListOffsets(it) => header.answer(&offsets::list(call, it).await),
+        Request::OffsetForLeaderEpoch(it) => {
+            header.answer(&offsets::ends_of_epochs(call, it).await)
+        }
+        Request::DeleteRecords(it) => header.answer(&offsets::delete_records(call, it).await),
+        Request::InitProducerId(it) => header.answer(&produce::init_producer_id(call, &it)),
+        Request::Metadata(it) => header.answer(&cluster::metadata(call, it).await),
+        Request::DescribeCluster(it) => header.answer(&cluster::describe(call, &it)),
+        Request::CreateTopics(it) => header.answer(&admin::create_topics(call, it).await),
+        Request::DeleteTopics(it) => header.answer(&admin::delete_topics(call, it).await),
+        Request::CreatePartitions(it) => header.answer(&admin::create_partitions(call, it).await),
+        Request::DescribeConfigs(it) => header.answer(&admin::describe_configs(call, it).await),
+        Request::AlterConfigs(it) => header.answer(&admin::replace_configs(call, it).await),
+        Request::IncrementalAlterConfigs(it) => {
+            header.answer(&admin::alter_configs(call, it).await)
+        }
+        // These have been answered already.
+        Request::Produce(_)
+        | Request::ApiVersions(_)
+        | Request::SaslHandshake(_)
+        | Request::SaslAuthenticate(_) => Vec::new(),
+    }
+}

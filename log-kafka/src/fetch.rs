@@ -1,0 +1,215 @@
+//! `Fetch`: committed batches, under Kafka's header and in the codec that they were stored in.
+//!
+//! There are no fetch sessions. Clients are told so, and name every partition each time.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use log_core::{BatchHeader, Compression, FormatError, KafkaBatch, Offset, batches};
+use log_replica::gateway::{Led, LogKey, Room, Use};
+use log_replica::{Error, ErrorKind, Result};
+use log_segment::{Log, Source};
+use tokio::time::{Instant, timeout_at};
+
+use crate::call::{Call, deadline, kafka_offset, partition};
+use crate::code::{Code, Outcome};
+use crate::messages::{
+    FetchPartition, FetchRequest, FetchResponse, FetchedPartition, FetchedTopic,
+};
+use crate::record_batch::{self, HEADER_BYTES};
+
+/// The most that one answer and one read carry, unless a single batch is larger.
+const MAX_ANSWER_BYTES: usize = 8 << 20;
+const MAX_READ_BYTES: usize = 2 << 20;
+
+/// The longest wait of a request that is so large that it counts against the node's budget.
+const SHORT_WAIT: Duration = Duration::from_millis(100);
+
+const READ_COMMITTED: i8 = 1;
+
+/// Some batches as they are served.
+#[derive(Default)]
+struct Read {
+    bytes: Bytes,
+    next: Offset,
+    mark: Offset,
+    has_zstd: bool,
+}
+
+/// Reads the batches from `from` on that fit in `max_bytes`, and at least one if there is any.
+fn read(log: &Log, from: Offset, max_bytes: usize) -> Result<Read> {
+    let (mut out, mut next, mut has_zstd) = (Vec::new(), from, false);
+    let (mark, mut gap) = (log.high_watermark(), None::<BatchHeader>);
+    let damaged = |cause: FormatError| Error::new(ErrorKind::Damaged, cause);
+    while out.is_empty() && next < mark {
+        let (start, stored) = (next, log.read_batches(next, max_bytes)?);
+        for batch in batches(&stored, log.id()) {
+            let batch = batch.map_err(damaged)?;
+            let header = batch.header();
+            if header.next_offset() <= next || header.next_offset() > mark {
+                continue;
+            }
+            if header.count == 0 {
+                gap = Some(*header);
+            } else {
+                let served = batch.to_kafka().map_err(damaged)?;
+                if !out.is_empty() && out.len() + HEADER_BYTES + served.records.len() > max_bytes {
+                    break;
+                }
+                out.reserve(stored.len().saturating_sub(out.len()));
+                record_batch::put(header, &served, &mut out);
+                has_zstd |= served.compression == Compression::Zstd;
+            }
+            next = header.next_offset();
+        }
+        if next == start {
+            break;
+        }
+    }
+    // Compaction has left nothing up to the mark. A batch without records takes the consumer there.
+    if let Some(mut gap) = gap.filter(|_| out.is_empty()) {
+        let end = gap.next_offset();
+        gap.first_offset = gap.first_offset.max(from);
+        gap.span = (end - gap.first_offset) as u32;
+        let mut empty = KafkaBatch::new(&[], 0, Compression::None, -1);
+        empty.max_timestamp = gap.max_timestamp;
+        record_batch::put(&gap, &empty, &mut out);
+    }
+    Ok(Read { bytes: out.into(), next, mark, has_zstd })
+}
+
+/// One partition of a request, and its answer so far.
+struct Wanted {
+    key: Outcome<LogKey>,
+    asked: FetchPartition,
+    next: Offset,
+    /// How many more bytes it may have.
+    left: usize,
+    answer: FetchedPartition,
+}
+
+struct Fetch<'a> {
+    call: &'a Call<'a>,
+    room: &'a mut Room,
+    max_bytes: usize,
+    bytes: usize,
+    /// Whether some batch was left out for lack of room, so that waiting would add nothing.
+    is_full: bool,
+}
+
+impl Fetch<'_> {
+    /// Adds what is new in one partition.
+    async fn visit(&mut self, wanted: &mut Wanted) -> Outcome<()> {
+        let led = self.call.led(wanted.key.clone()?, wanted.asked.current_leader_epoch)?;
+        let mut mark = led.mark;
+        if wanted.next > mark {
+            mark = led.confirmed_mark().await?;
+        }
+        if wanted.asked.offset < 0 || !(led.first_offset..=mark).contains(&wanted.next) {
+            return Err(Code::OFFSET_OUT_OF_RANGE.into());
+        }
+        if wanted.next < mark {
+            mark = mark.max(self.add(&led, wanted).await?);
+        }
+        let answer = &mut wanted.answer;
+        (answer.high_watermark, answer.last_stable_offset) =
+            (kafka_offset(mark), kafka_offset(mark));
+        answer.log_start_offset = kafka_offset(led.first_offset);
+        Ok(())
+    }
+
+    /// Returns the mark that the read has seen.
+    async fn add(&mut self, led: &Led, wanted: &mut Wanted) -> Outcome<Offset> {
+        let (from, limit) =
+            (wanted.next, wanted.left.min(self.max_bytes.saturating_sub(self.bytes)));
+        // The first batch of an answer may be of any size, or the consumer could never get past it.
+        let is_first = self.bytes == 0;
+        let reading = |most| led.visit(move |log| read(log, from, most));
+        let read = match is_first || limit > HEADER_BYTES {
+            true => {
+                self.room.fill(limit.clamp(1, MAX_READ_BYTES), reading, |it| it.bytes.len()).await?
+            }
+            false => None,
+        };
+        let Some(read) = read.filter(|it| is_first || it.bytes.len() <= limit) else {
+            self.is_full = true;
+            return Ok(from);
+        };
+        if read.has_zstd && self.call.version() < 10 {
+            return Err(Code::UNSUPPORTED_COMPRESSION_TYPE.into());
+        }
+        self.bytes += read.bytes.len();
+        (wanted.next, wanted.left) = (read.next, wanted.left.saturating_sub(read.bytes.len()));
+        wanted.answer.records.0.push(read.bytes);
+        // A read also ends where its segment does.
+        self.is_full |= read.next < read.mark;
+        Ok(read.mark)
+    }
+}
+
+pub(crate) async fn answer(
+    call: &Call<'_>,
+    request: FetchRequest,
+    is_large: bool,
+    room: &mut Room,
+) -> FetchResponse {
+    if request.session_id != 0 && request.session_epoch > 0 {
+        return FetchResponse { error: Code::FETCH_SESSION_ID_NOT_FOUND, ..Default::default() };
+    }
+    let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
+    let aborted_transactions = (request.isolation_level == READ_COMMITTED).then(Vec::new);
+    let mut all = Vec::new();
+    for asked in &request.topics {
+        let topic = match call.version() {
+            ..13 => call.topic(Use::Read, &asked.name),
+            _ => call.topic_by_id(Use::Read, asked.id),
+        };
+        all.extend(asked.partitions.iter().map(|asked| Wanted {
+            key: partition(&topic, asked.index),
+            asked: asked.clone(),
+            next: Offset(asked.offset.try_into().unwrap_or(0)),
+            left: size(asked.max_bytes),
+            answer: FetchedPartition {
+                index: asked.index,
+                aborted_transactions: aborted_transactions.clone(),
+                ..Default::default()
+            },
+        }));
+    }
+    let topics = BTreeSet::from_iter(all.iter().flat_map(|it| &it.key).map(|key| key.topic));
+    let mut news = call.session.news(topics.into_iter());
+    let mut until = deadline(request.max_wait_ms);
+    if is_large {
+        until = until.min(Instant::now() + SHORT_WAIT);
+    }
+    let max_bytes = size(request.max_bytes).min(MAX_ANSWER_BYTES);
+    let mut fetch = Fetch { call, room, max_bytes, bytes: 0, is_full: false };
+    loop {
+        let mut has_failed = false;
+        for wanted in &mut all {
+            if let Err(failure) = fetch.visit(wanted).await {
+                let (index, error) = (wanted.asked.index, failure.code);
+                (wanted.answer, has_failed) =
+                    (FetchedPartition { index, error, ..Default::default() }, true);
+            }
+        }
+        let has_enough = fetch.bytes >= size(request.min_bytes) || fetch.is_full;
+        if has_failed
+            || has_enough
+            || all.is_empty()
+            || fetch.room.is_shared()
+            || Instant::now() >= until
+            || timeout_at(until, news.changed()).await.is_err()
+        {
+            break;
+        }
+    }
+    let mut answers = all.into_iter().map(|wanted| wanted.answer);
+    let topics = request.topics.into_iter().map(|asked| FetchedTopic {
+        partitions: answers.by_ref().take(asked.partitions.len()).collect(),
+        name: asked.name,
+        id: asked.id,
+    });
+    FetchResponse { topics: topics.collect(), ..Default::default() }
+}

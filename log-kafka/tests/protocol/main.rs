@@ -1,0 +1,9 @@
+//! Kafka's protocol, request by request, against nodes in this process.
+
+mod admin;
+mod batches;
+mod failover;
+mod fetching;
+mod harness;
+mod producing;
+mod refusals;
