@@ -136,4 +136,5 @@ chaos: tools
 	cargo run --locked --profile $(PROFILE) -p tidelog-chaos -- --tidelog $(BUILT)/tidelog --duration $(CHAOS_TIME)
 
 include log-ffi/ffi.mk
+include log-kafka/kafka.mk
 include packaging/packaging.mk
