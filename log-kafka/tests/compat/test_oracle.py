@@ -4,7 +4,6 @@ KAFKA_SEEDS says how many to run, and KAFKA_FIRST_SEED where to start. java/orac
 """
 
 import functools
-import json
 import os
 import re
 import time
@@ -13,7 +12,7 @@ import pytest
 
 import wire
 from brokers import Broker, Kafka, java, run
-from transcripts import compare
+from transcripts import compare_all, report
 
 FIRST = int(os.environ.get("KAFKA_FIRST_SEED", 0))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("KAFKA_SEEDS", 1000)))
@@ -38,6 +37,16 @@ KNOWN = [
         r"retention\.ms\.value$(?<!delete\.retention\.ms\.value)",
         either("604800000", "-1"),
         "Retention is unlimited by default, where Kafka keeps a week.",
+    ),
+    (
+        r"segment\.ms\.value$",
+        either("604800000", str(2**63 - 1)),
+        "By default a segment is sealed by its size alone, where Kafka also seals it after a week.",
+    ),
+    (
+        r"min\.insync\.replicas\.configSource$",
+        either(3, 5),
+        "Kafka reports its default for min.insync.replicas as a setting of the cluster.",
     ),
     (
         r"max\.message\.bytes\.value$",
@@ -77,23 +86,6 @@ def masks(path):
     return [mask for pattern, mask, _ in KNOWN if re.search(pattern, path)]
 
 
-def report(kinds, directory):
-    """Each kind of difference with its shortest example, and all steps of the first."""
-    examples = sorted(min(found) for found in kinds.values())
-    lines = [f"{len(kinds)} kinds of difference. {directory} has SEED.0 (Kafka) and SEED.1."]
-    for step, seed, kind in examples:
-        kafka, other = (json.loads((directory / f"{seed}.{n}").read_text()) for n in (0, 1))
-        lines += ["", f"{kind}: {len(kinds[kind])} times, as in seed {seed}, step {step}"]
-        lines += [
-            f"  {side}: {steps[step : step + 1]}"[:1500]
-            for side, steps in [("Kafka", kafka), ("other", other)]
-        ]
-    step, seed, _ = examples[0]
-    lines += ["", f"The steps of seed {seed}:"]
-    lines += [str(s)[:1500] for s in json.loads((directory / f"{seed}.0").read_text())[: step + 1]]
-    return "\n".join(lines)
-
-
 @pytest.fixture(scope="module")
 def kafka(tmp_path_factory):
     with Kafka(tmp_path_factory.mktemp("oracle")) as kafka:
@@ -113,14 +105,7 @@ def test_seeded_sequences_show_no_unlisted_difference_from_kafka(kafka, tmp_path
         arguments = [kafka.ports[1], other.ports[1], FIRST, len(SEEDS), directory]
         run(java("oracle.Oracle", *arguments), timeout=None)
 
-    kinds = {}
-    played = [seed for seed in SEEDS if (directory / f"{seed}.1").exists()]
-    for seed in played:
-        runs = [json.loads((directory / f"{seed}.{side}").read_text()) for side in (0, 1)]
-        for step, path, theirs, ours in compare(*runs, masks):
-            is_plain = re.search(r"errorCode$|\.configs\.|[sS]tate$|step$|\)$", path)
-            kind = f"{path}: Kafka {theirs!r}, other {ours!r}" if is_plain else path
-            kinds.setdefault(kind, []).append((step, seed, kind))
-    if kinds:
-        pytest.fail(report(kinds, directory), pytrace=False)
-    assert len(played) == len(SEEDS)
+    differences = compare_all(directory, masks)
+    if differences:
+        pytest.fail(report(differences, directory), pytrace=False)
+    assert len(list(directory.iterdir())) == 2 * len(SEEDS)

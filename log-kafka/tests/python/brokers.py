@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[3]
 TOOLS = ROOT / ".tools/kafka"
 TIDELOG = Path(os.environ.get("TIDELOG", ROOT / "target/debug/tidelog")).absolute()
 # Long enough for any machine. No passing test waits this long.
-PATIENCE = 120
+PATIENCE = int(os.environ.get("PATIENCE", 120))
 
 # Below the ports that the system gives to connections, so a killed node finds its own still free.
 _ports = iter(random.sample(range(20000, 32000), 12000))

@@ -42,7 +42,6 @@ SETTINGS = {
     "compression.type": "lz4",
     "min.insync.replicas": "1",
     "message.timestamp.type": "LogAppendTime",
-    "index.interval.bytes": "8192",
 }
 
 
@@ -103,6 +102,11 @@ def test_mistakes_about_topics_get_kafkas_codes(broker, name):
 def test_settings_read_back_under_kafkas_names(broker, name):
     broker.create_topic(name, config=SETTINGS)
     assert settings_of(broker, name) == SETTINGS
+
+
+def test_a_key_that_only_tunes_kafkas_insides_is_accepted(broker, name):
+    broker.create_topic(name, config={"index.interval.bytes": "8192", "segment.ms": "60000"})
+    assert settings_of(broker, name)["segment.ms"] == "60000"
 
 
 def test_a_setting_changes_and_leaves_the_others(broker, name):

@@ -82,7 +82,10 @@ record Reads(Run run, Topics topics) {
     var records = run.last("response").putArray("records");
     while (!response.responses().isEmpty()) {
       var answer = response.responses().get(0).partitions().get(0);
-      if (answer.errorCode() != 0) return;
+      if (answer.errorCode() != 0) {
+        if (!records.isEmpty()) run.last("response").put("laterErrorCode", answer.errorCode());
+        return;
+      }
       if (answer.records() == null) throw new IllegalStateException("the records are null");
       long from = partition.fetchOffset();
       int bytes = 0;
