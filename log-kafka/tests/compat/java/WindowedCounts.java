@@ -5,7 +5,10 @@ import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.*;
 import org.apache.kafka.streams.kstream.TimeWindows;
 
-/** `WindowedCounts ADDRESS FROM TO STATE` counts each value by the minute, until its input is closed. */
+/**
+ * `WindowedCounts ADDRESS FROM TO STATE` counts each value by the minute, until its input is
+ * closed.
+ */
 public final class WindowedCounts {
   public static void main(String[] arguments) throws IOException {
     var settings = new Properties();

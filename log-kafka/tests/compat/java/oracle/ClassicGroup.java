@@ -12,7 +12,10 @@ import org.apache.kafka.common.message.SyncGroupRequestData.SyncGroupRequestAssi
 import org.apache.kafka.common.protocol.Errors;
 import org.apache.kafka.common.utils.Utils;
 
-/** Join, sync, heartbeat and leave. It has two members, since among more Kafka picks a new leader by chance. */
+/**
+ * Join, sync, heartbeat and leave. It has two members, since among more Kafka picks a new leader by
+ * chance.
+ */
 final class ClassicGroup extends Group {
   private final class Member {
     final String instance;
@@ -50,7 +53,8 @@ final class ClassicGroup extends Group {
 
   private byte[] metadata() {
     if (!type.equals("consumer")) return run.bytes(4);
-    return Utils.toArray(ConsumerProtocol.serializeSubscription(new Subscription(List.of(topics.name()))));
+    return Utils.toArray(
+        ConsumerProtocol.serializeSubscription(new Subscription(List.of(topics.name()))));
   }
 
   private Member other(Member member) {
@@ -65,7 +69,8 @@ final class ClassicGroup extends Group {
   }
 
   private Identity stale(Member member) {
-    if (!member.isIn() || run.oneIn(2)) return new Identity(member.formerId, member.instance, member.generation);
+    if (!member.isIn() || run.oneIn(2))
+      return new Identity(member.formerId, member.instance, member.generation);
     return new Identity(member.id, member.instance, member.generation + run.pick(-1, 9));
   }
 
@@ -85,15 +90,27 @@ final class ClassicGroup extends Group {
   }
 
   private String state() throws Exception {
-    return run.<DescribeGroupsResponseData>peek(new DescribeGroupsRequestData().setGroups(List.of(name))).groups().get(0).groupState();
+    return run.<DescribeGroupsResponseData>peek(
+            new DescribeGroupsRequestData().setGroups(List.of(name)))
+        .groups()
+        .get(0)
+        .groupState();
   }
 
   private JoinGroupRequestData joinRequest(Member member) {
-    var request = new JoinGroupRequestData().setGroupId(name).setMemberId(member.id).setGroupInstanceId(member.instance)
-        .setSessionTimeoutMs(TIMEOUT_MS).setRebalanceTimeoutMs(TIMEOUT_MS).setProtocolType(type);
+    var request =
+        new JoinGroupRequestData()
+            .setGroupId(name)
+            .setMemberId(member.id)
+            .setGroupInstanceId(member.instance)
+            .setSessionTimeoutMs(TIMEOUT_MS)
+            .setRebalanceTimeoutMs(TIMEOUT_MS)
+            .setProtocolType(type);
     // The first member prefers a protocol that the second lacks.
     for (var offered : member == members.get(0) ? List.of("sticky", "range") : List.of("range"))
-      request.protocols().add(new JoinGroupRequestProtocol().setName(offered).setMetadata(member.metadata));
+      request
+          .protocols()
+          .add(new JoinGroupRequestProtocol().setName(offered).setMetadata(member.metadata));
     return request;
   }
 
@@ -108,12 +125,15 @@ final class ClassicGroup extends Group {
     if (member.instance != null && run.oneIn(2)) member.forgetId();
     if (run.oneIn(4)) member.metadata = metadata();
     short version = joinVersion(member);
-    if (!member.isIn() && member.instance == null && version >= 4) joined(member, run.call(joinRequest(member), version));
+    if (!member.isIn() && member.instance == null && version >= 4)
+      joined(member, run.call(joinRequest(member), version));
     var request = joinRequest(member);
     try (var own = new Connection(run.port)) {
       own.send(request, version);
       if (other.isIn()) {
-        Run.await("an answer or a rebalance", () -> own.hasAnswer() || state().equals("PreparingRebalance"));
+        Run.await(
+            "an answer or a rebalance",
+            () -> own.hasAnswer() || state().equals("PreparingRebalance"));
         if (!own.hasAnswer()) duringRebalance(other);
       }
       joined(member, run.collect(own, request, version));
@@ -133,7 +153,8 @@ final class ClassicGroup extends Group {
   }
 
   private void joined(Member member, JoinGroupResponseData response) {
-    if (response.errorCode() != 0 && response.errorCode() != Errors.MEMBER_ID_REQUIRED.code()) return;
+    if (response.errorCode() != 0 && response.errorCode() != Errors.MEMBER_ID_REQUIRED.code())
+      return;
     run.alias(response.memberId());
     member.id = response.memberId();
     member.generation = response.generationId();
@@ -151,25 +172,41 @@ final class ClassicGroup extends Group {
       case 4 -> {
         short version = run.version(SYNC_GROUP);
         boolean wrongProtocol = version >= 5 && member.isIn();
-        run.call(wrongProtocol ? syncRequest(member.identity(), version).setProtocolName(run.pick("another", null)) : syncRequest(stale(member), version), version);
+        run.call(
+            wrongProtocol
+                ? syncRequest(member.identity(), version).setProtocolName(run.pick("another", null))
+                : syncRequest(stale(member), version),
+            version);
         return;
       }
       case 5 -> request.setProtocolType("another");
       default -> {
         request.protocols().clear();
-        request.protocols().add(new JoinGroupRequestProtocol().setName("another").setMetadata(member.metadata));
+        request
+            .protocols()
+            .add(new JoinGroupRequestProtocol().setName("another").setMetadata(member.metadata));
       }
     }
     run.call(request, joinVersion(member));
   }
 
   private SyncGroupRequestData syncRequest(Identity from, short version) {
-    var request = new SyncGroupRequestData().setGroupId(name).setMemberId(from.id())
-        .setProtocolType(type).setProtocolName(protocol)
-        .setGenerationId(from.generation()).setGroupInstanceId(version < 3 ? null : from.instance());
+    var request =
+        new SyncGroupRequestData()
+            .setGroupId(name)
+            .setMemberId(from.id())
+            .setProtocolType(type)
+            .setProtocolName(protocol)
+            .setGenerationId(from.generation())
+            .setGroupInstanceId(version < 3 ? null : from.instance());
     for (var member : members)
       if (member.isIn() && !run.oneIn(8))
-        request.assignments().add(new SyncGroupRequestAssignment().setMemberId(member.id).setAssignment(run.bytes(3)));
+        request
+            .assignments()
+            .add(
+                new SyncGroupRequestAssignment()
+                    .setMemberId(member.id)
+                    .setAssignment(run.bytes(3)));
     return request;
   }
 
@@ -190,8 +227,13 @@ final class ClassicGroup extends Group {
 
   private void heartbeat(Identity from) throws Exception {
     short version = run.version(HEARTBEAT);
-    run.call(new HeartbeatRequestData().setGroupId(name).setMemberId(from.id())
-        .setGenerationId(from.generation()).setGroupInstanceId(version < 3 ? null : from.instance()), version);
+    run.call(
+        new HeartbeatRequestData()
+            .setGroupId(name)
+            .setMemberId(from.id())
+            .setGenerationId(from.generation())
+            .setGroupInstanceId(version < 3 ? null : from.instance()),
+        version);
   }
 
   private void leave(Member member) throws Exception {

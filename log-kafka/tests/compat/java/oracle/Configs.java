@@ -45,18 +45,30 @@ record Configs(Run run, Topics topics) {
 
   static DescribeConfigsRequestData describe(String topic, List<String> keys) {
     var resource = new DescribeConfigsResource().setResourceType(TOPIC).setResourceName(topic);
-    return new DescribeConfigsRequestData().setResources(List.of(resource.setConfigurationKeys(keys)));
+    return new DescribeConfigsRequestData()
+        .setResources(List.of(resource.setConfigurationKeys(keys)));
   }
 
   void describe() throws Exception {
-    run.call(describe(topics.name(), run.oneIn(2) ? KEYS : List.of(run.pickFrom(KEYS), "no.such.key")));
+    run.call(
+        describe(topics.name(), run.oneIn(2) ? KEYS : List.of(run.pickFrom(KEYS), "no.such.key")));
   }
 
   void replace() throws Exception {
     var name = topics.name();
-    var resource = new AlterConfigsRequestData.AlterConfigsResource().setResourceType(TOPIC).setResourceName(name);
-    draw(run, run.below(3)).forEach((key, value) ->
-        resource.configs().add(new AlterConfigsRequestData.AlterableConfig().setName(key).setValue(value)));
+    var resource =
+        new AlterConfigsRequestData.AlterConfigsResource()
+            .setResourceType(TOPIC)
+            .setResourceName(name);
+    draw(run, run.below(3))
+        .forEach(
+            (key, value) ->
+                resource
+                    .configs()
+                    .add(
+                        new AlterConfigsRequestData.AlterableConfig()
+                            .setName(key)
+                            .setValue(value)));
     var request = new AlterConfigsRequestData().setValidateOnly(run.oneIn(6));
     request.resources().add(resource);
     run.call(request);
@@ -65,13 +77,24 @@ record Configs(Run run, Topics topics) {
 
   void alter() throws Exception {
     var name = topics.name();
-    var resource = new IncrementalAlterConfigsRequestData.AlterConfigsResource().setResourceType(TOPIC).setResourceName(name);
-    draw(run, 1 + run.below(2)).forEach((key, value) -> {
-      // Set, delete, append and subtract. The last two are for lists only.
-      int operation = key.equals("cleanup.policy") ? run.below(4) : run.mostly(run.pick(0, 0, 1), 2, 3);
-      resource.configs().add(new IncrementalAlterConfigsRequestData.AlterableConfig()
-          .setName(key).setConfigOperation((byte) operation).setValue(operation == 1 ? null : value));
-    });
+    var resource =
+        new IncrementalAlterConfigsRequestData.AlterConfigsResource()
+            .setResourceType(TOPIC)
+            .setResourceName(name);
+    draw(run, 1 + run.below(2))
+        .forEach(
+            (key, value) -> {
+              // Set, delete, append and subtract. The last two are for lists only.
+              int operation =
+                  key.equals("cleanup.policy") ? run.below(4) : run.mostly(run.pick(0, 0, 1), 2, 3);
+              resource
+                  .configs()
+                  .add(
+                      new IncrementalAlterConfigsRequestData.AlterableConfig()
+                          .setName(key)
+                          .setConfigOperation((byte) operation)
+                          .setValue(operation == 1 ? null : value));
+            });
     var request = new IncrementalAlterConfigsRequestData().setValidateOnly(run.oneIn(6));
     request.resources().add(resource);
     run.call(request);

@@ -37,8 +37,8 @@ final class Connection implements Closeable {
     var frame = ByteBuffer.wrap(new byte[in.readInt()]);
     in.readFully(frame.array());
     var api = header.apiKey();
-    if (ResponseHeader.parse(frame, api.responseHeaderVersion(version)).correlationId() != correlation)
-      throw new IllegalStateException("the answer is to another request");
+    if (ResponseHeader.parse(frame, api.responseHeaderVersion(version)).correlationId()
+        != correlation) throw new IllegalStateException("the answer is to another request");
     var response = api.messageType.newResponse();
     response.read(new ByteBufferAccessor(frame), version);
     if (frame.hasRemaining()) throw new IllegalStateException("bytes are left after the answer");

@@ -44,7 +44,10 @@ final class ConsumerGroup extends Group {
         if (members.size() < 3) join(run.oneIn(3) ? "instance " + joins : null);
       }
       case 2 -> refused(member);
-      case 3 -> call(member, request(member).setSubscribedTopicNames(member.subscription = subscription()));
+      case 3 ->
+          call(
+              member,
+              request(member).setSubscribedTopicNames(member.subscription = subscription()));
       case 4 -> leave(member, LEAVE);
       case 5 -> {
         if (member.instance != null) leave(member, LEAVE_FOR_NOW);
@@ -52,7 +55,11 @@ final class ConsumerGroup extends Group {
       }
       default -> {
         var from = identity();
-        run.call(new ConsumerGroupHeartbeatRequestData().setGroupId(name).setMemberId(from.id()).setMemberEpoch(from.generation()));
+        run.call(
+            new ConsumerGroupHeartbeatRequestData()
+                .setGroupId(name)
+                .setMemberId(from.id())
+                .setMemberEpoch(from.generation()));
       }
     }
     settle();
@@ -63,13 +70,22 @@ final class ConsumerGroup extends Group {
   }
 
   private ConsumerGroupHeartbeatRequestData request(Member member) {
-    return new ConsumerGroupHeartbeatRequestData().setGroupId(name).setMemberId(member.id)
-        .setMemberEpoch(member.epoch).setTopicPartitions(member.owned);
+    return new ConsumerGroupHeartbeatRequestData()
+        .setGroupId(name)
+        .setMemberId(member.id)
+        .setMemberEpoch(member.epoch)
+        .setTopicPartitions(member.owned);
   }
 
   private ConsumerGroupHeartbeatRequestData joinRequest(String instance) {
-    return new ConsumerGroupHeartbeatRequestData().setGroupId(name).setMemberId("joiner " + joins++).setMemberEpoch(JOIN)
-        .setInstanceId(instance).setRebalanceTimeoutMs(TIMEOUT_MS).setSubscribedTopicNames(subscription()).setTopicPartitions(List.of());
+    return new ConsumerGroupHeartbeatRequestData()
+        .setGroupId(name)
+        .setMemberId("joiner " + joins++)
+        .setMemberEpoch(JOIN)
+        .setInstanceId(instance)
+        .setRebalanceTimeoutMs(TIMEOUT_MS)
+        .setSubscribedTopicNames(subscription())
+        .setTopicPartitions(List.of());
   }
 
   private void join(String instance) throws Exception {
@@ -96,7 +112,12 @@ final class ConsumerGroup extends Group {
   }
 
   private void leave(Member member, int epoch) throws Exception {
-    call(member, request(member).setMemberEpoch(epoch).setInstanceId(member.instance).setTopicPartitions(null));
+    call(
+        member,
+        request(member)
+            .setMemberEpoch(epoch)
+            .setInstanceId(member.instance)
+            .setTopicPartitions(null));
     members.remove(member);
     formerId = member.id;
   }
@@ -109,8 +130,14 @@ final class ConsumerGroup extends Group {
     if (response.errorCode() != 0) return false;
     member.epoch = response.memberEpoch();
     if (response.assignment() != null)
-      member.owned = response.assignment().topicPartitions().stream()
-          .map(given -> new TopicPartitions().setTopicId(given.topicId()).setPartitions(given.partitions())).toList();
+      member.owned =
+          response.assignment().topicPartitions().stream()
+              .map(
+                  given ->
+                      new TopicPartitions()
+                          .setTopicId(given.topicId())
+                          .setPartitions(given.partitions()))
+              .toList();
     return true;
   }
 
@@ -120,16 +147,23 @@ final class ConsumerGroup extends Group {
     var wanted = new HashSet<String>();
     for (var member : members)
       for (var topic : member.subscription)
-        for (int index = 0; index < topics.partitions(topic); index++) wanted.add(topics.id(topic) + "/" + index);
-    Run.await("each partition to have an owner", () -> {
-      for (var member : members) {
-        ConsumerGroupHeartbeatResponseData response = run.peek(request(member));
-        if (!heard(member, response)) throw new IllegalStateException("a member's heartbeat got error " + response.errorCode());
-        owned();
-      }
-      var group = run.<ConsumerGroupDescribeResponseData>peek(new ConsumerGroupDescribeRequestData().setGroupIds(List.of(name)));
-      return owned().equals(wanted) && group.groups().get(0).groupState().equals("Stable");
-    });
+        for (int index = 0; index < topics.partitions(topic); index++)
+          wanted.add(topics.id(topic) + "/" + index);
+    Run.await(
+        "each partition to have an owner",
+        () -> {
+          for (var member : members) {
+            ConsumerGroupHeartbeatResponseData response = run.peek(request(member));
+            if (!heard(member, response))
+              throw new IllegalStateException(
+                  "a member's heartbeat got error " + response.errorCode());
+            owned();
+          }
+          var group =
+              run.<ConsumerGroupDescribeResponseData>peek(
+                  new ConsumerGroupDescribeRequestData().setGroupIds(List.of(name)));
+          return owned().equals(wanted) && group.groups().get(0).groupState().equals("Stable");
+        });
   }
 
   private Set<String> owned() {
@@ -137,7 +171,8 @@ final class ConsumerGroup extends Group {
     for (var member : members)
       for (var topic : member.owned)
         for (int index : topic.partitions())
-          if (!owned.add(topic.topicId() + "/" + index)) throw new IllegalStateException("a partition has two owners");
+          if (!owned.add(topic.topicId() + "/" + index))
+            throw new IllegalStateException("a partition has two owners");
     return owned;
   }
 

@@ -15,6 +15,7 @@ abstract class Group {
   record Identity(String id, String instance, int generation) {}
 
   static final Identity NOBODY = new Identity("", null, -1);
+
   /** So long that no member times out in a run. */
   static final int TIMEOUT_MS = 600_000;
 
@@ -42,13 +43,25 @@ abstract class Group {
   void commit() throws Exception {
     var from = run.oneIn(3) ? NOBODY : identity();
     var place = topics.place();
-    var partition = new OffsetCommitRequestPartition().setPartitionIndex(place.index())
-        .setCommittedOffset(run.mostly(run.below(50), -1)).setCommittedLeaderEpoch(run.pick(-1, place.epoch()))
-        .setCommittedMetadata(run.mostly(run.pick("", "note", null), "x".repeat(4097)));
+    var partition =
+        new OffsetCommitRequestPartition()
+            .setPartitionIndex(place.index())
+            .setCommittedOffset(run.mostly(run.below(50), -1))
+            .setCommittedLeaderEpoch(run.pick(-1, place.epoch()))
+            .setCommittedMetadata(run.mostly(run.pick("", "note", null), "x".repeat(4097)));
     short version = run.oneIn(2) ? run.newest(OFFSET_COMMIT) : run.version(OFFSET_COMMIT);
-    run.call(new OffsetCommitRequestData().setGroupId(name).setMemberId(from.id)
-        .setGenerationIdOrMemberEpoch(from.generation).setGroupInstanceId(version < 7 ? null : from.instance)
-        .setTopics(List.of(new OffsetCommitRequestTopic().setName(place.topic()).setPartitions(List.of(partition)))), version);
+    run.call(
+        new OffsetCommitRequestData()
+            .setGroupId(name)
+            .setMemberId(from.id)
+            .setGenerationIdOrMemberEpoch(from.generation)
+            .setGroupInstanceId(version < 7 ? null : from.instance)
+            .setTopics(
+                List.of(
+                    new OffsetCommitRequestTopic()
+                        .setName(place.topic())
+                        .setPartitions(List.of(partition)))),
+        version);
   }
 
   void fetchOffsets() throws Exception {
@@ -58,12 +71,29 @@ abstract class Group {
     var partitions = List.of(0, 1, 9);
     var request = new OffsetFetchRequestData().setRequireStable(version >= 7 && run.oneIn(2));
     if (version < 8) {
-      request.setGroupId(name).setTopics(all ? null : List.of(new OffsetFetchRequestTopic().setName(topic).setPartitionIndexes(partitions)));
+      request
+          .setGroupId(name)
+          .setTopics(
+              all
+                  ? null
+                  : List.of(
+                      new OffsetFetchRequestTopic()
+                          .setName(topic)
+                          .setPartitionIndexes(partitions)));
     } else {
-      var group = new OffsetFetchRequestGroup().setGroupId(name)
-          .setTopics(all ? null : List.of(new OffsetFetchRequestTopics().setName(topic).setPartitionIndexes(partitions)));
+      var group =
+          new OffsetFetchRequestGroup()
+              .setGroupId(name)
+              .setTopics(
+                  all
+                      ? null
+                      : List.of(
+                          new OffsetFetchRequestTopics()
+                              .setName(topic)
+                              .setPartitionIndexes(partitions)));
       var from = identity();
-      if (this instanceof ConsumerGroup && run.oneIn(2)) group.setMemberId(from.id).setMemberEpoch(from.generation);
+      if (this instanceof ConsumerGroup && run.oneIn(2))
+        group.setMemberId(from.id).setMemberEpoch(from.generation);
       request.groups().add(group);
     }
     run.call(request, version);
@@ -73,17 +103,27 @@ abstract class Group {
     var place = topics.place();
     var request = new OffsetDeleteRequestData().setGroupId(name);
     var partition = new OffsetDeleteRequestPartition().setPartitionIndex(place.index());
-    request.topics().add(new OffsetDeleteRequestTopic().setName(place.topic()).setPartitions(List.of(partition)));
+    request
+        .topics()
+        .add(
+            new OffsetDeleteRequestTopic()
+                .setName(place.topic())
+                .setPartitions(List.of(partition)));
     run.call(request);
   }
 
   void findCoordinator() throws Exception {
     short version = run.version(FIND_COORDINATOR);
     var request = new FindCoordinatorRequestData();
-    run.call(version < 4 ? request.setKey(name) : request.setCoordinatorKeys(List.of(name, name + "2")), version);
+    run.call(
+        version < 4 ? request.setKey(name) : request.setCoordinatorKeys(List.of(name, name + "2")),
+        version);
   }
 
-  /** Kafka may answer a join before reads can see the group. It answers any write only after they can. */
+  /**
+   * Kafka may answer a join before reads can see the group. It answers any write only after they
+   * can.
+   */
   private void awaitWrites() throws Exception {
     run.peek(new DeleteGroupsRequestData().setGroupsNames(List.of("no such group")));
   }
@@ -98,11 +138,14 @@ abstract class Group {
     awaitWrites();
     short version = run.version(LIST_GROUPS);
     var request = new ListGroupsRequestData();
-    if (version >= 4 && run.oneIn(2)) request.statesFilter().add(run.pick("Stable", "Empty", "empty"));
-    if (version >= 5 && run.oneIn(2)) request.typesFilter().add(run.pick("classic", "consumer", "Consumer"));
+    if (version >= 4 && run.oneIn(2))
+      request.statesFilter().add(run.pick("Stable", "Empty", "empty"));
+    if (version >= 5 && run.oneIn(2))
+      request.typesFilter().add(run.pick("classic", "consumer", "Consumer"));
     run.call(request, version);
     // Other seeds run at the same time.
-    for (Iterator<JsonNode> groups = run.last("response").get("groups").elements(); groups.hasNext(); )
+    for (Iterator<JsonNode> groups = run.last("response").get("groups").elements();
+        groups.hasNext(); )
       if (!groups.next().get("groupId").asText().equals(name)) groups.remove();
   }
 

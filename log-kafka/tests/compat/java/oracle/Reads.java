@@ -23,14 +23,26 @@ record Reads(Run run, Topics topics) {
     return offset(run, place, LATEST).offset();
   }
 
-  private static ListOffsetsResponseData.ListOffsetsPartitionResponse offset(Run run, Place place, long time) throws IOException {
-    return run.<ListOffsetsResponseData>peek(listOffsets(place, time, -1)).topics().get(0).partitions().get(0);
+  private static ListOffsetsResponseData.ListOffsetsPartitionResponse offset(
+      Run run, Place place, long time) throws IOException {
+    return run.<ListOffsetsResponseData>peek(listOffsets(place, time, -1))
+        .topics()
+        .get(0)
+        .partitions()
+        .get(0);
   }
 
   private static ListOffsetsRequestData listOffsets(Place place, long time, int epoch) {
-    var partition = new ListOffsetsPartition().setPartitionIndex(place.index()).setTimestamp(time).setCurrentLeaderEpoch(epoch);
+    var partition =
+        new ListOffsetsPartition()
+            .setPartitionIndex(place.index())
+            .setTimestamp(time)
+            .setCurrentLeaderEpoch(epoch);
     var topic = new ListOffsetsTopic().setName(place.topic()).setPartitions(List.of(partition));
-    return new ListOffsetsRequestData().setReplicaId(-1).setTimeoutMs(Connection.PATIENCE_MS).setTopics(List.of(topic));
+    return new ListOffsetsRequestData()
+        .setReplicaId(-1)
+        .setTimeoutMs(Connection.PATIENCE_MS)
+        .setTopics(List.of(topic));
   }
 
   private int epoch(Place place) {
@@ -39,19 +51,36 @@ record Reads(Run run, Topics topics) {
 
   void listOffsets() throws Exception {
     var place = topics.place();
-    long time = run.pick(LATEST, EARLIEST, MAX_TIME, EARLIEST_LOCAL, 0L, Writes.FIRST_TIME + run.below(110), Writes.FIRST_TIME + run.below(110));
+    long time =
+        run.pick(
+            LATEST,
+            EARLIEST,
+            MAX_TIME,
+            EARLIEST_LOCAL,
+            0L,
+            Writes.FIRST_TIME + run.below(110),
+            Writes.FIRST_TIME + run.below(110));
     // Which of the broker's own timestamps is the greatest depends on its clock.
-    if (time == MAX_TIME && offset(run, place, Writes.FIRST_TIME + 1000).offset() >= 0) time = LATEST;
+    if (time == MAX_TIME && offset(run, place, Writes.FIRST_TIME + 1000).offset() >= 0)
+      time = LATEST;
     short version = run.version(LIST_OFFSETS, time == MAX_TIME ? 6 : 0);
-    run.call(listOffsets(place, time, epoch(place)).setIsolationLevel((byte) (version < 2 ? 0 : run.below(2))), version);
+    run.call(
+        listOffsets(place, time, epoch(place))
+            .setIsolationLevel((byte) (version < 2 ? 0 : run.below(2))),
+        version);
   }
 
   void endOfEpoch() throws Exception {
     var place = topics.place();
-    var partition = new OffsetForLeaderPartition().setPartition(place.index())
-        .setCurrentLeaderEpoch(epoch(place)).setLeaderEpoch(run.mostly(place.epoch(), -1, place.epoch() + 1));
+    var partition =
+        new OffsetForLeaderPartition()
+            .setPartition(place.index())
+            .setCurrentLeaderEpoch(epoch(place))
+            .setLeaderEpoch(run.mostly(place.epoch(), -1, place.epoch() + 1));
     var request = new OffsetForLeaderEpochRequestData().setReplicaId(-1);
-    request.topics().add(new OffsetForLeaderTopic().setTopic(place.topic()).setPartitions(List.of(partition)));
+    request
+        .topics()
+        .add(new OffsetForLeaderTopic().setTopic(place.topic()).setPartitions(List.of(partition)));
     run.call(request);
   }
 
@@ -71,11 +100,22 @@ record Reads(Run run, Topics topics) {
 
   /** A broker may end an answer early, so this notes all records from `offset` to the end. */
   private void fetch(Place place, long offset, int epoch, short version) throws Exception {
-    var partition = new FetchPartition().setPartition(place.index()).setFetchOffset(offset)
-        .setCurrentLeaderEpoch(epoch).setPartitionMaxBytes(run.pick(1, 200, 1 << 20));
-    var topic = new FetchTopic().setTopic(place.topic()).setTopicId(place.id()).setPartitions(List.of(partition));
-    var request = new FetchRequestData().setTopics(List.of(topic))
-        .setMaxBytes(run.pick(1, 300, 1 << 20, 1 << 20)).setIsolationLevel((byte) run.below(2));
+    var partition =
+        new FetchPartition()
+            .setPartition(place.index())
+            .setFetchOffset(offset)
+            .setCurrentLeaderEpoch(epoch)
+            .setPartitionMaxBytes(run.pick(1, 200, 1 << 20));
+    var topic =
+        new FetchTopic()
+            .setTopic(place.topic())
+            .setTopicId(place.id())
+            .setPartitions(List.of(partition));
+    var request =
+        new FetchRequestData()
+            .setTopics(List.of(topic))
+            .setMaxBytes(run.pick(1, 300, 1 << 20, 1 << 20))
+            .setIsolationLevel((byte) run.below(2));
     int limit = Math.min(partition.partitionMaxBytes(), request.maxBytes());
     FetchResponseData response = run.call(request, version);
     run.last("request").put("topic", place.topic());
@@ -90,12 +130,14 @@ record Reads(Run run, Topics topics) {
       long from = partition.fetchOffset();
       int bytes = 0;
       for (var batch : ((MemoryRecords) answer.records()).batches()) {
-        if (bytes > 0 && bytes + batch.sizeInBytes() > limit) throw new IllegalStateException("the answer is above its limit");
+        if (bytes > 0 && bytes + batch.sizeInBytes() > limit)
+          throw new IllegalStateException("the answer is above its limit");
         bytes += batch.sizeInBytes();
         note(batch, from, records);
         partition.setFetchOffset(batch.nextOffset());
       }
-      if (partition.fetchOffset() <= from || partition.fetchOffset() >= answer.highWatermark()) return;
+      if (partition.fetchOffset() <= from || partition.fetchOffset() >= answer.highWatermark())
+        return;
       response = run.peek(request, version);
     }
   }
@@ -104,18 +146,33 @@ record Reads(Run run, Topics topics) {
     batch.ensureValid();
     for (var record : batch) {
       if (record.offset() < from) continue;
-      var noted = records.addObject().put("offset", record.offset()).put("timestamp", record.timestamp())
-          .put("key", text(record.key())).put("value", text(record.value()))
-          .put("codec", batch.compressionType().name).put("timestampType", batch.timestampType().name)
-          .put("producerId", batch.producerId()).put("producerEpoch", batch.producerEpoch())
-          .put("sequence", record.sequence()).put("leaderEpoch", batch.partitionLeaderEpoch());
-      noted.put("headers", Arrays.stream(record.headers()).map(h -> h.key() + "=" + Arrays.toString(h.value())).toList().toString());
+      var noted =
+          records
+              .addObject()
+              .put("offset", record.offset())
+              .put("timestamp", record.timestamp())
+              .put("key", text(record.key()))
+              .put("value", text(record.value()))
+              .put("codec", batch.compressionType().name)
+              .put("timestampType", batch.timestampType().name)
+              .put("producerId", batch.producerId())
+              .put("producerEpoch", batch.producerEpoch())
+              .put("sequence", record.sequence())
+              .put("leaderEpoch", batch.partitionLeaderEpoch());
+      noted.put(
+          "headers",
+          Arrays.stream(record.headers())
+              .map(h -> h.key() + "=" + Arrays.toString(h.value()))
+              .toList()
+              .toString());
     }
   }
 
   private static String text(ByteBuffer field) {
     if (field == null) return null;
     var bytes = Utils.toArray(field);
-    return bytes.length < 20 ? HexFormat.of().formatHex(bytes) : bytes.length + " bytes, hash " + Arrays.hashCode(bytes);
+    return bytes.length < 20
+        ? HexFormat.of().formatHex(bytes)
+        : bytes.length + " bytes, hash " + Arrays.hashCode(bytes);
   }
 }

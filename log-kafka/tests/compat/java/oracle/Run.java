@@ -97,7 +97,8 @@ final class Run implements Closeable {
 
   /** Notes a request that has been sent, and its answer. */
   @SuppressWarnings("unchecked")
-  <T extends ApiMessage> T collect(Connection from, ApiMessage request, short version) throws Exception {
+  <T extends ApiMessage> T collect(Connection from, ApiMessage request, short version)
+      throws Exception {
     var step = note(request, version);
     var response = from.receive(version);
     step.set("response", json(response, version));
@@ -149,14 +150,17 @@ final class Run implements Closeable {
   static void await(String what, Callable<Boolean> condition) throws Exception {
     long deadline = System.nanoTime() + Connection.PATIENCE_MS * 1_000_000L;
     while (!condition.call()) {
-      if (System.nanoTime() > deadline) throw new IllegalStateException("waited in vain for " + what);
+      if (System.nanoTime() > deadline)
+        throw new IllegalStateException("waited in vain for " + what);
       Thread.sleep(2);
     }
   }
 
   private static JsonNode json(ApiMessage message, short version) throws Exception {
     var type = message.getClass();
-    var write = Class.forName(type.getName() + "JsonConverter").getMethod("write", type, short.class, boolean.class);
+    var write =
+        Class.forName(type.getName() + "JsonConverter")
+            .getMethod("write", type, short.class, boolean.class);
     return (JsonNode) write.invoke(null, message, version, false);
   }
 

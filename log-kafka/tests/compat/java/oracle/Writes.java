@@ -39,12 +39,14 @@ final class Writes {
 
   void produce() throws Exception {
     var batch = batch(-1, (short) -1, -1);
-    send(topics.place(), run.oneIn(6) ? damage(batch) : batch, run.mostly(run.pick(-1, 1), 0, 0, 2));
+    send(
+        topics.place(), run.oneIn(6) ? damage(batch) : batch, run.mostly(run.pick(-1, 1), 0, 0, 2));
   }
 
   void produceInSequence() throws Exception {
     if (producerId < 0 || run.oneIn(30)) {
-      var request = new InitProducerIdRequestData().setTransactionalId(null).setTransactionTimeoutMs(60_000);
+      var request =
+          new InitProducerIdRequestData().setTransactionalId(null).setTransactionTimeoutMs(60_000);
       producerId = run.<InitProducerIdResponseData>call(request).producerId();
       sequences.clear();
     }
@@ -70,12 +72,32 @@ final class Writes {
 
   private boolean send(Place place, Batch batch, int acks) throws Exception {
     var partition = new PartitionProduceData().setIndex(place.index()).setRecords(batch.records);
-    var request = new ProduceRequestData().setAcks((short) acks).setTimeoutMs(Connection.PATIENCE_MS);
-    request.topicData().add(new TopicProduceData().setName(place.topic()).setTopicId(place.id()).setPartitionData(List.of(partition)));
+    var request =
+        new ProduceRequestData().setAcks((short) acks).setTimeoutMs(Connection.PATIENCE_MS);
+    request
+        .topicData()
+        .add(
+            new TopicProduceData()
+                .setName(place.topic())
+                .setTopicId(place.id())
+                .setPartitionData(List.of(partition)));
     short version = run.version(PRODUCE);
-    boolean stored = acks == 0
-        ? run.tell(request, version, new ApiVersionsRequestData().setClientSoftwareName("oracle").setClientSoftwareVersion("1"))
-        : run.<ProduceResponseData>call(request, version).responses().iterator().next().partitionResponses().get(0).errorCode() == 0;
+    boolean stored =
+        acks == 0
+            ? run.tell(
+                request,
+                version,
+                new ApiVersionsRequestData()
+                    .setClientSoftwareName("oracle")
+                    .setClientSoftwareVersion("1"))
+            : run.<ProduceResponseData>call(request, version)
+                    .responses()
+                    .iterator()
+                    .next()
+                    .partitionResponses()
+                    .get(0)
+                    .errorCode()
+                == 0;
     run.last("request").put("topic", place.topic()).put("batch", batch.description);
     return stored;
   }
@@ -87,15 +109,22 @@ final class Writes {
     var times = new ArrayList<Long>();
     for (int n = 0; n < records.length; n++) {
       var headers = new Header[run.below(3)];
-      for (int h = 0; h < headers.length; h++) headers[h] = new RecordHeader(run.pick("a", "é", ""), field());
+      for (int h = 0; h < headers.length; h++)
+        headers[h] = new RecordHeader(run.pick("a", "é", ""), field());
       // -1 is the protocol's "no timestamp".
       times.add(run.oneIn(60) ? run.pick(0L, -1L) : FIRST_TIME + run.below(100));
       var key = keyed ? run.bytes(run.below(4)) : field();
-      records[n] = new SimpleRecord(times.get(n), key, large && n == 0 ? run.bytes(3000) : field(), headers);
+      records[n] =
+          new SimpleRecord(times.get(n), key, large && n == 0 ? run.bytes(3000) : field(), headers);
     }
-    var built = MemoryRecords.withIdempotentRecords(Compression.of(codec).build(), producer, epoch, sequence, records);
-    var description = "%s, %s, times %s".formatted(codec, keyed ? "keyed" : "keys may be null", times);
-    return new Batch(description + (producer < 0 ? "" : ", epoch %d, sequence %d".formatted(epoch, sequence)), built);
+    var built =
+        MemoryRecords.withIdempotentRecords(
+            Compression.of(codec).build(), producer, epoch, sequence, records);
+    var description =
+        "%s, %s, times %s".formatted(codec, keyed ? "keyed" : "keys may be null", times);
+    return new Batch(
+        description + (producer < 0 ? "" : ", epoch %d, sequence %d".formatted(epoch, sequence)),
+        built);
   }
 
   private byte[] field() {
@@ -104,8 +133,14 @@ final class Writes {
 
   private Batch damage(Batch batch) {
     int size = batch.records.sizeInBytes(), crcAt = 17, deltaAt = 23, countAt = 57;
-    var bytes = ByteBuffer.allocate(2 * size).put(batch.records.buffer()).put(batch.records.buffer()).flip().limit(size);
-    var how = run.pick("bad CRC", "cut short", "empty", "twice", "base offset", "last delta", "count");
+    var bytes =
+        ByteBuffer.allocate(2 * size)
+            .put(batch.records.buffer())
+            .put(batch.records.buffer())
+            .flip()
+            .limit(size);
+    var how =
+        run.pick("bad CRC", "cut short", "empty", "twice", "base offset", "last delta", "count");
     switch (how) {
       case "cut short" -> bytes.limit(size - 3);
       case "empty" -> bytes.limit(0);
@@ -116,15 +151,24 @@ final class Writes {
       default -> {}
     }
     if (bytes.limit() == size)
-      bytes.putInt(crcAt, (int) Crc32C.compute(bytes, crcAt + 4, size - crcAt - 4) + (how.equals("bad CRC") ? 1 : 0));
+      bytes.putInt(
+          crcAt,
+          (int) Crc32C.compute(bytes, crcAt + 4, size - crcAt - 4)
+              + (how.equals("bad CRC") ? 1 : 0));
     return new Batch(how + ": " + batch.description, MemoryRecords.readableRecords(bytes));
   }
 
   void deleteRecords() throws Exception {
     var place = topics.place();
     int end = (int) Math.max(Reads.end(run, place), 0);
-    var partition = new DeleteRecordsPartition().setPartitionIndex(place.index()).setOffset(run.mostly(run.below(end + 1), -1, -2, end + 1));
+    var partition =
+        new DeleteRecordsPartition()
+            .setPartitionIndex(place.index())
+            .setOffset(run.mostly(run.below(end + 1), -1, -2, end + 1));
     var topic = new DeleteRecordsTopic().setName(place.topic()).setPartitions(List.of(partition));
-    run.call(new DeleteRecordsRequestData().setTimeoutMs(Connection.PATIENCE_MS).setTopics(List.of(topic)));
+    run.call(
+        new DeleteRecordsRequestData()
+            .setTimeoutMs(Connection.PATIENCE_MS)
+            .setTopics(List.of(topic)));
   }
 }
