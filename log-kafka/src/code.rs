@@ -23,6 +23,7 @@ impl Code {
     pub const INVALID_REQUIRED_ACKS: Self = Self(21);
     pub const TOPIC_AUTHORIZATION_FAILED: Self = Self(29);
     pub const INVALID_TIMESTAMP: Self = Self(32);
+    pub const UNSUPPORTED_SASL_MECHANISM: Self = Self(33);
     pub const ILLEGAL_SASL_STATE: Self = Self(34);
     pub const UNSUPPORTED_VERSION: Self = Self(35);
     pub const TOPIC_ALREADY_EXISTS: Self = Self(36);
@@ -36,6 +37,7 @@ impl Code {
     pub const INVALID_PRODUCER_EPOCH: Self = Self(47);
     pub const TRANSACTIONAL_ID_AUTHORIZATION_FAILED: Self = Self(53);
     pub const KAFKA_STORAGE_ERROR: Self = Self(56);
+    pub const SASL_AUTHENTICATION_FAILED: Self = Self(58);
     pub const FETCH_SESSION_ID_NOT_FOUND: Self = Self(70);
     pub const FENCED_LEADER_EPOCH: Self = Self(74);
     pub const UNKNOWN_LEADER_EPOCH: Self = Self(75);

@@ -10,6 +10,7 @@ use log_replica::gateway::{Door, Frontend, Rights, Socket};
 use log_replica::{Config, Result};
 
 use crate::connection;
+use crate::login::Logins;
 
 /// Lets the node of this config speak Kafka's protocol. It does so only if it is given an address
 /// for that, by [`Config::kafka`] or the setting `kafka`.
@@ -17,15 +18,24 @@ pub fn enable(config: Config) -> Config {
     config.kafka_frontend(open)
 }
 
-struct Kafka;
+struct Kafka {
+    logins: Option<Logins>,
+}
 
-fn open(_users: Option<&Path>) -> Result<Arc<dyn Frontend>> {
-    Ok(Arc::new(Kafka))
+fn open(users: Option<&Path>) -> Result<Arc<dyn Frontend>> {
+    Ok(Arc::new(Kafka { logins: users.map(Logins::new).transpose()? }))
 }
 
 impl Frontend for Kafka {
-    fn log_in<'a>(&'a self, _: &'a mut Socket, _: IpAddr) -> BoxFuture<'a, io::Result<Rights>> {
-        Box::pin(async { Err(io::Error::other("this node takes no passwords")) })
+    fn log_in<'a>(
+        &'a self,
+        socket: &'a mut Socket,
+        from: IpAddr,
+    ) -> BoxFuture<'a, io::Result<Rights>> {
+        match &self.logins {
+            Some(logins) => Box::pin(logins.log_in(socket, from)),
+            None => Box::pin(async { Err(io::Error::other("this node takes no passwords")) }),
+        }
     }
 
     fn serve(&self, socket: Socket, door: Door) -> BoxFuture<'_, io::Result<()>> {

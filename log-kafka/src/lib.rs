@@ -21,11 +21,17 @@ mod code;
 mod connection;
 mod fetch;
 mod frontend;
+mod fuzz;
+mod login;
 mod messages;
 mod offsets;
 mod produce;
 mod record_batch;
 mod settings;
+#[doc(hidden)]
+pub mod users;
 mod wire;
 
 pub use frontend::enable;
+#[doc(hidden)]
+pub use fuzz::{fuzz_record_batch, fuzz_request};

@@ -78,7 +78,8 @@ async fn find(
         LATEST_TIERED => 9,
         _ => i16::MAX,
     };
-    if key.is_ok() && call.version() < since_version {
+    let is_repeated = key.as_ref().is_err_and(|it| it.code == Code::INVALID_REQUEST);
+    if call.version() < since_version && !is_repeated {
         return Err(Code::UNSUPPORTED_VERSION.into());
     }
     let led = confirmed(call, key, asked.current_leader_epoch).await?;

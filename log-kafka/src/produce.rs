@@ -23,7 +23,7 @@ use crate::messages::{
     InitProducerIdRequest, InitProducerIdResponse, ProducePartition, ProduceRequest,
     ProduceResponse, ProducedPartition, ProducedTopic,
 };
-use crate::record_batch::{self, HEADER_BYTES, NO_TRANSACTIONS, claims_compression};
+use crate::record_batch::{self, HEADER_BYTES, NO_TRANSACTIONS, claimed_codec};
 use crate::settings::ProduceRules;
 
 /// A request's batches are checked on the event loop up to this size, if they are not compressed.
@@ -130,7 +130,7 @@ impl Producing {
         let mut topics = Vec::with_capacity(request.topics.len());
         self.inline_bytes = INLINE_BYTES;
         for asked in request.topics {
-            let topic = refusal.clone().map_or_else(|| call.topic(Use::Write, &asked.name), Err);
+            let topic = call.topic(Use::Write, &asked.name);
             let name: Arc<str> = asked.name.into();
             let mut partitions = Vec::with_capacity(asked.partitions.len());
             for ProducePartition { index, records } in asked.partitions {
@@ -139,7 +139,11 @@ impl Producing {
                 let producer = record_batch::claimed_producer(&bytes).filter(|_| name.len() < 256);
                 let is_behind =
                     producer.is_some_and(|it| self.unconfirmed.on_sent((name.clone(), index), it));
-                let queued = self.queue(call, &topic, index, bytes, is_behind).await;
+                let queued = match &refusal {
+                    None => self.queue(call, &topic, index, bytes, is_behind).await,
+                    Some(refusal) if call.version() < 3 => Err(Failure::clone(refusal)),
+                    Some(refusal) => partition(&topic, index).and(Err(refusal.clone())),
+                };
                 partitions.push((index, producer, queued));
             }
             topics.push((name, partitions));
@@ -180,7 +184,8 @@ impl Producing {
         let led = call.led(partition(topic, index)?, -1)?;
         let rules = ProduceRules::of(&topic.clone()?.label.settings);
         let (sent, version, limits) = (bytes.len(), call.version(), call.session.limits());
-        let is_light = !claims_compression(&bytes) && rules.compression.is_none();
+        let is_light =
+            claimed_codec(&bytes) == Some(Compression::None) && rules.compression.is_none();
         let check = move || check(&bytes, version, rules, &limits);
         let batch = match self.inline_bytes.checked_sub(sent).filter(|_| is_light) {
             Some(left) => (check(), self.inline_bytes = left).0?,
@@ -225,11 +230,11 @@ pub(crate) fn check(
         FormatError::TooLarge(_) => Code::MESSAGE_TOO_LARGE.because(cause),
         _ => Code::INVALID_RECORD.because(cause),
     };
-    check_size(bytes.len())?;
-    let mut sent = record_batch::parse(bytes)?;
-    if sent.compression == Compression::Zstd && version < 7 {
+    if claimed_codec(bytes) == Some(Compression::Zstd) && version < 7 {
         return Err(Code::UNSUPPORTED_COMPRESSION_TYPE.into());
     }
+    check_size(bytes.len())?;
+    let mut sent = record_batch::parse(bytes)?;
     sent.log_append_time = rules.has_append_time;
     if let Some(codec) = rules.compression.filter(|codec| *codec != sent.compression) {
         sent = sent.recompressed(codec, limits).map_err(unreadable)?;

@@ -25,9 +25,9 @@ fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
-/// Whether a batch names a codec, before anything of it is checked.
-pub(crate) fn claims_compression(bytes: &[u8]) -> bool {
-    bytes.get(CHECKED_FROM + 1).is_some_and(|&low| i16::from(low) & CODEC != 0)
+/// The codec that a batch names, before anything of it is checked.
+pub(crate) fn claimed_codec(bytes: &[u8]) -> Option<Compression> {
+    Compression::from_code(bytes.get(CHECKED_FROM + 1)? & CODEC as u8)
 }
 
 /// The producer that a batch names, before anything of it is checked.
@@ -81,7 +81,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Outcome<KafkaBatch<'_>> {
 pub(crate) fn put(stored: &BatchHeader, batch: &KafkaBatch<'_>, out: &mut Vec<u8>) {
     let start = out.len();
     out.put_i64(kafka_offset(stored.first_offset));
-    out.put_u32((HEADER_BYTES - PREFIX_BYTES + batch.records.len()) as u32);
+    out.put_u32(0);
     out.put_i32(leader_epoch(stored.epoch));
     out.put_u8(MAGIC);
     out.put_u32(0);
@@ -96,6 +96,13 @@ pub(crate) fn put(stored: &BatchHeader, batch: &KafkaBatch<'_>, out: &mut Vec<u8
     out.put_i32(batch.producer.map_or(-1, |it| it.base_sequence.cast_signed()));
     out.put_u32(batch.count);
     out.put_slice(&batch.records);
-    let (front, checked) = out[start..].split_at_mut(CHECKED_FROM);
+    seal(&mut out[start..]);
+}
+
+/// Fills in the length and the checksum of a batch.
+pub(crate) fn seal(batch: &mut [u8]) {
+    let length = (batch.len() - PREFIX_BYTES) as u32;
+    let (front, checked) = batch.split_at_mut(CHECKED_FROM);
+    front[PREFIX_BYTES - 4..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
     front[CHECKED_FROM - 4..].copy_from_slice(&checksum(checked).to_be_bytes());
 }

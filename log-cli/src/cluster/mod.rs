@@ -5,6 +5,7 @@ mod recover;
 mod serve;
 mod status;
 mod topic;
+mod user;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -30,6 +31,9 @@ pub enum Command {
     /// List, show, reset and delete a cluster's consumer groups
     #[command(subcommand)]
     Group(group::Command),
+    /// Keep the file of users that Kafka's clients log in as
+    #[command(subcommand)]
+    User(user::Command),
     /// Change a cluster's members
     #[command(subcommand)]
     Member(Member),
@@ -174,6 +178,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Status(status) => status.run(),
         Command::Topic(command) => command.run(),
         Command::Group(command) => command.run(),
+        Command::User(command) => command.run(),
         Command::Member(Member::Add { cluster, member, topics_only: false }) => {
             cluster.client()?.add_member(member.0, &member.1)
         }

@@ -163,6 +163,9 @@ async fn alter(
         if change.operation != DELETE && change.value.is_none() {
             return Err(Code::INVALID_REQUEST.because(format!("{:?} needs a value", change.name)));
         }
+        if matches!(change.operation, APPEND | SUBTRACT) {
+            Configs::default().edit_list(&change.name, "", true)?;
+        }
         checked.push(change);
     }
     let topic = existing(call, Use::Manage, name)?;
@@ -173,8 +176,8 @@ async fn alter(
             match (*operation, value.as_deref()) {
                 (SET, value) => configs.set(name, value)?,
                 (DELETE, _) => configs.reset(name, &defaults),
-                (APPEND, Some(value)) => configs.edit_list(name, value, |old, new| old | new)?,
-                (SUBTRACT, Some(value)) => configs.edit_list(name, value, |old, new| old & !new)?,
+                (APPEND, Some(value)) => configs.edit_list(name, value, true)?,
+                (SUBTRACT, Some(value)) => configs.edit_list(name, value, false)?,
                 _ => return Err(Code::INVALID_REQUEST.because("there is no such operation")),
             }
         }

@@ -54,7 +54,7 @@ pub(crate) async fn create_topics(
                 ..Default::default()
             });
             Ok(CreatedTopic {
-                id: if mode == Mode::Apply { uuid_of(id) } else { 0 },
+                id: uuid_of(id),
                 partitions: partitions as i32,
                 replicas: replicas as i16,
                 configs: configs.collect(),

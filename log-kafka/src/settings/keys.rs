@@ -8,6 +8,21 @@ use crate::code::{Code, Failure, Outcome};
 /// The bits of `cleanup.policy`.
 pub(super) const DELETE: i64 = 1;
 pub(super) const COMPACT: i64 = 2;
+/// It has both, and was written with `delete` first. Tools expect to read back what they wrote.
+const DELETE_FIRST: i64 = 4;
+
+/// A policy with more items at its end.
+pub(super) fn appended(policy: i64, more: i64) -> i64 {
+    match policy {
+        0 => more,
+        DELETE if more & COMPACT != 0 => DELETE | COMPACT | DELETE_FIRST,
+        _ => policy | more & !DELETE_FIRST,
+    }
+}
+
+pub(super) fn subtracted(policy: i64, fewer: i64) -> i64 {
+    if fewer == 0 { policy } else { policy & !fewer & !DELETE_FIRST }
+}
 
 /// `compression.type` is a codec's number, or this.
 pub(super) const PRODUCER: i64 = -1;
@@ -185,7 +200,9 @@ impl Key {
         let word = |text: &str| self.words().iter().find(|it| it.0 == text.trim()).map(|it| it.1);
         let value = match value_type {
             ValueType::List if text.trim().is_empty() => Some(0),
-            ValueType::List => text.split(',').try_fold(0, |all, text| Some(all | word(text)?)),
+            ValueType::List => {
+                text.split(',').try_fold(0, |all, text| Some(appended(all, word(text)?)))
+            }
             ValueType::String => word(text),
             _ => text.trim().parse().ok().filter(|it| (least..=self.greatest()).contains(it)),
         };
@@ -206,6 +223,7 @@ impl Key {
         let words = words.filter(|(_, it)| if is_list { value & it != 0 } else { value == *it });
         match self.words() {
             [] => value.min(self.greatest()).to_string(),
+            _ if is_list && value & DELETE_FIRST != 0 => "delete,compact".into(),
             _ => Vec::from_iter(words.map(|it| it.0)).join(","),
         }
     }

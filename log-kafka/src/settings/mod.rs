@@ -12,7 +12,7 @@ use log_core::Compression;
 use log_replica::CommitRule;
 use log_replica::gateway::{Label, Settings, Shape};
 
-use self::keys::{COMPACT, DELETE, check_other, invalid};
+use self::keys::{COMPACT, DELETE, appended, check_other, invalid, subtracted};
 pub(crate) use self::keys::{Key, ValueType};
 use crate::code::Outcome;
 
@@ -94,13 +94,9 @@ impl Configs {
         Key::named(name).into_iter().for_each(|key| self.put(key, defaults.get(key)));
     }
 
-    /// Adds to a list or takes from it. `combine` has the old and the given items, as bits.
-    pub fn edit_list(
-        &mut self,
-        name: &str,
-        text: &str,
-        combine: fn(i64, i64) -> i64,
-    ) -> Outcome<()> {
+    /// Adds items to a list, or takes them from it.
+    pub fn edit_list(&mut self, name: &str, text: &str, adds: bool) -> Outcome<()> {
+        let combine = if adds { appended } else { subtracted };
         match Key::named(name) {
             Some(key @ Key::CleanupPolicy) => {
                 key.parse(text).map(|items| self.put(key, Some(combine(self.policy(), items))))

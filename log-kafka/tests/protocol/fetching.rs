@@ -59,8 +59,8 @@ fn size_limits_hold_except_for_the_first_batch_of_an_answer() {
     };
     assert_eq!(counts(10, i32::MAX), [1, 0]);
     assert_eq!(counts(i32::MAX, 0), [1, 0]);
-    assert_eq!(counts(1_300_000, i32::MAX), [2, 2]);
-    assert_eq!(counts(1_300_000, 1_900_000), [2, 1]);
+    assert_eq!(counts(700_000, i32::MAX), [2, 2]);
+    assert_eq!(counts(700_000, 1_000_000), [2, 1]);
 }
 
 #[test]
@@ -81,20 +81,24 @@ fn a_consumer_gets_past_the_gaps_of_compaction_and_a_lag_keeps_entries_from_it()
     let cluster = Cluster::running(1, &[("clean_interval", "20ms")]);
     let (client, mut connection) = (cluster.client(), cluster.any());
     let options = TopicOptions::new().set("compact", "true").set("segment_bytes", "1");
-    for (topic, options) in
-        [("lagged", options.clone().set("compaction_lag", "1h")), ("t", options)]
-    {
-        let log = client.create_topic(topic, &options).unwrap().partition(0).unwrap();
-        for key in ["a"; 20].into_iter().chain(["b", "c"]) {
-            log.append(Record::new(key.as_bytes()).key(key.as_bytes())).unwrap();
-        }
-    }
-    wait_until("it is compacted", || offsets(&connection.fetch("t", 0)).first() == Some(&19));
+    let logs = [("lagged", options.clone().set("compaction_lag", "1h")), ("t", options)].map(
+        |(topic, options)| client.create_topic(topic, &options).unwrap().partition(0).unwrap(),
+    );
+    let append =
+        |key: &[u8]| logs.iter().for_each(|log| _ = log.append(Record::new(key).key(key)).unwrap());
+    (0..20).for_each(|_| append(b"a"));
+    // A compaction is due once half of what is sealed is new.
+    wait_until("it is compacted", || {
+        append(b"b");
+        offsets(&connection.fetch("t", 0)).first() == Some(&19)
+    });
     assert_eq!(offsets(&fetched(connection.call(12, &fetch("t", 7, 1)))), [19]);
-    assert_eq!(connection.values("t"), ["a", "b", "c"]);
-    assert_eq!(connection.values("lagged").len(), 22);
+    assert_eq!(connection.values("t")[..2], ["a", "b"]);
+    assert_eq!(connection.values("lagged")[..20], ["a"; 20]);
     client.alter_topic("lagged", &TopicOptions::new().set("compaction_lag", "300ms")).unwrap();
-    wait_until("the lag has passed", || connection.values("lagged").len() == 3);
+    wait_until("the lag has passed", || {
+        offsets(&connection.fetch("lagged", 0)).first() == Some(&19)
+    });
     assert_eq!(
         connection.produce("t", encode(&[record(None, Some("v"), 1)], Compression::None)).0,
         87

@@ -5,5 +5,6 @@ mod batches;
 mod failover;
 mod fetching;
 mod harness;
+mod logins;
 mod producing;
 mod refusals;

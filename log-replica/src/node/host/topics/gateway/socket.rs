@@ -6,7 +6,7 @@ use std::io::{self, IoSlice};
 
 use bytes::{Buf, Bytes, BytesMut};
 use log_segment::Result;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::io::{AsyncReadExt, ReadHalf, WriteHalf};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::net::Stream;
@@ -158,17 +158,12 @@ impl Room {
 pub struct Outgoing(WriteHalf<Stream>);
 
 impl Outgoing {
-    /// Sends one message that consists of `parts`, none of which is empty.
+    /// Sends one message that consists of `parts`.
     pub async fn send(&mut self, parts: &[Bytes], room: &Room) -> io::Result<()> {
         let length = parts.iter().map(Bytes::len).sum::<usize>();
         let length = i32::try_from(length).map_err(io::Error::other)?.to_be_bytes();
         let parts = parts.iter().map(|part| IoSlice::new(part));
         let mut slices = Vec::from_iter([IoSlice::new(&length)].into_iter().chain(parts));
         write_paced(&mut self.0, &mut slices, room).await
-    }
-
-    /// Tells the client that nothing more will come.
-    pub async fn close(&mut self) {
-        let _ = self.0.shutdown().await;
     }
 }
