@@ -1,4 +1,5 @@
-//! The `json` format: one object a line. What `cat` writes, `append` reads back unchanged.
+//! The `json` format: one object a line. What `cat` writes, `append` reads back unchanged,
+//! except for the nulls that only a Kafka producer can store.
 
 mod key_field;
 mod unique;
@@ -38,18 +39,18 @@ pub fn of_entry(entry: &Entry, partition: Option<u32>) -> Value {
 /// An object if that can hold them; a list if a name repeats or any bytes are not text.
 fn of_headers(entry: &Entry) -> Value {
     let mut seen = HashSet::new();
-    let as_text = entry.headers().map(|(name, value)| {
+    let as_text = entry.headers().nullable().map(|(name, value)| {
         let name = str::from_utf8(name).ok().filter(|name| seen.insert(*name))?;
-        Some((name.to_owned(), str::from_utf8(value).ok()?.into()))
+        Some((name.to_owned(), value.map(str::from_utf8).transpose().ok()?.into()))
     });
     let as_pair = |(name, value)| {
         let mut pair = Object::new();
         put(&mut pair, "name", Some(name));
-        put(&mut pair, "value", Some(value));
+        put(&mut pair, "value", value);
         Value::from(pair)
     };
     let object = as_text.collect::<Option<Object>>();
-    object.map_or_else(|| entry.headers().map(as_pair).collect(), Value::from)
+    object.map_or_else(|| entry.headers().nullable().map(as_pair).collect(), Value::from)
 }
 
 /// The fields of an object that have not been taken yet, with their names in lower case.
@@ -96,6 +97,9 @@ impl Fields {
 fn headers(value: Option<Value>) -> Result<Vec<Header>, String> {
     let from_text = |(name, value): (String, Value)| match value {
         Value::String(value) => Ok((name.into(), value.into())),
+        Value::Null => Err(format!(
+            "the header {name:?} is null, which only a Kafka producer can store: write \"\""
+        )),
         _ => Err(format!("the header {name:?} must be a string: put it in quotes")),
     };
     let from_pair = |pair: Value| {

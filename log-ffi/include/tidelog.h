@@ -179,6 +179,7 @@ typedef struct tidelog_bytes {
 // One of an entry's headers.
 typedef struct tidelog_header {
   struct tidelog_bytes name;
+  // In a stored entry, `data` is NULL if a Kafka producer has sent a null.
   struct tidelog_bytes value;
 } tidelog_header;
 
@@ -759,6 +760,9 @@ const struct tidelog_log *tidelog_node_log(const struct tidelog_node *node);
 
 // Where it listens, as "HOST:PORT". The string lives until tidelog_node_free. "" for NULL.
 const char *tidelog_node_address(const struct tidelog_node *node);
+
+// Where it serves Kafka's clients, as tidelog_node_address gives it. "" without the setting "kafka".
+const char *tidelog_node_kafka_address(const struct tidelog_node *node);
 
 // Appends an entry through whichever node leads, and waits until it is applied here. `output`, if
 // not NULL, is then replaced by what `apply` gave.

@@ -783,6 +783,8 @@ class Node {
 
   LogView log() const noexcept { return LogView(tidelog_node_log(raw_.get())); }
   std::string address() const { return tidelog_node_address(raw_.get()); }
+  /// Empty without the setting "kafka".
+  std::string kafka_address() const { return tidelog_node_kafka_address(raw_.get()); }
   // What this node's apply() made of the entry.
   std::string propose(std::string_view value) const {
     detail::Owned<tidelog_buffer, tidelog_buffer_free> output(tidelog_buffer_new());

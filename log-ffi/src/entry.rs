@@ -32,6 +32,7 @@ impl tidelog_bytes {
 #[repr(C)]
 pub struct tidelog_header {
     pub name: tidelog_bytes,
+    /// In a stored entry, `data` is NULL if a Kafka producer has sent a null.
     pub value: tidelog_bytes,
 }
 
@@ -71,8 +72,8 @@ impl Held {
         let (offset, timestamp) =
             (entry.offset().0, parts.timestamp().unwrap_or(entry.append_time()));
         self.headers.clear();
-        for (name, value) in parts.headers() {
-            let (name, value) = (tidelog_bytes::of(Some(name)), tidelog_bytes::of(Some(value)));
+        for (name, value) in parts.headers().nullable() {
+            let (name, value) = (tidelog_bytes::of(Some(name)), tidelog_bytes::of(value));
             self.headers.push(tidelog_header { name, value });
         }
         let (headers, header_count) = (self.headers.as_ptr(), self.headers.len());

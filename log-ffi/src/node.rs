@@ -25,6 +25,7 @@ pub struct tidelog_node {
     log: tidelog_log,
     member: Member,
     address: CString,
+    kafka_address: CString,
     gate: Arc<Gate>,
     process: ForkGuard,
 }
@@ -56,6 +57,8 @@ pub unsafe extern "C" fn tidelog_node_start(
     guard(|| {
         silence_panics();
         let (out, config, gate) = (out?, given(config, "config")?.0.clone(), Arc::default());
+        #[cfg(feature = "kafka")]
+        let config = tidelog::kafka::enable(config);
         let member = if machine.is_null() {
             Member::Serving(Node::serve(config)?)
         } else {
@@ -66,7 +69,9 @@ pub unsafe extern "C" fn tidelog_node_start(
         let (client, address) = member!(&member, node => (node.client(), node.address()));
         let log = tidelog_log::new(client.into(), true);
         let (address, process) = (c_text(&address.to_string()), ForkGuard::new());
-        *out = Some(Box::new(tidelog_node { log, member, address, gate, process }));
+        let kafka_address = member!(&member, node => node.kafka_address());
+        let kafka_address = c_text(&kafka_address.map(|it| it.to_string()).unwrap_or_default());
+        *out = Some(Box::new(tidelog_node { log, member, address, kafka_address, gate, process }));
         Ok(())
     })
 }
@@ -82,6 +87,12 @@ pub extern "C" fn tidelog_node_log(node: Option<&tidelog_node>) -> Option<&tidel
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_node_address(node: Option<&tidelog_node>) -> *const c_char {
     node.map_or(c"", |node| &node.address).as_ptr()
+}
+
+/// Where it serves Kafka's clients, as tidelog_node_address gives it. "" without the setting "kafka".
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_node_kafka_address(node: Option<&tidelog_node>) -> *const c_char {
+    node.map_or(c"", |node| &node.kafka_address).as_ptr()
 }
 
 /// Appends an entry through whichever node leads, and waits until it is applied here. `output`, if

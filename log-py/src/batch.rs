@@ -72,6 +72,31 @@ impl Batch {
         Entries::new(LogId(0), encoded.into(), first..first + self.inner.len() as u64)
     }
 
+    /// One entry from the result of `parts`, with any of the nulls that a Kafka producer can send.
+    pub fn of_nullable<'py>(parts: &Bound<'py, PyAny>) -> PyResult<Self> {
+        type Nullable<'py> = Option<Bound<'py, PyAny>>;
+        let (value, key, headers, timestamp): (_, _, Vec<(Bound<'py, PyAny>, _)>, Option<i64>) =
+            parts.extract()?;
+        let convert = |what, part: Nullable<'py>| part.map(|it| bytes_of(what, &it)).transpose();
+        let (value, key) = (convert("value", value)?, convert("key", key)?);
+        let pair = |(name, value)| {
+            Ok((bytes_of("a header's name", &name)?, convert("a header's value", value)?))
+        };
+        let headers: Vec<_> = headers.into_iter().map(pair).collect::<PyResult<_>>()?;
+        let headers = Vec::from_iter(
+            headers
+                .iter()
+                .map(|(name, value)| (name.as_bytes(), value.as_ref().map(|it| it.as_bytes()))),
+        );
+        let mut limits = Limits::default();
+        (limits.entry_bytes, limits.batch_bytes, limits.key_bytes) =
+            (MAX_BYTES, MAX_BYTES, MAX_BYTES);
+        let [key, value] = [&key, &value].map(|part| part.as_ref().map(|it| it.as_bytes()));
+        let inner =
+            tidelog::Batch::of_nullable(timestamp.unwrap_or(0), (key, value), &headers, &limits);
+        Ok(Self { inner: inner.map_err(|cause| PyValueError::new_err(cause.to_string()))?, limits })
+    }
+
     /// It fails as soon as a limit is passed, so an endless iterable cannot fill the memory.
     #[inline]
     fn add(&mut self, py: Python<'_>, record: Record<'_>) -> PyResult<()> {

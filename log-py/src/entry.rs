@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
-use tidelog::{Limits, Offset};
+use tidelog::Offset;
 
-use crate::batch::{Batch, MAX_BYTES};
+use crate::batch::Batch;
 use crate::errors::raise;
 use crate::spares::Contents;
 
@@ -73,14 +73,9 @@ impl Entry {
         let offset = Offset(offset.extract()?);
         let partition =
             arguments.call_method1("optional_count", ("partition", partition))?.extract()?;
-        let items = arguments.call_method1("one", (value, key, headers, timestamp))?;
-        let mut limits = Limits::default();
-        (limits.entry_bytes, limits.batch_bytes, limits.key_bytes) =
-            (MAX_BYTES, MAX_BYTES, MAX_BYTES);
-        let mut batch = Batch::new(limits);
-        batch.extend(py, &items, &arguments.getattr("parts")?)?;
+        let item = arguments.call_method1("one", (value, key, headers, timestamp))?.get_item(0)?;
+        let batch = Batch::of_nullable(&arguments.call_method1("parts", (item,))?)?;
         let entry = batch.entries(offset).next().expect("the batch holds one entry");
-        batch.recycle();
         Ok(Self(entry.map_err(|error| raise(py, error))?.into(), partition, topic.map(Arc::from)))
     }
 
@@ -157,17 +152,17 @@ impl Entry {
         Ok(headers)
     }
 
-    /// Its headers exactly as they are stored.
+    /// Its headers exactly as they are stored. A value is `None` if a Kafka producer has sent a null.
     #[getter]
-    fn header_items(&self) -> Vec<(&[u8], &[u8])> {
-        self.0.headers().collect()
+    fn header_items(&self) -> Vec<(&[u8], Option<&[u8]>)> {
+        self.0.headers().nullable().collect()
     }
 
     fn __eq__(&self, other: &Self) -> bool {
         let (a, b) = (&self.0, &other.0);
         (a.offset(), a.timestamp(), a.key(), a.value())
             == (b.offset(), b.timestamp(), b.key(), b.value())
-            && a.headers().eq(b.headers())
+            && a.headers().nullable().eq(b.headers().nullable())
     }
 
     fn __hash__(&self) -> u64 {

@@ -97,7 +97,7 @@ pub fn start_node(
 ) -> PyResult<Pending> {
     crate::logging::start();
     let config = unblocked(py, || {
-        let mut config = Config::new(dir);
+        let mut config = tidelog::kafka::enable(Config::new(dir));
         defaults.iter().try_for_each(|(name, value)| config.set(name, value))?;
         file.map_or(Ok(()), |file| config.load(file))?;
         settings.iter().try_for_each(|(name, value)| config.set(name, value))?;
@@ -127,6 +127,11 @@ impl Node {
     #[getter]
     fn address(&self) -> String {
         either!(self, |node| node.address().to_string())
+    }
+
+    #[getter]
+    fn kafka_address(&self) -> Option<String> {
+        either!(self, |node| node.kafka_address().map(|address| address.to_string()))
     }
 
     fn client(&self) -> Handle {

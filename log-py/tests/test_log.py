@@ -72,11 +72,12 @@ def test_an_entry_can_be_built_copied_and_pickled(log):
     built = tidelog.Entry(offset=2**63 - 2, value=bytes(17 << 20))
     assert (built.offset, built.key, built.headers, built.timestamp) == (2**63 - 2, None, {}, 0)
     assert log[log.append_batch([tidelog.Entry(9, b"x", timestamp=5)]).start].timestamp == 5
+    nulls = pickle.loads(pickle.dumps(tidelog.Entry(0, None, headers={"h": None})))
+    assert (nulls.value, nulls.header_items, nulls.headers) == (None, [(b"h", None)], {"h": b""})
     for arguments, raised, cause in [
         ((-1, b""), ValueError, "offset must be from 0"),
         ((2**63 - 1, b""), ValueError, "offset must be from 0"),
         ((0, "text"), TypeError, "encode"),
-        ((0, None), ValueError, "needs a key"),
     ]:
         with pytest.raises(raised, match=cause):
             tidelog.Entry(*arguments)

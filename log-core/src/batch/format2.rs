@@ -5,6 +5,7 @@ use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
 use super::{Batch, Contents, Limits};
+use crate::entry::put_entry;
 use crate::records::{Encoding, Records, body_of, put_record};
 use crate::{
     BatchHeader, Compression, EncodedBatch, EntryRef, FormatError, KafkaBatch, KafkaProducer,
@@ -71,6 +72,28 @@ impl Batch {
         let body = body_of(base_timestamp, &sent.records, Compression::None)?;
         let batch = Self::with_body(body, encoding, &records, limits)?;
         Ok(Self { producer: sent.producer.map(Into::into), ..batch })
+    }
+
+    /// A batch of one entry that may have the nulls which Kafka allows. Unstable: for bindings.
+    #[doc(hidden)]
+    pub fn of_nullable(
+        timestamp: i64,
+        (key, value): (Option<&[u8]>, Option<&[u8]>),
+        headers: &[(&[u8], Option<&[u8]>)],
+        limits: &Limits,
+    ) -> Result<Self, FormatError> {
+        let size =
+            |(name, value): &(&[u8], Option<&[u8]>)| 8 + name.len() + value.map_or(0, <[u8]>::len);
+        let (mut entry, mut record) = (Vec::new(), Vec::new());
+        put_entry(
+            &mut entry,
+            None,
+            key,
+            (headers.iter().copied(), headers.iter().map(size).sum()),
+            value,
+        );
+        put_record(&mut record, &EntryRef::parse(&entry)?, 0, 0);
+        Self::from_kafka(&KafkaBatch::new(&record, 1, Compression::None, timestamp), limits)
     }
 
     /// The entries of a batch of format 2 that a client has sent.

@@ -91,6 +91,7 @@ class Node:
         _exit.nodes.add(self)
         self.id = self._node.id
         self.address = self._node.address
+        self.kafka_address = self._node.kafka_address
         self.url = f"tidelog://{self.address}"
         self.log = Client(self._node.client(), self.url)
         """A client of the cluster that reads from this node."""

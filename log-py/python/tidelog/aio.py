@@ -537,6 +537,11 @@ class Node:
         return self.blocking.address
 
     @property
+    def kafka_address(self) -> str | None:
+        """Where it serves Kafka's clients, if it does."""
+        return self.blocking.kafka_address
+
+    @property
     def url(self) -> str:
         """What to give `connect`."""
         return self.blocking.url

@@ -18,7 +18,8 @@ const TIME_ZONE: &str = "UTC";
 
 /// Not a map, since a name may repeat; and not text, since it may be any bytes.
 fn header_fields() -> Fields {
-    ["name", "value"].map(|name| Field::new(name, DataType::Binary, false)).into_iter().collect()
+    let field = |name, is_nullable| Field::new(name, DataType::Binary, is_nullable);
+    [field("name", false), field("value", true)].into_iter().collect()
 }
 
 fn header() -> FieldRef {
@@ -61,9 +62,9 @@ impl Columns {
         self.timestamps.push(parts.timestamp().unwrap_or(entry.append_time()));
         self.keys.push(parts.key());
         self.values.push(parts.value());
-        for (name, value) in parts.headers() {
+        for (name, value) in parts.headers().nullable() {
             self.header_names.push(Some(name));
-            self.header_values.push(Some(value));
+            self.header_values.push(value);
         }
         self.header_ends.0.push(self.header_names.ends.0.len() as i32 - 1);
         self.bytes += ROW_BYTES + parts.bytes();
