@@ -8,8 +8,9 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROFILE ?= release
 BUILT = $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 SEEDS ?= 100000
-FUZZ ?= batch records pack index manifest checkpoint wire
+FUZZ ?= batch records pack index manifest checkpoint wire kafka_request kafka_batch
 FUZZ_SECONDS ?= 600
+FUZZ_MB ?= 2048
 
 .PHONY: test lint lint-benches build build-python test-rust test-portable test-python test-upgrade test-old-examples tools features package bench bench-rust bench-python sim fuzz chaos
 .NOTPARALLEL:
@@ -91,7 +92,8 @@ features: tools
 	for set in log-core:,std,serde,std+serde,gzip,lz4,snappy,zstd \
 	    log-segment:,sim,serde,sim+serde,lz4,zstd \
 	    log-replica:,planted-bugs,net,etcd,net+planted-bugs,etcd+planted-bugs \
-	    tidelog:,zstd,replication,etcd log-cli:,etcd log-ffi:,compression,replication,etcd log-py:; do \
+	    log-kafka: tidelog:,zstd,replication,kafka,etcd log-cli:,etcd \
+	    log-ffi:,compression,replication,kafka,etcd log-py:; do \
 	    echo "$${set#*:}" | tr ,+ '\n,' | while read -r features; do \
 	        cargo check --locked -p $${set%:*} --no-default-features --features "$$features" || exit; \
 	    done || exit; \
@@ -101,7 +103,7 @@ features: tools
 # an archive by its version and place, so each commit has a directory of its own.
 package:
 	cargo package --locked --target-dir "$(TARGET)/package-$$(git rev-parse --short HEAD)" \
-	    -p log-core -p log-segment -p log-replica -p tidelog -p tidelog-testkit
+	    -p log-core -p log-segment -p log-replica -p log-kafka -p tidelog -p tidelog-testkit
 
 # Name workloads with BENCH, such as `make bench BENCH=W1`. G1 to G3 need nats-server on PATH.
 # RocksDB takes part if it is installed.
@@ -126,14 +128,16 @@ sim:
 fuzz:
 	cargo fuzz --version || cargo install --locked --root .tools cargo-fuzz
 	for target in $(FUZZ); do \
-	    cargo fuzz run --sanitizer none --features wire $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
+	    cargo fuzz run --sanitizer none --features wire $$target -- -max_total_time=$(FUZZ_SECONDS) \
+	        -rss_limit_mb=$(FUZZ_MB) -malloc_limit_mb=$(FUZZ_MB) || exit; \
 	done
 
 # A cluster on each coordinator, side by side. Only an optimised build is held to the failover time.
 CHAOS_TIME ?= 10m
 chaos: tools
 	cargo test --locked --profile $(PROFILE) -p log-cli --features etcd --test cluster ten_leader -- --nocapture
-	cargo run --locked --profile $(PROFILE) -p tidelog-chaos -- --tidelog $(BUILT)/tidelog --duration $(CHAOS_TIME)
+	cargo run --locked --profile $(PROFILE) -p tidelog-chaos -- --tidelog $(BUILT)/tidelog --duration $(CHAOS_TIME) \
+	    --kafka $(VENV)/bin/python
 
 include log-ffi/ffi.mk
 include log-kafka/kafka.mk

@@ -5,6 +5,7 @@ mod clients;
 mod damage;
 mod faults;
 mod history;
+mod kafka;
 mod topics;
 mod workers;
 
@@ -22,6 +23,7 @@ use tidelog_testkit::{Cluster, Etcd, PATIENCE};
 use crate::clients::Clients;
 use crate::faults::{Attacker, Fault};
 use crate::history::{Fate, Id, identify};
+use crate::kafka::KafkaClients;
 use crate::topics::Topics;
 use crate::workers::Workers;
 
@@ -49,6 +51,9 @@ struct Arguments {
     /// Use only the default log
     #[arg(long)]
     no_topics: bool,
+    /// A Python that has confluent-kafka, to run Kafka's clients as well
+    #[arg(long, value_name = "PYTHON", conflicts_with = "no_topics")]
+    kafka: Option<PathBuf>,
     /// Only these faults [default: all]
     #[arg(long, value_enum, value_delimiter = ',')]
     faults: Option<Vec<Fault>>,
@@ -86,7 +91,9 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
         vec!["--config", settings.path().to_str().unwrap(), "--commit", &arguments.commit];
     flags.extend(etcd.iter().flat_map(|etcd| ["--etcd", etcd.url()]));
     let mut cluster = Cluster::new(&arguments.tidelog, 3, true, &flags);
+    cluster.serves_kafka = arguments.kafka.is_some();
     cluster.start_all();
+    let bootstrap = cluster.kafka_addresses();
     let random = fastrand::Rng::with_seed(seed ^ coordinator as u64);
     let allowed = arguments.faults.clone().unwrap_or_else(|| Fault::value_variants().to_vec());
     let mut attacker = Attacker { cluster, etcd, random, allowed, damaged: None };
@@ -94,6 +101,8 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
     clients.connect(PATIENCE).wait_healthy().unwrap();
 
     let mut topics = (!arguments.no_topics).then(|| Topics::create(clients, &arguments.commit));
+    let start = |python| KafkaClients::start(clients, &arguments.commit, python, &bootstrap);
+    let mut kafka = arguments.kafka.as_deref().map(start);
     let mut workers = Workers::new();
     let mut counts = BTreeMap::new();
     let appends = scope(|scope| {
@@ -112,6 +121,9 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
             scope.spawn(|| {
                 println!("{coordinator:?}: {} topics made and deleted", topics::churn(clients))
             });
+        }
+        if let Some(kafka) = &mut kafka {
+            scope.spawn(|| kafka.run(clients));
         }
         let _stop = StopClients(clients);
         let began = Instant::now();
@@ -164,6 +176,10 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
         println!("{coordinator:?}: {} acknowledged in partitions", topics.acknowledged());
         wrong.extend(topics.check(&patient));
         let (summary, violations) = workers.check(clients);
+        println!("{coordinator:?}: {summary}");
+        wrong.extend(violations);
+    }
+    if let Some((summary, violations)) = kafka.map(|kafka| kafka.check(&patient)) {
         println!("{coordinator:?}: {summary}");
         wrong.extend(violations);
     }

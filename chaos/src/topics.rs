@@ -76,20 +76,24 @@ impl Topics {
 
     /// Everything in which the topic contradicts what its client was told.
     pub fn check(&self, client: &Client) -> Vec<String> {
-        let mut logs = vec![Vec::new(); self.0.len()];
-        let read = client.topic(STEADY).and_then(|topic| topic.read(TopicStart::First)).and_then(
-            |mut all| {
-                all.try_for_each(|entry| {
-                    entry.map(|it| {
-                        logs[it.partition as usize]
-                            .push(it.value().and_then(identify).unwrap_or((usize::MAX, 0)))
-                    })
-                })
-            },
-        );
-        let wrong = self.0.iter().zip(&logs).flat_map(|(history, log)| history.check(log));
-        read.err().map(|error| error.to_string()).into_iter().chain(wrong).collect()
+        check_topic(client, STEADY, &self.0)
     }
+}
+
+/// Everything in which a topic contradicts the history of any of its partitions.
+pub fn check_topic(client: &Client, name: &str, histories: &[History]) -> Vec<String> {
+    let mut logs = vec![Vec::new(); histories.len()];
+    let read =
+        client.topic(name).and_then(|topic| topic.read(TopicStart::First)).and_then(|mut all| {
+            all.try_for_each(|entry| {
+                entry.map(|it| {
+                    logs[it.partition as usize]
+                        .push(it.value().and_then(identify).unwrap_or((usize::MAX, 0)))
+                })
+            })
+        });
+    let wrong = histories.iter().zip(&logs).flat_map(|(history, log)| history.check(log));
+    read.err().map(|error| error.to_string()).into_iter().chain(wrong).collect()
 }
 
 /// Makes a topic, checks that it has its own entries and no others, and deletes it. Returns how

@@ -12,6 +12,7 @@ use crate::{Process, Proxy, free_address};
 #[derive(Debug)]
 struct Member {
     listen: String,
+    kafka: String,
     proxy: Option<Proxy>,
     process: Option<Process>,
 }
@@ -19,7 +20,12 @@ struct Member {
 impl Member {
     fn new(proxied: bool) -> Self {
         let listen = free_address();
-        Self { proxy: proxied.then(|| Proxy::start(&listen)), listen, process: None }
+        Self {
+            proxy: proxied.then(|| Proxy::start(&listen)),
+            listen,
+            kafka: free_address(),
+            process: None,
+        }
     }
 }
 
@@ -27,6 +33,8 @@ impl Member {
 /// a panic, it prints the end of those files.
 #[derive(Debug)]
 pub struct Cluster {
+    /// Whether the nodes that start from now on have a port for Kafka's clients. It has no proxy.
+    pub serves_kafka: bool,
     members: BTreeMap<u64, Member>,
     proxied: bool,
     program: PathBuf,
@@ -39,6 +47,7 @@ impl Cluster {
     /// proxy.
     pub fn new(program: impl AsRef<Path>, size: u64, proxied: bool, flags: &[&str]) -> Self {
         Self {
+            serves_kafka: false,
             members: (1..=size).map(|id| (id, Member::new(proxied))).collect(),
             proxied,
             program: program.as_ref().to_owned(),
@@ -84,6 +93,11 @@ impl Cluster {
         format!("tidelog://{}", addresses.join(","))
     }
 
+    /// What Kafka's clients take as `bootstrap.servers`.
+    pub fn kafka_addresses(&self) -> String {
+        Vec::from_iter(self.members.values().map(|member| member.kafka.as_str())).join(",")
+    }
+
     /// A node's directory.
     pub fn dir(&self, id: u64) -> PathBuf {
         self.root.path().join(id.to_string())
@@ -102,6 +116,9 @@ impl Cluster {
         command.arg("serve").arg(self.dir(id)).args(["--id", &id.to_string()]);
         command.args(["--listen", &self.members[&id].listen, "--peers", &peers.join(",")]);
         command.args(&self.flags);
+        if self.serves_kafka {
+            command.args(["--kafka", &self.members[&id].kafka]);
+        }
         command
     }
 

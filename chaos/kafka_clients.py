@@ -1,0 +1,70 @@
+"""Kafka's clients for a chaos run: an idempotent producer, and two members in each kind of group.
+
+Usage: kafka_clients.py BOOTSTRAP TOPIC. Each line of input is a value to produce, which starts
+with its partition and its number there. At the end of the input, the groups read all that was
+acknowledged. What the clients are told is printed as:
+
+    acknowledged PARTITION OFFSET NUMBER
+    classic|consumer PARTITION OFFSET VALUE
+"""
+
+import sys
+import threading
+
+from confluent_kafka import Consumer, KafkaException, Producer
+
+bootstrap, topic = sys.argv[1:]
+common = {"bootstrap.servers": bootstrap, "enable.metrics.push": False, "log_level": 2}
+changed = threading.Condition()
+ends = {}
+reached = {"classic": {}, "consumer": {}}
+done = threading.Event()
+
+
+def note(what, message, rest, progress):
+    partition, offset = message.partition(), message.offset()
+    with changed:
+        print(what, partition, offset, rest.decode(), flush=True)
+        progress[partition] = max(progress.get(partition, -1), offset)
+        changed.notify_all()
+
+
+def on_delivery(error, message):
+    if error:
+        raise KafkaException(error)
+    note("acknowledged", message, message.value().split(b" ")[1], ends)
+
+
+def consume(protocol):
+    options = {"group.id": protocol, "group.protocol": protocol, "auto.offset.reset": "earliest"}
+    consumer = Consumer(common | options | {"auto.commit.interval.ms": 500})
+    consumer.subscribe([topic])
+    while not done.is_set():
+        message = consumer.poll(0.1)
+        if message is not None and message.error():
+            print(protocol, message.error(), file=sys.stderr)
+        elif message is not None:
+            note(protocol, message, message.value(), reached[protocol])
+    consumer.close()
+
+
+def have_read_all():
+    return all(read.get(at, -1) >= end for read in reached.values() for at, end in ends.items())
+
+
+members = [threading.Thread(target=consume, args=[it], daemon=True) for it in [*reached] * 2]
+for member in members:
+    member.start()
+producer = Producer(
+    common | {"enable.idempotence": True, "message.timeout.ms": 0, "compression.type": "lz4"}
+)
+for line in sys.stdin.buffer:
+    value = line.removesuffix(b"\n")
+    producer.produce(topic, value, partition=int(value.split(b" ")[0]), on_delivery=on_delivery)
+    producer.poll(0)
+assert producer.flush(180) == 0, "some records were never acknowledged"
+with changed:
+    assert changed.wait_for(have_read_all, 180), f"the groups stand at {reached}, before {ends}"
+done.set()
+for member in members:
+    member.join()
