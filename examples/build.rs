@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::{env, fs};
 
-const PAGES: [&str; 6] = [
+const PAGES: [&str; 7] = [
     "../README.md",
     "../tidelog/README.md",
     "../docs/store.md",
     "../docs/compression.md",
     "../docs/topics.md",
     "../docs/groups.md",
+    "../docs/kafka.md",
 ];
 const BEFORE: &str = "# let dir = tempfile::tempdir()?; std::env::set_current_dir(&dir)?;";
 const AFTER: &str = "# Ok::<(), Box<dyn std::error::Error>>(())";

@@ -54,3 +54,16 @@ fn the_samples_share_a_topic_in_a_group() {
         "{printed}"
     );
 }
+
+#[test]
+fn the_samples_serve_kafkas_clients_and_keep_their_users() {
+    let (page, [url, kafka]) =
+        (include_str!("../../docs/kafka.md"), [(); 2].map(|()| free_address()));
+    let listen = format!(
+        "--listen {url} --kafka {kafka} &\ntidelog status tidelog://{url} --wait-healthy >&2"
+    );
+    let printed = run(page.replace("--kafka 127.0.0.1:9092 &", &listen));
+    let rows =
+        Vec::from_iter(printed.lines().skip(1).map(|it| Vec::from_iter(it.split_whitespace())));
+    assert_eq!(rows, [&["operator", "admin"][..], &["shop", "read:prices", "write:orders*"]]);
+}

@@ -10,7 +10,10 @@ from conftest import PATIENCE, ROOT, run_script
 
 import tidelog
 
-PAGES = ["README.md", *(f"docs/{it}.md" for it in ["python", "compression", "topics", "groups"])]
+PAGES = [
+    "README.md",
+    *(f"docs/{it}.md" for it in ["python", "compression", "topics", "groups", "kafka"]),
+]
 SAMPLES = [
     pytest.param(sample, id=f"{page} {number}")
     for page in PAGES
