@@ -26,7 +26,7 @@ fn cluster_id(call: &Call<'_>) -> String {
 
 /// Every node takes what Kafka's controller does. They name the same one, as clients expect.
 fn controller(brokers: &[Broker]) -> i32 {
-    brokers.first().map_or(-1, |broker| broker_id(broker.id))
+    brokers.iter().find(|broker| broker.is_up).map_or(-1, |broker| broker_id(broker.id))
 }
 
 pub(crate) fn describe(
@@ -42,7 +42,7 @@ pub(crate) fn describe(
         };
     }
     let brokers = call.session.brokers();
-    let described = |Broker { id, host, port, zone }| DescribedBroker {
+    let described = |Broker { id, host, port, zone, .. }| DescribedBroker {
         id: broker_id(id),
         host,
         port: port.into(),
@@ -52,7 +52,7 @@ pub(crate) fn describe(
     DescribeClusterResponse {
         cluster_id: cluster_id(call),
         controller_id: controller(&brokers),
-        brokers: brokers.into_iter().map(described).collect(),
+        brokers: brokers.into_iter().filter(|it| it.is_up).map(described).collect(),
         ..Default::default()
     }
 }
@@ -88,7 +88,7 @@ pub(crate) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> Metad
             false => described,
         }
     };
-    let listed = |Broker { id, host, port, zone }| MetadataBroker {
+    let listed = |Broker { id, host, port, zone, .. }| MetadataBroker {
         id: broker_id(id),
         host,
         port: port.into(),
@@ -104,15 +104,17 @@ pub(crate) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> Metad
 }
 
 fn partition(index: i32, placement: Placement, brokers: &[Broker]) -> MetadataPartition {
-    let is_listed = |id: &NodeId| brokers.binary_search_by_key(id, |broker| broker.id).is_ok();
+    let is_up = |id: &NodeId| {
+        brokers.binary_search_by_key(id, |it| it.id).is_ok_and(|at| brokers[at].is_up)
+    };
     let Placement { leader, epoch, replicas, in_sync } = placement;
-    let leader = leader.filter(is_listed);
+    let leader = leader.filter(is_up);
     MetadataPartition {
         error: if leader.is_some() { Code::NONE } else { Code::LEADER_NOT_AVAILABLE },
         index,
         leader: leader.map_or(-1, broker_id),
         leader_epoch: leader_epoch(epoch),
-        offline: replicas.iter().copied().filter(|id| !is_listed(id)).map(broker_id).collect(),
+        offline: replicas.iter().copied().filter(|id| !is_up(id)).map(broker_id).collect(),
         replicas: replicas.into_iter().map(broker_id).collect(),
         in_sync: in_sync.into_iter().map(broker_id).collect(),
     }

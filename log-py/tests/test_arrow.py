@@ -97,7 +97,7 @@ def test_compaction_leaves_gaps_in_the_offsets(log, load):
 
 
 def test_the_schema_is_fixed(log):
-    pair = [pyarrow.field(name, pyarrow.binary(), nullable=False) for name in ["name", "value"]]
+    pair = [pyarrow.field("name", pyarrow.binary(), nullable=False), ("value", pyarrow.binary())]
     assert pyarrow.table(log).schema.types == [
         pyarrow.int64(),
         pyarrow.timestamp("ms", "UTC"),

@@ -153,3 +153,13 @@ fn a_node_that_lacks_the_port_or_has_other_defaults_is_named_by_status() {
     leaders.sort();
     assert_eq!((leaders, connection.brokers()), (vec![(-1, 5), (1, 0)], vec![1]));
 }
+
+#[test]
+fn a_node_that_hears_no_majority_still_names_the_others() {
+    let mut cluster = Cluster::running(3, &[]);
+    let mut connection = cluster.connect(3);
+    (1..=2).for_each(|id| cluster.kill(id));
+    let request = MetadataRequest::default().with_topics(None);
+    wait_until("it has lost both", || connection.call(12, &request).controller_id.0 == 3);
+    assert_eq!(connection.brokers(), [1, 2, 3]);
+}

@@ -207,3 +207,19 @@ fn a_node_that_is_set_up_wrongly_does_not_start_and_says_why() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn the_manual_lists_exactly_the_versions_that_are_advertised() {
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/kafka.md")).unwrap();
+    let apis = Cluster::running(1, &[]).any().call(3, &ApiVersionsRequest::default()).api_keys;
+    for api in &apis {
+        let (name, min, max) =
+            (ApiKey::try_from(api.api_key).unwrap(), api.min_version, api.max_version);
+        let versions = if min == max { min.to_string() } else { format!("{min} to {max}") };
+        assert!(manual.contains(&format!("| {name:?} | {versions} |")), "{name:?}: {versions}");
+    }
+    let table = manual.split("## Requests").nth(1).unwrap().split("\n\n").nth(1).unwrap();
+    let is_versions = |cell: &&str| cell.trim().starts_with(|c: char| c.is_ascii_digit());
+    assert_eq!(table.split('|').filter(is_versions).count(), apis.len());
+}

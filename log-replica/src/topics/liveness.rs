@@ -101,11 +101,11 @@ impl Liveness {
         id == self.id || self.peers.get(&id).is_some_and(|it| it.is_up && !it.failed.contains(&key))
     }
 
-    /// Where Kafka's clients reach a node, if it is up and serves them.
+    /// Where Kafka's clients reach a node, as it last said.
     pub fn kafka_address(&self, id: NodeId) -> Option<&Arc<str>> {
         match id == self.id {
             true => self.kafka.as_ref(),
-            false => self.peers.get(&id).filter(|peer| peer.is_up)?.kafka.as_ref(),
+            false => self.peers.get(&id)?.kafka.as_ref(),
         }
     }
 

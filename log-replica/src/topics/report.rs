@@ -118,7 +118,7 @@ impl Machine {
         self.record(key).is_some_and(|it| it.is_voter(id)) && self.liveness.has_replica_up(id, key)
     }
 
-    /// Where Kafka's clients reach a node, if it is up and serves them.
+    /// Where Kafka's clients reach a node, as it last said.
     pub fn kafka_address(&self, id: NodeId) -> Option<&Arc<str>> {
         self.liveness.kafka_address(id)
     }

@@ -19,20 +19,21 @@ use crate::net::tls::Access;
 use crate::node::host::Host;
 use crate::protocol::NodeId;
 use crate::runtime::{deadline_in, unblock};
-use crate::topics::admin::default_replicas;
+use crate::topics::admin::{Presence, default_replicas};
 use crate::topics::{LogKey, Machine, Topic, TopicId};
 
 /// How long a client waits for a node that has only just started.
 const START_PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(5);
 
-/// A node that is up and serves Kafka's clients.
+/// A node that serves Kafka's clients.
 #[derive(Clone, Debug)]
 pub struct Broker {
     pub id: NodeId,
     pub host: String,
     pub port: u16,
     pub zone: Option<String>,
+    pub is_up: bool,
 }
 
 /// Where a partition is.
@@ -131,16 +132,21 @@ impl Session {
         self.driver.look(staying)
     }
 
-    /// In order of id.
+    /// Those that are up, in order of id. A node that hears no majority may be the one that is cut
+    /// off. It lists the others too, or its clients would forget them and stay with it.
     pub fn brokers(&self) -> Vec<Broker> {
         self.driver.look(|machine| {
-            let nodes = machine.catalog().nodes.value.entries.iter();
-            let brokers = nodes.filter_map(|(&id, entry)| {
-                let address = machine.kafka_address(id)?;
-                let host = crate::net::address::host(address).ok()?.to_owned();
-                let port = address.rsplit_once(':')?.1.parse().ok()?;
-                Some(Broker { id, host, port, zone: entry.zone.clone() })
-            });
+            let nodes = &machine.catalog().nodes.value.entries;
+            let is_up = |id| machine.presence(id) == Presence::Up;
+            let is_sure = 2 * nodes.keys().filter(|&&id| is_up(id)).count() > nodes.len();
+            let brokers = nodes.iter().filter(|(id, _)| !is_sure || is_up(**id)).filter_map(
+                |(&id, entry)| {
+                    let address = machine.kafka_address(id)?;
+                    let host = crate::net::address::host(address).ok()?.to_owned();
+                    let port = address.rsplit_once(':')?.1.parse().ok()?;
+                    Some(Broker { id, host, port, zone: entry.zone.clone(), is_up: is_up(id) })
+                },
+            );
             brokers.collect()
         })
     }
