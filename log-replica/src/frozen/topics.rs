@@ -183,11 +183,72 @@ fn consumer_groups(samples: &mut Samples) {
     }
 }
 
+/// The same for the members of each of Kafka's protocols, and for a commit.
+fn kafka_groups(samples: &mut Samples) {
+    use groups::kafka::{
+        ClientInfo, ConsumerHeartbeat, Join, ListedTopic, OffsetCommit, Request, Sender,
+    };
+
+    let sender = |instance: Option<&str>| Sender {
+        member: "".into(),
+        instance: instance.map(String::from),
+        epoch: 0,
+    };
+    let client = || ClientInfo { id: "client".into(), host: "host".into() };
+    let join = Join {
+        sender: sender(Some("instance")),
+        client: client(),
+        nonce: 2,
+        session_timeout: Duration::from_secs(5),
+        rebalance_timeout: Duration::ZERO,
+        protocol_type: "consumer".into(),
+        protocols: vec![("range".into(), b"\0\0\0\0\0\x01\0\x04name"[..].into())],
+        can_repeat_with_id: true,
+        can_skip_assignment: true,
+    };
+    let heartbeat = ConsumerHeartbeat {
+        sender: sender(None),
+        client: client(),
+        nonce: 3,
+        rack: Some("rack".into()),
+        rebalance_timeout: Some(Duration::from_secs(6)),
+        topics: Some(["name".into()].into()),
+        pattern: Some("pattern".into()),
+        matches: None,
+        assignor: Some("range".into()),
+        owned: Some([].into()),
+    };
+    let commit = OffsetCommit {
+        partition: 0,
+        offset: 4,
+        leader_epoch: -1,
+        metadata: "text".into(),
+        current_epoch: Epoch(3),
+    };
+    let (sender, topics) =
+        (Sender { epoch: -1, ..sender(None) }, vec![("name".into(), vec![commit])]);
+    let commit = Request::Commit { sender, knows_member_epochs: true, topics };
+
+    let now = groups::Now { elapsed: Duration::ZERO, unix_millis: 10 };
+    for request in [Request::Join(join), Request::ConsumerHeartbeat(heartbeat), commit] {
+        let mut coordinator =
+            groups::GroupCoordinator::new(now.elapsed, Default::default(), |_| 1, None);
+        let topic = ListedTopic { id: ID, partitions: 1, drops_applied: false };
+        coordinator.handle_topics(now, [("name".into(), topic)].into_iter().collect());
+        coordinator.handle_kafka_request(now, RequestId(0), "group", request, &|_| true);
+        for record in coordinator.poll_round(now.elapsed).into_iter().flat_map(|it| it.records) {
+            samples.bytes("kafka-group-key", &record.key);
+            record.value.into_iter().for_each(|value| samples.bytes("kafka-group-value", &value));
+        }
+    }
+}
+
 #[test]
 fn every_message_and_record_of_topics_has_its_frozen_bytes() {
     let mut samples = Samples::default();
     records(&mut samples);
     messages(&mut samples);
     consumer_groups(&mut samples);
+    kafka_groups(&mut samples);
     compare(&samples, "topics-v1");
 }

@@ -102,6 +102,24 @@ pub(super) fn assign(
     owners
 }
 
+/// Gives each reader of a topic one run of its partitions, in the members' order. So where topics
+/// have the same readers and as many partitions, partitions of one number have one owner.
+pub(super) fn assign_ranges(
+    members: &[&Topics],
+    topics: &BTreeMap<TopicId, u32>,
+) -> BTreeMap<LogKey, usize> {
+    let mut owners = BTreeMap::new();
+    for (id, &count) in topics {
+        let readers = Vec::from_iter((0..members.len()).filter(|&it| members[it].contains(id)));
+        let mut indexes = 0..count;
+        for (at, &member) in readers.iter().enumerate() {
+            let share = indexes.len().div_ceil(readers.len() - at);
+            owners.extend(indexes.by_ref().take(share).map(|index| (id.log(index), member)));
+        }
+    }
+    owners
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

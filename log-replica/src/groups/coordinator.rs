@@ -12,6 +12,7 @@ use log_core::Position;
 use log_segment::{Error, ErrorKind, Result};
 
 use super::group::{Group, Overview, Size};
+use super::kafka::{self, Context, Directory, GroupError, Rights};
 use super::messages::{
     Heartbeat, MAX_GROUPS, MAX_MEMBERS, MAX_MEMBERS_IN_ALL, MAX_METADATA, MAX_METADATA_IN_ALL,
     MAX_OFFSETS_IN_ALL, MAX_TOPICS, Reply, Request, Subscribed, check_name, invalid,
@@ -39,6 +40,7 @@ pub struct Now {
 pub struct Round {
     pub records: Vec<Record>,
     pub replies: Vec<(RequestId, Result<Reply>)>,
+    pub kafka_replies: Vec<(RequestId, Result<kafka::Reply, GroupError>)>,
 }
 
 pub struct GroupCoordinator {
@@ -48,6 +50,8 @@ pub struct GroupCoordinator {
     /// Those that may have partitions to move or heartbeats to answer.
     unsettled: BTreeSet<Arc<str>>,
     size: Size,
+    directory: Arc<Directory>,
+    max_member_bytes: usize,
     round: Round,
     started: Duration,
     tick_at: Duration,
@@ -78,6 +82,8 @@ impl GroupCoordinator {
             active: BTreeSet::new(),
             unsettled: BTreeSet::new(),
             size: Size::default(),
+            directory: Arc::default(),
+            max_member_bytes: kafka::MAX_MEMBER_BYTES,
             round: Round::default(),
             started: now,
             tick_at: now,
@@ -107,8 +113,10 @@ impl GroupCoordinator {
             members: self.size.members + after.members - before.members,
             partitions: self.size.partitions + after.partitions - before.partitions,
             metadata: self.size.metadata + after.metadata - before.metadata,
+            member_bytes: self.size.member_bytes + after.member_bytes - before.member_bytes,
         };
         if group.is_empty() {
+            group.finish(&mut self.round);
             self.groups.remove(name);
         }
         if after.members != before.members {
@@ -142,26 +150,79 @@ impl GroupCoordinator {
             self.unsettled.insert(Arc::clone(&name));
         }
         self.with_group(now.elapsed, &name, |group, out| {
-            let done = match request {
-                Request::Join(join) => {
-                    let member = join.member.clone();
-                    group.join(now, join, out);
-                    let first = Heartbeat { member, epoch: 0, released: Vec::new(), waits: false };
-                    return group.heartbeat(now, (id, connection), first, out);
-                }
-                Request::Heartbeat(heartbeat) => {
-                    return group.heartbeat(now, (id, connection), heartbeat, out);
-                }
-                Request::Commit(member, commits) => group.commit(&member, commits, out),
-                Request::Leave(member) => {
-                    group.remove(now, &member, out);
-                    Ok(())
-                }
-                Request::Reset(topic) => group.reset(now, &topic, out),
-                Request::Delete => group.delete(now, out),
-            };
-            out.replies.push((id, done.map(|()| Reply::Done)));
+            group.handle_request(now, (id, connection), request, out);
         });
+    }
+
+    /// The coordinator must have had [the topics](Self::handle_topics) by now.
+    pub fn handle_kafka_request(
+        &mut self,
+        now: Now,
+        id: RequestId,
+        name: &str,
+        request: kafka::Request,
+        rights: Rights,
+    ) {
+        if let Err(error) = kafka::check_group_name(name) {
+            return self.round.kafka_replies.push((id, Err(error)));
+        }
+        let has_room = self.groups.len() < MAX_GROUPS || self.groups.contains_key(name);
+        self.with_context(now, &name.into(), |group, context| {
+            context.has_room_for_group = has_room;
+            if let Some(reply) =
+                group.handle_kafka_request(id, request, rights, context).transpose()
+            {
+                context.out.kafka_replies.push((id, reply));
+            }
+        });
+    }
+
+    fn with_context(
+        &mut self,
+        now: Now,
+        name: &Arc<str>,
+        work: impl FnOnce(&mut Group, &mut Context),
+    ) {
+        let (directory, used, max_member_bytes) =
+            (self.directory.clone(), self.size, self.max_member_bytes);
+        self.with_group(now.elapsed, name, |group, out| {
+            let directory = &*directory;
+            work(
+                group,
+                &mut Context {
+                    now,
+                    directory,
+                    used,
+                    max_member_bytes,
+                    has_room_for_group: true,
+                    out,
+                },
+            );
+        });
+    }
+
+    /// Takes the largest entry that the groups' topic accepts, which a member's record must fit.
+    pub fn limit_records(&mut self, entry_bytes: usize) {
+        self.max_member_bytes = kafka::MAX_MEMBER_BYTES.min(entry_bytes / 2);
+    }
+
+    /// Takes the cluster's topics, for Kafka's members. They must be no older than any that an
+    /// earlier coordinator knew, or a deleted topic could displace the offsets of its successor.
+    pub fn handle_topics(&mut self, now: Now, directory: Directory) {
+        let Some(directory) = directory.after(&self.directory) else { return };
+        self.directory = directory.into();
+        for name in self.active.clone() {
+            self.with_context(now, &name, Group::follow_topics);
+        }
+    }
+
+    pub fn directory(&self) -> &Arc<Directory> {
+        &self.directory
+    }
+
+    /// The groups, as Kafka's clients see them.
+    pub fn kafka_view<'a>(&'a self, rights: Rights<'a>) -> kafka::View<'a> {
+        kafka::View::new(&self.groups, &self.directory, rights)
     }
 
     /// Checks the caller's rights and the limits.
@@ -181,11 +242,12 @@ impl GroupCoordinator {
         };
         // One that is no member any more is told so, whatever the group reads by now.
         let guarded = group.filter(|it| member.is_none_or(|id| it.has_member(id)));
-        guarded.iter().flat_map(|it| it.topic_names(member)).try_for_each(&may_read)?;
+        guarded.iter().flat_map(|it| it.guarded_names(member)).try_for_each(&may_read)?;
         match request {
             Request::Join(join) if !group.is_some_and(|it| it.has_member(&join.member)) => {
                 check_name("member", &join.member)?;
                 join.timeouts.check()?;
+                group.map_or(Ok(()), Group::require_no_kafka_members)?;
                 let members = group.map_or(0, |it| it.size().members);
                 check_limit(members + 1, MAX_MEMBERS, "a group", "members")?;
                 check_limit(
@@ -236,8 +298,10 @@ impl GroupCoordinator {
                 crate::topics::admin::check_index(name, *index, *partitions)?;
             }
         }
-        let new = || topics.iter().filter(|it| !group.is_some_and(|group| group.has_topic(it.id)));
-        let old = group.into_iter().flat_map(|it| it.topic_names(None));
+        let new = || {
+            topics.iter().filter(|it| !group.is_some_and(|group| group.offsets().has_topic(it.id)))
+        };
+        let old = group.into_iter().flat_map(|it| it.offsets().names());
         let names: BTreeSet<_> = old.chain(topics.iter().map(|it| it.name.as_str())).collect();
         check_limit(names.len(), MAX_TOPICS, "a group", "topics")?;
         let groups = self.groups.len() + usize::from(group.is_none());
@@ -282,7 +346,7 @@ impl GroupCoordinator {
             let stalled = if late > STALL { late } else { Duration::ZERO };
             self.tick_at = now.elapsed + TICK;
             for name in self.active.clone() {
-                self.with_group(now.elapsed, &name, |group, out| group.tick(now, stalled, out));
+                self.with_context(now, &name, |group, context| group.tick(stalled, context));
                 self.unsettled.insert(name);
             }
         }
@@ -290,7 +354,7 @@ impl GroupCoordinator {
             self.sweep_at = now.elapsed + SWEEP;
             let running = now.elapsed - self.started;
             for name in Vec::from_iter(self.groups.keys().cloned()) {
-                self.with_group(now.elapsed, &name, |group, out| group.expire(now, running, out));
+                self.with_context(now, &name, |group, context| group.expire(running, context));
             }
         }
     }
@@ -300,7 +364,8 @@ impl GroupCoordinator {
         for name in std::mem::take(&mut self.unsettled) {
             self.groups.get_mut(&name).into_iter().for_each(|it| it.settle(now, &mut self.round));
         }
-        let is_empty = self.round.records.is_empty() && self.round.replies.is_empty();
+        let Round { records, replies, kafka_replies } = &self.round;
+        let is_empty = records.is_empty() && replies.is_empty() && kafka_replies.is_empty();
         (!is_empty).then(|| std::mem::take(&mut self.round))
     }
 
@@ -308,16 +373,19 @@ impl GroupCoordinator {
         self.active.contains(name)
     }
 
-    /// Each group's name, how many members it has, and its topics.
-    pub fn list(&self) -> impl Iterator<Item = (&str, usize, Vec<&str>)> {
-        self.groups
-            .iter()
-            .map(|(name, it)| (&**name, it.size().members, it.topic_names(None).collect()))
+    /// Each group's name, how many members it has, and its topics, if the caller may see it.
+    pub fn list<'a>(
+        &'a self,
+        rights: Rights<'a>,
+    ) -> impl Iterator<Item = (&'a str, usize, Vec<&'a str>)> {
+        let groups = self.groups.iter().filter(move |(_, it)| it.guarded_names(None).all(rights));
+        groups.map(|(name, it)| (&**name, it.member_ids().count(), it.offsets().names().collect()))
     }
 
     /// The topics of all groups.
     pub fn topics(&self) -> Vec<TopicId> {
-        BTreeSet::from_iter(self.groups.values().flat_map(Group::topic_ids)).into_iter().collect()
+        let topics = self.groups.values().flat_map(|it| it.offsets().topics());
+        BTreeSet::from_iter(topics.map(|(id, _)| id)).into_iter().collect()
     }
 
     pub fn overview(&self, name: &str) -> Option<Overview> {
@@ -327,7 +395,8 @@ impl GroupCoordinator {
     /// For each of these partitions of a topic, the least epoch and the least offset of any group.
     /// Empty if no group has the topic.
     pub fn holds(&self, id: TopicId, indexes: std::ops::Range<u32>) -> Vec<Position> {
-        let groups: Vec<_> = self.groups.values().filter(|group| group.has_topic(id)).collect();
+        let groups: Vec<_> =
+            self.groups.values().map(Group::offsets).filter(|it| it.has_topic(id)).collect();
         let least = |key: LogKey| {
             let positions = groups.iter().map(|group| group.position(key));
             positions.reduce(|a, b| Position::new(a.epoch.min(b.epoch), a.offset.min(b.offset)))

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use log_segment::Result;
 use serde::{Deserialize, Serialize};
 
+use super::kafka::{self, Seat, classic, consumer};
 use super::messages::{Committed, Grant, MemberId, Timeouts};
 use crate::topics::{LogKey, TopicId, decode, encode};
 
@@ -21,6 +22,10 @@ pub(super) enum Part {
     Subscription(TopicId),
     Member(MemberId),
     Offset(LogKey),
+    /// Which of Kafka's protocols the group uses, and its state in that.
+    KafkaHeader,
+    ClassicMember(Seat),
+    ConsumerMember(Seat),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,6 +54,20 @@ pub(super) struct Member {
     pub owned: BTreeMap<LogKey, Grant>,
 }
 
+/// A group's offset in one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredOffset {
+    pub committed: Committed,
+    /// The offset and the leader epoch, if a Kafka client has sent them. Either may be negative.
+    pub as_sent: Option<(i64, i32)>,
+}
+
+impl From<Committed> for StoredOffset {
+    fn from(committed: Committed) -> Self {
+        Self { committed, as_sent: None }
+    }
+}
+
 /// One entry of the topic.
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -72,7 +91,10 @@ pub(super) struct Stored {
     pub header: Option<Header>,
     pub topics: BTreeMap<TopicId, Subscription>,
     pub members: BTreeMap<MemberId, Member>,
-    pub offsets: BTreeMap<LogKey, Committed>,
+    pub offsets: BTreeMap<LogKey, StoredOffset>,
+    pub kafka: Option<kafka::Header>,
+    pub classic: BTreeMap<Seat, classic::Member>,
+    pub consumers: BTreeMap<Seat, consumer::Member>,
 }
 
 /// The groups as the topic has them, built by replaying it.
@@ -94,9 +116,17 @@ impl Snapshot {
             Part::Subscription(id) => set(&mut group.topics, id, value.map(decode).transpose()?),
             Part::Member(id) => set(&mut group.members, id, value.map(decode).transpose()?),
             Part::Offset(key) => set(&mut group.offsets, key, value.map(decode).transpose()?),
+            Part::KafkaHeader => group.kafka = value.map(decode).transpose()?,
+            Part::ClassicMember(seat) => {
+                set(&mut group.classic, seat, value.map(decode).transpose()?)
+            }
+            Part::ConsumerMember(seat) => {
+                set(&mut group.consumers, seat, value.map(decode).transpose()?)
+            }
         }
-        let Stored { header, topics, members, offsets } = &*group;
-        if header.is_none() && topics.is_empty() && members.is_empty() && offsets.is_empty() {
+        let Stored { header, topics, members, offsets, kafka, classic, consumers } = &*group;
+        let parts = topics.len() + members.len() + offsets.len() + classic.len() + consumers.len();
+        if header.is_none() && kafka.is_none() && parts == 0 {
             self.0.remove(&name);
         }
         Ok(())

@@ -19,13 +19,14 @@ use super::requests::known;
 use super::{RETRY_PAUSE, admin, members};
 use crate::api::topics::{Found, TopicOptions};
 use crate::api::{Failure, LONG_POLL, unexpected};
+use crate::groups::kafka::{self, GroupError, ListedTopic, Rights};
 use crate::groups::{self, GroupCoordinator, Now, Reply, Request, Round, Snapshot, TOPIC};
 use crate::net::tls::{Access, Use};
 use crate::node::host::Host;
 use crate::node::host::requests::on_log;
 use crate::node::hosted::Hosted;
 use crate::protocol::{self, Ack, RequestId};
-use crate::topics::{Key, LogKey, Machine, TopicId};
+use crate::topics::{Key, Label, LogKey, Machine, TopicId};
 
 /// How many entries a replay reads with one turn at the disk.
 const REPLAY_STEP: u64 = 20_000;
@@ -36,6 +37,26 @@ const BATCH_BYTES: usize = 512 << 10;
 struct Serving {
     coordinator: GroupCoordinator,
     askers: HashMap<RequestId, oneshot::Sender<Result<Reply>>>,
+    kafka_askers: HashMap<RequestId, oneshot::Sender<Result<kafka::Reply, GroupError>>>,
+    /// The version of the catalog whose topics the coordinator has, once a Kafka client has come.
+    topics_version: Option<u64>,
+}
+
+impl Serving {
+    /// Gives the coordinator the topics, if the catalog has changed.
+    fn refresh_topics(&mut self, driver: &Driver) {
+        let version = Some(*driver.watch_catalog().borrow());
+        if std::mem::replace(&mut self.topics_version, version) == version {
+            return;
+        }
+        let topics = driver.look(|it| Vec::from_iter(it.catalog().topics().cloned()));
+        let listed = topics.iter().map(|topic| {
+            let Label { name, partitions, settings, .. } = &topic.label;
+            let (id, drops_applied) = (topic.id, settings.drops_applied());
+            (name.clone(), ListedTopic { id, partitions: *partitions, drops_applied })
+        });
+        self.coordinator.handle_topics(now(driver), listed.collect());
+    }
 }
 
 #[derive(Default)]
@@ -123,26 +144,70 @@ pub(super) async fn find(host: &Host, creates: bool) -> Result<Option<Found>> {
     }
 }
 
+/// Waits a while for a coordinator that is replaying its topic on this node.
+async fn await_replay(driver: &Driver) {
+    let is_serving = &driver.groups.is_serving;
+    if !*is_serving.borrow() && driver.look(leading).is_some() {
+        let _ = timeout(LONG_POLL, is_serving.subscribe().wait_for(|it| *it)).await;
+    }
+}
+
 /// Gives the coordinator an input that it will reply to. Returns what `input` does, and the reply.
 async fn ask<T>(
     driver: &Driver,
     input: impl FnOnce(&mut GroupCoordinator, RequestId) -> T,
 ) -> Result<(T, Reply), Failure> {
     let groups = &driver.groups;
-    if !*groups.is_serving.borrow() && driver.look(leading).is_some() {
-        let _ = timeout(LONG_POLL, groups.is_serving.subscribe().wait_for(|it| *it)).await;
-    }
+    await_replay(driver).await;
     let (id, (asker, reply)) =
         (RequestId(groups.serial.fetch_add(1, Ordering::Relaxed)), oneshot::channel());
     let output = {
         let mut serving = groups.serving.lock();
-        let Serving { coordinator, askers } = serving.as_mut().ok_or(Failure::NotLeader)?;
+        let Serving { coordinator, askers, .. } = serving.as_mut().ok_or(Failure::NotLeader)?;
         askers.insert(id, asker);
         input(coordinator, id)
     };
     groups.has_input.notify_one();
     let stopped = |_| Error::new(ErrorKind::OutcomeUnknown, "the group coordinator has stopped");
     Ok((output, reply.await.map_err(stopped)??))
+}
+
+/// Makes sure that the coordinator has this node's topics. The first time, this node catches up, since
+/// the coordinator before may have known of later topics.
+pub(super) async fn share_topics(driver: &Driver) -> Result<(), Failure> {
+    await_replay(driver).await;
+    let (groups, led) = (&driver.groups, driver.look(leading));
+    let is_first =
+        groups.serving.lock().as_ref().ok_or(Failure::NotLeader)?.topics_version.is_none();
+    if is_first {
+        driver.catch_up().await?;
+    }
+    let mut serving = groups.serving.lock();
+    let serving = serving.as_mut().filter(|_| driver.look(leading) == led);
+    serving.ok_or(Failure::NotLeader)?.refresh_topics(driver);
+    Ok(())
+}
+
+/// Has the coordinator answer a Kafka client, after [`share_topics`]. `None` if there is no
+/// coordinator on this node, or it stops meanwhile.
+pub(super) async fn ask_kafka(
+    driver: &Driver,
+    name: &str,
+    request: kafka::Request,
+    access: &Access,
+) -> Option<Result<kafka::Reply, GroupError>> {
+    let groups = &driver.groups;
+    let (id, (asker, reply)) =
+        (RequestId(groups.serial.fetch_add(1, Ordering::Relaxed)), oneshot::channel());
+    {
+        let mut serving = groups.serving.lock();
+        let serving = serving.as_mut().filter(|it| it.topics_version.is_some())?;
+        let rights: Rights = &|topic| access.allows(Use::Read, topic);
+        serving.kafka_askers.insert(id, asker);
+        serving.coordinator.handle_kafka_request(now(driver), id, name, request, rights);
+    }
+    groups.has_input.notify_one();
+    reply.await.ok()
 }
 
 /// What `look` sees, once that is known to be committed and current.
@@ -258,8 +323,12 @@ async fn lead(host: &Host, log: &TopicLog, epoch: Epoch) -> Result<Infallible, F
     let mut catalog = driver.watch_catalog();
     let partitions =
         |id| driver.look(|it| it.catalog().topic(id).map_or(0, |topic| topic.label.partitions));
-    let coordinator = GroupCoordinator::new(driver.started.elapsed(), snapshot, partitions, None);
-    *groups.serving.lock() = Some(Serving { coordinator, askers: HashMap::new() });
+    let mut coordinator =
+        GroupCoordinator::new(driver.started.elapsed(), snapshot, partitions, None);
+    coordinator.limit_records(host.config.limits.entry_bytes);
+    let (askers, kafka_askers) = Default::default();
+    *groups.serving.lock() =
+        Some(Serving { coordinator, askers, kafka_askers, topics_version: None });
     groups.is_serving.send_replace(true);
     fn with<T>(groups: &Groups, work: impl FnOnce(&mut Serving) -> T) -> T {
         work(groups.serving.lock().as_mut().expect("it is taken only after this has ended"))
@@ -268,15 +337,18 @@ async fn lead(host: &Host, log: &TopicLog, epoch: Epoch) -> Result<Infallible, F
     let keep_time = async {
         let mut looked = Duration::ZERO;
         loop {
-            let due = with(groups, |Serving { coordinator, .. }| {
+            let due = with(groups, |serving| {
                 let now = now(driver);
                 if now.elapsed > looked + RETRY_PAUSE && catalog.has_changed().unwrap_or(false) {
                     catalog.mark_unchanged();
-                    coordinator.handle_partitions(now.elapsed, partitions);
+                    serving.coordinator.handle_partitions(now.elapsed, partitions);
+                    if serving.topics_version.is_some() {
+                        serving.refresh_topics(driver);
+                    }
                     looked = now.elapsed;
                 }
-                coordinator.handle_timeout(now);
-                coordinator.poll_timeout()
+                serving.coordinator.handle_timeout(now);
+                serving.coordinator.poll_timeout()
             });
             groups.has_input.notify_one();
             // A first member brings the next tick forward.
@@ -286,14 +358,17 @@ async fn lead(host: &Host, log: &TopicLog, epoch: Epoch) -> Result<Infallible, F
     let commit = async {
         loop {
             let round = with(groups, |it| it.coordinator.poll_round(driver.started.elapsed()));
-            let Some(Round { records, replies }) = round else {
+            let Some(Round { records, replies, kafka_replies }) = round else {
                 groups.has_input.notified().await;
                 // Requests that have arrived together share a round.
                 tokio::task::yield_now().await;
                 continue;
             };
             end = store(host, log, (epoch, end), &records).await?;
-            with(groups, |Serving { askers, .. }| {
+            with(groups, |Serving { askers, kafka_askers, .. }| {
+                for (id, reply) in kafka_replies {
+                    let _ = kafka_askers.remove(&id).map(|asker| asker.send(reply));
+                }
                 for (id, reply) in replies {
                     let _ = askers.remove(&id).map(|asker| asker.send(reply));
                 }

@@ -1,6 +1,6 @@
 //! Shows the consumer groups: their members, their offsets, and how far those are below the marks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use log_core::{Offset, Position};
 use log_segment::{Error, ErrorKind, Result};
@@ -24,11 +24,11 @@ type Bounds = BTreeMap<LogKey, (Offset, Position)>;
 pub(super) async fn list(host: &Host, access: &Access) -> Result<Vec<GroupSummary>, Failure> {
     let summary = |(name, members, mut topics): (&str, usize, Vec<&str>)| {
         topics.sort_unstable();
-        let is_allowed = topics.iter().all(|topic| access.allows(Use::Read, topic));
         let topics = topics.into_iter().map(String::from).collect();
-        is_allowed.then(|| GroupSummary { name: name.into(), members, topics })
+        GroupSummary { name: name.into(), members, topics }
     };
-    groups::query(&*host.topics.started().await?, |it| it.list().filter_map(summary).collect())
+    let rights = |topic: &str| access.allows(Use::Read, topic);
+    groups::query(&*host.topics.started().await?, |it| it.list(&rights).map(summary).collect())
         .await
 }
 
@@ -52,7 +52,7 @@ async fn bounds(host: &Host, driver: &Driver, ids: Vec<TopicId>) -> Result<Bound
 }
 
 /// Where an epoch ended, if the partition has a leader to say.
-async fn end_of_epoch(host: &Host, key: LogKey, at: Position) -> Option<Offset> {
+pub(super) async fn end_of_epoch(host: &Host, key: LogKey, at: Position) -> Option<Offset> {
     let driver = host.topics.driver()?;
     let span: Span = match driver.look(|it| it.view(key).leader)? {
         leader if leader == host.config.protocol.id => {
@@ -109,12 +109,11 @@ pub(super) async fn describe(
     let driver = host.topics.started().await?;
     let group = groups::query(&driver, |it| it.overview(name)).await?;
     let group = group.ok_or_else(|| Error::new(ErrorKind::NotALog, "there is no such group"))?;
-    group.topics.values().try_for_each(|topic| access.require(Use::Read, topic))?;
+    group.guarded.iter().try_for_each(|topic| access.require(Use::Read, topic))?;
     let bounds = bounds(host, &driver, group.topics.keys().copied().collect()).await?;
-    let members = group.members.iter().map(|(id, read)| {
-        let topics =
-            BTreeSet::from_iter(read.iter().filter_map(|id| group.topics.get(id).cloned()));
-        GroupMember { id: id.to_string(), topics: topics.into_iter().collect() }
+    let members = group.members.iter().map(|(id, read)| GroupMember {
+        id: id.to_string(),
+        topics: read.iter().cloned().collect(),
     });
     let (members, partitions) = (members.collect(), rows(host, &driver, &group, &bounds).await);
     Ok(GroupDescription { name: name.into(), members, partitions })
@@ -124,7 +123,7 @@ pub(super) async fn describe(
 pub(in crate::node::host) async fn measure(host: &Host) -> Result<Vec<(String, String, u64)>> {
     let Some(driver) = host.topics.driver() else { return Ok(Vec::new()) };
     let all = |it: &crate::groups::GroupCoordinator| {
-        (Vec::from_iter(it.list().map(|it| it.0.to_owned())), it.topics())
+        (Vec::from_iter(it.list(&|_| true).map(|it| it.0.to_owned())), it.topics())
     };
     let Some((names, ids)) = groups::peek(&driver, all) else { return Ok(Vec::new()) };
     let (bounds, mut lags) = (bounds(host, &driver, ids).await?, Vec::new());
