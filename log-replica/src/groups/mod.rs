@@ -30,7 +30,7 @@ pub use self::messages::{
     Assignment, Commit, Committed, Grant, Heartbeat, Join, MemberId, Reply, Request, Subscribed,
     Timeouts, check_name,
 };
-pub use self::records::{Record, Snapshot, StoredOffset};
+pub use self::records::{Record, Snapshot};
 
 /// The internal topic that stores the groups. It has one partition, and is compacted.
 pub const TOPIC: &str = "__groups";

@@ -146,6 +146,11 @@ impl ConsumerGroup {
         self.target.get(seat).into_iter().flatten().copied()
     }
 
+    /// Whether the target has yet to follow a change.
+    pub fn is_assigning(&self) -> bool {
+        self.is_target_stale
+    }
+
     /// Whether every member has its share and nothing else.
     pub fn is_stable(&self) -> bool {
         self.roster.iter().all(|(seat, it, _)| {
@@ -452,6 +457,10 @@ impl ConsumerGroup {
             if let Some(Member { id, .. }) = self.remove(&seat, context.out) {
                 tracing::info!("the group {:?} drops its member {id:?}: {why}", self.name);
             }
+        }
+        // A new coordinator that knows no topics yet would take every partition away.
+        if context.directory.version() > 0 {
+            self.retarget(context.out);
         }
     }
 }

@@ -12,9 +12,7 @@ use super::consumer::{self, AWAY, ConsumerGroup, JOINING, LEAVING};
 use super::directory::Directory;
 use super::embedded::{self, CONSUMER};
 use super::limits::Context;
-use super::messages::{
-    Code, ConsumerHeartbeat, GroupError, Join, OffsetCommit, Reply, Request, Rights, Sender,
-};
+use super::messages::{Code, ConsumerHeartbeat, GroupError, Join, Reply, Request, Rights, Sender};
 use super::roster::{Seat, StoredMember, unknown_member};
 use crate::groups::MemberId;
 use crate::groups::coordinator::Round;
@@ -280,15 +278,25 @@ impl KafkaMembers {
             (Request::Leave(senders), Protocol::Consumer(group)) => {
                 Some(Reply::Each(group.evict(&senders, context.out)))
             }
-            (Request::Sync(_) | Request::Heartbeat(_) | Request::Leave(_), _) => {
+            (Request::Leave(senders), _) => {
+                Some(Reply::Each(vec![Err(Code::UnknownMemberId); senders.len()]))
+            }
+            (Request::Sync(_) | Request::Heartbeat(_), _) => {
                 return Err(unknown_member());
             }
             (Request::ConsumerHeartbeat(heartbeat), _) => {
                 Some(self.consumer_heartbeat(&heartbeat, &mut beside, context)?)
             }
             (Request::Commit { sender, knows_member_epochs, topics }, _) => {
-                self.check_committer(&sender, knows_member_epochs, &beside, context.now.elapsed)?;
-                Some(self.commit(&topics, &mut beside, context)?)
+                let checked = Checked::new(&topics, beside.offsets, beside.rights, context)?;
+                let now = context.now.elapsed;
+                let allowed = self
+                    .check_committer(&sender, knows_member_epochs, &beside, now)
+                    .map_err(|it| it.code);
+                if allowed.is_ok() && !checked.is_empty() {
+                    self.commit(&checked, &mut beside, context)?;
+                }
+                Some(Reply::Each(checked.outcomes.iter().map(|it| it.and(allowed)).collect()))
             }
             (Request::DeleteOffsets(_) | Request::Delete, _) if !beside.exists => {
                 return Err(not_found(&self.name));
@@ -460,12 +468,11 @@ impl KafkaMembers {
 
     fn commit(
         &mut self,
-        topics: &[(String, Vec<OffsetCommit>)],
+        checked: &Checked,
         beside: &mut Beside,
         context: &mut Context,
-    ) -> Result<Reply, GroupError> {
-        let checked = Checked::new(topics, beside.offsets, beside.rights, context)?;
-        if !beside.exists && !checked.is_empty() {
+    ) -> Result<(), GroupError> {
+        if !beside.exists {
             self.check_vacant(Code::UnknownMemberId, beside, context)?;
             let group = self.new_classic(context.now.elapsed);
             group.save_header(context.out);
@@ -473,6 +480,6 @@ impl KafkaMembers {
         }
         let directory = context.directory;
         checked.store(beside.offsets, |key, name| self.reads(key.topic, name, directory), context);
-        Ok(Reply::Each(checked.outcomes))
+        Ok(())
     }
 }

@@ -36,3 +36,4 @@ pub(super) use self::roster::Seat;
 pub use self::view::{
     Description, FetchedTopic, GroupType, Listing, MemberDescription, State, TopicPartitions, View,
 };
+pub use super::records::StoredOffset;

@@ -22,6 +22,7 @@ pub enum State {
     Empty,
     PreparingRebalance,
     CompletingRebalance,
+    Assigning,
     Reconciling,
     Stable,
 }
@@ -108,6 +109,9 @@ fn listing(name: &Arc<str>, group: &Group) -> Listing {
         }
         Protocol::Consumer(it) if it.roster().len() == 0 => {
             (GroupType::Consumer, CONSUMER, State::Empty)
+        }
+        Protocol::Consumer(it) if it.is_assigning() => {
+            (GroupType::Consumer, CONSUMER, State::Assigning)
         }
         Protocol::Consumer(it) if it.is_stable() => (GroupType::Consumer, CONSUMER, State::Stable),
         Protocol::Consumer(_) => (GroupType::Consumer, CONSUMER, State::Reconciling),
