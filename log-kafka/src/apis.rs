@@ -12,6 +12,7 @@ use crate::wire::{Field, Layout, Malformed, Reader, Writer};
 macro_rules! apis {
     ($($name:ident($request:ty) = $key:literal, $versions:expr, flexible $flexible:expr;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[allow(clippy::enum_variant_names, reason = "they are Kafka's names")]
         pub(crate) enum Api { $($name = $key),* }
 
         #[derive(Debug)]
@@ -43,6 +44,15 @@ apis! {
     Fetch(FetchRequest) = 1, 4..=17, flexible 12;
     ListOffsets(ListOffsetsRequest) = 2, 1..=10, flexible 6;
     Metadata(MetadataRequest) = 3, 0..=13, flexible 9;
+    OffsetCommit(OffsetCommitRequest) = 8, 2..=9, flexible 8;
+    OffsetFetch(OffsetFetchRequest) = 9, 1..=9, flexible 6;
+    FindCoordinator(FindCoordinatorRequest) = 10, 0..=6, flexible 3;
+    JoinGroup(JoinGroupRequest) = 11, 0..=9, flexible 6;
+    Heartbeat(HeartbeatRequest) = 12, 0..=4, flexible 4;
+    LeaveGroup(LeaveGroupRequest) = 13, 0..=5, flexible 4;
+    SyncGroup(SyncGroupRequest) = 14, 0..=5, flexible 4;
+    DescribeGroups(DescribeGroupsRequest) = 15, 0..=6, flexible 5;
+    ListGroups(ListGroupsRequest) = 16, 0..=5, flexible 3;
     SaslHandshake(SaslHandshakeRequest) = 17, 0..=1, flexible i16::MAX;
     ApiVersions(ApiVersionsRequest) = 18, 0..=4, flexible 3;
     CreateTopics(CreateTopicsRequest) = 19, 2..=7, flexible 5;
@@ -54,8 +64,12 @@ apis! {
     AlterConfigs(AlterConfigsRequest) = 33, 0..=2, flexible 2;
     SaslAuthenticate(SaslAuthenticateRequest) = 36, 0..=2, flexible 2;
     CreatePartitions(CreatePartitionsRequest) = 37, 0..=3, flexible 2;
+    DeleteGroups(DeleteGroupsRequest) = 42, 0..=2, flexible 2;
     IncrementalAlterConfigs(IncrementalAlterConfigsRequest) = 44, 0..=1, flexible 1;
+    OffsetDelete(OffsetDeleteRequest) = 47, 0..=0, flexible i16::MAX;
     DescribeCluster(DescribeClusterRequest) = 60, 0..=2, flexible 0;
+    ConsumerGroupHeartbeat(ConsumerGroupHeartbeatRequest) = 68, 0..=1, flexible 0;
+    ConsumerGroupDescribe(ConsumerGroupDescribeRequest) = 69, 0..=1, flexible 0;
 }
 
 #[derive(Clone, Debug)]

@@ -21,7 +21,9 @@ impl Code {
     pub const INVALID_TOPIC: Self = Self(17);
     pub const NOT_ENOUGH_REPLICAS: Self = Self(19);
     pub const INVALID_REQUIRED_ACKS: Self = Self(21);
+    pub const INVALID_COMMIT_OFFSET_SIZE: Self = Self(28);
     pub const TOPIC_AUTHORIZATION_FAILED: Self = Self(29);
+    pub const CLUSTER_AUTHORIZATION_FAILED: Self = Self(31);
     pub const INVALID_TIMESTAMP: Self = Self(32);
     pub const UNSUPPORTED_SASL_MECHANISM: Self = Self(33);
     pub const ILLEGAL_SASL_STATE: Self = Self(34);
@@ -42,6 +44,8 @@ impl Code {
     pub const FENCED_LEADER_EPOCH: Self = Self(74);
     pub const UNKNOWN_LEADER_EPOCH: Self = Self(75);
     pub const UNSUPPORTED_COMPRESSION_TYPE: Self = Self(76);
+    pub const MEMBER_ID_REQUIRED: Self = Self(79);
+    pub const GROUP_MAX_SIZE_REACHED: Self = Self(81);
     pub const INVALID_RECORD: Self = Self(87);
     pub const UNKNOWN_TOPIC_ID: Self = Self(100);
     pub const MISMATCHED_ENDPOINT_TYPE: Self = Self(114);

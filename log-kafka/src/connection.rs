@@ -16,7 +16,7 @@ use crate::call::Call;
 use crate::code::Code;
 use crate::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
 use crate::produce::{self, Producing};
-use crate::{admin, cluster, fetch, offsets};
+use crate::{admin, cluster, fetch, groups, offsets};
 
 /// How many batches of one connection may be without a written answer.
 const OPEN_BATCHES: u32 = 4096;
@@ -95,7 +95,10 @@ async fn read_requests(
                     true => None,
                     false => Some(incoming.carry_out(arrived, bytes).await),
                 };
-                let may_wait_long = matches!(request, Request::Fetch(_));
+                let may_wait_long = matches!(
+                    request,
+                    Request::Fetch(_) | Request::JoinGroup(_) | Request::SyncGroup(_)
+                );
                 tokio::select! {
                     biased;
                     parts = answer(&call, request, turn, &mut room) => Answer::Ready(parts),
@@ -131,6 +134,8 @@ async fn answer(
     room: &mut Room,
 ) -> Vec<Bytes> {
     let header = call.header;
+    // These wait for other members. The group coordinator has limits of its own on what they hold.
+    let turn = turn.filter(|_| !matches!(request, Request::JoinGroup(_) | Request::SyncGroup(_)));
     match request {
         Request::Fetch(it) => header.answer(&fetch::answer(call, it, turn.is_some(), room).await),
         Request::ListOffsets(it) => header.answer(&offsets::list(call, it).await),
@@ -148,6 +153,23 @@ async fn answer(
         Request::AlterConfigs(it) => header.answer(&admin::replace_configs(call, it).await),
         Request::IncrementalAlterConfigs(it) => {
             header.answer(&admin::alter_configs(call, it).await)
+        }
+        Request::OffsetCommit(it) => header.answer(&groups::commit_offsets(call, it).await),
+        Request::OffsetFetch(it) => header.answer(&groups::fetch_offsets(call, it).await),
+        Request::FindCoordinator(it) => header.answer(&groups::find_coordinator(call, it).await),
+        Request::JoinGroup(it) => header.answer(&groups::join(call, it).await),
+        Request::Heartbeat(it) => header.answer(&groups::heartbeat(call, it).await),
+        Request::LeaveGroup(it) => header.answer(&groups::leave(call, it).await),
+        Request::SyncGroup(it) => header.answer(&groups::sync(call, it).await),
+        Request::DescribeGroups(it) => header.answer(&groups::describe_classic(call, it).await),
+        Request::ListGroups(it) => header.answer(&groups::list(call, it).await),
+        Request::DeleteGroups(it) => header.answer(&groups::delete(call, it).await),
+        Request::OffsetDelete(it) => header.answer(&groups::delete_offsets(call, it).await),
+        Request::ConsumerGroupHeartbeat(it) => {
+            header.answer(&groups::consumer_heartbeat(call, it).await)
+        }
+        Request::ConsumerGroupDescribe(it) => {
+            header.answer(&groups::describe_consumer(call, it).await)
         }
         // These have been answered already.
         Request::Produce(_)

@@ -22,6 +22,7 @@ mod connection;
 mod fetch;
 mod frontend;
 mod fuzz;
+mod groups;
 mod login;
 mod messages;
 mod offsets;

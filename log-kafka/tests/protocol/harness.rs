@@ -29,7 +29,7 @@ pub struct Cluster {
     pub nodes: BTreeMap<u64, Node>,
     /// For the nodes that start from now on.
     pub settings: Vec<(String, String)>,
-    peers: BTreeMap<u64, String>,
+    pub peers: BTreeMap<u64, String>,
     root: TempDir,
 }
 

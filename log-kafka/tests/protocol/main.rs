@@ -4,6 +4,7 @@ mod admin;
 mod batches;
 mod failover;
 mod fetching;
+mod groups;
 mod harness;
 mod logins;
 mod producing;

@@ -303,7 +303,11 @@ impl GroupCoordinator {
         };
         let old = group.into_iter().flat_map(|it| it.offsets().names());
         let names: BTreeSet<_> = old.chain(topics.iter().map(|it| it.name.as_str())).collect();
-        check_limit(names.len(), MAX_TOPICS, "a group", "topics")?;
+        // Kafka's members may have brought in more, and those can still be reset.
+        let kept = group.map_or(0, |it| BTreeSet::from_iter(it.offsets().names()).len());
+        if names.len() > kept {
+            check_limit(names.len(), MAX_TOPICS, "a group", "topics")?;
+        }
         let groups = self.groups.len() + usize::from(group.is_none());
         check_limit(groups, MAX_GROUPS, "a cluster", "groups: delete some")?;
         match new().map(|it| it.partitions as usize).sum() {

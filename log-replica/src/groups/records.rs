@@ -57,6 +57,7 @@ pub(super) struct Member {
 /// A group's offset in one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredOffset {
+    /// What our own members go by.
     pub committed: Committed,
     /// The offset and the leader epoch, if a Kafka client has sent them. Either may be negative.
     pub as_sent: Option<(i64, i32)>,

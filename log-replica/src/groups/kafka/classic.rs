@@ -52,6 +52,8 @@ pub struct Header {
     pub protocol_type: String,
     pub protocol: String,
     leader: Option<Seat>,
+    /// Whether the members' assignments are those of this generation, or of the one just before.
+    pub has_assignments: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -346,6 +348,7 @@ impl ClassicGroup {
             return;
         }
         protocol_type.into_iter().for_each(|it| self.header.protocol_type.clone_from(it));
+        self.header.has_assignments &= self.header.phase == Phase::Stable;
         (self.header.phase, self.deadline) = (Phase::Joining, now + self.rebalance_timeout());
         self.save_header(context.out);
         for (_, member, session) in self.roster.iter_mut() {
@@ -490,7 +493,7 @@ impl ClassicGroup {
             let member = Member { assignment: Bytes::copy_from_slice(assignment), ..old };
             self.roster.put(&seat, member, Session::default, context.out);
         }
-        self.header.phase = Phase::Stable;
+        (self.header.phase, self.header.has_assignments) = (Phase::Stable, true);
         self.save_header(context.out);
         Ok(())
     }

@@ -53,7 +53,7 @@ pub fn check_topics<'a>(
 /// The commits of a request that can be stored, and the outcome of each.
 pub struct Checked<'a> {
     accepted: Vec<(&'a str, LogKey, &'a OffsetCommit)>,
-    pub outcomes: Vec<Result<(), Code>>,
+    outcomes: Vec<Result<(), Code>>,
 }
 
 impl<'a> Checked<'a> {
@@ -99,6 +99,16 @@ impl<'a> Checked<'a> {
         self.accepted.is_empty()
     }
 
+    /// `allowed` is the verdict on the sender. As in Kafka, it counts for more than the metadata's
+    /// size, and for less than what is wrong with a partition.
+    pub fn outcomes(&self, allowed: Result<(), Code>) -> Vec<Result<(), Code>> {
+        let outcome = |&own: &Result<(), Code>| match own {
+            Ok(()) | Err(Code::OffsetMetadataTooLarge) => allowed.and(own),
+            Err(_) => own,
+        };
+        self.outcomes.iter().map(outcome).collect()
+    }
+
     pub fn store(
         &self,
         offsets: &mut Offsets,
@@ -129,10 +139,10 @@ impl<'a> Checked<'a> {
     }
 }
 
+/// The topics that no member reads must have been noted as unused.
 pub fn delete(
     topics: &[(String, Vec<i32>)],
     offsets: &mut Offsets,
-    is_read: impl Fn(LogKey, &str) -> bool,
     rights: Rights,
     context: &mut Context,
 ) -> Vec<Result<(), Code>> {
@@ -140,7 +150,7 @@ pub fn delete(
     for (name, indexes) in topics {
         for &index in indexes {
             outcomes.push(find(name, index, rights, context).and_then(|key| {
-                if is_read(key, name) {
+                if offsets.topic(key.topic).is_some_and(|it| it.unused_since.is_none()) {
                     return Err(Code::GroupSubscribedToTopic);
                 }
                 offsets.delete(key, context.out);

@@ -16,7 +16,7 @@ use super::messages::{Code, ConsumerHeartbeat, GroupError, Join, Reply, Request,
 use super::roster::{Seat, StoredMember, unknown_member};
 use crate::groups::MemberId;
 use crate::groups::coordinator::Round;
-use crate::groups::messages::{MAX_GROUPS, MAX_OFFSETS_IN_ALL};
+use crate::groups::messages::{MAX_GROUPS, MAX_MEMBERS, MAX_OFFSETS_IN_ALL};
 use crate::groups::offsets::Offsets;
 use crate::groups::records::{Part, Record};
 use crate::groups::sessions::Sessions;
@@ -272,6 +272,10 @@ impl KafkaMembers {
             (Request::Heartbeat(sender), Protocol::Classic(group)) => {
                 group.heartbeat(&sender, context.now.elapsed).map(|()| Some(Reply::Done))?
             }
+            (Request::Leave(senders), _) if senders.len() > MAX_MEMBERS => {
+                let message = format!("at most {MAX_MEMBERS} members can leave in one request");
+                return Err(Code::InvalidRequest.because(message));
+            }
             (Request::Leave(senders), Protocol::Classic(group)) => {
                 Some(Reply::Each(group.leave(&senders, context)))
             }
@@ -296,7 +300,7 @@ impl KafkaMembers {
                 if allowed.is_ok() && !checked.is_empty() {
                     self.commit(&checked, &mut beside, context)?;
                 }
-                Some(Reply::Each(checked.outcomes.iter().map(|it| it.and(allowed)).collect()))
+                Some(Reply::Each(checked.outcomes(allowed)))
             }
             (Request::DeleteOffsets(_) | Request::Delete, _) if !beside.exists => {
                 return Err(not_found(&self.name));
@@ -305,17 +309,11 @@ impl KafkaMembers {
                 if self.is_opaque() {
                     self.require_no_members(&beside)?;
                 }
-                let directory = context.directory;
-                let is_read = |key: LogKey, name: &str| {
-                    beside.sessions.reads(key.topic) || self.reads(key.topic, name, directory)
-                };
-                Some(Reply::Each(commits::delete(
-                    &topics,
-                    beside.offsets,
-                    is_read,
-                    beside.rights,
-                    context,
-                )))
+                let Context { now, directory, .. } = *context;
+                let is_read =
+                    |id, name: &str| beside.sessions.reads(id) || self.reads(id, name, directory);
+                beside.offsets.note_unused(now, is_read, context.out);
+                Some(Reply::Each(commits::delete(&topics, beside.offsets, beside.rights, context)))
             }
             (Request::Delete, _) => {
                 self.require_no_members(&beside)?;
@@ -373,6 +371,7 @@ impl KafkaMembers {
         beside: &Beside,
         context: &mut Context,
     ) -> Result<Option<Reply>, GroupError> {
+        context.check_bytes(join.protocols.iter().map(|(_, it)| it.len()).sum(), 0, 0)?;
         let (mut topics, is_consumer) = (BTreeSet::new(), join.protocol_type == CONSUMER);
         for (_, metadata) in join.protocols.iter().filter(|_| is_consumer) {
             embedded::add_topics(metadata, &mut topics);
@@ -387,11 +386,15 @@ impl KafkaMembers {
         }
         self.check_vacant(Code::InconsistentGroupProtocol, beside, context)?;
         let mut group = self.new_classic(context.now.elapsed);
-        let admitted = group.admit(join, topics, context)?;
+        let admitted = match group.admit(join, topics, context) {
+            // As in Kafka, a join that offers no protocol still makes the group.
+            Err(error) if error.code != Code::InconsistentGroupProtocol => return Err(error),
+            admitted => admitted,
+        };
         group.save_header(context.out);
-        let reply = group.join(id, join, admitted, context);
+        let reply = admitted.map(|admitted| group.join(id, join, admitted, context));
         self.protocol = Protocol::Classic(group);
-        Ok(reply)
+        reply
     }
 
     fn consumer_heartbeat(

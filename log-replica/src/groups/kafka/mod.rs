@@ -12,6 +12,8 @@
 //! | `embedded` | reads the subscriptions and assignments that classic consumers exchange |
 //! | `messages`, `limits` | requests, replies and errors, and how much a client can make us hold |
 
+#![allow(missing_docs, reason = "it is hidden, and names that say it all have no comment")]
+
 pub(super) mod classic;
 mod commits;
 pub(super) mod consumer;

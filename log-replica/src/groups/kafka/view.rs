@@ -55,7 +55,7 @@ pub struct MemberDescription {
     pub id: MemberId,
     pub instance: Option<String>,
     pub client: ClientInfo,
-    /// These two are a classic member's, in a stable generation.
+    /// These two are a classic member's. A rebalance hides the first, and keeps the last assignment.
     pub metadata: Bytes,
     pub assignment: Bytes,
     /// The rest is known where the coordinator assigns.
@@ -165,15 +165,15 @@ impl<'a> View<'a> {
             Protocol::None => (0, if is_stable { "uniform" } else { "" }, native_members(group)),
             Protocol::Classic(classic) => {
                 let header = classic.header();
-                let shown = |bytes: Option<&Bytes>| {
-                    bytes.filter(|_| is_stable).cloned().unwrap_or_default()
+                let shown = |bytes: Option<&Bytes>, is_shown| {
+                    bytes.filter(|_| is_shown).cloned().unwrap_or_default()
                 };
                 let members = classic.roster().iter().map(|(seat, it, _)| MemberDescription {
                     id: it.id.clone(),
                     instance: seat.instance(),
                     client: it.client.clone(),
-                    metadata: shown(it.metadata(&header.protocol)),
-                    assignment: shown(Some(&it.assignment)),
+                    metadata: shown(it.metadata(&header.protocol), is_stable),
+                    assignment: shown(Some(&it.assignment), header.has_assignments),
                     ..MemberDescription::default()
                 });
                 (

@@ -154,8 +154,23 @@ fn a_deleted_group_is_gone_and_a_failed_request_makes_none() {
     bench.fail_over();
     bench.denied = "a";
     assert_eq!(bench.commit(&outsider(), 5), Err(Code::TopicAuthorizationFailed));
+    bench.denied = "";
     assert_eq!(bench.commit(&sender("one", 1), 5), Err(Code::GroupIdNotFound));
     assert_eq!(bench.ask(Request::Delete), Err(Code::GroupIdNotFound));
+}
+
+#[test]
+fn a_group_with_more_topics_than_our_members_may_have_can_still_be_reset() {
+    let mut bench = Bench::new();
+    bench.commit(&outsider(), 5).unwrap();
+    for number in 10..120 {
+        bench.set_topic(&number.to_string(), TopicId(number), 1);
+        bench.ask(commit(&outsider(), &number.to_string(), vec![offset_commit(0, 1)])).unwrap();
+    }
+    let offsets = vec![(0, Position::default())];
+    let topic = Subscribed { id: A, name: "a".into(), partitions: 4, offsets };
+    bench.ask_natively(groups::Request::Reset(topic)).unwrap();
+    assert_eq!(bench.coordinator.holds(A, 0..1), [Position::default()]);
 }
 
 #[test]

@@ -10,9 +10,11 @@
 //! | `socket` | a connection's two halves, within the node's budgets |
 //! | `session` | one client's view of the cluster: the nodes, the topics, and changes to them |
 //! | `partition` | a partition that this node leads |
+//! | `groups` | the consumer groups |
 
 #![allow(missing_docs, reason = "it is hidden, and names that say it all have no comment")]
 
+pub mod groups;
 mod partition;
 mod port;
 mod session;
@@ -64,4 +66,5 @@ pub trait Frontend: Send + Sync {
 pub struct Door {
     host: Arc<super::Host>,
     access: Arc<crate::net::tls::Access>,
+    from: IpAddr,
 }

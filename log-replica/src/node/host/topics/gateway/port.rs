@@ -105,5 +105,5 @@ async fn attend(
     };
     let (socket, access) = in_time(&host, evicted, handshake).await?;
     let _seat = Seat::take(&host, descriptor_limit).map_err(io::Error::other)?;
-    frontend.serve(socket, Door { host: host.clone(), access }).await
+    frontend.serve(socket, Door { host: host.clone(), access, from }).await
 }

@@ -2,6 +2,7 @@
 //!
 //! Whatever does not wait is from this node's copy of the catalog, which may be behind.
 
+use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,6 +52,7 @@ pub struct Session {
     pub(super) host: Arc<Host>,
     pub(super) driver: Arc<Driver>,
     pub(super) access: Arc<Access>,
+    from: IpAddr,
 }
 
 impl Door {
@@ -75,13 +77,17 @@ impl Door {
         if driver.started.elapsed() < host.config.protocol.failure_timeout {
             admin::await_nodes(&host, &driver).await?;
         }
-        Ok(Session { host, driver, access: self.access.clone() })
+        Ok(Session { host, driver, access: self.access.clone(), from: self.from })
     }
 }
 
 impl Session {
     pub fn node_id(&self) -> NodeId {
         self.host.config.protocol.id
+    }
+
+    pub fn client_address(&self) -> IpAddr {
+        self.from
     }
 
     pub fn cluster_id(&self) -> u128 {
