@@ -207,10 +207,12 @@ impl Maintenance {
             (Rule::Retention, _) => {
                 self.trimmer.retain_local(&options.retention, DropCause::Retention)
             }
-            (Rule::Compaction, Some(settings)) => match self.compactor.is_compaction_due() {
-                Ok(true) => self.compactor.compact(settings, TombstoneHold::Cursors, true),
-                is_due => is_due.map(drop),
-            },
+            (Rule::Compaction, Some(settings)) => {
+                match self.compactor.is_compaction_due(settings.lag) {
+                    Ok(true) => self.compactor.compact(settings, TombstoneHold::Cursors, true),
+                    is_due => is_due.map(drop),
+                }
+            }
             (Rule::Compaction, None) => Ok(()),
             (Rule::Packing, _) => self.pack_sealed(),
         };

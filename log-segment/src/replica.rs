@@ -294,7 +294,13 @@ impl Replica {
     /// Whether enough is new, or old enough, for [`Self::compact`] to be worth its cost. It is not
     /// while a compaction runs.
     pub fn is_compaction_due(&self) -> Result<bool> {
-        self.maintenance()?.compactor.is_compaction_due()
+        self.is_compaction_due_under(&Compaction::new())
+    }
+
+    /// The same, for a rule that may have a lag. Unstable: for topics.
+    #[doc(hidden)]
+    pub fn is_compaction_due_under(&self, rule: &Compaction) -> Result<bool> {
+        self.maintenance()?.compactor.is_compaction_due(rule.lag)
     }
 
     /// Whether the log is set to compress, and has a sealed and committed segment to pack.

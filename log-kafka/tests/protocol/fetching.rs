@@ -87,18 +87,20 @@ fn a_consumer_gets_past_the_gaps_of_compaction_and_a_lag_keeps_entries_from_it()
     let append =
         |key: &[u8]| logs.iter().for_each(|log| _ = log.append(Record::new(key).key(key)).unwrap());
     (0..20).for_each(|_| append(b"a"));
-    // A compaction is due once half of what is sealed is new.
-    wait_until("it is compacted", || {
-        append(b"b");
-        offsets(&connection.fetch("t", 0)).first() == Some(&19)
-    });
+    // A compaction is due only once half of what it may touch is new, so appends go on.
+    let await_compaction = |topic| {
+        let mut connection = cluster.any();
+        wait_until("it is compacted", || {
+            append(b"b");
+            offsets(&connection.fetch(topic, 0)).first() == Some(&19)
+        });
+    };
+    await_compaction("t");
     assert_eq!(offsets(&fetched(connection.call(12, &fetch("t", 7, 1)))), [19]);
     assert_eq!(connection.values("t")[..2], ["a", "b"]);
     assert_eq!(connection.values("lagged")[..20], ["a"; 20]);
     client.alter_topic("lagged", &TopicOptions::new().set("compaction_lag", "300ms")).unwrap();
-    wait_until("the lag has passed", || {
-        offsets(&connection.fetch("lagged", 0)).first() == Some(&19)
-    });
+    await_compaction("lagged");
     assert_eq!(
         connection.produce("t", encode(&[record(None, Some("v"), 1)], Compression::None)).0,
         87

@@ -48,9 +48,11 @@ pub(super) fn run(replica: &Replica, trash: &Trash, work: Work) -> Outcome {
             Outcome::RetentionPlanned(request, retained_start(replica, &plan))
         }
         Work::Compact { compaction, tombstones_below } => {
-            Outcome::Compacted(replica.is_compaction_due().and_then(|is_due| match is_due {
-                true => replica.compact(&compaction, tombstones_below),
-                false => Ok(()),
+            Outcome::Compacted(replica.is_compaction_due_under(&compaction).and_then(|is_due| {
+                match is_due {
+                    true => replica.compact(&compaction, tombstones_below),
+                    false => Ok(()),
+                }
             }))
         }
         Work::Pack => Outcome::Packed(replica.pack_next()),

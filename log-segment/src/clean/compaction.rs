@@ -35,18 +35,14 @@ pub(crate) enum TombstoneHold {
     From(Offset),
 }
 
-/// Entries from here on are left alone: they are not committed or sealed, or a restart replays
-/// them.
-fn limit(state: &LogState) -> Offset {
-    let sealed = state.layout.active().first_offset.min(state.end(ReadLimit::Committed));
-    state.layout.newest_checkpoint().map_or(sealed, |checkpoint| checkpoint.min(sealed))
-}
-
-/// The [`limit`], or the start of the first segment that was appended to within `lag`.
-fn limit_with_lag(state: &LogState, lag: Duration, now: i64) -> Offset {
+/// Entries from here on are left alone: they are not committed or sealed, their segment was
+/// appended to within `lag`, or a restart replays them.
+fn limit(state: &LogState, lag: Duration, now: i64) -> Offset {
     let is_young = |it: &&Segment| !lag.is_zero() && now.saturating_sub(it.last_time) < millis(lag);
     let young = state.layout.sealed().iter().filter(|it| !it.is_empty()).find(is_young);
-    limit(state).min(young.map_or(Offset::MAX, |it| it.first_offset))
+    let sealed =
+        young.unwrap_or(state.layout.active()).first_offset.min(state.end(ReadLimit::Committed));
+    state.layout.newest_checkpoint().map_or(sealed, |checkpoint| checkpoint.min(sealed))
 }
 
 /// Compacts one log, one run at a time.
@@ -85,20 +81,19 @@ impl Compactor {
 
     /// Whether there is as much new as clean, which bounds how often a byte is rewritten, or a
     /// tombstone has come of age.
-    pub fn is_compaction_due(&self) -> Result<bool> {
+    pub fn is_compaction_due(&self, lag: Duration) -> Result<bool> {
         self.appender.check_writable()?;
         let idle = self.tombstones_due.try_lock();
         let Some(tombstones_due) = idle.map(|due| *due) else { return Ok(false) };
-        let state = self.segments.state();
-        let (limit, clean) = (limit(&state), state.layout.head.clean);
+        let (now, state) = (self.segments.dir.disk.now(), self.segments.state());
+        let (limit, clean) = (limit(&state, lag, now), state.layout.head.clean);
         let (mut old, mut new) = (0, 0);
         for segment in state.layout.sealed().iter().filter(|it| it.first_offset < limit) {
             *if segment.next_offset.min(limit) <= clean { &mut old } else { &mut new } +=
                 segment.bytes;
         }
         // What tombstones an earlier writer left is not known.
-        let has_old_tombstones =
-            tombstones_due.is_none_or(|due| due <= self.segments.dir.disk.now());
+        let has_old_tombstones = tombstones_due.is_none_or(|due| due <= now);
         Ok(new > 0 && new >= old || old > 0 && has_old_tombstones)
     }
 
@@ -135,7 +130,7 @@ impl Compactor {
         let mut tombstones_due = self.tombstones_due.lock();
         let mut throttle = self.throttle(is_throttled.then_some(rule.bytes_per_second.max(1)));
         let now = self.segments.dir.disk.now();
-        let goal = limit_with_lag(&self.segments.state(), rule.lag, now);
+        let goal = limit(&self.segments.state(), rule.lag, now);
         loop {
             let (tombstones_below, first_offset) =
                 (self.pin(hold)?.0, self.segments.first_offset());
