@@ -46,6 +46,16 @@ final class Barrier {
     pass(run);
   }
 
+  /** Kafka's reads see a change to a group only once its coordinator has stored something since. */
+  void showGroups(Run run) throws Exception {
+    var partition = new OffsetCommitRequestData.OffsetCommitRequestPartition();
+    var offsets =
+        new OffsetCommitRequestData.OffsetCommitRequestTopic()
+            .setName(topic)
+            .setPartitions(List.of(partition));
+    run.peek(new OffsetCommitRequestData().setGroupId(topic).setTopics(List.of(offsets)));
+  }
+
   void pass(Run run) throws Exception {
     for (int round = 0; round < 2; round++) {
       var value = Long.toString(++mark);

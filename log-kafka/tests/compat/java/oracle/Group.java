@@ -120,22 +120,14 @@ abstract class Group {
         version);
   }
 
-  /**
-   * Kafka may answer a join before reads can see the group. It answers any write only after they
-   * can.
-   */
-  private void awaitWrites() throws Exception {
-    run.peek(new DeleteGroupsRequestData().setGroupsNames(List.of("no such group")));
-  }
-
   void describe() throws Exception {
-    awaitWrites();
+    topics.barrier.showGroups(run);
     if (run.oneIn(2)) run.call(new DescribeGroupsRequestData().setGroups(List.of(name)));
     else run.call(new ConsumerGroupDescribeRequestData().setGroupIds(List.of(name)));
   }
 
   void list() throws Exception {
-    awaitWrites();
+    topics.barrier.showGroups(run);
     short version = run.version(LIST_GROUPS);
     var request = new ListGroupsRequestData();
     if (version >= 4 && run.oneIn(2))

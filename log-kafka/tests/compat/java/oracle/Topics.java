@@ -21,7 +21,7 @@ final class Topics {
 
   final List<String> names;
   private final Run run;
-  private final Barrier barrier;
+  final Barrier barrier;
   private final Map<String, MetadataResponseTopic> existing = new TreeMap<>();
 
   Topics(Run run, Barrier barrier) {
