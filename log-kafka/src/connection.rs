@@ -30,12 +30,13 @@ enum Answer {
 
 type Queued = (Answer, Room, OwnedSemaphorePermit);
 
-pub(crate) async fn serve(socket: Socket, door: Door) -> io::Result<()> {
+/// `bulky` has the turns for building a [bulky](is_bulky) answer and finding room for it.
+pub(crate) async fn serve(socket: Socket, door: Door, bulky: &Semaphore) -> io::Result<()> {
     let (Socket { incoming, outgoing }, (answers, queue)) = (socket, mpsc::unbounded_channel());
     let mut written = std::pin::pin!(write_answers(outgoing, queue));
     let read = tokio::select! {
         biased;
-        read = read_requests(incoming, door, answers) => read,
+        read = read_requests(incoming, door, bulky, answers) => read,
         written = &mut written => return written,
     };
     // The requests before a malformed one are still answered.
@@ -62,6 +63,7 @@ async fn write_answers(
 async fn read_requests(
     mut incoming: Incoming,
     door: Door,
+    bulky: &Semaphore,
     answers: mpsc::UnboundedSender<Queued>,
 ) -> io::Result<()> {
     let slots = Arc::new(Semaphore::new(OPEN_BATCHES as usize));
@@ -99,16 +101,31 @@ async fn read_requests(
                     request,
                     Request::Fetch(_) | Request::JoinGroup(_) | Request::SyncGroup(_)
                 );
-                tokio::select! {
+                let _building = if is_bulky(&request) { bulky.acquire().await.ok() } else { None };
+                let parts = tokio::select! {
                     biased;
-                    parts = answer(&call, request, turn, &mut room) => Answer::Ready(parts),
+                    parts = answer(&call, request, turn, &mut room) => parts,
                     () = incoming.closed(), if may_wait_long => return Ok(()),
-                }
+                };
+                room.hold(parts.iter().map(Bytes::len).sum()).await;
+                Answer::Ready(parts)
             }
         };
         let _ = answers.send((answer, room, slots));
     }
     Ok(())
+}
+
+/// Whether a small request can have a large answer, whose size shows only once that is built.
+fn is_bulky(request: &Request) -> bool {
+    match request {
+        Request::Metadata(it) => it.topics.as_ref().is_none_or(Vec::is_empty),
+        Request::OffsetFetch(_)
+        | Request::DescribeGroups(_)
+        | Request::ConsumerGroupDescribe(_)
+        | Request::ListGroups(_) => true,
+        _ => false,
+    }
 }
 
 fn answer_without_cluster(header: &Header, request: &Request) -> Option<Vec<Bytes>> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use log_replica::gateway::{Door, Frontend, Rights, Socket};
 use log_replica::{Config, Result};
+use tokio::sync::Semaphore;
 
 use crate::connection;
 use crate::login::Logins;
@@ -18,12 +19,17 @@ pub fn enable(config: Config) -> Config {
     config.kafka_frontend(open)
 }
 
+/// How many large answers may exist on a node before the budget counts them.
+const BULKY_ANSWERS: usize = 8;
+
 struct Kafka {
+    bulky: Semaphore,
     logins: Option<Logins>,
 }
 
 fn open(users: Option<&Path>) -> Result<Arc<dyn Frontend>> {
-    Ok(Arc::new(Kafka { logins: users.map(Logins::new).transpose()? }))
+    let logins = users.map(Logins::new).transpose()?;
+    Ok(Arc::new(Kafka { bulky: Semaphore::new(BULKY_ANSWERS), logins }))
 }
 
 impl Frontend for Kafka {
@@ -39,6 +45,6 @@ impl Frontend for Kafka {
     }
 
     fn serve(&self, socket: Socket, door: Door) -> BoxFuture<'_, io::Result<()>> {
-        Box::pin(connection::serve(socket, door))
+        Box::pin(connection::serve(socket, door, &self.bulky))
     }
 }

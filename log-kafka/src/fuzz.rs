@@ -17,7 +17,7 @@ pub fn fuzz_request(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let _ = users::parse(&text);
     if let Some((name, value)) = text.split_once('=') {
-        let _ = Configs::default().set(name, Some(value));
+        let _ = Configs::default().set(name, Some(value), &Limits::default());
     }
     let mut exchange =
         Exchange::start("SCRAM-SHA-256", Arc::default(), [0; 16]).expect("it is served");

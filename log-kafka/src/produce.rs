@@ -90,6 +90,8 @@ impl Unconfirmed {
             Code::REQUEST_TIMED_OUT,
             Code::KAFKA_STORAGE_ERROR,
             Code::CORRUPT_MESSAGE,
+            // The Java client splits it, and sends the parts under the same numbers.
+            Code::MESSAGE_TOO_LARGE,
         ];
         let mut all = self.0.lock();
         let is_first = all.get(place).is_some_and(|(first, _)| *first == producer);

@@ -169,13 +169,14 @@ async fn alter(
         checked.push(change);
     }
     let topic = existing(call, Use::Manage, name)?;
-    let defaults = Configs::of(&call.session.topic_defaults());
+    let limits = call.session.limits();
+    // The defaults for new topics play no part. They could bring a retention that nobody asked for.
     let next = |shape: Shape| {
-        let mut configs = if replaces { defaults.clone() } else { Configs::of(&shape) };
+        let mut configs = if replaces { Configs::default() } else { Configs::of(&shape) };
         for ConfigChange { name, operation, value } in &checked {
             match (*operation, value.as_deref()) {
-                (SET, value) => configs.set(name, value)?,
-                (DELETE, _) => configs.reset(name, &defaults),
+                (SET, value) => configs.set(name, value, &limits)?,
+                (DELETE, _) => configs.reset(name),
                 (APPEND, Some(value)) => configs.edit_list(name, value, true)?,
                 (SUBTRACT, Some(value)) => configs.edit_list(name, value, false)?,
                 _ => return Err(Code::INVALID_REQUEST.because("there is no such operation")),

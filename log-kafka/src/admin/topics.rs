@@ -84,7 +84,7 @@ fn shape_of(call: &Call<'_>, asked: &NewTopic) -> Outcome<Shape> {
     let mut shape = call.session.topic_defaults();
     let mut configs = Configs::of(&shape);
     for NewConfig { name, value } in &asked.configs {
-        configs.set(name, value.as_deref())?;
+        configs.set(name, value.as_deref(), &call.session.limits())?;
     }
     if !asked.assignments.is_empty() {
         return Err(no_assignments());

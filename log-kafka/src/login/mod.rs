@@ -30,9 +30,10 @@ const MAX_REQUEST_BYTES: usize = 8 << 10;
 /// How long a login waits for the file, before it goes on with the users that were read before.
 const READ_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Each failure delays the verdicts for its address by this much more, up to a limit.
+/// Each failure delays the verdicts for its address by this much more, up to a limit that leaves time
+/// to answer within `handshake_timeout`.
 const PENALTY: Duration = Duration::from_millis(500);
-const MAX_PENALTY: Duration = Duration::from_secs(5);
+const MAX_PENALTY: Duration = Duration::from_secs(2);
 /// Addresses share this many clocks, so that they take no more memory however many they are.
 const PENALTY_CLOCKS: usize = 4096;
 

@@ -165,7 +165,7 @@ impl Key {
             Self::DeleteRetentionMs => {
                 log_segment::Compaction::new().tombstone_grace.as_millis() as i64
             }
-            Self::MaxMessageBytes => limits.batch_bytes as i64,
+            Self::MaxMessageBytes => super::largest_batch(limits),
             Self::TimestampType | Self::MinCompactionLagMs => 0,
             Self::MinInSyncReplicas => super::least_copies(shape).into(),
             Self::RetentionBytes | Self::RetentionMs => -1,

@@ -8,7 +8,7 @@ mod keys;
 
 use std::collections::BTreeMap;
 
-use log_core::Compression;
+use log_core::{Compression, Limits};
 use log_replica::CommitRule;
 use log_replica::gateway::{Label, Settings, Shape};
 
@@ -34,6 +34,11 @@ const OURS: [(Key, &str); 10] = [
 fn least_copies(shape: &Shape) -> u32 {
     let majority = shape.replicas.unwrap_or(1) / 2 + 1;
     shape.settings.min_in_sync().map_or(majority, |least| least as u32)
+}
+
+/// A batch of up to this size is within the node's limits, also if it is all one record.
+fn largest_batch(limits: &Limits) -> i64 {
+    limits.entry_bytes.min(limits.batch_bytes) as i64
 }
 
 /// The settings that a topic has been given, and so are not at their default.
@@ -82,16 +87,26 @@ impl Configs {
         };
     }
 
-    pub fn set(&mut self, name: &str, text: Option<&str>) -> Outcome<()> {
+    pub fn set(&mut self, name: &str, text: Option<&str>, limits: &Limits) -> Outcome<()> {
         let text = text.ok_or_else(|| invalid(format!("{name:?} needs a value")))?;
         match Key::named(name) {
-            Some(key) => key.parse(text).map(|value| self.put(key, Some(value))),
+            Some(key) => match (key.parse(text)?, largest_batch(limits)) {
+                (value, most) if key == Key::MaxMessageBytes && value > most => {
+                    Err(invalid(format!(
+                        "{name} cannot be above {most}: first raise the nodes' entry_bytes and batch_bytes"
+                    )))
+                }
+                (value, _) => {
+                    self.put(key, Some(value));
+                    Ok(())
+                }
+            },
             None => check_other(name, text),
         }
     }
 
-    pub fn reset(&mut self, name: &str, defaults: &Self) {
-        Key::named(name).into_iter().for_each(|key| self.put(key, defaults.get(key)));
+    pub fn reset(&mut self, name: &str) {
+        Key::named(name).into_iter().for_each(|key| self.put(key, None));
     }
 
     /// Adds items to a list, or takes them from it.

@@ -173,7 +173,7 @@ fn settings_read_back_as_they_were_given_and_are_ours_underneath() {
         ("cleanup.policy", "compact,delete"),
         ("compression.type", "lz4"),
         ("delete.retention.ms", "9223372036854775807"),
-        ("max.message.bytes", "2147483647"),
+        ("max.message.bytes", "16777216"),
         ("message.timestamp.type", "LogAppendTime"),
         ("min.compaction.lag.ms", "9223372036854775807"),
         ("min.insync.replicas", "1"),
@@ -219,7 +219,10 @@ fn retention_waits_unused_while_the_policy_is_only_compact() {
     assert_eq!(connection.alter(1, "t", ("cleanup.policy", APPEND, "delete")).0, 0);
     assert_eq!(ours(&cluster, "t"), pairs(&[("compact", "true"), ("max_age", "5s")]));
     assert_eq!(connection.alter(1, "t", ("retention.ms", DELETE, "")).0, 0);
-    assert_eq!(ours(&cluster, "t")["max_age"], "1h");
+    assert_eq!(ours(&cluster, "t"), pairs(&[("compact", "true")]), "and not the default's hour");
+    assert_eq!(connection.alter(1, "t", ("retention.ms", SET, "5000")).0, 0);
+    cluster.client().create_topic("ours", &TopicOptions::new().set("compact", "true")).unwrap();
+    assert_eq!(ours(&cluster, "ours"), pairs(&[("compact", "true")]));
 
     // A change by our own names wins, and wakes no limit that was unused.
     assert_eq!(connection.alter(1, "t", ("cleanup.policy", SET, "compact")).0, 0);

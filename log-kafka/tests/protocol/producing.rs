@@ -131,13 +131,23 @@ fn the_sequence_wraps_and_a_forgotten_producer_goes_on_at_any() {
 
 #[test]
 fn a_second_batch_does_not_overtake_a_first_that_was_refused() {
-    let cluster = Cluster::running(1, &[]);
+    let mut cluster = Cluster::running(1, &[]);
     let mut connection = cluster.any();
     assert_eq!(connection.produce("t", numbered(&["first"], 7, 0, 0)).0, 3);
     cluster.any().create("t", 1, &[]);
     assert_eq!(connection.produce("t", numbered(&["second"], 7, 0, 1)).0, 19);
     assert_eq!(connection.produce("t", numbered(&["first"], 7, 0, 0)), (0, 0));
     assert_eq!(connection.produce("t", numbered(&["second"], 7, 0, 1)), (0, 1));
+
+    // Nor does it if the first may be on its way to the leader before.
+    cluster.kill(1);
+    cluster.start(1);
+    let mut connection = cluster.connect(cluster.leader("t", 0));
+    wait_until("it takes batches", || {
+        connection.produce("t", numbered(&["third"], 7, 0, 2)).0 == 0
+    });
+    assert_eq!(cluster.any().produce("t", numbered(&["second"], 8, 0, 1)).0, 19);
+    assert_eq!(cluster.any().produce("t", numbered(&["first"], 8, 0, 0)), (0, 3));
 }
 
 #[test]

@@ -130,6 +130,7 @@ fn transactions_and_settings_that_we_lack_are_refused_by_name() {
     for (name, value) in [
         ("unclean.leader.election.enable", "true"),
         ("max.compaction.lag.ms", "1000"),
+        ("max.message.bytes", "200000000"),
         ("retention.ms", "-2"),
         ("cleanup.policy", "shred"),
         ("retention", "1"),
@@ -180,6 +181,39 @@ fn clients_that_read_nothing_hold_up_no_other() {
         assert_eq!(records_in(&healthy.fetch("t", 0)).len(), 1);
         assert_eq!(healthy.produce("t", batch(&[&value])), (0, offset));
     }
+}
+
+#[test]
+fn a_client_that_reads_nothing_is_dropped_once_others_wait_for_its_next_request() {
+    let cluster = Cluster::running(1, &[]);
+    let mut healthy = cluster.any();
+    healthy.create("t", 1, &[]);
+    healthy.produce("t", batch(&[&"v".repeat(150_000)]));
+    // Each answer is too small to count, and each request so large that eight fill the buffers.
+    let mut request = cluster.any().encode(12, &fetch("t", 0, i32::MAX)).to_vec();
+    request.resize(4 << 20, 0);
+    let frame = [&(request.len() as u32).to_be_bytes()[..], &request].concat();
+    std::thread::scope(|threads| {
+        let flood = |mut socket: std::net::TcpStream| {
+            // Without that rule only the limit on a stall, of 30 s, would end it.
+            socket.set_write_timeout(Some(std::time::Duration::from_secs(20))).unwrap();
+            std::iter::repeat_with(|| socket.write_all(&frame))
+                .find_map(Result::err)
+                .unwrap()
+                .kind()
+        };
+        let floods = Vec::from_iter(
+            (0..10).map(|_| cluster.socket(1)).map(|it| threads.spawn(move || flood(it))),
+        );
+        let large = batch(&[&"v".repeat(1 << 20)]);
+        wait_until("one is dropped", || {
+            assert_eq!(healthy.produce("t", large.clone()).0, 0);
+            floods.iter().any(|flood| flood.is_finished())
+        });
+        let first = floods.into_iter().find(|flood| flood.is_finished()).unwrap();
+        assert_ne!(first.join().unwrap(), std::io::ErrorKind::WouldBlock);
+        drop(cluster);
+    });
 }
 
 #[test]

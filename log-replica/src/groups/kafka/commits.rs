@@ -126,8 +126,9 @@ impl<'a> Checked<'a> {
                 offsets.subscribe(&topic.subscribed(name), unused_since, context.out);
             }
             let OffsetCommit { offset, leader_epoch, current_epoch, .. } = *commit;
-            let epoch = u64::try_from(leader_epoch)
-                .map_or(current_epoch, |it| Epoch(it).min(current_epoch));
+            // No entry has epoch 0, which some clients send for none.
+            let sent = u64::try_from(leader_epoch).ok().filter(|epoch| *epoch > 0);
+            let epoch = sent.map_or(current_epoch, |it| Epoch(it).min(current_epoch));
             let position = Position::new(epoch, Offset(offset.try_into().unwrap_or(0)));
             let committed = Committed { position, metadata: commit.metadata.clone() };
             offsets.set(

@@ -23,6 +23,10 @@ use crate::protocol::storage::Placed;
 /// The most appends that may wait, whatever their size.
 const MAX_WAITING: usize = 1 << 18;
 
+/// How long a Kafka producer's first batch may still be on its way to the leader before. Its clients
+/// wait 30 s for an answer.
+const FIRST_BATCH_PATIENCE: Duration = Duration::from_secs(45);
+
 /// An append that has been accepted and is not in the log yet.
 #[derive(Clone, Copy)]
 struct Accepted {
@@ -87,6 +91,7 @@ pub(super) struct Appends {
     /// The bytes appended in this epoch, and when the last came.
     total_bytes: u64,
     appended_at: Option<Duration>,
+    leads_since: Duration,
 }
 
 impl Appends {
@@ -103,6 +108,7 @@ impl Appends {
             recent: Tail::new(end),
             total_bytes: 0,
             appended_at: None,
+            leads_since: cx.now,
         }
     }
 
@@ -220,18 +226,29 @@ impl Appends {
         }
     }
 
+    /// Whether a batch has to wait for an earlier one of its producer's.
+    fn is_early(&self, cx: &Context, append: &Accepted, batch: &Batch) -> bool {
+        let Some(Producer { id, sequence }) = batch.producer() else { return false };
+        let Some(kafka) = batch.kafka_producer() else {
+            return append.pipelined && cx.log.last_sequence(id) < Some(sequence.saturating_sub(1));
+        };
+        // The log checks the order itself once it holds a batch of this producer's. Before that it
+        // takes any number, since it may have forgotten the producer, or be a topic made again.
+        let has_just_taken_over =
+            cx.epoch().0 > 1 && cx.since(self.leads_since) < FIRST_BATCH_PATIENCE;
+        (append.pipelined || kafka.base_sequence > 0 && has_just_taken_over)
+            && cx.log.last_sequence(id).is_none()
+    }
+
     /// Moves the first queued batch towards the log. Returns it once it is in, or is refused.
     fn submit_next(&mut self, cx: &mut Context) -> Option<(Accepted, Result<Placed, Error>)> {
         let (append, batch) = self.queue.front().filter(|_| !cx.is_rewriting())?;
-        // The log checks the order of a Kafka producer's batches itself, once it holds one of them.
-        let is_kafka = batch.kafka_producer().is_some();
-        let previous = |it: Producer| if is_kafka { 0 } else { it.sequence.saturating_sub(1) };
-        let result = match batch.producer().filter(|_| append.pipelined) {
-            Some(it) if cx.log.last_sequence(it.id) < Some(previous(it)) => {
+        let result = match self.is_early(cx, append, batch) {
+            true => {
                 let message = "the producer's previous batch is not stored yet";
                 Some(Err(Error::new(ErrorKind::Unavailable, message)))
             }
-            _ => cx.log.try_submit(batch).transpose(),
+            false => cx.log.try_submit(batch).transpose(),
         };
         let is_sync_due = self.yields_to_sync && cx.log.synced() < cx.log.position();
         if result.is_none() && (is_sync_due || !cx.can_write()) {

@@ -129,9 +129,16 @@ pub(super) async fn create(
     name: String,
     options: TopicOptions,
 ) -> Result<()> {
-    let none = Shape::default();
-    let defaults = if admin::is_internal(&name) { &none } else { &host.config.topic_defaults };
-    create_as(host, id, name, defaults.clone().with(&options)?, Mode::Apply).await
+    let mut defaults = if admin::is_internal(&name) {
+        Shape::default()
+    } else {
+        host.config.topic_defaults.clone()
+    };
+    // Whoever asks for compaction means to keep each key, and does not think of a default's limit.
+    if Shape::default().with(&options)?.settings.compaction().is_some() {
+        defaults.settings.0.retain(|name, _| !matches!(name.as_str(), "max_age" | "max_bytes"));
+    }
+    create_as(host, id, name, defaults.with(&options)?, Mode::Apply).await
 }
 
 pub(super) async fn create_as(

@@ -10,7 +10,7 @@ use std::time::Duration;
 use log_core::{Epoch, Limits};
 use log_segment::disk::{Disk, OsDisk};
 use log_segment::{ErrorKind, Result};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::super::driver::Driver;
 use super::super::requests::allow;
@@ -74,8 +74,9 @@ impl Door {
             },
         };
         // Just after the start, the other nodes have not been heard yet.
-        if driver.started.elapsed() < host.config.protocol.failure_timeout {
-            admin::await_nodes(&host, &driver).await?;
+        let patience = host.config.protocol.failure_timeout;
+        if driver.started.elapsed() < patience {
+            let _ = timeout(patience, admin::await_nodes(&host, &driver)).await;
         }
         Ok(Session { host, driver, access: self.access.clone(), from: self.from })
     }

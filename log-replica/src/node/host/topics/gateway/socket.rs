@@ -3,9 +3,11 @@
 //! It holds memory by the rules of [`crate::net::service`], out of the same budgets.
 
 use std::io::{self, IoSlice};
+use std::sync::{Arc, Weak};
 
 use bytes::{Buf, Bytes, BytesMut};
 use log_segment::Result;
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, ReadHalf, WriteHalf};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -25,7 +27,8 @@ pub struct Socket {
 impl Socket {
     pub(super) fn new(stream: Stream, budgets: &Budgets) -> Self {
         let (reader, writer) = tokio::io::split(stream);
-        let incoming = Incoming { reader, buffer: BytesMut::new(), budgets: budgets.clone() };
+        let (buffer, arrived) = Default::default();
+        let incoming = Incoming { reader, buffer, budgets: budgets.clone(), arrived };
         Self { incoming, outgoing: Outgoing(writer) }
     }
 }
@@ -34,11 +37,15 @@ pub struct Incoming {
     reader: ReadHalf<Stream>,
     buffer: BytesMut,
     budgets: Budgets,
+    /// The room of the request that has arrived last, until that is carried out.
+    arrived: Arrived,
 }
+
+type Arrived = Arc<Mutex<Weak<Arriving>>>;
 
 /// What a request counts against, until this is dropped.
 pub struct Turn {
-    _arriving: Option<Arriving>,
+    _arriving: Option<Arc<Arriving>>,
     _in_flight: Option<OwnedSemaphorePermit>,
 }
 
@@ -66,6 +73,8 @@ impl Incoming {
             // Otherwise the connection would keep that much memory for good.
             self.buffer = BytesMut::from(&self.buffer[..]);
         }
+        let arriving = Arc::new(arriving);
+        *self.arrived.lock() = Arc::downgrade(&arriving);
         Ok(Some((request, Turn { _arriving: Some(arriving), _in_flight: None })))
     }
 
@@ -100,7 +109,8 @@ impl Incoming {
 
     /// Room for an answer, which holds nothing yet.
     pub fn room(&self) -> Room {
-        Room { buffers: self.budgets.answers.clone(), bytes: 0, shares: Vec::new() }
+        let (buffers, next) = (self.budgets.answers.clone(), self.arrived.clone());
+        Room { buffers, bytes: 0, shares: Vec::new(), next }
     }
 }
 
@@ -109,11 +119,14 @@ pub struct Room {
     buffers: Buffers,
     bytes: usize,
     shares: Vec<Share>,
+    /// The connection's next request may wait for this answer to be read, and holds memory too.
+    next: Arrived,
 }
 
 impl Monitor for Room {
     fn is_in_the_way(&self) -> bool {
-        self.is_shared() && self.buffers.is_contended()
+        let next = self.next.lock().upgrade();
+        self.is_shared() && self.buffers.is_contended() || next.is_some_and(|it| it.is_in_the_way())
     }
 }
 
