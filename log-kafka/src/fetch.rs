@@ -34,12 +34,11 @@ struct Read {
     bytes: Bytes,
     next: Offset,
     mark: Offset,
-    has_zstd: bool,
 }
 
 /// Reads the batches from `from` on that fit in `max_bytes`, and at least one if there is any.
 fn read(log: &Log, from: Offset, max_bytes: usize) -> Result<Read> {
-    let (mut out, mut next, mut has_zstd) = (Vec::new(), from, false);
+    let (mut out, mut next) = (Vec::new(), from);
     let (mark, mut gap) = (log.high_watermark(), None::<BatchHeader>);
     let damaged = |cause: FormatError| Error::new(ErrorKind::Damaged, cause);
     while out.is_empty() && next < mark {
@@ -59,7 +58,6 @@ fn read(log: &Log, from: Offset, max_bytes: usize) -> Result<Read> {
                 }
                 out.reserve(stored.len().saturating_sub(out.len()));
                 record_batch::put(header, &served, &mut out);
-                has_zstd |= served.compression == Compression::Zstd;
             }
             next = header.next_offset();
         }
@@ -76,7 +74,7 @@ fn read(log: &Log, from: Offset, max_bytes: usize) -> Result<Read> {
         empty.max_timestamp = gap.max_timestamp;
         record_batch::put(&gap, &empty, &mut out);
     }
-    Ok(Read { bytes: out.into(), next, mark, has_zstd })
+    Ok(Read { bytes: out.into(), next, mark })
 }
 
 /// One partition of a request, and its answer so far.
@@ -136,9 +134,6 @@ impl Fetch<'_> {
             self.is_full = true;
             return Ok(from);
         };
-        if read.has_zstd && self.call.version() < 10 {
-            return Err(Code::UNSUPPORTED_COMPRESSION_TYPE.into());
-        }
         self.bytes += read.bytes.len();
         (wanted.next, wanted.left) = (read.next, wanted.left.saturating_sub(read.bytes.len()));
         wanted.answer.records.0.push(read.bytes);

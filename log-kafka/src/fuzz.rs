@@ -41,7 +41,7 @@ pub fn fuzz_record_batch(bytes: &[u8]) {
     for (bytes, compression) in [(bytes, None), (&sealed, None), (&sealed, Some(Compression::Lz4))]
     {
         let rules = ProduceRules { compression, ..ProduceRules::default() };
-        if let Ok(batch) = produce::check(bytes, i16::MAX, rules, &limits) {
+        if let Ok(batch) = produce::check(bytes, rules, &limits) {
             // It panics on a body that it cannot read.
             batch.to_plain();
         }

@@ -120,7 +120,6 @@ impl Producing {
         request: ProduceRequest,
     ) -> impl Future<Output = io::Result<Vec<Bytes>>> + Send + use<> {
         let refusal = match request.acks {
-            _ if call.version() < 3 => Some(Code::UNSUPPORTED_VERSION.into()),
             _ if request.transactional_id.is_some() => {
                 Some(Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED.because(NO_TRANSACTIONS))
             }
@@ -141,10 +140,14 @@ impl Producing {
                 let producer = record_batch::claimed_producer(&bytes).filter(|_| name.len() < 256);
                 let is_behind =
                     producer.is_some_and(|it| self.unconfirmed.on_sent((name.clone(), index), it));
-                let queued = match &refusal {
-                    None => self.queue(call, &topic, index, bytes, is_behind).await,
-                    Some(refusal) if call.version() < 3 => Err(Failure::clone(refusal)),
-                    Some(refusal) => partition(&topic, index).and(Err(refusal.clone())),
+                // Of several errors, Kafka gives the first in this order.
+                let is_taken = partition(&topic, index)
+                    .and(record_batch::check_outline(&bytes, call.version()))
+                    .and(refusal.clone().map_or(Ok(()), Err));
+                let queued = match is_taken {
+                    _ if call.version() < 3 => Err(Failure::from(Code::UNSUPPORTED_VERSION)),
+                    Ok(()) => self.queue(call, &topic, index, bytes, is_behind).await,
+                    Err(failure) => Err(failure),
                 };
                 partitions.push((index, producer, queued));
             }
@@ -185,10 +188,10 @@ impl Producing {
     ) -> Outcome<Committing> {
         let led = call.led(partition(topic, index)?, -1)?;
         let rules = ProduceRules::of(&topic.clone()?.label.settings);
-        let (sent, version, limits) = (bytes.len(), call.version(), call.session.limits());
+        let (sent, limits) = (bytes.len(), call.session.limits());
         let is_light =
             claimed_codec(&bytes) == Some(Compression::None) && rules.compression.is_none();
-        let check = move || check(&bytes, version, rules, &limits);
+        let check = move || check(&bytes, rules, &limits);
         let batch = match self.inline_bytes.checked_sub(sent).filter(|_| is_light) {
             Some(left) => (check(), self.inline_bytes = left).0?,
             None => call.session.compute(check).await??,
@@ -217,12 +220,7 @@ fn answer_without_acks(response: &ProduceResponse) -> io::Result<Vec<Bytes>> {
 }
 
 /// The batch to store for what a producer has sent.
-pub(crate) fn check(
-    bytes: &[u8],
-    version: i16,
-    rules: ProduceRules,
-    limits: &Limits,
-) -> Outcome<Batch> {
+pub(crate) fn check(bytes: &[u8], rules: ProduceRules, limits: &Limits) -> Outcome<Batch> {
     let check_size = |size: usize| match rules.max_bytes {
         Some(limit) if size as u64 > limit => Err(Code::MESSAGE_TOO_LARGE
             .because(format!("the batch has {size} bytes, and max.message.bytes is {limit}"))),
@@ -232,10 +230,10 @@ pub(crate) fn check(
         FormatError::TooLarge(_) => Code::MESSAGE_TOO_LARGE.because(cause),
         _ => Code::INVALID_RECORD.because(cause),
     };
-    if claimed_codec(bytes) == Some(Compression::Zstd) && version < 7 {
-        return Err(Code::UNSUPPORTED_COMPRESSION_TYPE.into());
+    // Kafka names a wrong base offset first, then the size, and then all else.
+    if bytes.starts_with(&[0; 8]) {
+        check_size(bytes.len())?;
     }
-    check_size(bytes.len())?;
     let mut sent = record_batch::parse(bytes)?;
     sent.log_append_time = rules.has_append_time;
     if let Some(codec) = rules.compression.filter(|codec| *codec != sent.compression) {

@@ -11,6 +11,7 @@ pub(crate) const HEADER_BYTES: usize = 61;
 const PREFIX_BYTES: usize = 12;
 /// Where the bytes start that the checksum covers. It lies just before.
 const CHECKED_FROM: usize = 21;
+const MAGIC_AT: usize = 16;
 const PRODUCER_AT: usize = 43;
 const MAGIC: u8 = 2;
 
@@ -36,19 +37,31 @@ pub(crate) fn claimed_producer(bytes: &[u8]) -> Option<KafkaProducer> {
     KafkaProducer::new(fields.get_i64(), fields.get_i16(), fields.get_i32())
 }
 
-/// Checks the header and the checksum of the one batch that a producer has sent.
-pub(crate) fn parse(bytes: &[u8]) -> Outcome<KafkaBatch<'_>> {
-    let invalid = |cause: &str| Err(Code::INVALID_RECORD.because(cause));
-    if bytes.get(16).is_some_and(|&magic| magic != MAGIC) {
+fn invalid<T>(cause: &str) -> Outcome<T> {
+    Err(Code::INVALID_RECORD.because(cause))
+}
+
+/// Checks that these are exactly one batch, which this version of `Produce` may carry.
+pub(crate) fn check_outline(bytes: &[u8], version: i16) -> Outcome<()> {
+    if bytes.get(MAGIC_AT).is_some_and(|&magic| magic != MAGIC) {
         return invalid("only record batches of magic 2 are taken: upgrade the client");
     }
-    let Some((mut header, records)) = bytes.split_at_checked(HEADER_BYTES) else {
-        return invalid("the request holds no whole record batch");
-    };
-    let (base_offset, length) = (header.get_i64(), header.get_i32());
-    if usize::try_from(length) != Ok(bytes.len() - PREFIX_BYTES) {
-        return invalid("a request must hold exactly one record batch for a partition");
+    let length = bytes.get(PREFIX_BYTES - 4..HEADER_BYTES).map(|mut it| it.get_u32() as usize);
+    match length.and_then(|length| (bytes.len() - PREFIX_BYTES).checked_sub(length)) {
+        None => invalid("the request holds no whole record batch"),
+        Some(_) if claimed_codec(bytes) == Some(Compression::Zstd) && version < 7 => {
+            Err(Code::UNSUPPORTED_COMPRESSION_TYPE.into())
+        }
+        Some(0) => Ok(()),
+        Some(_) => invalid("a request must hold exactly one record batch for a partition"),
     }
+}
+
+/// Checks the header and the checksum of the one batch that a producer has sent.
+pub(crate) fn parse(bytes: &[u8]) -> Outcome<KafkaBatch<'_>> {
+    check_outline(bytes, i16::MAX)?;
+    let (mut header, records) = bytes.split_at(HEADER_BYTES);
+    let (base_offset, _length) = (header.get_i64(), header.get_i32());
     let (_epoch, _magic, stated) = (header.get_i32(), header.get_u8(), header.get_u32());
     if stated != checksum(&bytes[CHECKED_FROM..]) {
         return Err(Code::CORRUPT_MESSAGE.because("the record batch fails its checksum"));

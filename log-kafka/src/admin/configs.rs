@@ -163,16 +163,10 @@ async fn alter(
         if change.operation != DELETE && change.value.is_none() {
             return Err(Code::INVALID_REQUEST.because(format!("{:?} needs a value", change.name)));
         }
-        if matches!(change.operation, APPEND | SUBTRACT) {
-            Configs::default().edit_list(&change.name, "", true)?;
-        }
         checked.push(change);
     }
-    let topic = existing(call, Use::Manage, name)?;
     let limits = call.session.limits();
-    // The defaults for new topics play no part. They could bring a retention that nobody asked for.
-    let next = |shape: Shape| {
-        let mut configs = if replaces { Configs::default() } else { Configs::of(&shape) };
+    let changed = |mut configs: Configs| {
         for ConfigChange { name, operation, value } in &checked {
             match (*operation, value.as_deref()) {
                 (SET, value) => configs.set(name, value, &limits)?,
@@ -182,7 +176,14 @@ async fn alter(
                 _ => return Err(Code::INVALID_REQUEST.because("there is no such operation")),
             }
         }
-        configs.for_existing(shape)
+        Ok(configs)
+    };
+    changed(Configs::default())?;
+    let topic = existing(call, Use::Manage, name)?;
+    // The defaults for new topics play no part. They could bring a retention that nobody asked for.
+    let next = |shape: Shape| {
+        changed(if replaces { Configs::default() } else { Configs::of(&shape) })?
+            .for_existing(shape)
     };
     next(Shape::of(&topic.label))?;
     let invalid = |it: Failure| Error::new(ErrorKind::InvalidInput, it.message.unwrap_or_default());

@@ -87,7 +87,10 @@ fn shape_of(call: &Call<'_>, asked: &NewTopic) -> Outcome<Shape> {
         configs.set(name, value.as_deref(), &call.session.limits())?;
     }
     if !asked.assignments.is_empty() {
-        return Err(no_assignments());
+        return Err(match (asked.partitions, asked.replicas) {
+            (-1, -1) => no_assignments(),
+            _ => Code::INVALID_REQUEST.because("give the numbers of partitions and replicas alone"),
+        });
     }
     let (replicas, nodes) = (asked.replicas, call.session.node_count());
     let unfit = || {

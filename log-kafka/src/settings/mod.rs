@@ -111,10 +111,15 @@ impl Configs {
 
     /// Adds items to a list, or takes them from it.
     pub fn edit_list(&mut self, name: &str, text: &str, adds: bool) -> Outcome<()> {
-        let combine = if adds { appended } else { subtracted };
         match Key::named(name) {
             Some(key @ Key::CleanupPolicy) => {
-                key.parse(text).map(|items| self.put(key, Some(combine(self.policy(), items))))
+                let known = text.split(',').filter_map(|word| key.parse(word).ok());
+                let policy = match adds {
+                    true => appended(self.policy(), key.parse(text)?),
+                    false => known.fold(self.policy(), subtracted),
+                };
+                self.put(key, Some(policy));
+                Ok(())
             }
             Some(_) => Err(invalid(format!("{name} is no list"))),
             None => check_other(name, text),

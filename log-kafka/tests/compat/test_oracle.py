@@ -31,7 +31,8 @@ def either(*values):
     return lambda value: "the default" if value in values else value
 
 
-# Every known difference: the fields of the answers, what is still compared of them, and why.
+# The known differences in answers: the fields, what is still compared of them, and why. Those that
+# change what a broker holds are never drawn, and java/oracle says so at each. docs/kafka.md has all.
 KNOWN = [
     (
         r"retention\.ms\.value$(?<!delete\.retention\.ms\.value)",

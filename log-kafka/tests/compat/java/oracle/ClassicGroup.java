@@ -123,7 +123,9 @@ final class ClassicGroup extends Group {
     // Nothing would show that this join has arrived, so the rebalance under way ends first.
     if (other.isIn() && state().equals("PreparingRebalance")) rejoin(other);
     if (member.instance != null && run.oneIn(2)) member.forgetId();
-    if (run.oneIn(4)) member.metadata = metadata();
+    // A static member that restarts with other topics causes a rebalance in tidelog alone.
+    boolean restarts = member.instance != null && !member.isIn() && type.equals("consumer");
+    if (!restarts && run.oneIn(4)) member.metadata = metadata();
     short version = joinVersion(member);
     if (!member.isIn() && member.instance == null && version >= 4)
       joined(member, run.call(joinRequest(member), version));

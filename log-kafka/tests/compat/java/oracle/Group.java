@@ -43,12 +43,15 @@ abstract class Group {
   void commit() throws Exception {
     var from = run.oneIn(3) ? NOBODY : identity();
     var place = topics.place();
+    // Kafka keeps an empty group when it refuses a commit from no member: a listed difference.
+    var note = run.pick("", "note", null);
+    var metadata = from.generation < 0 ? note : run.mostly(note, "x".repeat(4097));
     var partition =
         new OffsetCommitRequestPartition()
             .setPartitionIndex(place.index())
             .setCommittedOffset(run.mostly(run.below(50), -1))
             .setCommittedLeaderEpoch(run.pick(-1, place.epoch()))
-            .setCommittedMetadata(run.mostly(run.pick("", "note", null), "x".repeat(4097)));
+            .setCommittedMetadata(metadata);
     short version = run.oneIn(2) ? run.newest(OFFSET_COMMIT) : run.version(OFFSET_COMMIT);
     run.call(
         new OffsetCommitRequestData()

@@ -63,6 +63,13 @@ record Reads(Run run, Topics topics) {
     // Which of the broker's own timestamps is the greatest depends on its clock.
     if (time == MAX_TIME && offset(run, place, Writes.FIRST_TIME + 1000).offset() >= 0)
       time = LATEST;
+    // Kafka may answer with a record that has been deleted.
+    if (time == MAX_TIME && offset(run, place, EARLIEST).offset() > 0) time = LATEST;
+    // Kafka searches one segment, and finds nothing if the matches there have been deleted. It
+    // starts a segment where the timestamps leap to its own clock.
+    if (time >= 0
+        && offset(run, place, EARLIEST).offset() > 0
+        && offset(run, place, Writes.FIRST_TIME + 1000).offset() >= 0) time = LATEST;
     short version = run.version(LIST_OFFSETS, time == MAX_TIME ? 6 : 0);
     run.call(
         listOffsets(place, time, epoch(place))

@@ -131,8 +131,9 @@ final class Topics {
     settle();
   }
 
+  /** Never a valid assignment: tidelog refuses all, since it places replicas itself. */
   private List<Integer> brokers() {
-    return run.pickFrom(List.of(List.of(1), List.of(1), List.of(9), List.of(1, 1)));
+    return run.pickFrom(List.of(List.of(9), List.of(1, 1)));
   }
 
   void delete() throws Exception {

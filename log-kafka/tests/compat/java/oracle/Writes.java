@@ -2,6 +2,7 @@ package oracle;
 
 import static org.apache.kafka.common.protocol.ApiKeys.*;
 
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.nio.ByteBuffer;
 import java.util.*;
 import oracle.Topics.Place;
@@ -18,7 +19,15 @@ import org.apache.kafka.common.utils.Crc32C;
 final class Writes {
   static final long FIRST_TIME = 1_600_000_000_000L;
 
-  private record Batch(String description, MemoryRecords records) {}
+  private record Batch(String description, MemoryRecords records) {
+    boolean isNumberedAs(Batch other) {
+      var one = records.firstBatch();
+      var two = other.records.firstBatch();
+      return one.producerEpoch() == two.producerEpoch()
+          && one.baseSequence() == two.baseSequence()
+          && one.lastSequence() == two.lastSequence();
+    }
+  }
 
   /** What the idempotent producer has stored in one partition. */
   private static final class Sequence {
@@ -30,6 +39,7 @@ final class Writes {
   private final Run run;
   private final Topics topics;
   private final Map<Place, Sequence> sequences = new HashMap<>();
+  private final Set<String> refused = new HashSet<>();
   private long producerId = -1;
 
   Writes(Run run, Topics topics) {
@@ -53,17 +63,28 @@ final class Writes {
     var place = topics.place();
     var sequence = sequences.computeIfAbsent(place, key -> new Sequence());
     if (!sequence.sent.isEmpty() && run.oneIn(4)) {
-      var again = run.pickFrom(sequence.sent);
+      // Kafka remembers five batches, and tidelog more.
+      int count = sequence.sent.size();
+      var again = run.pickFrom(sequence.sent.subList(Math.max(0, count - 5), count));
       send(place, new Batch("again: " + again.description, again.records), -1);
+      // Kafka gives a time even under CreateTime, and even if the batch has been deleted.
+      for (var answer : run.last("response").findParents("logAppendTimeMs"))
+        ((ObjectNode) answer).remove("logAppendTimeMs");
       return;
     }
     short epoch = (short) Math.max(0, sequence.epoch + run.mostly(0, 1, 1, -1));
     int first = epoch > sequence.epoch ? 0 : sequence.next;
     // A producer that the log does not know may start anywhere, such as just before the wrap.
-    if (sequence.sent.isEmpty()) first = run.pick(0, 0, 5, Integer.MAX_VALUE - 2);
+    // After a refusal, tidelog would have a later batch wait for the refused one.
+    var where = place.topic() + "/" + place.index();
+    if (sequence.sent.isEmpty())
+      first = refused.contains(where) ? 0 : run.pick(0, 0, 5, Integer.MAX_VALUE - 2);
     else first = (first + run.mostly(0, 1, 7, -1)) & Integer.MAX_VALUE;
     var batch = batch(producerId, epoch, first);
-    if (send(place, batch, -1)) {
+    // Kafka takes other records under the numbers of a stored batch for a retry, and drops them.
+    if (sequence.sent.stream().anyMatch(batch::isNumberedAs)) return;
+    if (!send(place, batch, -1)) refused.add(where);
+    else {
       sequence.epoch = epoch;
       sequence.next = (batch.records.firstBatch().lastSequence() + 1) & Integer.MAX_VALUE;
       sequence.sent.add(batch);
