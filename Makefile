@@ -8,7 +8,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROFILE ?= release
 BUILT = $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 SEEDS ?= 100000
-FUZZ ?= batch records pack index manifest checkpoint wire kafka_request kafka_batch
+FUZZ ?= batch records pack index manifest checkpoint wire kafka_request kafka_batch catalog
 FUZZ_SECONDS ?= 600
 FUZZ_MB ?= 2048
 
@@ -92,7 +92,7 @@ features: tools
 	for set in log-core:,std,serde,std+serde,gzip,lz4,snappy,zstd \
 	    log-segment:,sim,serde,sim+serde,lz4,zstd \
 	    log-replica:,planted-bugs,net,etcd,net+planted-bugs,etcd+planted-bugs \
-	    log-kafka: tidelog:,zstd,replication,kafka,etcd log-cli:,etcd \
+	    log-kafka: log-bucket:,s3 tidelog:,zstd,replication,kafka,etcd log-cli:,etcd \
 	    log-ffi:,compression,replication,kafka,etcd log-py:; do \
 	    echo "$${set#*:}" | tr ,+ '\n,' | while read -r features; do \
 	        cargo check --locked -p $${set%:*} --no-default-features --features "$$features" || exit; \
@@ -103,7 +103,7 @@ features: tools
 # an archive by its version and place, so each commit has a directory of its own.
 package:
 	cargo package --locked --target-dir "$(TARGET)/package-$$(git rev-parse --short HEAD)" \
-	    -p log-core -p log-segment -p log-replica -p log-kafka -p tidelog -p tidelog-testkit
+	    -p log-core -p log-segment -p log-replica -p log-kafka -p log-bucket -p tidelog -p tidelog-testkit
 
 # Name workloads with BENCH, such as `make bench BENCH=W1`. G1 to G3 need nats-server on PATH.
 # RocksDB takes part if it is installed.

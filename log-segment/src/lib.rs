@@ -8,6 +8,7 @@ mod cursors;
 mod dir;
 pub mod disk;
 mod error;
+mod export;
 mod family;
 mod file_cache;
 mod files;
@@ -47,6 +48,7 @@ pub use checkpoint_writer::CheckpointWriter;
 pub use cursor::Cursor;
 pub use disk::fork::ForkGuard;
 pub use error::{Damage, Error, ErrorKind, Result};
+pub use export::Export;
 #[doc(hidden)]
 pub use family::{Family, is_log_file};
 pub use format::{PRODUCER_WINDOW, PackBlock};

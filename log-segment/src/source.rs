@@ -1,5 +1,6 @@
 //! What one copy of a log offers to another, for catching up, repair and backup.
 
+use std::ops::Range;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -41,7 +42,7 @@ pub trait Source {
 /// Where a log starts, with what it remembers of the entries before.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Start {
-    position: Position,
+    pub(crate) position: Position,
     pub(crate) producers: Producers,
 }
 
@@ -53,6 +54,11 @@ impl Default for Start {
 }
 
 impl Start {
+    /// A start that remembers no producer.
+    pub fn at(position: Position) -> Self {
+        Self { position, producers: Producers::new(usize::MAX, position.offset) }
+    }
+
     /// The position of a log that starts here and is empty.
     pub fn position(&self) -> Position {
         self.position
@@ -98,6 +104,44 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Describes a copy that has these committed entries, and no checkpoint. `epochs` is as
+    /// [`Self::epochs`] gives it, or there is no summary.
+    pub fn of_entries(id: LogId, epochs: Vec<Position>, offsets: Range<Offset>) -> Option<Self> {
+        let history = Some(History(epochs)).filter(History::is_valid)?;
+        Some(Self {
+            id,
+            start: Start::at(history.position_at(offsets.start)),
+            history,
+            high_watermark: offsets.end,
+            cut_floor: Offset(0),
+            clean: Offset(0),
+            purged: Offset(0),
+            checkpoints: Vec::new(),
+            cursors: Vec::new(),
+            compression: Compression::None,
+        })
+    }
+
+    /// Where each epoch starts, oldest first, from the epoch of the entry before the first on.
+    pub fn epochs(&self) -> &[Position] {
+        &self.history.0
+    }
+
+    /// The position of a copy that ends with the entry before `offset`.
+    pub fn position_at(&self, offset: Offset) -> Position {
+        self.history.position_at(offset)
+    }
+
+    /// Every cursor with its offset.
+    pub fn cursors(&self) -> &[(String, Offset)] {
+        &self.cursors
+    }
+
+    /// Whether compaction may have dropped entries.
+    pub fn is_compacted(&self) -> bool {
+        self.clean.max(self.cut_floor) > Offset(0)
+    }
+
     /// The log's id.
     pub fn id(&self) -> LogId {
         self.id

@@ -8,6 +8,7 @@ mod damage;
 mod etcd;
 mod network;
 mod process;
+mod s3;
 mod wait;
 
 pub use authority::{Authority, Files};
@@ -19,4 +20,5 @@ pub use etcd::Etcd;
 pub use network::{Proxy, free_address};
 pub use process::Process;
 pub use rustix::process::Signal;
+pub use s3::S3Server;
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -9,4 +9,5 @@ mod writer_lock;
 pub(crate) use cached_file::{CachedFile, ClosedFile};
 pub(crate) use new_file::NewFile;
 pub(crate) use new_segment::{NewSegment, padded};
+pub(crate) use pack_writer::PackWriter;
 pub(crate) use writer_lock::WriterLock;

@@ -13,7 +13,7 @@ use crate::pack::restore;
 const BLOCK_BYTES: usize = 128 << 10;
 
 #[derive(Debug)]
-pub(super) struct PackWriter {
+pub(crate) struct PackWriter {
     compression: Compression,
     index: PackIndex,
     builder: BlockBuilder,

@@ -1,0 +1,178 @@
+//! S3 through `object_store`, on a thread of its own.
+//!
+//! An object is written by one request, which takes up to 5 GiB, so there are no multipart uploads
+//! to be left behind.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use log_segment::{Error, ErrorKind, ForkGuard, Result, park_for, spawn_thread};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::path::Path;
+use object_store::{
+    ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion,
+};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use super::{Objects, Version};
+
+/// A failed call is the caller's to repeat, so it is tried again only briefly here.
+const RETRIES: usize = 3;
+
+/// For one request. The default of 30 s would never let a whole pack cross a slow link.
+const REQUEST_TIMEOUT: &str = "5m";
+
+pub(crate) struct S3 {
+    name: String,
+    store: Arc<AmazonS3>,
+    runtime: Handle,
+    process: ForkGuard,
+    /// Dropping it ends the thread.
+    _stop: oneshot::Sender<()>,
+}
+
+/// Leaves out the credentials.
+impl std::fmt::Debug for S3 {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "s3://{}", self.name)
+    }
+}
+
+type Stored<T> = object_store::Result<T>;
+
+impl S3 {
+    /// `settings` have the names of the `AWS_*` variables.
+    pub fn new(name: &str, settings: impl Iterator<Item = (String, String)>) -> Result<Self> {
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no cmake")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let builder = AmazonS3Builder::new()
+            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT)
+            .with_retry(RetryConfig { max_retries: RETRIES, ..RetryConfig::default() });
+        let known =
+            settings.filter_map(|(name, it)| Some((name.to_ascii_lowercase().parse().ok()?, it)));
+        let builder = known.fold(builder, |builder, (key, value)| builder.with_config(key, value));
+        let store = builder.with_bucket_name(name).build().map_err(|cause| {
+            Error::new(ErrorKind::InvalidInput, format!("cannot use s3://{name}: {cause}"))
+        })?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (handle, (_stop, stopped)) = (runtime.handle().clone(), oneshot::channel::<()>());
+        spawn_thread("tidelog-bucket", move || {
+            let _ = runtime.block_on(stopped);
+            runtime.shutdown_background();
+        })?;
+        Ok(Self {
+            name: name.into(),
+            store: store.into(),
+            runtime: handle,
+            process: ForkGuard::new(),
+            _stop,
+        })
+    }
+
+    fn call<T: Send + 'static, F: Future<Output = Stored<T>> + Send + 'static>(
+        &self,
+        action: &str,
+        key: &str,
+        work: impl FnOnce(Arc<AmazonS3>, Path) -> F,
+    ) -> Result<T> {
+        self.process.check()?;
+        let failed = |kind, cause: &dyn std::fmt::Display, advice: &str| {
+            let cause = cause.to_string().replace(char::is_control, " ");
+            Error::new(kind, format!("cannot {action} s3://{}/{key}{advice}: {cause}", self.name))
+        };
+        let path = Path::parse(key).map_err(|cause| failed(ErrorKind::InvalidInput, &cause, ""))?;
+        let task = tokio::task::unconstrained(self.runtime.spawn(work(self.store.clone(), path)));
+        let ended =
+            park_for(task, Duration::MAX).expect("an endless wait ends only with its output");
+        ended.map_err(|cause| failed(ErrorKind::Io, &cause, ""))?.map_err(|cause| {
+            use object_store::Error::{PermissionDenied, Unauthenticated};
+            match cause {
+                _ if is_no_bucket(&cause) => {
+                    failed(ErrorKind::InvalidInput, &cause, ", since there is no such bucket")
+                }
+                PermissionDenied { .. } | Unauthenticated { .. } => failed(
+                    ErrorKind::InvalidInput,
+                    &cause,
+                    ", so check the AWS_* credentials and their rights",
+                ),
+                _ => failed(ErrorKind::Unavailable, &cause, ""),
+            }
+        })
+    }
+}
+
+/// `object_store` has the same error for this as for a missing object, so only S3's text tells.
+fn is_no_bucket(error: &object_store::Error) -> bool {
+    error.to_string().contains("NoSuchBucket")
+}
+
+fn unless_missing<T>(result: Stored<T>) -> Stored<Option<T>> {
+    match result {
+        Err(error @ object_store::Error::NotFound { .. }) if !is_no_bucket(&error) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Objects for S3 {
+    fn get(&self, key: &str) -> Result<Option<(Bytes, Version)>> {
+        self.call("read", key, |store, path| async move {
+            let Some(found) = unless_missing(store.get(&path).await)? else { return Ok(None) };
+            let version = found.meta.e_tag.clone().unwrap_or_default();
+            Ok(Some((found.bytes().await?, version)))
+        })
+    }
+
+    fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>> {
+        self.call("read", key, |store, path| async move {
+            match unless_missing(store.get_range(&path, range).await) {
+                // It starts past the end.
+                Err(error) if error.to_string().contains("InvalidRange") => Ok(Some(Bytes::new())),
+                read => read,
+            }
+        })
+    }
+
+    fn put_if(
+        &self,
+        key: &str,
+        bytes: Bytes,
+        expected: Option<&Version>,
+    ) -> Result<Option<Version>> {
+        let update = |it: &Version| {
+            PutMode::Update(UpdateVersion { e_tag: Some(it.clone()), version: None })
+        };
+        let mode = expected.map_or(PutMode::Create, update);
+        self.call("write", key, |store, path| async move {
+            use object_store::Error::{AlreadyExists, Precondition};
+            match store.put_opts(&path, bytes.into(), mode.into()).await {
+                Err(error @ (AlreadyExists { .. } | Precondition { .. }))
+                    if !is_no_bucket(&error) =>
+                {
+                    Ok(None)
+                }
+                put => put.map(|put| Some(put.e_tag.unwrap_or_default())),
+            }
+        })
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<String>> {
+        self.call("list", folder, |store, folder| async move {
+            let found: Vec<_> = store.list(Some(&folder)).try_collect().await?;
+            let name = |path: &Path| {
+                let mut below = path.prefix_match(&folder)?;
+                below.next().filter(|_| below.next().is_none()).map(|name| name.as_ref().to_owned())
+            };
+            Ok(found.iter().filter_map(|object| name(&object.location)).collect())
+        })
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        self.call("delete", key, |store, path| async move {
+            unless_missing(store.delete(&path).await).map(drop)
+        })
+    }
+}

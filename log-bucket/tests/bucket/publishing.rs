@@ -1,0 +1,219 @@
+//! With a store that works.
+
+use std::fs;
+
+use log_bucket::{Archive, Owner, Publisher};
+use log_core::Epoch;
+use log_segment::{ErrorKind, Offset, Source};
+use tidelog_testkit::{flip_byte, segment_files};
+
+use crate::fixture::{Fixture, append, assert_fails, offsets, options, publish_all, read_all};
+
+#[test]
+fn entries_are_found_by_offset_and_by_time_also_after_a_trim_inside_a_batch() {
+    let (it, mut publisher) = Fixture::with_packs(5);
+    let archive = Archive::open(&it.bucket()).unwrap();
+    assert_eq!(
+        [-5, 0, 31, 90, 91].map(|time| archive.offset_at(time).unwrap().0),
+        [0, 0, 4, 9, 10]
+    );
+    assert_eq!(archive.entries(Offset(10)).unwrap().count(), 0);
+
+    publisher.trim_before(&it.log, Offset(5)).unwrap();
+    assert_eq!((it.published(), it.packs().len()), (5..10, 3));
+    archive.refresh().unwrap();
+    assert_eq!(archive.offset_at(0).unwrap(), Offset(5));
+    let gone = archive.entries(Offset(4)).err().unwrap();
+    assert_eq!((gone.kind(), gone.first_offset()), (ErrorKind::Gone, Some(Offset(5))));
+}
+
+#[test]
+fn a_reader_whose_pack_has_been_trimmed_is_told_so_and_not_of_damage() {
+    let (it, mut publisher) = Fixture::with_packs(3);
+    let archive = Archive::open(&it.bucket()).unwrap();
+    publisher.trim_before(&it.log, Offset(4)).unwrap();
+    assert_fails(archive.entries(Offset(0)), ErrorKind::Gone, "");
+}
+
+#[test]
+fn only_committed_entries_are_published() {
+    let (it, mut publisher) = Fixture::with_packs(1);
+    let _ticket = it.log.submit(b"not synced").unwrap();
+    assert!(!publisher.publish(&it.log).unwrap());
+    assert_fails(publisher.trim_before(&it.log, Offset(3)), ErrorKind::InvalidInput, "reach");
+    assert_eq!(it.published(), 0..2);
+}
+
+#[test]
+fn o5_a_quiet_log_that_restarts_is_published_whole_and_in_one_pack() {
+    let mut it = Fixture::new();
+    let mut reader = None;
+    for count in 1..=10 {
+        append(&it.log, 1, 100);
+        it.log.close().unwrap();
+        it.log = options().open(it.dir.path().join("log")).unwrap();
+        let mut publisher = it.claim(&it.log).unwrap().pack_bytes(1 << 20);
+        publish_all(&mut publisher, &it.log).unwrap();
+        assert_eq!((it.published(), it.packs().len()), (0..count, 1));
+        reader.get_or_insert_with(|| Archive::open(&it.bucket()).unwrap());
+    }
+    // The pack that it knows of has been replaced.
+    assert_eq!(reader.unwrap().entries(Offset(0)).unwrap().count(), 10);
+}
+
+#[test]
+fn the_bucket_keeps_what_the_log_has_dropped_and_never_skips_what_it_lacks() {
+    let (it, mut publisher) = Fixture::with_packs(2);
+    it.log.trim_before(4).unwrap();
+    append(&it.log, 2, 100);
+    publish_all(&mut publisher, &it.log).unwrap();
+    assert_eq!(it.published(), 0..6);
+
+    append(&it.log, 4, 100);
+    it.log.trim_before(7).unwrap();
+    let mut publisher = it.claim(&it.log).unwrap();
+    assert_fails(publisher.publish(&it.log), ErrorKind::Conflict, "starts only at 7");
+    assert_eq!(it.published(), 0..6);
+    publisher.trim_before(&it.log, Offset(7)).unwrap();
+    publish_all(&mut publisher, &it.log).unwrap();
+    assert_eq!((it.published(), it.packs().len()), (7..10, 1));
+}
+
+#[test]
+fn a_backup_from_the_bucket_has_the_entries_and_the_cursors() {
+    let (it, mut publisher) = Fixture::with_packs(3);
+    it.log.cursor("billing").unwrap().commit(3).unwrap();
+    publish_all(&mut publisher, &it.log).unwrap();
+    let (archive, path) = (Archive::open(&it.bucket()).unwrap(), it.dir.path().join("copy"));
+    assert_eq!(log_segment::backup(&archive, &path, &options()).unwrap(), offsets(0..6));
+    let copy = options().open(path).unwrap();
+    assert_eq!(copy.cursors().unwrap(), [("billing".to_owned(), Offset(3))]);
+    assert_eq!(
+        copy.read_batches(Offset(0), 1 << 20).unwrap(),
+        it.log.read_batches(Offset(0), 1 << 20).unwrap()
+    );
+
+    // It goes on where the bucket ends.
+    append(&copy, 1, 100);
+    publish_all(&mut it.claim(&copy).unwrap(), &copy).unwrap();
+    assert_eq!(it.published(), 0..7);
+}
+
+#[test]
+fn a_damaged_log_is_mended_from_the_bucket() {
+    let it = Fixture::new();
+    (0..30).for_each(|_| append(&it.log, 1, 100_000));
+    publish_all(&mut it.claim(&it.log).unwrap(), &it.log).unwrap();
+    it.log.close().unwrap();
+    let path = it.dir.path().join("log");
+    flip_byte(&segment_files(&path)[0], 250_000).unwrap();
+    assert_fails(options().open(&path).unwrap().get(2), ErrorKind::Damaged, "");
+
+    log_segment::repair(&path, Some(&Archive::open(&it.bucket()).unwrap()), false, &options())
+        .unwrap();
+    let entry = options().open(&path).unwrap().get(2).unwrap().unwrap();
+    assert!(entry.value().unwrap() == crate::fixture::value(2, 100_000));
+}
+
+#[test]
+fn o4_a_pack_that_is_missing_short_flipped_or_swapped_is_damage_with_its_key_and_offsets() {
+    let (it, _publisher) = Fixture::with_packs(3);
+    let path = it.packs().remove(1);
+    let (good, other) = (fs::read(&path).unwrap(), fs::read(&it.packs()[0]).unwrap());
+    let check = |may_be_unread: bool| match read_all(&it.bucket()) {
+        Ok(read) => assert!(may_be_unread && read == (0..6)),
+        Err(error) => {
+            let damage = error.damage().unwrap_or_else(|| panic!("{error:?}"));
+            assert_eq!(
+                (damage.file.file_name(), &damage.offsets),
+                (path.file_name(), &offsets(2..4))
+            );
+        }
+    };
+    for at in 0..good.len() {
+        fs::write(&path, &good[..at]).unwrap();
+        check(false);
+        fs::write(&path, &good).unwrap();
+        flip_byte(&path, at as u64).unwrap();
+        // A reader that has the index needs neither the header nor the frame before a block.
+        check(true);
+    }
+    fs::write(&path, other).unwrap();
+    check(false);
+    fs::remove_file(&path).unwrap();
+    check(false);
+
+    // A reader does not remember damage that has been put right.
+    let archive = Archive::open(&it.bucket()).unwrap();
+    fs::write(&path, &good[..10]).unwrap();
+    assert_fails(archive.entries(Offset(2)), ErrorKind::Damaged, "");
+    fs::write(&path, &good).unwrap();
+    assert_eq!(archive.entries(Offset(2)).unwrap().count(), 2);
+}
+
+#[test]
+fn o4_a_damaged_or_missing_catalog_is_never_replaced() {
+    let (it, _publisher) = Fixture::with_packs(2);
+    let good = fs::read(it.catalog()).unwrap();
+    for at in 0..good.len() {
+        flip_byte(&it.catalog(), at as u64).unwrap();
+        assert_fails(Archive::open(&it.bucket()), ErrorKind::Damaged, "catalog");
+        fs::write(it.catalog(), &good[..at]).unwrap();
+        assert_fails(Archive::open(&it.bucket()), ErrorKind::Damaged, "catalog");
+        fs::write(it.catalog(), &good).unwrap();
+    }
+    fs::write(it.catalog(), "").unwrap();
+    assert_fails(it.claim(&it.log), ErrorKind::Damaged, "catalog");
+    fs::remove_file(it.catalog()).unwrap();
+    assert_fails(it.claim(&it.log), ErrorKind::Conflict, "no catalog");
+    assert_eq!((it.catalog().exists(), it.packs().len()), (false, 2));
+}
+
+#[test]
+fn o6_another_log_and_a_lesser_owner_are_refused() {
+    let ((it, _publisher), other) = (Fixture::with_packs(1), Fixture::new());
+    append(&other.log, 5, 100);
+    assert_fails(it.claim(&other.log), ErrorKind::Conflict, "another log");
+
+    let claim = |generation, epoch| {
+        Publisher::claim(&it.bucket(), &it.log, Owner::new(generation, Epoch(epoch)))
+    };
+    claim(1, 5).unwrap();
+    assert_fails(claim(1, 4), ErrorKind::Conflict, "another writer");
+    assert_fails(claim(0, 9), ErrorKind::Conflict, "another writer");
+    claim(2, 1).unwrap();
+    assert_eq!(it.published(), 0..2);
+}
+
+#[test]
+fn o9_new_entries_at_published_offsets_never_pass_for_the_published_ones() {
+    let (it, mut publisher) = Fixture::with_packs(2);
+    let backup = it.copy("backup");
+    append(&it.log, 2, 100);
+    publish_all(&mut publisher, &it.log).unwrap();
+
+    assert_fails(it.claim(&backup), ErrorKind::Conflict, "as a backup or a truncated log does");
+    append(&backup, 5, 7);
+    assert_fails(it.claim(&backup), ErrorKind::Conflict, "other entries");
+
+    it.log.truncate_from(4).unwrap();
+    assert_fails(publisher.publish(&it.log), ErrorKind::Conflict, "truncated");
+    append(&it.log, 5, 100);
+    assert_fails(publisher.publish(&it.log), ErrorKind::Conflict, "other entries");
+    assert_fails(it.claim(&it.log), ErrorKind::Conflict, "other entries");
+    assert_eq!(it.published(), 0..6);
+}
+
+#[test]
+fn a_log_that_is_truncated_above_what_is_published_goes_on() {
+    let (it, mut publisher) = Fixture::with_packs(2);
+    for keep in [4, 7] {
+        append(&it.log, 4, 100);
+        it.log.truncate_from(keep).unwrap();
+        append(&it.log, 2, 100);
+        publish_all(&mut publisher, &it.log).unwrap();
+        assert_eq!(it.published(), 0..keep + 2);
+    }
+    let epochs = |source: &dyn Source| source.describe().unwrap().epochs().to_vec();
+    assert_eq!(epochs(&Archive::open(&it.bucket()).unwrap()), epochs(&it.log));
+}
