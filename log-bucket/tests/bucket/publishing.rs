@@ -1,6 +1,7 @@
 //! With a store that works.
 
 use std::fs;
+use std::process::Command;
 
 use log_bucket::{Archive, Owner, Publisher};
 use log_core::Epoch;
@@ -202,6 +203,19 @@ fn o9_new_entries_at_published_offsets_never_pass_for_the_published_ones() {
     assert_fails(publisher.publish(&it.log), ErrorKind::Conflict, "other entries");
     assert_fails(it.claim(&it.log), ErrorKind::Conflict, "other entries");
     assert_eq!(it.published(), 0..6);
+}
+
+#[test]
+fn o9_a_copy_of_the_files_that_went_on_differently_within_the_epoch_is_refused() {
+    let (it, mut publisher) = Fixture::with_packs(2);
+    let (original, path) = (it.dir.path().join("log"), it.dir.path().join("snapshot"));
+    assert!(Command::new("cp").arg("-R").arg(original).arg(&path).status().unwrap().success());
+    append(&it.log, 2, 100);
+    publish_all(&mut publisher, &it.log).unwrap();
+
+    let snapshot = options().open(path).unwrap();
+    append(&snapshot, 5, 7);
+    assert_fails(it.claim(&snapshot), ErrorKind::Conflict, "other entries");
 }
 
 #[test]
