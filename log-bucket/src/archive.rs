@@ -24,6 +24,8 @@ pub struct Archive {
     bucket: Bucket,
     id: LogId,
     catalog: Mutex<Arc<Catalog>>,
+    /// Keeps an older catalog from replacing a newer one.
+    refreshing: Mutex<()>,
     /// By name. The one that was opened last comes last.
     indexes: Mutex<Vec<(String, Arc<Pack>)>>,
 }
@@ -42,12 +44,14 @@ impl Archive {
             bucket: bucket.clone(),
             id: catalog.log,
             catalog: catalog.into(),
+            refreshing: Mutex::default(),
             indexes: Mutex::default(),
         })
     }
 
     /// Learns what has been published and trimmed since.
     pub fn refresh(&self) -> Result<()> {
+        let _turn = self.refreshing.lock();
         let catalog = read_catalog(&self.bucket)?;
         if catalog.log != self.id {
             return Err(Error::new(
@@ -95,8 +99,7 @@ impl Archive {
         })
     }
 
-    /// Runs `work` again for as long as it meets damage and the catalog has changed: a pack that is
-    /// missing may only have been trimmed or replaced.
+    /// Runs `work` again if the pack that it found missing has only been trimmed or replaced.
     fn with_catalog<T>(&self, work: impl Fn(&Catalog) -> Result<T>) -> Result<T> {
         loop {
             let catalog = self.catalog();
@@ -107,7 +110,14 @@ impl Archive {
             self.indexes.lock().clear();
             self.bucket.cache().forget(&self.bucket.key(&catalog.folder()));
             self.refresh()?;
-            if self.catalog().objects == catalog.objects {
+            let is_damaged =
+                |it: &&Object| error.damage().is_some_and(|damage| damage.offsets == it.offsets);
+            if catalog
+                .objects
+                .iter()
+                .find(is_damaged)
+                .is_none_or(|it| self.catalog().objects.contains(it))
+            {
                 return Err(error);
             }
         }

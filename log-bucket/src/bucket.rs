@@ -41,7 +41,8 @@ fn invalid(message: impl ToString) -> Error {
 
 impl Bucket {
     /// Opens `s3://BUCKET/PREFIX` or `file:///PATH`. The endpoint and the credentials of S3 come from
-    /// the `AWS_*` variables. A directory, or else its parent, must exist. It makes no request.
+    /// the `AWS_*` variables. A directory, or else its parent, must exist: name one at least two
+    /// levels below a mount point, so that a missing mount is noticed. It makes no request.
     pub fn open(url: &str) -> Result<Self> {
         let variables = std::env::vars_os()
             .filter_map(|(name, it)| name.into_string().ok().zip(it.into_string().ok()));
@@ -138,10 +139,20 @@ impl Bucket {
         expected: Option<&Version>,
     ) -> Result<Option<Version>> {
         let (objects, key) = (self.objects(), self.key(name));
-        Ok(match objects.put_if(&key, bytes.clone(), expected)? {
-            None => objects.get(&key)?.filter(|(stored, _)| *stored == bytes).map(|it| it.1),
-            version => version,
-        })
+        if let Some(version) = objects.put_if(&key, bytes.clone(), expected)? {
+            return Ok(Some(version));
+        }
+        match objects.get(&key)? {
+            // S3 also refuses a write while another of the same key is under way.
+            stored if stored.as_ref().map(|it| &it.1) == expected => {
+                let message = format!(
+                    "the store has refused a write of {}, which has not changed",
+                    self.url_of(name)
+                );
+                Err(Error::new(ErrorKind::Unavailable, message))
+            }
+            stored => Ok(stored.filter(|(stored, _)| *stored == bytes).map(|it| it.1)),
+        }
     }
 
     /// Fails if the store ignores conditions, so that two writers could both believe that they own a

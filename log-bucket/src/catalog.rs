@@ -121,6 +121,14 @@ impl Catalog {
         format!("{}/{}", self.folder(), object.name())
     }
 
+    /// Ends at `offset` of the log that `summary` describes, and forgets all of the entries before.
+    pub fn end_anew(&mut self, summary: &Summary, offset: Offset) {
+        let position = summary.position_at(offset);
+        let begun = summary.epochs().iter().filter(|start| start.epoch == position.epoch);
+        (self.epochs, self.end, self.last_entry) =
+            (begun.copied().collect(), Start::at(position), None);
+    }
+
     pub fn summary(&self) -> Option<Summary> {
         let summary = Summary::of_entries(self.log, self.epochs.clone(), self.offsets())?;
         Some(summary.with_cursors(self.cursors.clone()))

@@ -3,15 +3,14 @@
 //! - A pack is uploaded before the catalog names it, and is deleted only after that no longer does.
 //! - The catalog changes only by a conditional write. A publisher first writes a new *claim* into it,
 //!   so that no write of an earlier publisher can succeed any more, however late it lands.
-//! - A pack's name has its claim. A publisher deletes only packs of its own or an earlier claim, so
-//!   one that was paused cannot delete what its successor has uploaded.
+//! - A pack's name has its claim, so no two publishers write the same pack.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
 use log_core::{Offset, Position};
 use log_segment::disk::{Disk, OsDisk};
-use log_segment::{Error, ErrorKind, Log, Result, Source, Start, Summary};
+use log_segment::{Error, ErrorKind, Export, Log, Result, Source, Summary};
 
 use crate::Bucket;
 use crate::catalog::{Catalog, NAME, Object, Owner};
@@ -57,17 +56,18 @@ fn check_continues(bucket: &Bucket, catalog: &Catalog, log: &Log) -> Result<Summ
     let (summary, end) = (log.describe()?, catalog.end.position());
     let (start, mark, at) =
         (summary.start().position().offset, summary.high_watermark(), end.offset);
+    let next = log.next_offset();
     let is_another = || -> Result<bool> {
-        let is_known = at > start && catalog.last_entry.is_some();
-        Ok(!catalog.offsets().is_empty()
-            && (summary.position_at(at) != end
-                || is_known && last_entry(log, at)? != catalog.last_entry))
+        // An entry that is not committed yet is compared once it is, before anything follows it.
+        let ours = if start < at && at <= mark { last_entry(log, at)? } else { None };
+        let differs = ours.zip(catalog.last_entry).is_some_and(|(ours, theirs)| ours != theirs);
+        Ok(!catalog.offsets().is_empty() && (summary.position_at(at) != end || differs))
     };
     let cause = match () {
         _ if summary.id() != catalog.log => "it holds another log: choose another prefix".into(),
         _ if summary.is_compacted() => "a compacted log cannot be published piece by piece".into(),
-        _ if at > mark => format!(
-            "it ends at {at}, and the log already at {mark}, as a backup or a truncated log does"
+        _ if at > next => format!(
+            "it ends at {at}, and the log already at {next}, as a backup or a truncated log does"
         ),
         _ if at < start => {
             format!("it ends at {at}, and the log starts only at {start}: trim it to there")
@@ -157,18 +157,13 @@ impl Publisher {
         self.settle()?;
         let summary = check_continues(&self.bucket, &self.catalog, log)?;
         let mut next = self.catalog.clone();
-        // A small last pack is made again with the new entries, or a quiet log would have a great many.
-        let is_open = |it: &mut Object| {
-            it.bytes < self.pack_bytes as u64 / 8
-                && it.offsets.start >= summary.start().position().offset
-        };
-        let has_news = summary.high_watermark() > next.offsets().end;
-        let replaced = next.objects.pop_if(|it| has_news && is_open(it));
-        let from = replaced
-            .as_ref()
-            .map_or(next.offsets().end, |it| it.offsets.start.max(next.first_offset));
-        if has_news {
-            self.upload(log, from, &mut next)?;
+        let at = next.offsets().end;
+        let export = self.export(log, &summary, &mut next)?;
+        let has_news = export.is_some();
+        let replaced =
+            next.objects.pop_if(|_| export.as_ref().is_some_and(|it| it.offsets.start < at));
+        if let Some(export) = export {
+            self.upload(log, export, &mut next)?;
         }
         let end = next.offsets().end;
         next.cursors =
@@ -179,15 +174,39 @@ impl Publisher {
         self.delete(replaced).map(|()| has_news)
     }
 
-    /// Uploads a pack from `from` on, and adds it to `next`.
-    fn upload(&mut self, log: &Log, from: Offset, next: &mut Catalog) -> Result<()> {
-        let truncated = || conflict("the log was truncated while it was being published".into());
-        let export = log.export(from, &next.end, self.pack_bytes)?.ok_or_else(truncated)?;
+    /// Packs what follows the end of `next`, perhaps with the entries of its last pack before that.
+    fn export(&self, log: &Log, summary: &Summary, next: &mut Catalog) -> Result<Option<Export>> {
+        let at = next.offsets().end;
+        if summary.high_watermark() <= at {
+            return Ok(None);
+        }
+        // With no entry published, the log may have been truncated below here.
+        if next.objects.is_empty() && summary.position_at(at) != next.end.position() {
+            next.end_anew(summary, at);
+        }
+        // A small last pack is made again, or a quiet log would have a great many. But it stays if
+        // the log may have lost one of its entries.
+        if let Some(last) = next.objects.last()
+            && let from = last.offsets.start.max(next.first_offset)
+            && last.bytes < self.pack_bytes as u64 / 8
+            && let Ok(Some(export)) = log.export(from, &next.end, self.pack_bytes)
+            && !export.has_gaps
+        {
+            return Ok(Some(export));
+        }
+        log.export(at, &next.end, self.pack_bytes)
+    }
+
+    /// Uploads a pack, and adds it to `next`.
+    fn upload(&mut self, log: &Log, export: Export, next: &mut Catalog) -> Result<()> {
         let (end, last) = (export.end.position(), last_entry(log, export.offsets.end)?);
         // What was read must still be the log's, and must still follow on from what is published.
         let summary = check_continues(&self.bucket, &self.catalog, log)?;
         if summary.high_watermark() < end.offset || summary.position_at(end.offset) != end {
-            return Err(truncated());
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "the log was truncated while it was being read",
+            ));
         }
         self.uploads += 1;
         let object = Object {
@@ -237,10 +256,7 @@ impl Publisher {
             return Ok(());
         }
         if offset > next.offsets().end {
-            let position = summary.position_at(offset);
-            let begun = summary.epochs().iter().filter(|start| start.epoch == position.epoch);
-            (next.epochs, next.end, next.last_entry) =
-                (begun.copied().collect(), Start::at(position), None);
+            next.end_anew(&summary, offset);
         }
         next.first_offset = offset;
         next.epochs.drain(..next.epochs.partition_point(|it| it.offset < offset).saturating_sub(1));
@@ -253,11 +269,13 @@ impl Publisher {
     /// Deletes the packs that crashes and failed calls have left behind. Returns how many there were.
     pub fn collect(&mut self) -> Result<usize> {
         self.settle()?;
-        // This catalog is the last of its claim. Any later one names only packs that this one does, or
-        // that have a later claim. So it does no harm if the claim has been lost meanwhile.
         let (objects, folder) =
             (self.bucket.objects().clone(), self.bucket.key(&self.catalog.folder()));
         let names = objects.list(&folder)?;
+        // Nobody else had written by the time of the listing, so no later catalog names an orphan in it.
+        if Catalog::read(&self.bucket)?.is_none_or(|(it, _)| it.nonce != self.catalog.nonce) {
+            return Err(taken_over(&self.bucket));
+        }
         let kept: HashSet<_> = self.catalog.objects.iter().map(Object::name).collect();
         let is_orphan = |name: &String| {
             Object::claim_in(name).is_some_and(|claim| claim <= self.catalog.claim)
@@ -274,7 +292,9 @@ impl Publisher {
     }
 
     fn write(&mut self, mut next: Catalog) -> Result<()> {
-        assert!(next.is_sound(), "a catalog that no reader would take must not replace a good one");
+        if !next.is_sound() {
+            return Err(conflict(format!("the log's epochs contradict those in {}", self.bucket)));
+        }
         (next.nonce, self.is_in_doubt) = (OsDisk.random(), true);
         let written = self.bucket.put_unique(NAME, next.encode(), Some(&self.version))?;
         self.version = written.ok_or_else(|| taken_over(&self.bucket))?;

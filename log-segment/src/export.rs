@@ -9,7 +9,7 @@ use crate::format::{FileKind, PackIndex, Producers, Segment};
 use crate::log::Log;
 use crate::read::received_flaw;
 use crate::source::{Source, Start};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -25,6 +25,8 @@ pub struct Export {
     pub last_append: i64,
     /// None of its entries has a later timestamp.
     pub max_timestamp: i64,
+    /// Whether some of its offsets have no entry.
+    pub has_gaps: bool,
     /// What a copy needs to go on from its end.
     pub end: Start,
 }
@@ -32,10 +34,13 @@ pub struct Export {
 impl Log {
     /// Packs the committed batches from `from` on, until the pack has `max_bytes` or the log ends.
     /// `known` is where an earlier export has ended, at `from` or later, or else the log's start.
-    /// `None` if the pack would not get past that. It needs the feature `zstd`.
+    /// `None` if the pack would not get past that. It fails as `Unavailable` if those batches are
+    /// truncated meanwhile. It needs the feature `zstd`.
     pub fn export(&self, from: Offset, known: &Start, max_bytes: usize) -> Result<Option<Export>> {
-        let (id, mark, limit) =
-            (self.id(), self.high_watermark(), self.store.segments.options.max_producers);
+        let truncated =
+            || Error::new(ErrorKind::Unavailable, "the log was truncated while it was being read");
+        let (before, limit) = (self.describe()?, self.store.segments.options.max_producers);
+        let (id, mut mark) = (before.id(), before.high_watermark());
         if mark <= known.position.offset {
             return Ok(None);
         }
@@ -45,22 +50,33 @@ impl Log {
         let mut writer = PackWriter::new(index, Compression::Zstd);
         let end = Start { producers: known.producers.clone().for_copy(limit, from), ..*known };
         let (last_append, max_timestamp) = (i64::MIN, i64::MIN);
-        let mut export = Export { bytes, offsets: from..from, last_append, max_timestamp, end };
-        let wants_more = |it: &Export| {
-            it.offsets.end < mark
-                && (it.bytes.len() < max_bytes || it.offsets.end <= known.position.offset)
-        };
-        while wants_more(&export) {
+        let mut export =
+            Export { bytes, offsets: from..from, last_append, max_timestamp, has_gaps: false, end };
+        let is_full =
+            |it: &Export| it.bytes.len() >= max_bytes && it.offsets.end > known.position.offset;
+        while export.offsets.end < mark && !is_full(&export) {
             let next = export.offsets.end;
             for batch in log_core::batches(&self.read_batches(next, READ_BYTES)?, id) {
-                if wants_more(&export) {
-                    let added = batch.and_then(|batch| export.add(self, &mut writer, batch));
-                    added.map_err(|flaw| received_flaw(export.offsets.end, flaw))?;
+                let flawed = |flaw| received_flaw(next, flaw);
+                let batch = batch.map_err(flawed)?;
+                // A replica's mark can be inside a batch.
+                if batch.header().next_offset() > mark || is_full(&export) {
+                    mark = export.offsets.end;
+                    break;
                 }
+                export.add(self, &mut writer, batch).map_err(flawed)?;
             }
-            if export.offsets.end == next {
-                return Err(Error::conflict("the log was truncated while it was being read"));
+            if export.offsets.end == next && next < mark {
+                return Err(truncated());
             }
+        }
+        // A truncation starts an epoch. If the last batch is of one that was there before, so are all.
+        let (end, after) = (export.end.position, self.describe()?);
+        if end.offset <= known.position.offset {
+            return Ok(None);
+        }
+        if [before, after].iter().any(|it| it.position_at(end.offset) != end) {
+            return Err(truncated());
         }
         writer.finish(&mut export.bytes).map_err(|flaw| received_flaw(from, flaw))?;
         Ok(Some(export))
@@ -88,6 +104,7 @@ impl Export {
             if clipped.is_empty() { batch.as_bytes() } else { &clipped },
             &mut self.bytes,
         );
+        self.has_gaps |= header.next_offset().0 - next.0 > header.count.into();
         self.offsets.end = header.next_offset();
         self.last_append = self.last_append.max(header.append_time);
         self.max_timestamp = self.max_timestamp.max(header.max_timestamp);

@@ -32,7 +32,7 @@ impl S3Server {
         if let Err(cause) = Command::new(program).arg("version").output() {
             assert!(std::env::var_os("TIDELOG_TEST_S3").is_none(), "cannot run weed: {cause}");
             // `eprintln!` would be captured.
-            writeln!(std::io::stderr(), "SeaweedFS is missing, so S3 is not tested").unwrap();
+            let _ = writeln!(std::io::stderr(), "SeaweedFS is missing, so S3 is not tested");
             return None;
         }
         let (dir, address) = (TempDir::new().unwrap(), free_address());

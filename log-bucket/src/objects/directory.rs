@@ -2,12 +2,13 @@
 //!
 //! A write goes to a temporary file, which takes the object's name under a lock on its folder.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use log_segment::{Error, Result};
@@ -30,6 +31,35 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// How long a writer waits for another, which may have been paused.
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+
+struct FolderLock(File);
+
+impl FolderLock {
+    fn take(folder: &Path) -> io::Result<Self> {
+        let (file, started) = (File::open(folder)?, Instant::now());
+        loop {
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                Err(TryLockError::WouldBlock) => {
+                    return Err(io::Error::other("another writer keeps its folder locked"));
+                }
+                locked => return Ok(locked.map(|()| Self(file))?),
+            }
+        }
+    }
+}
+
+/// Closing would not unlock it while a forked child has the descriptor.
+impl Drop for FolderLock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
 impl Directory {
     fn with<T>(
         &self,
@@ -46,7 +76,12 @@ impl Directory {
     /// Another writer may have made a folder and not synced its parent, so all are synced.
     fn sync_up_from(&self, folder: &Path) -> io::Result<()> {
         let mut folders = folder.ancestors().take_while(|it| it.starts_with(&self.0));
-        folders.try_for_each(|folder| File::open(folder)?.sync_all())
+        folders.try_for_each(|folder| File::open(folder)?.sync_all())?;
+        match File::open(self.0.join("..")) {
+            // Then the root is not of our making.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            parent => parent?.sync_all(),
+        }
     }
 }
 
@@ -76,19 +111,21 @@ impl Objects for Directory {
             let (folder, name) =
                 path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidFilename)?;
             fs::create_dir_all(folder)?;
-            let lock = File::open(folder)?;
-            lock.lock()?;
-            if unless_missing(fs::read(path))?.map(|old| version_of(&old)).as_ref() != expected {
-                return Ok(None);
-            }
-            // What a crash leaves of it has a name that starts as the object's, and is collected so.
+            // What a crash leaves of a pack has a name that starts as the pack's, and is collected so.
             let mut builder = tempfile::Builder::new();
             let builder =
                 builder.prefix(name).suffix(".new").permissions(Permissions::from_mode(0o666));
             let mut new = builder.tempfile_in(folder)?;
             new.write_all(&bytes)?;
             new.as_file().sync_all()?;
-            new.persist(path)?;
+            {
+                let _lock = FolderLock::take(folder)?;
+                if unless_missing(fs::read(path))?.map(|old| version_of(&old)).as_ref() != expected
+                {
+                    return Ok(None);
+                }
+                new.persist(path)?;
+            }
             self.sync_up_from(folder).map(|()| Some(version_of(&bytes)))
         })
     }

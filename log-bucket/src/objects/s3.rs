@@ -81,7 +81,7 @@ impl S3 {
     ) -> Result<T> {
         self.process.check()?;
         let failed = |kind, cause: &dyn std::fmt::Display, advice: &str| {
-            let cause = cause.to_string().replace(char::is_control, " ");
+            let cause = without_body(&cause.to_string()).replace(char::is_control, " ");
             Error::new(kind, format!("cannot {action} s3://{}/{key}{advice}: {cause}", self.name))
         };
         let path = Path::parse(key).map_err(|cause| failed(ErrorKind::InvalidInput, &cause, ""))?;
@@ -103,6 +103,12 @@ impl S3 {
             }
         })
     }
+}
+
+/// Keeps only the code of S3's answer in an error's text. The rest can repeat a session token.
+fn without_body(text: &str) -> String {
+    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
+    format!("{}{}", text.split('<').next().unwrap_or_default(), code.unwrap_or_default())
 }
 
 /// `object_store` has the same error for this as for a missing object, so only S3's text tells.
@@ -174,5 +180,15 @@ impl Objects for S3 {
         self.call("delete", key, |store, path| async move {
             unless_missing(store.delete(&path).await).map(drop)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_error_keeps_only_the_code_of_the_answer() {
+        let text = "400: <?xml?><Error><Code>ExpiredToken</Code><Token-0>secret</Token-0></Error>";
+        assert_eq!(super::without_body(text), "400: ExpiredToken");
+        assert_eq!(super::without_body("connection refused"), "connection refused");
     }
 }

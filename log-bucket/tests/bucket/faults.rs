@@ -144,3 +144,34 @@ fn a_reader_tells_an_outage_from_damage_and_goes_on_after_it() {
     faulty.set(|_| None);
     assert_eq!(archive.entries(Offset(0)).unwrap().count(), 2);
 }
+
+#[test]
+fn a_write_that_is_refused_with_nothing_changed_is_no_takeover() {
+    let (it, _publisher) = Fixture::with_packs(1);
+    let (faulty, bucket) = Faulty::over(&it.bucket());
+    let claim = || Publisher::claim(&bucket, &it.log, Owner::default());
+    let mut publisher = claim().unwrap();
+    append(&it.log, 2, 100);
+    for name in ["pack", "catalog", "catalog"] {
+        faulty.set(move |key| key.ends_with(name).then_some(Fault::Contended));
+        assert_fails(publisher.publish(&it.log), ErrorKind::Unavailable, "has not changed");
+    }
+    assert_fails(claim(), ErrorKind::Unavailable, "has not changed");
+    faulty.set(|_| None);
+    publish_all(&mut publisher, &it.log).unwrap();
+    assert_eq!(it.published(), 0..4);
+}
+
+#[test]
+fn damage_is_reported_while_a_publisher_keeps_changing_the_catalog() {
+    let (it, mut publisher) = Fixture::with_packs(2);
+    std::fs::remove_file(&it.packs()[0]).unwrap();
+    let ((faulty, bucket), log) = (Faulty::over(&it.bucket()), it.log.clone());
+    let archive = Archive::open(&bucket).unwrap();
+    faulty.set(move |_| {
+        append(&log, 1, 100);
+        assert!(publisher.publish(&log).unwrap() && log.next_offset() < Offset(20));
+        None
+    });
+    assert_fails(archive.entries(Offset(0)), ErrorKind::Damaged, "missing");
+}

@@ -16,6 +16,8 @@ pub enum Fault {
     Late,
     /// A write takes effect, is repeated, and then fails its own condition.
     Repeated,
+    /// A write fails its condition, though that holds.
+    Contended,
     /// A write succeeds whatever its condition.
     Unconditional,
     /// A write succeeds with only half its bytes.
@@ -100,6 +102,7 @@ impl Objects for Faulty {
             Some(Fault::Unconditional) => {
                 real.put_if(key, bytes, real.get(key)?.map(|it| it.1).as_ref())
             }
+            Some(Fault::Contended) => Ok(None),
             Some(Fault::Halved) => real.put_if(key, bytes.slice(..bytes.len() / 2), old.as_ref()),
             _ => real.put_if(key, bytes, old.as_ref()),
         })

@@ -1,14 +1,18 @@
 //! With a store that works.
 
 use std::fs;
+use std::ops::Range;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use log_bucket::{Archive, Owner, Publisher};
 use log_core::Epoch;
-use log_segment::{ErrorKind, Offset, Source};
+use log_segment::{ErrorKind, Export, Offset, Pack, Source};
 use tidelog_testkit::{flip_byte, segment_files};
 
-use crate::fixture::{Fixture, append, assert_fails, offsets, options, publish_all, read_all};
+use crate::fixture::{
+    Fixture, append, assert_fails, offsets, options, publish_all, read_all, value,
+};
 
 #[test]
 fn entries_are_found_by_offset_and_by_time_also_after_a_trim_inside_a_batch() {
@@ -113,7 +117,7 @@ fn a_damaged_log_is_mended_from_the_bucket() {
     log_segment::repair(&path, Some(&Archive::open(&it.bucket()).unwrap()), false, &options())
         .unwrap();
     let entry = options().open(&path).unwrap().get(2).unwrap().unwrap();
-    assert!(entry.value().unwrap() == crate::fixture::value(2, 100_000));
+    assert!(entry.value().unwrap() == value(2, 100_000));
 }
 
 #[test]
@@ -230,4 +234,108 @@ fn a_log_that_is_truncated_above_what_is_published_goes_on() {
     }
     let epochs = |source: &dyn Source| source.describe().unwrap().epochs().to_vec();
     assert_eq!(epochs(&Archive::open(&it.bucket()).unwrap()), epochs(&it.log));
+}
+
+#[test]
+fn a_log_that_was_truncated_below_the_bucket_goes_on_once_that_is_trimmed() {
+    let (it, mut publisher) = Fixture::with_packs(2);
+    for (keep, end) in [(4, 6), (2, 8)] {
+        append(&it.log, 1, 100);
+        it.log.truncate_from(keep).unwrap();
+        append(&it.log, end - keep, 100);
+        assert_eq!(publisher.publish(&it.log).is_ok(), keep == 4);
+    }
+    publisher.trim_before(&it.log, Offset(6)).unwrap();
+    publish_all(&mut publisher, &it.log).unwrap();
+    let (archive, path) = (Archive::open(&it.bucket()).unwrap(), it.dir.path().join("copy"));
+    assert_eq!(log_segment::backup(&archive, path, &options()).unwrap(), offsets(6..8));
+}
+
+#[test]
+fn an_export_never_mixes_entries_from_before_and_after_a_truncation() {
+    let it = Fixture::new();
+    let (start, is_done) = (it.log.describe().unwrap().start().clone(), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (value, _done) = (value(0, 600_000), Done(&is_done));
+            for _ in 0..100 {
+                it.log.truncate_from(0).unwrap();
+                (0..4).for_each(|_| drop(it.log.submit(&value[..]).unwrap()));
+                it.log.sync().unwrap();
+            }
+        });
+        while !is_done.load(Ordering::Relaxed) {
+            let Ok(Some(Export { bytes, .. })) = it.log.export(Offset(0), &start, 1 << 30) else {
+                continue;
+            };
+            let read =
+                |range: Range<u64>| Ok(bytes[range.start as usize..range.end as usize].to_vec());
+            let pack = Pack::open("export", bytes.len() as u64, read).unwrap();
+            assert!(pack.blocks().windows(2).all(|pair| pair[0].epoch == pair[1].epoch));
+        }
+    });
+}
+
+struct Done<'a>(&'a AtomicBool);
+
+impl Drop for Done<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+#[test]
+fn the_last_pack_stays_when_the_log_has_lost_one_of_its_entries() {
+    for is_salvaged in [false, true] {
+        let mut it = Fixture::new();
+        (0..30).for_each(|_| append(&it.log, 1, 100_000));
+        publish_all(&mut it.claim(&it.log).unwrap().pack_bytes(1 << 30), &it.log).unwrap();
+        it.log.close().unwrap();
+        let path = it.dir.path().join("log");
+        flip_byte(&segment_files(&path)[0], 250_000).unwrap();
+        if is_salvaged {
+            log_segment::repair(&path, None, true, &options()).unwrap();
+        }
+        it.log = options().open(path).unwrap();
+        append(&it.log, 1, 100);
+        publish_all(&mut it.claim(&it.log).unwrap().pack_bytes(1 << 30), &it.log).unwrap();
+        assert_eq!((it.published(), it.packs().len()), (0..31, 2));
+    }
+}
+
+#[test]
+fn a_replica_publishes_whole_batches_below_its_mark_and_may_claim_while_that_lags() {
+    let it = Fixture::new();
+    (0..3).for_each(|_| append(&it.log, 4, 100));
+    let replica = |name: &str| {
+        let replica = options().open_replica(it.dir.path().join(name), it.log.id()).unwrap();
+        replica.submit_encoded(&it.log.read_batches(Offset(0), 1 << 20).unwrap()).unwrap();
+        replica.sync().unwrap();
+        replica
+    };
+    let (old, new) = (replica("old"), replica("new"));
+    let mut deposed = it.claim(old.log()).unwrap();
+    for (mark, published) in [(3, 0), (7, 4), (8, 8)] {
+        old.set_high_watermark(Offset(mark)).unwrap();
+        publish_all(&mut deposed, old.log()).unwrap();
+        assert_eq!(it.published(), 0..published);
+    }
+    let mut successor = it.claim(new.log()).unwrap();
+    assert!(!successor.publish(new.log()).unwrap());
+    new.set_high_watermark(Offset(12)).unwrap();
+    publish_all(&mut successor, new.log()).unwrap();
+    assert_eq!(it.published(), 0..12);
+}
+
+#[test]
+fn a_publisher_from_before_the_prefix_was_emptied_collects_nothing() {
+    let (it, mut old) = Fixture::with_packs(1);
+    it.packs().into_iter().chain([it.catalog()]).for_each(|file| fs::remove_file(file).unwrap());
+    let mut new = it.claim(&it.log).unwrap();
+    for _ in 0..2 {
+        append(&it.log, 2, 100);
+        publish_all(&mut new, &it.log).unwrap();
+    }
+    assert_fails(old.collect(), ErrorKind::Conflict, "another writer");
+    assert_eq!(it.published(), 0..6);
 }
