@@ -79,7 +79,10 @@ fn o2_late_calls_and_deposed_publishers_leave_the_catalog_whole() {
                     publisher.trim_before(&it.log, Offset(trimmed))
                 }
                 2..=4 => publisher.collect().map(drop),
-                5..=6 => Ok(landings += u32::from(faulty.land(|count| random.usize(..count)))),
+                5..=6 => {
+                    landings += u32::from(faulty.land(|count| random.usize(..count)));
+                    Ok(())
+                }
                 _ => {
                     append(&it.log, random.u64(1..4), 100);
                     publisher.publish(&it.log).map(drop)

@@ -3,7 +3,6 @@
 use std::fs;
 use std::ops::Range;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use log_bucket::{Archive, Owner, Publisher};
 use log_core::Epoch;
@@ -254,33 +253,23 @@ fn a_log_that_was_truncated_below_the_bucket_goes_on_once_that_is_trimmed() {
 #[test]
 fn an_export_never_mixes_entries_from_before_and_after_a_truncation() {
     let it = Fixture::new();
-    let (start, is_done) = (it.log.describe().unwrap().start().clone(), AtomicBool::new(false));
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            let (value, _done) = (value(0, 600_000), Done(&is_done));
-            for _ in 0..100 {
-                it.log.truncate_from(0).unwrap();
-                (0..4).for_each(|_| drop(it.log.submit(&value[..]).unwrap()));
-                it.log.sync().unwrap();
-            }
+    let (start, value) = (it.log.describe().unwrap().start().clone(), value(0, 12 << 20));
+    let refill = |bytes| {
+        it.log.truncate_from(0).unwrap();
+        (0..2).for_each(|_| drop(it.log.submit(&value[..bytes]).unwrap()));
+        it.log.sync().unwrap();
+    };
+    for _ in 0..4 {
+        refill(value.len());
+        let export = std::thread::scope(|scope| {
+            scope.spawn(|| refill(1));
+            it.log.export(Offset(0), &start, 1 << 30)
         });
-        while !is_done.load(Ordering::Relaxed) {
-            let Ok(Some(Export { bytes, .. })) = it.log.export(Offset(0), &start, 1 << 30) else {
-                continue;
-            };
-            let read =
-                |range: Range<u64>| Ok(bytes[range.start as usize..range.end as usize].to_vec());
+        if let Ok(Some(Export { bytes, .. })) = export {
+            let read = |at: Range<u64>| Ok(bytes[at.start as usize..at.end as usize].to_vec());
             let pack = Pack::open("export", bytes.len() as u64, read).unwrap();
             assert!(pack.blocks().windows(2).all(|pair| pair[0].epoch == pair[1].epoch));
         }
-    });
-}
-
-struct Done<'a>(&'a AtomicBool);
-
-impl Drop for Done<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
     }
 }
 
