@@ -63,7 +63,7 @@ impl Bucket {
         {
             return Err(wrong());
         }
-        let (objects, root, prefix): (Arc<dyn Objects>, _, _) =
+        let (objects, root, prefix): (Arc<dyn Objects>, String, String) =
             match (parsed.scheme(), parsed.host_str()) {
                 #[cfg(feature = "s3")]
                 ("s3", Some(name)) => {
