@@ -32,7 +32,8 @@ def either(*values):
 
 
 # The known differences in answers: the fields, what is still compared of them, and why. Those that
-# change what a broker holds are never drawn, and java/oracle says so at each. docs/kafka.md has all.
+# change what a broker holds are never drawn, and java/oracle says so at each.
+# docs/kafka.md has them all.
 KNOWN = [
     (
         r"retention\.ms\.value$(?<!delete\.retention\.ms\.value)",

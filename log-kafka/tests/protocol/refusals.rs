@@ -195,8 +195,9 @@ fn a_client_that_reads_nothing_is_dropped_once_others_wait_for_its_next_request(
     let frame = [&(request.len() as u32).to_be_bytes()[..], &request].concat();
     std::thread::scope(|threads| {
         let flood = |mut socket: std::net::TcpStream| {
-            // Without that rule only the limit on a stall, of 30 s, would end it.
-            socket.set_write_timeout(Some(std::time::Duration::from_secs(20))).unwrap();
+            // Without that rule only the limit on a stall, of 30 s, would end it. A write that has
+            // moved some bytes succeeds at its timeout, so the error takes two of these.
+            socket.set_write_timeout(Some(std::time::Duration::from_secs(12))).unwrap();
             std::iter::repeat_with(|| socket.write_all(&frame))
                 .find_map(Result::err)
                 .unwrap()
