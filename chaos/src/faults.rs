@@ -217,7 +217,7 @@ impl Attacker {
                 let _ = client.move_member(victim, cluster.address(victim));
             }
             MoveAll => {
-                cluster.ids().into_iter().for_each(|id| cluster.place(id));
+                cluster.place_all();
                 cluster.start_all();
             }
         }

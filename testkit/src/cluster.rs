@@ -71,6 +71,14 @@ impl Cluster {
         self.members.insert(id, Member::new(self.proxied));
     }
 
+    /// Does that for every node. The ports for Kafka's clients stay, since a client that runs can
+    /// learn of a new one only through one that it knows.
+    pub fn place_all(&mut self) {
+        for member in self.members.values_mut() {
+            *member = Member { kafka: member.kafka.clone(), ..Member::new(self.proxied) };
+        }
+    }
+
     /// Kills a node and forgets it. Its files stay.
     pub fn remove(&mut self, id: u64) {
         self.members.remove(&id);
