@@ -15,6 +15,9 @@ from confluent_kafka import Consumer, KafkaException, Producer
 
 bootstrap, topic = sys.argv[1:]
 common = {"bootstrap.servers": bootstrap, "enable.metrics.push": False, "log_level": 2}
+# By default a client that loses every node forgets them, and goes back to the bootstrap addresses.
+# The run replaces all of those in time.
+common["metadata.recovery.strategy"] = "none"
 changed = threading.Condition()
 ends = {}
 reached = {"classic": {}, "consumer": {}}
