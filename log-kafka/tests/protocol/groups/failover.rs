@@ -61,8 +61,12 @@ fn an_offset_from_before_a_recovery_is_lowered_to_where_the_partition_was_cut() 
     let topic = client.create_topic("orders", &TopicOptions::new().replicas(1)).unwrap();
     topic.append("lost").unwrap();
     assert_eq!(cluster.any().topic("orders").partitions[0].replica_nodes, [BrokerId(4)]);
-    let mut it = cluster.connect(coordinator(&cluster));
-    assert_eq!(it.commit(&Member::outsider(GROUP), "orders", 1), None);
+    let commit = |offset| {
+        let outsider = Member::outsider(GROUP);
+        at_coordinator(&cluster, |it| it.commit(&outsider, "orders", offset).map_or(Ok(()), Err))
+    };
+    let committed = || at_coordinator(&cluster, |it| it.committed(GROUP, "orders"));
+    commit(1);
 
     drop(fourth);
     wait_for("it is recovered", || {
@@ -70,7 +74,18 @@ fn an_offset_from_before_a_recovery_is_lowered_to_where_the_partition_was_cut() 
     });
     let topic = cluster.client().topic("orders").unwrap();
     (0..3).for_each(|_| _ = topic.append("new").unwrap());
-    assert_eq!(wait_for("the offset is known", || it.committed(GROUP, "orders").ok()), 0);
-    assert_eq!(it.commit(&Member::outsider(GROUP), "orders", 2), None);
-    assert_eq!(it.committed(GROUP, "orders"), Ok(2));
+    assert_eq!(committed(), 0);
+    commit(2);
+    assert_eq!(committed(), 2);
+}
+
+/// Follows the coordinator as a client does. Leaders are balanced anew when nodes come and go.
+fn at_coordinator<T>(
+    cluster: &Cluster,
+    ask: impl Fn(&mut Connection) -> Result<T, ResponseError>,
+) -> T {
+    wait_for("the coordinator answers", || match ask(&mut cluster.connect(coordinator(cluster))) {
+        Err(NotCoordinator | CoordinatorLoadInProgress | CoordinatorNotAvailable) => None,
+        answer => Some(answer.unwrap()),
+    })
 }
