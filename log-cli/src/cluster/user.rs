@@ -82,7 +82,9 @@ impl Command {
                     true => [name, "read:* write:*".into()],
                     false => [name, rights.join(" ")],
                 };
-                print(table(["name", "rights"], users::list(&file)?.into_iter().map(row)))
+                print(
+                    table(["NAME", "RIGHTS"], users::list(&file)?.into_iter().map(row)).trim_end(),
+                )
             }
             Self::Delete { file, name } => users::delete(&file, &name),
         }
