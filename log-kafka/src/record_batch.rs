@@ -23,7 +23,7 @@ pub(crate) const NO_TRANSACTIONS: &str =
     "tidelog has no transactions: leave transactional.id unset, and use enable.idempotence";
 
 fn checksum(bytes: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(bytes)
+    crc32c::crc32c(bytes)
 }
 
 /// The codec that a batch names, before anything of it is checked.

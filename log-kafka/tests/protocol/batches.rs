@@ -62,7 +62,7 @@ pub fn batch(values: &[&str]) -> Bytes {
 pub fn patched(batch: &[u8], at: usize, bytes: &[u8]) -> Bytes {
     let mut batch = batch.to_vec();
     batch[at..at + bytes.len()].copy_from_slice(bytes);
-    let checksum = crc_fast::crc32_iscsi(&batch[21..]);
+    let checksum = crc32c::crc32c(&batch[21..]);
     batch[17..21].copy_from_slice(&checksum.to_be_bytes());
     batch.into()
 }
