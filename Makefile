@@ -92,8 +92,8 @@ features: tools
 	for set in log-core:,std,serde,std+serde,gzip,lz4,snappy,zstd \
 	    log-segment:,sim,serde,sim+serde,lz4,zstd \
 	    log-replica:,planted-bugs,net,etcd,net+planted-bugs,etcd+planted-bugs \
-	    log-kafka: log-bucket:,s3 tidelog:,zstd,replication,kafka,etcd log-cli:,etcd \
-	    log-ffi:,compression,replication,kafka,etcd log-py:; do \
+	    log-kafka: log-bucket:,s3 tidelog:,zstd,bucket,replication,kafka,etcd log-cli:,etcd \
+	    log-ffi:,compression,bucket,replication,kafka,etcd log-py:; do \
 	    echo "$${set#*:}" | tr ,+ '\n,' | while read -r features; do \
 	        cargo check --locked -p $${set%:*} --no-default-features --features "$$features" || exit; \
 	    done || exit; \
@@ -123,6 +123,7 @@ bench-python: $(VENV)
 sim:
 	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS)
 	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS) --topics
+	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS) --topics --bucket
 	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS) --groups
 
 fuzz:

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::Bucket;
 use crate::cache::{CHUNK_BYTES, Chunk, MAX_AHEAD};
-use crate::catalog::{Catalog, Object};
+use crate::catalog::{Catalog, Life, Object};
 
 /// How many packs' indexes are kept.
 const MAX_INDEXES: usize = 8;
@@ -31,9 +31,14 @@ pub struct Archive {
 }
 
 fn read_catalog(bucket: &Bucket) -> Result<Arc<Catalog>> {
-    let missing =
-        || Error::new(ErrorKind::NotALog, format!("no log has been published to {bucket}"));
-    Ok(Catalog::read(bucket)?.ok_or_else(missing)?.0.into())
+    let message = match Catalog::read(bucket)? {
+        Some((catalog, _)) if catalog.life == Life::Live => return Ok(catalog.into()),
+        Some(_) => format!("the topic that was published to {bucket} has been deleted"),
+        None => format!(
+            "no log has been published to {bucket}: a cluster's are below its prefix, at TOPIC/N"
+        ),
+    };
+    Err(Error::new(ErrorKind::NotALog, message))
 }
 
 impl Archive {
@@ -63,7 +68,7 @@ impl Archive {
         Ok(())
     }
 
-    fn catalog(&self) -> Arc<Catalog> {
+    pub(crate) fn catalog(&self) -> Arc<Catalog> {
         self.catalog.lock().clone()
     }
 
@@ -79,15 +84,26 @@ impl Archive {
 
     /// The offset of the first entry whose timestamp is `time` or later, or else the end.
     pub fn offset_at(&self, time: i64) -> Result<Offset> {
+        self.offset_within(time, Offset(0)..Offset::MAX)
+    }
+
+    /// The same among `offsets`, or else their end if that is earlier.
+    pub(crate) fn offset_within(&self, time: i64, offsets: Range<Offset>) -> Result<Offset> {
         self.with_catalog(|catalog| {
-            for object in catalog.objects.iter().filter(|object| object.max_timestamp >= time) {
+            let (start, end) = (offsets.start.max(catalog.first_offset), offsets.end);
+            let may_have =
+                |has: &Range<Offset>, newest| newest >= time && has.end > start && has.start < end;
+            for object in
+                catalog.objects.iter().filter(|it| may_have(&it.offsets, it.max_timestamp))
+            {
                 let pack = self.index(catalog, object)?;
-                let blocks = pack.blocks().iter().filter(|it| it.max_timestamp >= time);
-                for block in blocks.filter(|it| it.offsets.end > catalog.first_offset) {
+                for block in
+                    pack.blocks().iter().filter(|it| may_have(&it.offsets, it.max_timestamp))
+                {
                     let batches =
                         pack.batches(block, self.read(catalog, object, block.stored.clone())?)?;
-                    let from = block.offsets.start.max(catalog.first_offset);
-                    for entry in Entries::new(self.id, batches, from..block.offsets.end) {
+                    let within = block.offsets.start.max(start)..block.offsets.end.min(end);
+                    for entry in Entries::new(self.id, batches, within) {
                         let entry = entry?;
                         if entry.timestamp() >= time {
                             return Ok(entry.offset());
@@ -95,7 +111,7 @@ impl Archive {
                     }
                 }
             }
-            Ok(catalog.offsets().end)
+            Ok(catalog.offsets().end.min(end))
         })
     }
 

@@ -71,6 +71,7 @@ impl Cache {
     pub fn read_ahead(&self, objects: &Arc<dyn Objects>, chunk: Chunk) {
         let turn = Turn(self.ahead.clone());
         if self.ahead.fetch_add(1, Ordering::Relaxed) < MAX_AHEAD
+            && objects.is_worth_reading_ahead()
             && let (slot, true) = self.slot(&chunk)
         {
             let objects = objects.clone();

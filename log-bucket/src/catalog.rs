@@ -1,37 +1,32 @@
 //! The object that says what a bucket holds of one log, and who may change that. It has no I/O but
-//! for [`Catalog::read`].
+//! for [`Catalog::read`] and [`Catalog::write`].
 
 use std::ops::Range;
 
 use bytes::Bytes;
 use log_core::{Epoch, LogId, Offset, Position, Take};
+use log_segment::bucket::{Owner, Piece, Published};
+use log_segment::disk::{Disk, OsDisk};
 use log_segment::{Damage, Error, ErrorKind, Result, Start, Summary};
 
 use crate::Bucket;
 use crate::objects::Version;
 
-pub(crate) const NAME: &str = "catalog";
+const NAME: &str = "catalog";
 const MAGIC: &[u8; 8] = b"TIDECATL";
 const FORMAT: u64 = 1;
 
 /// No pack is larger: it ends with the batch that takes it past its size.
 const MAX_PACK_BYTES: u64 = 4 << 30;
 
-/// Who publishes a log. A lesser owner can never take the log over from a greater one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub struct Owner {
-    /// It rises when the log is restored from the bucket.
-    pub generation: u64,
-    /// The epoch that a replicated log's leader has.
-    pub epoch: Epoch,
-}
-
-impl Owner {
-    /// The default suits a local log.
-    pub fn new(generation: u64, epoch: Epoch) -> Self {
-        Self { generation, epoch }
-    }
+/// How far a topic's deletion has got. Its catalog stays, to shut out a leader that has not heard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Life {
+    Live,
+    /// Packs may be left.
+    Deleting,
+    /// Another topic may take the place.
+    Deleted,
 }
 
 /// One pack.
@@ -64,6 +59,7 @@ impl Object {
 pub(crate) struct Catalog {
     pub log: LogId,
     pub owner: Owner,
+    pub life: Life,
     /// It rises whenever a publisher takes the log over.
     pub claim: u64,
     /// Random, and new with each write, so that no two writes have the same bytes or version.
@@ -77,7 +73,21 @@ pub(crate) struct Catalog {
     /// The checksum of the last entry, if there is one. Two copies of a log can go on differently
     /// within one epoch.
     pub last_entry: Option<u32>,
+    /// As [`Summary::compaction_marks`] gives them.
+    pub compaction: (Offset, Offset),
     pub cursors: Vec<(String, Offset)>,
+}
+
+/// Ends an object with its checksum.
+pub(crate) fn seal(mut object: Vec<u8>) -> Bytes {
+    object.extend(crc32fast::hash(&object).to_le_bytes());
+    object.into()
+}
+
+/// What lies between the magic and the checksum, if both are right.
+pub(crate) fn unseal<'a>(object: &'a [u8], magic: &[u8]) -> Option<&'a [u8]> {
+    let (body, sum) = object.split_last_chunk()?;
+    body.strip_prefix(magic).filter(|_| crc32fast::hash(body).to_le_bytes() == *sum)
 }
 
 fn put(out: &mut Vec<u8>, numbers: &[u64]) {
@@ -108,6 +118,38 @@ fn take_list<T>(rest: &mut Take<'_>, item: impl Fn(&mut Take<'_>) -> Option<T>) 
 }
 
 impl Catalog {
+    /// One that has nothing yet, and has not been claimed.
+    pub fn empty(log: LogId, first_epoch: Position, start: Start) -> Self {
+        Self {
+            log,
+            owner: Owner::default(),
+            life: Life::Live,
+            claim: 0,
+            nonce: 0,
+            first_offset: start.position().offset,
+            epochs: vec![first_epoch],
+            objects: Vec::new(),
+            end: start,
+            last_entry: None,
+            compaction: Default::default(),
+            cursors: Vec::new(),
+        }
+    }
+
+    pub fn published(&self) -> Published {
+        let piece = |it: &Object| Piece {
+            offsets: it.offsets.clone(),
+            bytes: it.bytes,
+            last_append: it.last_append,
+        };
+        Published {
+            summary: self.summary().expect("a catalog is checked when it is read or written"),
+            end: self.end.clone(),
+            owner: self.owner,
+            pieces: self.objects.iter().map(piece).collect(),
+        }
+    }
+
     pub fn offsets(&self) -> Range<Offset> {
         self.first_offset..self.end.position().offset
     }
@@ -131,16 +173,17 @@ impl Catalog {
 
     pub fn summary(&self) -> Option<Summary> {
         let summary = Summary::of_entries(self.log, self.epochs.clone(), self.offsets())?;
-        Some(summary.with_cursors(self.cursors.clone()))
+        Some(summary.with_cursors(self.cursors.clone()).with_compaction_marks(self.compaction))
     }
 
     pub fn encode(&self) -> Bytes {
         let Self { log: LogId(log), owner, .. } = *self;
         let mut out = MAGIC.to_vec();
         put(&mut out, &[FORMAT, log as u64, (log >> 64) as u64, owner.generation, owner.epoch.0]);
+        put(&mut out, &[owner.topic, self.life as u64]);
         let last_entry = self.last_entry.map_or(u64::MAX, u64::from);
         put(&mut out, &[self.claim, self.nonce, self.first_offset.0, last_entry]);
-        put(&mut out, &[self.epochs.len() as u64]);
+        put(&mut out, &[self.compaction.0.0, self.compaction.1.0, self.epochs.len() as u64]);
         self.epochs.iter().for_each(|start| put(&mut out, &[start.epoch.0, start.offset.0]));
         put(&mut out, &[self.objects.len() as u64]);
         for it in &self.objects {
@@ -153,17 +196,13 @@ impl Catalog {
             put_bytes(&mut out, name.as_bytes());
         }
         put_bytes(&mut out, &self.end.to_bytes());
-        out.extend(crc32fast::hash(&out).to_le_bytes());
-        out.into()
+        seal(out)
     }
 
     /// `url` is for errors.
     pub fn decode(bytes: &[u8], url: &str) -> Result<Self> {
         let damaged = |cause| Error::damaged(Damage::new(url, Offset(0)..Offset(0), cause));
-        let body = bytes
-            .split_last_chunk()
-            .filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
-        let body = body.and_then(|(body, _)| body.strip_prefix(MAGIC));
+        let body = unseal(bytes, MAGIC);
         let mut rest =
             Take(body.ok_or_else(|| damaged("it is no catalog, or fails its checksum"))?);
         if let Some(format) = rest.u64().filter(|format| *format != FORMAT) {
@@ -178,11 +217,14 @@ impl Catalog {
     fn take(rest: &mut Take<'_>) -> Option<Self> {
         Some(Self {
             log: LogId(u128::from(rest.u64()?) | u128::from(rest.u64()?) << 64),
-            owner: Owner { generation: rest.u64()?, epoch: Epoch(rest.u64()?) },
+            owner: Owner::new(rest.u64()?, Epoch(rest.u64()?)).of_topic(rest.u64()?),
+            life: *[Life::Live, Life::Deleting, Life::Deleted]
+                .get(usize::try_from(rest.u64()?).ok()?)?,
             claim: rest.u64().filter(|claim| *claim < u64::MAX)?,
             nonce: rest.u64()?,
             first_offset: take_offset(rest)?,
             last_entry: rest.u64()?.try_into().ok(),
+            compaction: (take_offset(rest)?, take_offset(rest)?),
             epochs: take_list(rest, |rest| {
                 Some(Position::new(Epoch(rest.u64()?), take_offset(rest)?))
             })?,
@@ -216,6 +258,16 @@ impl Catalog {
             && self.summary().is_some()
     }
 
+    /// Stores it in the place of `expected`, as no other write has. `None` if that has changed.
+    pub fn write(
+        &mut self,
+        bucket: &Bucket,
+        expected: Option<&Version>,
+    ) -> Result<Option<Version>> {
+        self.nonce = OsDisk.random();
+        bucket.put_unique(NAME, self.encode(), expected)
+    }
+
     /// The one in the bucket, if there is one.
     pub fn read(bucket: &Bucket) -> Result<Option<(Self, Version)>> {
         let Some((bytes, version)) = bucket.objects().get(&bucket.key(NAME))? else {
@@ -232,8 +284,8 @@ pub fn fuzz_catalog(bytes: &[u8]) {
     let (end, body) = bytes.split_first().unwrap_or((&0, &[]));
     let mut sealed = [MAGIC, &FORMAT.to_le_bytes(), body].concat();
     put_bytes(&mut sealed, &Start::at(Position::new(Epoch(1), Offset((*end).into()))).to_bytes());
-    sealed.extend(crc32fast::hash(&sealed).to_le_bytes());
-    for catalog in [bytes, &sealed].into_iter().flat_map(|bytes| Catalog::decode(bytes, "")) {
+    for catalog in [bytes, &seal(sealed)].into_iter().flat_map(|bytes| Catalog::decode(bytes, "")) {
+        assert_eq!(catalog.published().offsets(), catalog.offsets());
         assert_eq!(Catalog::decode(&catalog.encode(), "").ok(), Some(catalog));
     }
 }

@@ -61,7 +61,7 @@ pub struct Append {
 #[derive(Debug, Default, PartialEq, Args)]
 #[command(next_help_heading = "For a directory")]
 struct Local {
-    /// Seal segments at this size [default: 1GiB, or 64MiB with compression]
+    /// Seal segments at this size [default: 1GiB, or 64MiB with compression or a bucket]
     #[arg(long, value_name = "SIZE", value_parser = Config::parse_size)]
     segment_bytes: Option<u64>,
     /// Drop the oldest segments while the log is larger than this
@@ -76,6 +76,15 @@ struct Local {
     /// Refuse entries larger than this [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = Config::parse_size)]
     entry_bytes: Option<u64>,
+    /// Keep the history at s3://BUCKET/PREFIX or file:///PATH too. The log remembers it and the next two
+    #[arg(long, value_name = "URL")]
+    bucket: Option<String>,
+    /// With a bucket, keep only about this much on the disk
+    #[arg(long, value_name = "SIZE", value_parser = Config::parse_size)]
+    local_bytes: Option<u64>,
+    /// With a bucket, keep only segments younger than this on the disk
+    #[arg(long, value_name = "TIME", value_parser = Config::parse_duration)]
+    local_age: Option<Duration>,
 }
 
 impl Local {
@@ -85,6 +94,9 @@ impl Local {
         limits.entry_bytes = self.entry_bytes.map_or(limits.entry_bytes, |bytes| bytes as usize);
         let options = Options::new().retention(retention).limits(limits);
         let options = self.segment_bytes.into_iter().fold(options, Options::segment_bytes);
+        let options = self.bucket.iter().fold(options, Options::bucket);
+        let options = self.local_bytes.into_iter().fold(options, Options::local_bytes);
+        let options = self.local_age.into_iter().fold(options, Options::local_age);
         if self.compact { options.compaction(Compaction::new()) } else { options }
     }
 }
@@ -93,7 +105,7 @@ impl Append {
     pub fn run(mut self) -> Result<()> {
         if self.target.is_cluster() && self.local != Local::default() {
             return Err(invalid(
-                "segment size, retention and limits of a cluster are set by `serve` and `topic alter`",
+                "segment size, retention, limits and bucket of a cluster are set by `serve` and `topic alter`",
             ));
         }
         if self.key_field.is_some() && self.format == Format::Json {

@@ -20,6 +20,7 @@ m is minutes, and M is months.";
 const AFTER_HELP: &str = "\
 A TARGET is a directory, or a cluster as tidelog://HOST:PORT[,HOST:PORT...]. After that, /TOPIC
 names a topic for append and cat, and /TOPIC/N one of its partitions for any command on a log.
+A bucket can be read as s3://BUCKET/PREFIX or file:///PATH, with /TOPIC/N after that for a cluster's.
 
 Exit codes: 0 done, 1 failed, 2 bad arguments or input, 3 gone, 4 damaged, 5 locked,
 6 unavailable (not stored), 7 outcome unknown (perhaps stored).";

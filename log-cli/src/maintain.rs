@@ -18,7 +18,7 @@ use crate::trim::Trim;
 pub enum Command {
     /// Read and check everything in a log, changing nothing
     Verify {
-        /// The log's directory
+        /// The log's directory, or its URL in a bucket
         dir: PathBuf,
         /// Print one JSON object
         #[arg(long)]
@@ -28,7 +28,7 @@ pub enum Command {
     Repair {
         /// The log's directory
         dir: PathBuf,
-        /// A backup, a replica's directory or a cluster
+        /// A backup, a replica's directory or a cluster; the log's own bucket is tried too
         #[arg(long, value_name = "TARGET")]
         from: Option<PathBuf>,
         /// Give up what no copy has, salvage the rest, and keep the damaged files aside
@@ -77,12 +77,15 @@ pub enum Command {
 
 /// For a writer that does one job on a log that exists.
 pub fn existing() -> Options {
-    Options::new().create(false).background(false)
+    tidelog::bucket::enable_local(Options::new()).create(false).background(false)
 }
 
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
+            Self::Verify { dir, json } if dir.to_str().is_some_and(local::is_bucket_url) => {
+                verify(&dir, json)
+            }
             Self::Verify { dir, json } => verify(directory(&dir)?, json),
             Self::Repair { dir, from, accept_loss, access } => {
                 repair(directory(&dir)?, from.as_deref(), accept_loss, &access)
@@ -120,8 +123,10 @@ impl Command {
 }
 
 fn verify(dir: &Path, as_json: bool) -> Result<()> {
-    let verified =
-        with_progress(Options::new().read_only(true), |options| options.open(dir)?.verify());
+    let verified = with_progress(Options::new().read_only(true), |options| {
+        let log = tidelog::Options::new().local(options).open(dir)?;
+        log.local().expect("a cluster has been refused").verify()
+    });
     let report = verified.or_else(|error| {
         let mut report = local::Verified::default();
         report.damage.push(error.damage().cloned().ok_or(error)?);
@@ -156,7 +161,7 @@ fn verify(dir: &Path, as_json: bool) -> Result<()> {
 fn repair(dir: &Path, from: Option<&Path>, accept_loss: bool, access: &Access) -> Result<()> {
     let copy = from.map(|from| access.open(from, Options::new().read_only(true))).transpose()?;
     let source = copy.as_ref().map(Log::as_source);
-    let done = with_progress(access.local(Options::new()), |options| {
+    let done = with_progress(access.local(existing()), |options| {
         local::repair(dir, source, accept_loss, &options)
     });
     let done = done.map_err(|error| match error.damage() {

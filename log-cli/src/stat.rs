@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use serde_json::{Value, json};
 use tidelog::cluster::Config;
-use tidelog::local::SegmentStats;
+use tidelog::local::{BucketStats, SegmentStats};
 use tidelog::{Compression, Offset, Result, Stats};
 
 use crate::hold::Hold;
@@ -101,6 +101,7 @@ impl Report {
             "free_bytes": stats.free_bytes,
             "days_until_full": self.days_until_full(),
             "cleaning_error": stats.cleaning_error,
+            "bucket": stats.bucket,
         })
     }
 
@@ -109,6 +110,38 @@ impl Report {
         writeln!(out, "first offset     {}", stats.first_offset)?;
         writeln!(out, "high-water mark  {}", stats.high_watermark)?;
         writeln!(out, "next offset      {}", stats.next_offset)?;
+        if let Some(bucket) = &stats.bucket {
+            Self::bucket(&mut out, bucket, stats)?;
+        }
+        // Only a bucket has no segment.
+        let has_disk = !stats.segments.is_empty();
+        if has_disk {
+            self.disk(&mut out)?;
+        }
+        self.holds(&mut out)?;
+        if has_disk {
+            self.table(&mut out)?;
+        }
+        Ok(out)
+    }
+
+    fn bucket(out: &mut String, bucket: &BucketStats, stats: &Stats) -> std::fmt::Result {
+        let holds = match bucket.bytes.zip(bucket.published_offset) {
+            Some((bytes, end)) => format!("has {}, up to offset {end}", ByteSize(bytes)),
+            None => "has not answered".into(),
+        };
+        writeln!(out, "bucket           {} {holds}", bucket.url.escape_debug())?;
+        if let Some(lag) = bucket.lag_bytes.filter(|lag| *lag > 0) {
+            writeln!(out, "unpublished      {}", ByteSize(lag))?;
+        }
+        if !stats.segments.is_empty() {
+            writeln!(out, "on the disk      from offset {}", bucket.local_offset)?;
+        }
+        Ok(())
+    }
+
+    fn disk(&self, out: &mut String) -> std::fmt::Result {
+        let stats = &self.stats;
         writeln!(out, "size             {}", ByteSize(stats.bytes))?;
         if stats.compression != Compression::None || self.uncompressed_bytes() > stats.bytes {
             writeln!(out, "uncompressed     {}", ByteSize(self.uncompressed_bytes()))?;
@@ -126,6 +159,11 @@ impl Report {
             writeln!(out, "write rate       {rate} a second; a forecast needs an hour of appends")?;
             writeln!(out, "disk             {free} free")?;
         }
+        Ok(())
+    }
+
+    fn holds(&self, out: &mut String) -> std::fmt::Result {
+        let stats = &self.stats;
         if let Some(offset) = stats.checkpoint {
             writeln!(out, "checkpoint       at {offset}")?;
         }
@@ -144,8 +182,7 @@ impl Report {
         for problem in problems {
             writeln!(out, "problem          {}", problem.replace(char::is_control, " "))?;
         }
-        self.table(&mut out)?;
-        Ok(out)
+        Ok(())
     }
 
     fn table(&self, out: &mut String) -> std::fmt::Result {

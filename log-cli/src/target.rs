@@ -14,7 +14,7 @@ use crate::terminal::invalid;
 
 #[derive(Debug, Args)]
 pub struct Target {
-    /// A directory, or tidelog://HOST:PORT[,HOST:PORT...][/TOPIC[/N]]
+    /// A directory, tidelog://HOST:PORT[,HOST:PORT...][/TOPIC[/N]], or to read it a bucket's URL
     target: PathBuf,
     #[command(flatten)]
     pub access: Access,

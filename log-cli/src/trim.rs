@@ -51,6 +51,11 @@ impl Trim {
             log.retain(&rule)?;
         }
         let stats = log.stats()?;
+        if let Some(Err(error)) =
+            log.local().filter(|_| stats.bucket.is_some()).map(|it| it.publish())
+        {
+            say(format!("the bucket keeps what was trimmed until the log's next upload: {error}"));
+        }
         say(format!(
             "the log starts at {} and takes {}",
             stats.first_offset,

@@ -27,8 +27,9 @@
 // fork()    In the child, a log or node of the parent gives TIDELOG_FORKED, and may be freed.
 //
 // The library prints nothing, installs no signal handler and raises no SIGPIPE. Its threads block
-// your signals. If it was built without replication, it lacks tidelog_connect, tidelog_config_*,
-// tidelog_node_*, tidelog_buffer_* and every function with "topic", "consume" or "group" in its name.
+// your signals. If it was built without replication, it lacks tidelog_connect, tidelog_restore,
+// tidelog_config_*, tidelog_node_*, tidelog_buffer_* and every function with "topic", "consume" or
+// "group" in its name, and it refuses buckets.
 
 #ifndef TIDELOG_H
 #define TIDELOG_H
@@ -398,6 +399,16 @@ typedef struct tidelog_group_partition {
 // and remembers the setting. Default: what it remembers, and none for a new one.
 #define TIDELOG_OPTION_COMPRESSION 19
 
+// With a bucket, drops the oldest segments from the disk while all take more than this. They stay
+// part of the log. Default: no limit.
+#define TIDELOG_OPTION_LOCAL_BYTES 20
+
+// The same, for segments that are older than this.
+#define TIDELOG_OPTION_LOCAL_AGE_MS 21
+
+// With a bucket, how long an entry waits at most before its upload starts. Default 10 s.
+#define TIDELOG_OPTION_UPLOAD_INTERVAL_MS 22
+
 // How long one call to a cluster keeps trying, across failovers. Default 30 s.
 #define TIDELOG_OPTION_TIMEOUT_MS 100
 
@@ -447,6 +458,9 @@ uint32_t tidelog_version_number(void);
 // Opens the log in `dir`, makes it if there is none, and recovers it after a crash. `options`
 // may be NULL. A directory has one writer at a time; another gets TIDELOG_LOCKED. A name that
 // looks like a network address is refused, unless it starts with "./".
+//
+// With "s3://BUCKET/PREFIX" or "file:///PATH" as `dir`, it opens what that bucket holds of one
+// log, read-only. A cluster's partitions are at "/TOPIC/N" below its prefix.
 tidelog_status tidelog_open(const char *dir,
                             const struct tidelog_options *options,
                             struct tidelog_log **out);
@@ -617,6 +631,11 @@ tidelog_status tidelog_options_set_tls(struct tidelog_options *options,
                                        const char *tls_cert,
                                        const char *tls_key);
 
+// Has tidelog_open keep the log's history at "s3://BUCKET/PREFIX" or "file:///PATH" too. S3's
+// endpoint and credentials come from the AWS_* variables. The log remembers its bucket, with
+// LOCAL_BYTES, LOCAL_AGE_MS and UPLOAD_INTERVAL_MS; "" takes it away.
+tidelog_status tidelog_options_set_bucket(struct tidelog_options *options, const char *url);
+
 // Frees the options.
 void tidelog_options_free(struct tidelog_options *options);
 
@@ -706,6 +725,10 @@ tidelog_status tidelog_compact(const struct tidelog_log *log);
 // Seals the last segment and compresses all that the log holds, now, whatever its setting. Local
 // only.
 tidelog_status tidelog_pack(const struct tidelog_log *log);
+
+// Publishes the cursors and all that is committed to the log's bucket now, and drops from the disk
+// what its limits allow. Local only.
+tidelog_status tidelog_publish(const struct tidelog_log *log);
 
 // Checks every entry, checkpoint and cursor, and gives the number of `entries` that are whole.
 // With TIDELOG_DAMAGED, the message names the first damage. Local only.
@@ -839,6 +862,13 @@ tidelog_status tidelog_alter_topic(const struct tidelog_log *log,
 
 // Deletes a topic with all its entries and cursors. Its handles then give TIDELOG_NOT_A_LOG.
 tidelog_status tidelog_delete_topic(const struct tidelog_log *log, const char *name);
+
+// Brings back the topics in `bucket`, which the cluster must have been started with, and waits
+// until they take appends. Whichever cluster has published there before can do so no more. It gives
+// the number of `partitions`, each of which ends where the bucket did. If it fails, call it again.
+tidelog_status tidelog_restore(const struct tidelog_log *log,
+                               const char *bucket,
+                               uint64_t *partitions);
 
 // Lists every topic that this client may use.
 tidelog_status tidelog_topics(const struct tidelog_log *log, struct tidelog_topic_list **out);

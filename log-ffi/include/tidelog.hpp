@@ -270,6 +270,10 @@ class Options {
     check(tidelog_options_set_tls(raw_.get(), detail::text(tls_ca), detail::text(tls_cert), detail::text(tls_key)));
     return *this;
   }
+  Options &set_bucket(const std::string &url) {
+    check(tidelog_options_set_bucket(raw_.get(), detail::text(url)));
+    return *this;
+  }
   const tidelog_options *raw() const noexcept { return raw_.get(); }
 
  private:
@@ -634,6 +638,12 @@ class LogView {
     check(tidelog_alter_topic(log_, detail::text(name), options.raw()));
   }
   void delete_topic(const std::string &name) const { check(tidelog_delete_topic(log_, detail::text(name))); }
+  // Brings back the topics in the cluster's bucket, and gives the number of their partitions.
+  std::uint64_t restore(const std::string &bucket) const {
+    std::uint64_t partitions = 0;
+    check(tidelog_restore(log_, detail::text(bucket), &partitions));
+    return partitions;
+  }
   std::vector<TopicSummary> topics() const {
     detail::Owned<tidelog_topic_list, tidelog_topic_list_free> list(
         detail::get<tidelog_topic_list *>(tidelog_topics, log_));
@@ -682,6 +692,7 @@ class LogView {
   void truncate_from(Offset offset) const { check(tidelog_truncate_from(log_, offset)); }
   void compact() const { check(tidelog_compact(log_)); }
   void pack() const { check(tidelog_pack(log_)); }
+  void publish() const { check(tidelog_publish(log_)); }
   // The number of entries, or DamagedError.
   std::uint64_t verify() const { return offset(tidelog_verify); }
   const tidelog_log *raw() const noexcept { return log_; }

@@ -51,6 +51,9 @@ pub(crate) fn local<'a>(
 /// Opens the log in `dir`, makes it if there is none, and recovers it after a crash. `options`
 /// may be NULL. A directory has one writer at a time; another gets TIDELOG_LOCKED. A name that
 /// looks like a network address is refused, unless it starts with "./".
+///
+/// With "s3://BUCKET/PREFIX" or "file:///PATH" as `dir`, it opens what that bucket holds of one
+/// log, read-only. A cluster's partitions are at "/TOPIC/N" below its prefix.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidelog_open(
     dir: *const c_char,
@@ -65,9 +68,13 @@ pub unsafe extern "C" fn tidelog_open(
         if dir.starts_with("tidelog:") {
             return Err(invalid(format!("{dir:?} names a cluster: use tidelog_connect")));
         }
-        tidelog::local::check_directory(dir)?;
-        let log = options.unwrap_or(&tidelog_options::default()).for_open()?.open(dir)?;
-        *out = Some(Box::new(tidelog_log::new(log.into(), false)));
+        // Of a cluster's URL in capitals, this says that it is no directory.
+        if !dir.to_str().is_some_and(tidelog::local::is_bucket_url) {
+            tidelog::local::check_directory(dir)?;
+        }
+        let options = options.unwrap_or(&tidelog_options::default()).for_open()?;
+        let log = tidelog::Options::new().local(options).open(dir)?;
+        *out = Some(Box::new(tidelog_log::new(log, false)));
         Ok(())
     })
 }

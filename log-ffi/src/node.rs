@@ -59,6 +59,8 @@ pub unsafe extern "C" fn tidelog_node_start(
         let (out, config, gate) = (out?, given(config, "config")?.0.clone(), Arc::default());
         #[cfg(feature = "kafka")]
         let config = tidelog::kafka::enable(config);
+        #[cfg(feature = "bucket")]
+        let config = tidelog::bucket::enable(config);
         let member = if machine.is_null() {
             Member::Serving(Node::serve(config)?)
         } else {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tidelog::local::{Compaction, Options, ReadMode, SyncMode};
 use tidelog::{Compression, Limits, Result, Retention};
 
-use crate::pointer::{given, path};
+use crate::pointer::{given, path, text};
 use crate::status::{guard, invalid, release, tidelog_status};
 
 /// Names an option. Switches take 0 or 1. Those below 100 are for tidelog_open, and the others
@@ -55,6 +55,13 @@ pub const TIDELOG_OPTION_QUEUE_BYTES: tidelog_option = 18;
 /// One of the TIDELOG_COMPRESSION values. A log compresses its batches, packs its sealed segments,
 /// and remembers the setting. Default: what it remembers, and none for a new one.
 pub const TIDELOG_OPTION_COMPRESSION: tidelog_option = 19;
+/// With a bucket, drops the oldest segments from the disk while all take more than this. They stay
+/// part of the log. Default: no limit.
+pub const TIDELOG_OPTION_LOCAL_BYTES: tidelog_option = 20;
+/// The same, for segments that are older than this.
+pub const TIDELOG_OPTION_LOCAL_AGE_MS: tidelog_option = 21;
+/// With a bucket, how long an entry waits at most before its upload starts. Default 10 s.
+pub const TIDELOG_OPTION_UPLOAD_INTERVAL_MS: tidelog_option = 22;
 /// How long one call to a cluster keeps trying, across failovers. Default 30 s.
 pub const TIDELOG_OPTION_TIMEOUT_MS: tidelog_option = 100;
 /// Allows a connection without TLS beyond loopback. Default 0, or TIDELOG_INSECURE in the
@@ -150,6 +157,9 @@ impl LocalOptions {
             TIDELOG_OPTION_MAX_PRODUCERS => self.store = store.max_producers(size),
             TIDELOG_OPTION_QUEUE_BYTES => self.store = store.queue_bytes(size),
             TIDELOG_OPTION_COMPRESSION => self.store = store.compression(codec(value)?),
+            TIDELOG_OPTION_LOCAL_BYTES => self.store = store.local_bytes(value),
+            TIDELOG_OPTION_LOCAL_AGE_MS => self.store = store.local_age(time),
+            TIDELOG_OPTION_UPLOAD_INTERVAL_MS => self.store = store.upload_interval(time),
             _ => return Err(invalid(format!("there is no option {option} in this version"))),
         }
         Ok(self)
@@ -238,6 +248,23 @@ pub unsafe extern "C" fn tidelog_options_set_tls(
         };
         let cluster = given(options, "options")?.cluster.get_or_insert_default();
         cluster.tls = Some(files.map(|file| Some(file.to_owned())));
+        Ok(())
+    })
+}
+
+/// Has tidelog_open keep the log's history at "s3://BUCKET/PREFIX" or "file:///PATH" too. S3's
+/// endpoint and credentials come from the AWS_* variables. The log remembers its bucket, with
+/// LOCAL_BYTES, LOCAL_AGE_MS and UPLOAD_INTERVAL_MS; "" takes it away.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tidelog_options_set_bucket(
+    options: Option<&mut tidelog_options>,
+    url: *const c_char,
+) -> tidelog_status {
+    guard(|| {
+        // SAFETY: the header asks for a string.
+        let url = unsafe { text(url, "url") }?;
+        let local = given(options, "options")?.local.get_or_insert_default();
+        local.store = local.store.clone().bucket(url);
         Ok(())
     })
 }

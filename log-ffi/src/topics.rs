@@ -133,6 +133,23 @@ pub unsafe extern "C" fn tidelog_delete_topic(
     guard(|| cluster(log)?.delete_topic(unsafe { text(name, "name") }?))
 }
 
+/// Brings back the topics in `bucket`, which the cluster must have been started with, and waits
+/// until they take appends. Whichever cluster has published there before can do so no more. It gives
+/// the number of `partitions`, each of which ends where the bucket did. If it fails, call it again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tidelog_restore(
+    log: Option<&tidelog_log>,
+    bucket: *const c_char,
+    partitions: Option<&mut MaybeUninit<u64>>,
+) -> tidelog_status {
+    guard(|| {
+        // SAFETY: the header asks for a string.
+        let restored = cluster(log)?.restore(unsafe { text(bucket, "bucket") }?)?;
+        put(partitions, restored.len() as u64);
+        Ok(())
+    })
+}
+
 /// A cluster's topics at one moment, in order of name. Free it with tidelog_topic_list_free.
 pub struct tidelog_topic_list {
     /// Each with its partitions and replicas.

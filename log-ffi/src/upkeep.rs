@@ -34,6 +34,13 @@ pub extern "C" fn tidelog_pack(log: Option<&tidelog_log>) -> tidelog_status {
     guard(|| local(log, "be packed on demand")?.pack())
 }
 
+/// Publishes the cursors and all that is committed to the log's bucket now, and drops from the disk
+/// what its limits allow. Local only.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_publish(log: Option<&tidelog_log>) -> tidelog_status {
+    guard(|| local(log, "be published on demand")?.publish())
+}
+
 /// Checks every entry, checkpoint and cursor, and gives the number of `entries` that are whole.
 /// With TIDELOG_DAMAGED, the message names the first damage. Local only.
 #[unsafe(no_mangle)]

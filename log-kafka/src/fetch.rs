@@ -123,7 +123,7 @@ impl Fetch<'_> {
             (wanted.next, wanted.left.min(self.max_bytes.saturating_sub(self.bytes)));
         // The first batch of an answer may be of any size, or the consumer could never get past it.
         let is_first = self.bytes == 0;
-        let reading = |most| led.visit(move |log| read(log, from, most));
+        let reading = |most| led.visit(from, move |log| read(log, from, most));
         let read = match is_first || limit > HEADER_BYTES {
             true => {
                 self.room.fill(limit.clamp(1, MAX_READ_BYTES), reading, |it| it.bytes.len()).await?

@@ -89,10 +89,19 @@ async fn find(
             let (offset, leader_epoch) = (kafka_offset(led.mark), leader_epoch(led.epoch));
             return Ok(ListedOffset { offset, leader_epoch, ..Default::default() });
         }
-        EARLIEST | EARLIEST_LOCAL => Some((start, -1)),
-        LATEST_TIERED => None,
-        MAX_TIMESTAMP => led.visit(move |log| newest(log, start)).await?,
-        time => led.visit(move |log| first_since(log, start, time)).await?,
+        EARLIEST => Some((start, -1)),
+        EARLIEST_LOCAL => {
+            Some((led.visit(Offset::MAX, |log| Ok(log.local_offset())).await?.max(start), -1))
+        }
+        LATEST_TIERED => {
+            let published = led.visit(Offset::MAX, |log| Ok(log.published())).await?;
+            published
+                .map(|it| it.offsets())
+                .filter(|it| !it.is_empty())
+                .map(|it| (Offset(it.end.0 - 1), -1))
+        }
+        MAX_TIMESTAMP => led.visit(start, move |log| newest(log, start)).await?,
+        time => led.visit(start, move |log| first_since(log, start, time)).await?,
     };
     let Some((offset, timestamp)) = found else { return Ok(ListedOffset::default()) };
     let begun = led.epochs().await?.into_iter().rfind(|begun| begun.offset <= offset);

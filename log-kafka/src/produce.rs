@@ -264,7 +264,7 @@ async fn answer(
         ..Default::default()
     };
     if has_append_time {
-        let stored = led.visit(move |log| log.get(offsets.start));
+        let stored = led.visit(offsets.start, move |log| log.get(offsets.start));
         // The batch is stored, whatever becomes of this.
         answer.log_append_time = stored.await.ok().flatten().map_or(-1, |it| it.timestamp());
     }

@@ -168,9 +168,11 @@ impl Handle {
 
     fn get(&self, py: Python<'_>, offset: u64) -> PyResult<Pending> {
         let partition = self.1;
-        call!(py, self, |log| log.get(offset), |entry| Ok(
-            entry.map(|it| Entry::of_partition(it, partition))
-        ))
+        let wrap = move |entry: Option<_>| Ok(entry.map(|it| Entry::of_partition(it, partition)));
+        match self.0.local().filter(|log| offset < log.local_offset().0).cloned() {
+            Some(evicted) => Pending::spawn(move || evicted.get(offset).and_then(wrap)),
+            None => call!(py, self, |log| log.get(offset), wrap),
+        }
     }
 
     fn offset_at(&self, py: Python<'_>, time: i64) -> PyResult<Pending> {
@@ -283,6 +285,11 @@ impl Handle {
         Pending::spawn(move || log.pack().and_then(nothing))
     }
 
+    fn publish(&self, py: Python<'_>) -> PyResult<Pending> {
+        let log = self.local(py)?.clone();
+        Pending::spawn(move || log.publish().and_then(nothing))
+    }
+
     fn verify(&self, py: Python<'_>) -> PyResult<Pending> {
         let log = self.local(py)?.clone();
         Pending::spawn(move || to_json(&log.verify()?))
@@ -320,6 +327,11 @@ impl Handle {
 
     fn delete_topic(&self, py: Python<'_>, name: &str) -> PyResult<Pending> {
         Ok(done(self.cluster(py)?.delete_topic(name)))
+    }
+
+    fn restore(&self, py: Python<'_>, bucket: &str) -> PyResult<Pending> {
+        let call = self.cluster(py)?.restore(bucket);
+        Ok(Pending::new(async { to_json(&call.await?) }))
     }
 
     fn topics(&self, py: Python<'_>) -> PyResult<Pending> {

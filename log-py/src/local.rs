@@ -35,6 +35,10 @@ pub struct Settings {
     queue_bytes: Option<usize>,
     max_producers: Option<usize>,
     compression: Option<String>,
+    bucket: Option<String>,
+    local_bytes: Option<u64>,
+    local_age: Option<Duration>,
+    upload_interval: Option<Duration>,
 }
 
 pub fn codec(name: Option<&str>) -> Result<Option<Compression>> {
@@ -60,6 +64,10 @@ impl Settings {
         let options = self.segment_age.into_iter().fold(options, Options::segment_age);
         let options = self.queue_bytes.into_iter().fold(options, Options::queue_bytes);
         let options = self.max_producers.into_iter().fold(options, Options::max_producers);
+        let options = self.bucket.iter().fold(options, Options::bucket);
+        let options = self.local_bytes.into_iter().fold(options, Options::local_bytes);
+        let options = self.local_age.into_iter().fold(options, Options::local_age);
+        let options = self.upload_interval.into_iter().fold(options, Options::upload_interval);
         let rule =
             self.tombstone_grace.into_iter().fold(Compaction::new(), Compaction::tombstone_grace);
         let options =
@@ -71,10 +79,12 @@ impl Settings {
 #[pyfunction]
 pub fn open(py: Python<'_>, dir: PathBuf, settings: Settings) -> PyResult<Handle> {
     crate::logging::start();
-    unblocked(py, || tidelog::local::check_directory(&dir))?;
+    if !dir.to_str().is_some_and(tidelog::local::is_bucket_url) {
+        unblocked(py, || tidelog::local::check_directory(&dir))?;
+    }
     let (options, mut locked) = (settings.options().map_err(|error| raise(py, error))?, None);
     let opened = in_slices(py, Some(settings.lock_timeout), |slice| {
-        match options.clone().lock_timeout(slice).open(&dir) {
+        match tidelog::Options::new().local(options.clone().lock_timeout(slice)).open(&dir) {
             Err(error) if error.kind() == ErrorKind::Locked => locked = Some(Err(error)),
             opened => return Some(opened),
         }
@@ -83,7 +93,7 @@ pub fn open(py: Python<'_>, dir: PathBuf, settings: Settings) -> PyResult<Handle
     let opened = opened
         .or(locked)
         .unwrap_or_else(|| Err(Error::new(ErrorKind::Locked, "the log is locked")));
-    opened.map(|log| Handle(log.into(), None)).map_err(|error| raise(py, error))
+    opened.map(|log| Handle(log, None)).map_err(|error| raise(py, error))
 }
 
 #[pyfunction]
@@ -93,7 +103,8 @@ pub fn repair(dir: PathBuf, source: Option<&Handle>, accept_loss: bool) -> PyRes
     Pending::spawn(move || {
         tidelog::local::check_directory(&dir)?;
         let source = source.as_ref().map(Log::as_source);
-        let done = tidelog::local::repair(dir, source, accept_loss, &Options::new())?;
+        let options = tidelog::bucket::enable_local(Options::new());
+        let done = tidelog::local::repair(dir, source, accept_loss, &options)?;
         let kept_aside: Vec<_> = done.kept_aside.iter().map(|it| it.to_string_lossy()).collect();
         to_json(&(done.damage, done.lost, kept_aside, done.lost_checkpoints, done.state_lost_below))
     })

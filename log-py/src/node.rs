@@ -97,7 +97,7 @@ pub fn start_node(
 ) -> PyResult<Pending> {
     crate::logging::start();
     let config = unblocked(py, || {
-        let mut config = tidelog::kafka::enable(Config::new(dir));
+        let mut config = tidelog::bucket::enable(tidelog::kafka::enable(Config::new(dir)));
         defaults.iter().try_for_each(|(name, value)| config.set(name, value))?;
         file.map_or(Ok(()), |file| config.load(file))?;
         settings.iter().try_for_each(|(name, value)| config.set(name, value))?;

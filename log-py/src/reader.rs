@@ -58,7 +58,8 @@ fn pass_over_end(source: &mut Source, error: Error) -> Error {
     error
 }
 
-/// A directory is read on this thread. If it has nothing yet it wakes nobody: see [`poll_or_wake`].
+/// A directory is read on this thread, and its bucket on another. If it has nothing yet it wakes
+/// nobody: see [`poll_or_wake`].
 #[inline]
 fn poll(source: &mut Source, follow: bool, context: &mut Context<'_>) -> Poll<Next> {
     let Some(reader) = source.local() else {
@@ -68,6 +69,9 @@ fn poll(source: &mut Source, follow: bool, context: &mut Context<'_>) -> Poll<Ne
         }
         return pin!(reader.next()).poll(context).map(Option::transpose);
     };
+    if reader.needs_fetch() {
+        ready!(reader.poll_fetch(context))?;
+    }
     match reader.next() {
         None if follow && !reader.is_done() => Poll::Pending,
         Some(Err(error)) => Poll::Ready(Err(pass_over_end(source, error))),
@@ -79,14 +83,17 @@ fn poll(source: &mut Source, follow: bool, context: &mut Context<'_>) -> Poll<Ne
 fn poll_or_wake(source: &mut Source, follow: bool, context: &mut Context<'_>) -> Poll<Next> {
     loop {
         match (poll(source, follow, context), source.local()) {
-            (Poll::Pending, Some(reader)) => ready!(reader.poll_wait(context))?,
+            (Poll::Pending, Some(reader)) if !reader.needs_fetch() => {
+                ready!(reader.poll_wait(context))?
+            }
             (next, _) => return next,
         };
     }
 }
 
 fn wait(source: &mut Source, follow: bool, mut time: Duration) -> Option<Next> {
-    if let Some(Err(error)) = source.local().map(|reader| reader.wait(std::mem::take(&mut time))) {
+    let on_disk = source.local().filter(|reader| !reader.needs_fetch());
+    if let Some(Err(error)) = on_disk.map(|reader| reader.wait(std::mem::take(&mut time))) {
         return Some(Err(error));
     }
     wait_timeout(poll_fn(|context| poll(source, follow, context)), time)
@@ -196,6 +203,9 @@ impl Reader {
         let next = match poll(source, follow, &mut Context::from_waker(Waker::noop())) {
             Poll::Ready(next) => next,
             Poll::Pending => {
+                // Entries that are on their way from a bucket are no pause in the log.
+                let timeout =
+                    timeout.filter(|_| !source.local().is_some_and(|it| it.needs_fetch()));
                 in_slices(py, timeout, |slice| wait(source, follow, slice))?.unwrap_or(Ok(None))
             }
         };
@@ -230,7 +240,7 @@ impl Reader {
             py.check_signals()?;
         }
         let next = self.shared.with_state(|State { source, spares }| {
-            match source.local().and_then(|reader| reader.next_ref()) {
+            match source.local().filter(|it| !it.needs_fetch()).and_then(|it| it.next_ref()) {
                 Some(Ok(entry)) => spares.wrap(py, entry).map(Some),
                 Some(Err(error)) => Err(raise(py, pass_over_end(source, error))),
                 None => self.next_slowly(py, source, spares),

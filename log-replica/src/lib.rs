@@ -66,7 +66,7 @@ with_net! {
     pub use client::{Client, ClientOptions, Cursor, ClusterStatus, Reader, Ticket};
     /// The first release's name for [`ClusterStatus`].
     pub use client::ClusterStatus as GroupStatus;
-    pub use api::topics::{NodeStatus, PartitionRecovery, PartitionStatus, TopicOptions, TopicStatus, TopicSummary, TopicsStatus};
+    pub use api::topics::{NodeStatus, PartitionRecovery, PartitionStatus, RestoredPartition, TopicOptions, TopicStatus, TopicSummary, TopicsStatus};
     pub use client::{Placed, Topic, TopicEntry, TopicReader, TopicStart, TopicTicket, partition_for_key};
     pub use api::groups::{GroupDescription, GroupMember, GroupPartition, GroupSummary};
     pub use client::{ConsumedEntry, Consumer, ConsumerEvent, ConsumerOptions, GroupStart, OwnedPartition};

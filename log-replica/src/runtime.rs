@@ -140,7 +140,7 @@ impl EventLoop {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .thread_name(format!("{name}-io"))
-            .max_blocking_threads(48)
+            .max_blocking_threads(80)
             .build()
             .map_err(failed)?;
         let executor = Executor::new(runtime.handle().clone());

@@ -37,7 +37,7 @@ impl CheckpointWriter {
             return Err(Error::invalid(message));
         }
         if !is_incoming {
-            state.check_not_gone(offset)?;
+            state.check_in_log(offset)?;
         }
         let purged = state.layout.head.purged;
         drop(state);
@@ -112,7 +112,7 @@ impl CheckpointWriter {
         let replaced = self.damaged_in_the_way()?;
         let (saved, file) = self.finish()?;
         store.appender()?.manifest.commit(|state, edit| {
-            state.check_not_gone(offset)?;
+            state.check_in_log(offset)?;
             let stands = |position| {
                 offset <= state.end(ReadLimit::Committed)
                     && state.layout.history.position_at(offset) == position

@@ -5,6 +5,7 @@ use log_core::Offset;
 use crate::cursors::Cursors;
 use crate::segments::ReadLimit;
 use crate::store::Store;
+use crate::wakeups::TICK;
 use crate::{Error, Result};
 
 /// Escaped, the longest name still fits in a file name.
@@ -83,7 +84,7 @@ impl Cursor {
             return Err(Error::invalid(message));
         }
         if condition != Condition::MayBeGone {
-            segments.state().check_not_gone(offset)?;
+            segments.state().check_in_log(offset)?;
         }
         if let Condition::StandsAt(expected) = condition {
             let actual = Cursors(segments).offset(name)?;
@@ -97,7 +98,9 @@ impl Cursor {
         }
         let register = Cursors(segments).register(name)?;
         segments.dir.with_reserve(|| register.settle())?;
-        segments.dir.with_reserve(|| register.write(&offset.0.to_le_bytes()))
+        segments.dir.with_reserve(|| register.write(&offset.0.to_le_bytes()))?;
+        self.store.writer.iter().for_each(|it| it.appender.wakeups.upload.run_in(TICK));
+        Ok(())
     }
 
     /// Removes it, so that it no longer holds retention back.

@@ -97,6 +97,9 @@ impl Cursors<'_> {
 
     pub fn lock(&self) -> Result<Lock> {
         self.0.check()?;
+        if self.0.mirror.is_some() {
+            return Err(self.0.read_only());
+        }
         // Cursors are found by their path, which may lead to another log by now.
         match self.0.writer_lock() {
             Some(writer_lock) => writer_lock.check_directory()?,
@@ -111,10 +114,16 @@ impl Cursors<'_> {
     }
 
     pub fn names(&self) -> Result<Vec<String>> {
-        Ok(self.files()?.into_keys().collect())
+        match &self.0.mirror {
+            Some(_) => Ok(self.all()?.into_iter().map(|(name, _)| name).collect()),
+            None => Ok(self.files()?.into_keys().collect()),
+        }
     }
 
     pub fn offset(&self, name: &str) -> Result<Option<Offset>> {
+        if self.0.mirror.is_some() {
+            return Ok(self.all()?.into_iter().find(|it| it.0 == name).map(|it| it.1));
+        }
         loop {
             let file = self.file(name)?;
             let offset = self.offset_in(&file);
@@ -134,6 +143,9 @@ impl Cursors<'_> {
     }
 
     pub fn all(&self) -> Result<Vec<(String, Offset)>> {
+        if let Some(mirror) = &self.0.mirror {
+            return self.0.follow(false).map(|()| mirror.cursors());
+        }
         let with_offset =
             |(name, file): (_, String)| Ok(self.offset_in(&file)?.map(|at| (name, at)));
         self.files()?.into_iter().map(with_offset).filter_map(Result::transpose).collect()

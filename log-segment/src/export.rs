@@ -34,26 +34,24 @@ pub struct Export {
 impl Log {
     /// Packs the committed batches from `from` on, until the pack has `max_bytes` or the log ends.
     /// `known` is where an earlier export has ended, at `from` or later, or else the log's start.
-    /// `None` if the pack would not get past that. It fails as `Unavailable` if those batches are
-    /// truncated meanwhile. It needs the feature `zstd`.
+    /// `None` if there is no whole batch. It fails as `Unavailable` if those batches are truncated
+    /// meanwhile. It needs the feature `zstd`. Unstable.
+    #[doc(hidden)]
     pub fn export(&self, from: Offset, known: &Start, max_bytes: usize) -> Result<Option<Export>> {
         let truncated =
             || Error::new(ErrorKind::Unavailable, "the log was truncated while it was being read");
-        let (before, limit) = (self.describe()?, self.store.segments.options.max_producers);
+        let (before, limit) = (self.outline()?, self.store.segments.options.max_producers);
         let (id, mut mark) = (before.id(), before.high_watermark());
-        if mark <= known.position.offset {
-            return Ok(None);
-        }
         let (segment, bytes) =
             Segment::with_header(FileKind::Pack, id, 0, from, &Producers::new(limit, from));
         let index = PackIndex { id, generation: 0, start: segment.start(), blocks: Vec::new() };
         let mut writer = PackWriter::new(index, Compression::Zstd);
-        let end = Start { producers: known.producers.clone().for_copy(limit, from), ..*known };
+        let producers = known.producers.clone().for_copy(limit, from);
+        let (end, mut reached) = (Start { producers, ..Start::at(known.position) }, None);
         let (last_append, max_timestamp) = (i64::MIN, i64::MIN);
         let mut export =
             Export { bytes, offsets: from..from, last_append, max_timestamp, has_gaps: false, end };
-        let is_full =
-            |it: &Export| it.bytes.len() >= max_bytes && it.offsets.end > known.position.offset;
+        let is_full = |it: &Export| it.bytes.len() >= max_bytes && !it.offsets.is_empty();
         while export.offsets.end < mark && !is_full(&export) {
             let next = export.offsets.end;
             for batch in log_core::batches(&self.read_batches(next, READ_BYTES)?, id) {
@@ -64,6 +62,7 @@ impl Log {
                     mark = export.offsets.end;
                     break;
                 }
+                reached = Some(batch.header().end());
                 export.add(self, &mut writer, batch).map_err(flawed)?;
             }
             if export.offsets.end == next && next < mark {
@@ -71,11 +70,8 @@ impl Log {
             }
         }
         // A truncation starts an epoch. If the last batch is of one that was there before, so are all.
-        let (end, after) = (export.end.position, self.describe()?);
-        if end.offset <= known.position.offset {
-            return Ok(None);
-        }
-        if [before, after].iter().any(|it| it.position_at(end.offset) != end) {
+        let Some(end) = reached.filter(|_| !export.offsets.is_empty()) else { return Ok(None) };
+        if [before, self.outline()?].iter().any(|it| it.position_at(end.offset) != end) {
             return Err(truncated());
         }
         writer.finish(&mut export.bytes).map_err(|flaw| received_flaw(from, flaw))?;

@@ -1,5 +1,7 @@
 #![doc = include_str!("../README.md")]
 
+#[doc(hidden)]
+pub mod bucket;
 mod checkpoint;
 mod checkpoint_writer;
 mod clean;
@@ -48,6 +50,7 @@ pub use checkpoint_writer::CheckpointWriter;
 pub use cursor::Cursor;
 pub use disk::fork::ForkGuard;
 pub use error::{Damage, Error, ErrorKind, Result};
+#[doc(hidden)]
 pub use export::Export;
 #[doc(hidden)]
 pub use family::{Family, is_log_file};
@@ -69,7 +72,7 @@ pub use replica::Replica;
 pub use segments::log_id;
 pub use source::{Source, Start, Summary};
 pub use spawn::spawn_thread;
-pub use stats::{SegmentStats, Stats};
-pub use target::{check_directory, is_url};
+pub use stats::{BucketStats, SegmentStats, Stats};
+pub use target::{check_directory, is_bucket_url, is_url};
 pub use verify::Verified;
 pub use write::Ticket;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use log_core::{Batch, LogId, Offset, Record};
 
+use crate::bucket::without_publishing;
 use crate::checkpoint::{Checkpoint, latest_checkpoint};
 use crate::checkpoint_writer::CheckpointWriter;
 use crate::clean::{TombstoneHold, pack_all, restart_at, truncate_from};
@@ -38,6 +39,12 @@ impl Options {
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<Log> {
         Log::open_as(self, dir.as_ref(), LogKind::Local, None)
     }
+
+    /// Opens what a bucket holds of a log, read-only. Unstable: use `tidelog::open`.
+    #[doc(hidden)]
+    pub fn open_bucket(&self, url: &str) -> Result<Log> {
+        Store::open_mirror(self, url).map(|store| Log { store })
+    }
 }
 
 impl std::fmt::Debug for Log {
@@ -63,6 +70,9 @@ impl Log {
 
     /// Makes all that was submitted durable, and lets go of the directory. Other calls, waiting
     /// ones too, then fail as closed; entries stay valid. Closing again does nothing.
+    ///
+    /// A log with a bucket first tries to [publish](Self::publish), unless it was opened with
+    /// `background(false)`. If that fails, it is logged, and done after the next open.
     pub fn close(&self) -> Result<()> {
         self.store.close()
     }
@@ -82,6 +92,11 @@ impl Log {
         &self.store.segments.dir.path
     }
 
+    /// Whether it has no directory, and only reads a bucket.
+    pub fn is_bucket(&self) -> bool {
+        self.store.segments.mirror.is_some()
+    }
+
     /// The largest entry, key and batch that it takes.
     pub fn limits(&self) -> log_core::Limits {
         self.store.segments.options.limits
@@ -97,7 +112,7 @@ impl Log {
 
     /// The low-water mark: the first offset that can be read.
     pub fn first_offset(&self) -> Offset {
-        self.latest().first_offset()
+        self.latest().start()
     }
 
     /// Every entry below this is committed, and only those are read.
@@ -115,6 +130,7 @@ impl Log {
         let end = self.store.segments.current()?.end(ReadLimit::Durable);
         Ok(match &self.store.writer {
             Some(writer) => writer.appender.producers().last_sequence(producer),
+            None if self.store.segments.mirror.is_some() => None,
             None => producers_at(&self.store.segments, end)?.last_sequence(producer),
         })
     }
@@ -251,7 +267,21 @@ impl Log {
     /// Drops the segments that `rule` allows, now. On a disk that is nearly full, it also drops the
     /// batches that it allows of the next one.
     pub fn retain(&self, rule: &Retention) -> Result<()> {
-        self.store.writer()?.maintenance.trimmer.retain_local(rule, DropCause::Explicit)
+        let (segments, writer) = (&*self.store.segments, self.store.writer()?);
+        if segments.start() < segments.first_offset() && segments.published().is_none() {
+            segments.tier()?.refresh()?;
+        }
+        writer.maintenance.trimmer.retain_local(rule, DropCause::Explicit)
+    }
+
+    /// Publishes the cursors and all that is committed to the log's [bucket](Options::bucket) now,
+    /// and evicts what the local limits allow.
+    pub fn publish(&self) -> Result<()> {
+        let writer = self.store.writer()?;
+        if self.store.segments.state().layout.head.kind == LogKind::Replica {
+            return Err(Error::invalid("a replica is published by its cluster"));
+        }
+        writer.maintenance.uploader.run(self, true)
     }
 
     /// Seals the active segment and compacts the log now, at full speed.
@@ -269,20 +299,23 @@ impl Log {
         pack_all(&writer.appender, &writer.maintenance.compactor)
     }
 
-    /// Removes the entries from `offset` on. It refuses to pass a checkpoint, a cursor, or the
-    /// point up to which compaction has dropped entries.
+    /// Removes the entries from `offset` on. It refuses to pass a checkpoint, a cursor, the
+    /// point up to which compaction has dropped entries, or what has been published to a bucket.
     pub fn truncate_from(&self, offset: impl Into<Offset>) -> Result<()> {
-        truncate_from(self.store.appender()?, offset.into(), false)
+        let offset = offset.into();
+        without_publishing(self, offset, || truncate_from(self.store.appender()?, offset, false))
     }
 
     /// As [`Self::truncate_from`], and removes the checkpoints and cursors that are in the way.
     pub fn truncate_discarding(&self, offset: impl Into<Offset>) -> Result<()> {
-        truncate_from(self.store.appender()?, offset.into(), true)
+        let offset = offset.into();
+        without_publishing(self, offset, || truncate_from(self.store.appender()?, offset, true))
     }
 
     /// Removes every entry and checkpoint, and the cursors past `offset`, and goes on from there.
     pub fn restart_at(&self, offset: impl Into<Offset>) -> Result<()> {
-        restart_at(self.store.appender()?, offset.into())
+        let offset = offset.into();
+        without_publishing(self, offset, || restart_at(self.store.appender()?, offset))
     }
 
     /// Reads and checks every entry, checkpoint and cursor.

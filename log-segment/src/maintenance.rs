@@ -1,17 +1,21 @@
 //! The background work of one log. Each kind is a task of its own on the shared workers, so that
 //! none holds up another. Without workers, the caller runs one round of all of them at a time.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use crate::bucket::Uploader;
 use crate::clean::{Compactor, TombstoneHold, Trimmer, pack_next};
 use crate::disk::millis;
 use crate::file_cache::Evict;
 use crate::format::LogKind;
 use crate::locks::Mutex;
+use crate::log::Log;
 use crate::manifest::DropCause;
 use crate::options::SyncMode;
 use crate::segments::Segments;
+use crate::store::{Store, Writer};
 use crate::wakeups::{RECHECK, TICK, time_until};
 use crate::workers::{Priority, Task};
 use crate::write::Appender;
@@ -23,6 +27,7 @@ enum Rule {
     Retention,
     Compaction,
     Packing,
+    Upload,
 }
 
 /// How a rule failed the last time that it was applied.
@@ -38,9 +43,13 @@ struct CleaningFailure {
 pub(crate) struct Maintenance {
     pub trimmer: Trimmer,
     pub compactor: Compactor,
+    pub uploader: Uploader,
     appender: Arc<Appender>,
+    this: Weak<Self>,
     /// By rule.
-    failures: Mutex<[Option<CleaningFailure>; 3]>,
+    failures: Mutex<[Option<CleaningFailure>; 4]>,
+    /// Whether the log has been opened in full, and not closed.
+    is_running: AtomicBool,
 }
 
 impl Evict for Maintenance {
@@ -54,12 +63,33 @@ impl Evict for Maintenance {
 
 impl Maintenance {
     pub fn new(appender: &Arc<Appender>) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new_cyclic(|this| Self {
             trimmer: Trimmer::new(appender),
             compactor: Compactor::new(appender),
             appender: appender.clone(),
+            uploader: Uploader::default(),
+            this: this.clone(),
             failures: Mutex::default(),
+            is_running: AtomicBool::new(false),
         })
+    }
+
+    /// The log, for work that needs all of it.
+    pub fn log(&self) -> Log {
+        let maintenance = self.this.upgrade().expect("it is only ever used through its Arc");
+        Log { store: Store::borrowed(Writer { appender: self.appender.clone(), maintenance }) }
+    }
+
+    /// Publishes what is left before the log is closed, so that a program which ends at once leaves
+    /// nothing behind. What fails here is done after the next open.
+    pub fn publish_rest(&self) {
+        if self.is_running.swap(false, Ordering::SeqCst) && self.applies(Rule::Upload) {
+            let published =
+                self.appender.sync().and_then(|()| self.uploader.run(&self.log(), true));
+            if let Err(error) = published {
+                tracing::warn!("the bucket lacks the end of the log until its next open: {error}");
+            }
+        }
     }
 
     /// Registers the log's tasks with the workers.
@@ -100,11 +130,16 @@ impl Maintenance {
         if self.applies(Rule::Packing) {
             start(&wakeups.packing, Priority::Housekeeping, |this| this.run_rule(Rule::Packing))?;
         }
+        if self.applies(Rule::Upload) {
+            start(&wakeups.upload, Priority::Housekeeping, |this| this.run_rule(Rule::Upload))?;
+        }
+        self.is_running.store(true, Ordering::SeqCst);
         start(&wakeups.tick.task, Priority::Housekeeping, Self::run_tick)?;
         wakeups.tick.task.run_in(TICK);
         wakeups.retention.run_now();
         wakeups.compaction.run_now();
         wakeups.packing.run_now();
+        wakeups.upload.run_now();
         Ok(())
     }
 
@@ -121,7 +156,8 @@ impl Maintenance {
         }
         let ticked = self.tick();
         let clean = |rule| if self.applies(rule) { self.clean(rule) } else { Ok(()) };
-        clean(Rule::Retention).and(clean(Rule::Compaction)).and(clean(Rule::Packing)).and(ticked)
+        let rules = [Rule::Retention, Rule::Compaction, Rule::Packing, Rule::Upload];
+        rules.map(clean).into_iter().chain([ticked]).collect()
     }
 
     pub fn cleaning_error(&self) -> Option<Error> {
@@ -138,6 +174,7 @@ impl Maintenance {
         wakeups.retention.run_now();
         wakeups.compaction.run_now();
         wakeups.packing.run_now();
+        wakeups.upload.run_now();
         if ticked.is_err() {
             // A full disk may pass. After a failed write, nothing is left to do until a reopen.
             return appender.check_writable().is_ok().then_some(TICK);
@@ -173,6 +210,7 @@ impl Maintenance {
                 segments.options.compaction.as_ref().is_some_and(|it| it.background)
             }
             Rule::Packing => segments.options.compresses(),
+            Rule::Upload => segments.options.bucket.is_bound,
         };
         is_set && segments.state().layout.head.kind != LogKind::Replica
     }
@@ -191,6 +229,11 @@ impl Maintenance {
             (Ok(()), Rule::Retention) => self.trimmer.next_retention(),
             (Ok(()), Rule::Compaction) => self.compactor.next_compaction(),
             (Ok(()), Rule::Packing) => None,
+            (Ok(()), Rule::Upload) => {
+                // Retention needs to know what the bucket holds.
+                self.appender.wakeups.retention.run_now();
+                self.uploader.next_run(&self.log())
+            }
         }
     }
 
@@ -215,13 +258,15 @@ impl Maintenance {
             }
             (Rule::Compaction, None) => Ok(()),
             (Rule::Packing, _) => self.pack_sealed(),
+            (Rule::Upload, _) => self.uploader.run(&self.log(), false),
         };
         if !self.appender.segments.is_closed() {
             let error = outcome.clone().err();
             error.iter().for_each(|error| tracing::error!("cleaning will be tried again: {error}"));
             // What failed once will likely fail again, and may be costly to find out.
             let failure = &mut self.failures.lock()[rule as usize];
-            let backoff = failure.as_ref().map_or(TICK, |last| (last.backoff * 2).min(60 * TICK));
+            let most = if rule == Rule::Upload { 10 * TICK } else { 60 * TICK };
+            let backoff = failure.as_ref().map_or(TICK, |last| (last.backoff * 2).min(most));
             *failure = error.map(|error| CleaningFailure { error, at: Instant::now(), backoff });
         }
         outcome

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use log_core::{Compression, Limits};
 
+use crate::bucket::{BucketOptions, OpenTier};
 use crate::disk::{Disk, OsDisk};
 use crate::{Error, Result};
 
@@ -153,8 +154,8 @@ impl fmt::Debug for Progress {
     }
 }
 
-/// How to open a log. Options are not stored, so each open gives them anew. The one exception
-/// is [`Self::compression`].
+/// How to open a log. Options are not stored, so each open gives them anew. The exceptions
+/// are [`Self::compression`], and [`Self::bucket`] with its limits.
 #[derive(Clone, Debug)]
 pub struct Options {
     segment_bytes: Option<u64>,
@@ -166,6 +167,7 @@ pub struct Options {
     pub(crate) compaction: Option<Compaction>,
     /// Once a writer has opened the log, `None` has become what the log remembers.
     pub(crate) compression: Option<Compression>,
+    pub(crate) bucket: BucketOptions,
     pub(crate) plain_batches: bool,
     pub(crate) lock_timeout: Duration,
     pub(crate) read_only: bool,
@@ -190,6 +192,7 @@ impl Default for Options {
             retention: Retention::new(),
             compaction: None,
             compression: None,
+            bucket: BucketOptions::default(),
             plain_batches: false,
             lock_timeout: Duration::ZERO,
             read_only: false,
@@ -212,12 +215,12 @@ impl Options {
     }
 
     setters! {
-        /// The size at which a segment is sealed. Default 1 GiB, or 64 MiB with compression, or a
-        /// quarter of [`Retention::max_bytes()`] if that is less. A larger batch gets a segment of
-        /// its own.
+        /// The size at which a segment is sealed. Default 1 GiB, or 64 MiB with compression or a
+        /// bucket, or a quarter of [`Retention::max_bytes()`] or [`Self::local_bytes`] if that is
+        /// less. A larger batch gets a segment of its own.
         segment_bytes: u64,
-        /// The age at which a segment is sealed. Default: a week, or [`Retention::max_age()`] if
-        /// that is less.
+        /// The age at which a segment is sealed. Default: a week, or [`Retention::max_age()`] or
+        /// [`Self::local_age`] if that is less.
         segment_age: Duration,
         /// When entries are made durable.
         sync_mode: SyncMode,
@@ -258,6 +261,47 @@ impl Options {
         in_family: bool,
     }
 
+    /// Keeps the log's history at `s3://BUCKET/PREFIX` or `file:///PATH` too. It needs the crate
+    /// `tidelog` with its feature `bucket`, or `log_bucket::enable`, and takes the log to format 2.
+    ///
+    /// The log remembers its bucket, and the three settings below. Naming one sets those anew, and
+    /// an empty text takes the bucket away.
+    #[must_use]
+    pub fn bucket(mut self, url: impl Into<String>) -> Self {
+        self.bucket.named = Some(url.into());
+        self
+    }
+
+    /// Drops the oldest segments from the disk, once the bucket has them, while all take more than
+    /// this. They stay part of the log.
+    #[must_use]
+    pub fn local_bytes(mut self, bytes: u64) -> Self {
+        self.bucket.local_bytes = Some(bytes);
+        self
+    }
+
+    /// As [`Self::local_bytes`], for segments whose newest entry is older than this.
+    #[must_use]
+    pub fn local_age(mut self, age: Duration) -> Self {
+        self.bucket.local_age = Some(age);
+        self
+    }
+
+    /// How long a committed entry or a cursor waits at most before its upload starts. Default 10 s.
+    #[must_use]
+    pub fn upload_interval(mut self, interval: Duration) -> Self {
+        self.bucket.upload_interval = Some(interval);
+        self
+    }
+
+    /// Says how to reach buckets, unless that has been said. Unstable.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn open_tier(mut self, open: OpenTier) -> Self {
+        self.bucket.open_tier.get_or_insert(open);
+        self
+    }
+
     /// Calls `report` with the bytes done and the total in verify, compact, pack, repair and backup.
     #[must_use]
     pub fn progress(self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
@@ -266,9 +310,17 @@ impl Options {
 
     pub(crate) fn check(&self) -> Result<()> {
         self.compression.unwrap_or_default().check()?;
+        let evicts = self.bucket.local_bytes.is_some() || self.bucket.local_age.is_some();
+        if evicts && self.compaction.as_ref().is_some_and(|it| it.background) {
+            return Err(Error::invalid(
+                "a compacted log stays whole on the disk: give it a bucket without local_bytes and \
+                 local_age",
+            ));
+        }
         let zero = [
             ("segment_bytes", self.segment_bytes == Some(0)),
             ("max_producers", self.max_producers == 0),
+            ("upload_interval", self.bucket.upload_interval == Some(Duration::ZERO)),
             ("the sync interval", self.sync_mode == SyncMode::Interval(Duration::ZERO)),
         ];
         match zero.into_iter().find(|(_, is_zero)| *is_zero) {
@@ -282,8 +334,10 @@ impl Options {
     pub(crate) fn seal_bytes(&self) -> u64 {
         let quarter = self.retention.max_bytes.map_or(u64::MAX, |bytes| bytes / 4);
         // Only sealed segments are packed, so those of a compressed log are small too.
-        let most = if self.compresses() { 64 << 20 } else { 1 << 30 };
-        self.segment_bytes.unwrap_or(quarter.clamp(4096, most))
+        let most = if self.compresses() || self.bucket.is_bound { 64 << 20 } else { 1 << 30 };
+        // Unpublished segments pile up in an outage, so even the least limit must not make tiny ones.
+        let local = self.bucket.local_bytes.map_or(u64::MAX, |bytes| (bytes / 4).max(256 << 10));
+        self.segment_bytes.unwrap_or(quarter.min(local).clamp(4096, most))
     }
 
     #[inline]
@@ -293,6 +347,7 @@ impl Options {
 
     #[inline]
     pub(crate) fn seal_age(&self) -> Duration {
-        self.segment_age.min(self.retention.max_age.unwrap_or(Duration::MAX))
+        let local = self.bucket.local_age.map(|age| age.max(Duration::from_secs(1)));
+        [self.retention.max_age, local].into_iter().flatten().fold(self.segment_age, Duration::min)
     }
 }

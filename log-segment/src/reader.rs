@@ -1,10 +1,11 @@
-//! Reads entries in order, across rolls, trims and compaction, without gap or repeat.
+//! Reads entries in order, across rolls, trims, compaction and eviction, without gap or repeat.
 
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use log_core::{Epoch, Offset};
 
+use crate::bucket::{Fetched, Fetching, fetch};
 use crate::dir::poll_pause;
 use crate::read::{Entry, OffsetRange, Rows, next_rows, received_flaw, seek};
 use crate::segments::{LogState, ReadLimit, ReaderPlace, Registration, Walk};
@@ -30,6 +31,10 @@ pub struct Reader {
     limit: Offset,
     /// The epoch of the last batch that it read from, by which it notices a truncation.
     epoch: Option<Epoch>,
+    /// Only the bucket has the entries below this.
+    local_offset: Offset,
+    fetched: Option<Fetched>,
+    fetching: Option<Fetching>,
     walk: Option<Walk>,
     rows: Option<Rows>,
     has_failed: bool,
@@ -45,9 +50,9 @@ impl Reader {
     ) -> Result<Self> {
         let (start, stop) = range.bounds();
         let state = store.segments.current()?;
-        let next = start.unwrap_or(state.first_offset());
-        state.check_not_gone(next)?;
-        let revision = store.segments.revision();
+        let next = start.unwrap_or(state.start());
+        state.check_in_log(next)?;
+        let (revision, local_offset) = (store.segments.revision(), state.first_offset());
         drop(state);
         let (follows_start, limit) = (start.is_none(), Offset(0));
         let (epoch, walk, rows, has_failed) = (None, None, None, false);
@@ -60,6 +65,9 @@ impl Reader {
             revision,
             limit,
             epoch,
+            local_offset,
+            fetched: None,
+            fetching: None,
             walk,
             rows,
             has_failed,
@@ -119,6 +127,38 @@ impl Reader {
         Poll::Ready(Ok(has_more))
     }
 
+    /// Whether the next entry has to come from the bucket first. Unstable.
+    #[doc(hidden)]
+    #[inline]
+    pub fn needs_fetch(&self) -> bool {
+        self.next < self.store.segments.first_offset()
+            && !self.is_done()
+            && !self.fetched.as_ref().is_some_and(|it| it.reaches(self.next))
+    }
+
+    /// Has another thread wait for the bucket, if the next entry is there. Unstable.
+    #[doc(hidden)]
+    #[cold]
+    pub fn poll_fetch(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        self.store.segments.check()?;
+        while self.needs_fetch() {
+            let started = self.fetching.take().filter(|it| it.from == self.next);
+            let fetching =
+                started.map_or_else(|| Fetching::start(&self.store.segments, self.next), Ok)?;
+            let Poll::Ready(fetched) = fetching.poll(context) else {
+                self.fetching = Some(fetching);
+                return Poll::Pending;
+            };
+            match fetched {
+                Ok(fetched) => self.fetched = Some(fetched),
+                // This moves a reader that is to start wherever the log does, and fails any other.
+                Err(error) if error.kind() == ErrorKind::Gone => self.refresh()?,
+                Err(error) => return Poll::Ready(Err(error)),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
     fn place(&self) -> ReaderPlace {
         ReaderPlace { next: self.next, read_limit: self.read_limit, revision: self.revision }
     }
@@ -159,7 +199,7 @@ impl Reader {
         if segments.revision() != self.revision {
             (self.walk, self.rows, self.limit) = (None, None, Offset(0));
             self.check_still_valid(&state)?;
-            self.revision = segments.revision();
+            (self.revision, self.local_offset) = (segments.revision(), state.first_offset());
         }
         self.limit = state.end(self.read_limit).min(self.stop);
         let segment = state.segment(self.next, self.read_limit);
@@ -173,9 +213,9 @@ impl Reader {
 
     fn check_still_valid(&mut self, state: &LogState) -> Result<()> {
         if self.follows_start {
-            self.next = state.first_offset();
+            self.next = state.start();
         }
-        state.check_not_gone(self.next)?;
+        state.check_in_log(self.next)?;
         let is_valid = |epoch| {
             self.next <= state.end(ReadLimit::Written)
                 && state.layout.history.position_at(self.next).epoch == epoch
@@ -208,6 +248,12 @@ impl Reader {
             let segments = &*self.store.segments;
             // The mark may have stood in the middle of the last batch.
             let rows = match self.walk.as_mut().filter(|walk| walk.at.offset == self.next) {
+                _ if self.next < self.local_offset => {
+                    let known = self.fetched.take().filter(|it| it.reaches(self.next));
+                    known.map_or_else(|| fetch(segments, self.next), Ok).and_then(|fetched| {
+                        self.fetched.insert(fetched).rows(segments, self.next..self.limit).map(Some)
+                    })
+                }
                 Some(walk) => next_rows(segments, walk, self.next..self.limit),
                 None => seek(segments, self.next, self.read_limit).and_then(|walk| {
                     next_rows(segments, self.walk.insert(walk), self.next..self.limit)
@@ -264,7 +310,7 @@ impl Reader {
         }
         let entry = self.advance();
         if entry.is_err() {
-            (self.has_failed, self.rows, self.walk) = (true, None, None);
+            (self.has_failed, self.rows, self.walk, self.fetched) = (true, None, None, None);
         }
         entry.transpose()
     }

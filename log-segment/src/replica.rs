@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use log_core::{Batch, Epoch, FormatError, LogId, Offset, Position};
 
+use crate::bucket::Published;
 use crate::checkpoint::is_checkpoint_damaged;
 use crate::checkpoint_writer::CheckpointWriter;
 use crate::clean::{TombstoneHold, is_packing_due, pack_next};
@@ -243,6 +244,22 @@ impl Replica {
     /// Drops everything and goes on empty from `start`, with `checkpoint`, atomically and durably.
     pub fn install(&self, start: &Start, checkpoint: Option<CheckpointWriter>) -> Result<()> {
         install(&self.log.store, start, checkpoint, LogKind::Replica)
+    }
+
+    /// Drops everything, and goes on from the end of what its bucket holds. With `is_whole` it
+    /// downloads all that, as compaction needs. Unstable: for topics.
+    #[doc(hidden)]
+    pub fn restore(&self, published: &Published, is_whole: bool) -> Result<()> {
+        let (segments, summary) = (&self.appender.segments, &published.summary);
+        if !is_whole && !summary.is_compacted() {
+            return self.install(&published.end.clone().after(summary), None);
+        }
+        let url = segments.state().layout.head.bucket.as_ref().map(|it| it.url.clone());
+        let source = segments.options.open_bucket(&url.unwrap_or_default())?;
+        let summary = source.outline()?;
+        self.install(summary.start(), None)?;
+        crate::mend::copy(&source, &summary, &self.log, true)?;
+        self.set_high_watermark(summary.high_watermark())
     }
 
     /// The damage to segments that has been found so far: on opening, by reads, or by scrubbing.

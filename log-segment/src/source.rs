@@ -6,9 +6,9 @@ use std::path::Path;
 use bytes::Bytes;
 use log_core::{Compression, LogId, Offset, Position, Take};
 
+use crate::bucket::{read_evicted, spanning};
 use crate::checkpoint::open_checkpoint;
 use crate::checkpoint_writer::CheckpointWriter;
-use crate::cursors::Cursors;
 use crate::files::NewFile;
 use crate::format::{FileKind, History, LogKind, Producers, Put, take_frame, take_list};
 use crate::log::Log;
@@ -44,19 +44,33 @@ pub trait Source {
 pub struct Start {
     pub(crate) position: Position,
     pub(crate) producers: Producers,
+    /// Where the entries start that only a bucket has, and the epochs up to `position`.
+    pub(crate) evicted: Option<(Offset, History)>,
 }
 
 /// The start of a log that has never been trimmed.
 impl Default for Start {
     fn default() -> Self {
-        Self { position: Position::default(), producers: Producers::new(usize::MAX, Offset(0)) }
+        Self::at(Position::default())
     }
 }
 
 impl Start {
     /// A start that remembers no producer.
     pub fn at(position: Position) -> Self {
-        Self { position, producers: Producers::new(usize::MAX, position.offset) }
+        Self { position, producers: Producers::new(usize::MAX, position.offset), evicted: None }
+    }
+
+    /// The start of a copy that leaves to a bucket all that `published` has before it. Unstable.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn after(self, published: &Summary) -> Self {
+        self.with_evicted(published.start.position.offset, &published.history)
+    }
+
+    fn with_evicted(self, from: Offset, history: &History) -> Self {
+        let end = self.position.offset;
+        Self { evicted: (from < end).then(|| (from, history.until(end))), ..self }
     }
 
     /// The position of a log that starts here and is empty.
@@ -71,17 +85,30 @@ impl Start {
 
     fn decode(rest: &mut Take<'_>) -> Option<Self> {
         let position = History::take_start(rest).filter(|it| it.offset <= Offset::MAX)?;
-        Some(Self { position, producers: Producers::decode(rest, usize::MAX)? })
+        Some(Self { position, producers: Producers::decode(rest, usize::MAX)?, evicted: None })
     }
 
     /// The form in which it is sent.
     pub fn to_bytes(&self) -> Vec<u8> {
-        FileKind::Summary.encode(LogId(0), |out| self.encode(out))
+        FileKind::Summary.encode(LogId(0), |out| {
+            self.encode(out);
+            if let Some((from, history)) = &self.evicted {
+                out.put(&[from.0]);
+                out.put_list(history.0.iter(), History::put_start);
+            }
+        })
     }
 
     /// Decodes what [`Self::to_bytes`] made.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let start = FileKind::Summary.decode(bytes, LogId(0), Self::decode);
+        let start = FileKind::Summary.decode(bytes, LogId(0), |rest| {
+            let start = Self::decode(rest)?;
+            let Some(from) = rest.u64() else { return Some(start) };
+            let history = History(take_list(rest, History::take_start)?);
+            let at = start.position;
+            (history.is_valid() && history.position_at(at.offset) == at)
+                .then(|| start.with_evicted(Offset(from), &history))
+        });
         start.map_err(|flaw| flaw.in_file("what was received".as_ref()))
     }
 }
@@ -140,6 +167,20 @@ impl Summary {
     /// Whether compaction may have dropped entries.
     pub fn is_compacted(&self) -> bool {
         self.clean.max(self.cut_floor) > Offset(0)
+    }
+
+    /// No tombstone at or after the first offset has been dropped, and a copy needs all entries
+    /// below the second, in whose favour others have gone. Unstable.
+    #[doc(hidden)]
+    pub fn compaction_marks(&self) -> (Offset, Offset) {
+        (self.purged, self.cut_floor)
+    }
+
+    /// The same for a copy with these [marks](Self::compaction_marks). Unstable.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_compaction_marks(self, (purged, cut_floor): (Offset, Offset)) -> Self {
+        Self { purged, cut_floor, ..self }
     }
 
     /// The log's id.
@@ -211,14 +252,16 @@ impl Summary {
     }
 }
 
+/// Where the disk's part of the log starts.
 pub(crate) fn start_of(segments: &Segments) -> Result<Start> {
     loop {
         let state = segments.current()?;
         let position = state.layout.history.position_at(state.first_offset());
+        let start = Start::at(position).with_evicted(state.start(), &state.layout.history);
         drop(state);
         let producers = producers_at(segments, position.offset)?;
         if segments.first_offset() == position.offset {
-            return Ok(Start { position, producers });
+            return Ok(Start { producers, ..start });
         }
     }
 }
@@ -238,41 +281,65 @@ fn read_stored(
     Ok(out.into())
 }
 
+impl Log {
+    /// As [`Source::describe`], without the cursors and producers, which are on the disk. Unstable.
+    #[doc(hidden)]
+    pub fn outline(&self) -> Result<Summary> {
+        let state = self.store.segments.current()?;
+        let (head, history) = (&state.layout.head, &state.layout.history);
+        Ok(Summary {
+            id: self.store.segments.id,
+            start: Start::at(history.position_at(state.start())),
+            history: history.clone(),
+            high_watermark: state.end(ReadLimit::Committed),
+            cut_floor: head.cut_floor,
+            clean: head.clean,
+            purged: head.purged,
+            checkpoints: head.checkpoints.iter().map(|it| (it.offset, it.length)).collect(),
+            cursors: Vec::new(),
+            compression: head.compression,
+        })
+    }
+}
+
 impl Source for Log {
     fn directory(&self) -> Option<&Path> {
-        Some(self.path())
+        Some(self.path()).filter(|_| self.store.segments.mirror.is_none())
     }
 
     fn describe(&self) -> Result<Summary> {
         loop {
             // Cursors come first, so that none of them is past the mark.
-            let (start, cursors) =
-                (start_of(&self.store.segments)?, Cursors(&self.store.segments).all()?);
-            let state = self.store.segments.current()?;
-            let head = &state.layout.head;
-            if head.first_offset == start.position.offset {
-                return Ok(Summary {
-                    id: self.store.segments.id,
-                    start,
-                    history: state.layout.history.clone(),
-                    high_watermark: state.end(ReadLimit::Committed),
-                    cut_floor: head.cut_floor,
-                    clean: head.clean,
-                    purged: head.purged,
-                    checkpoints: head.checkpoints.iter().map(|it| (it.offset, it.length)).collect(),
-                    cursors,
-                    compression: head.compression,
-                });
+            let (segments, cursors) = (&*self.store.segments, self.cursors()?);
+            let mut summary = Summary { cursors, ..self.outline()? };
+            // Nothing remembers the producers from before entries that have been evicted.
+            if segments.start() < segments.first_offset() || segments.mirror.is_some() {
+                return Ok(summary);
+            }
+            let start = start_of(segments)?;
+            if start.position == summary.start.position {
+                summary.start = start;
+                return Ok(summary);
             }
         }
     }
 
     fn read_batches(&self, from: Offset, max_bytes: usize) -> Result<Bytes> {
-        read_stored(&self.store.segments, from, Purpose::Reading, ReadLimit::Committed, max_bytes)
+        let segments = &*self.store.segments;
+        let local =
+            || read_stored(segments, from, Purpose::Reading, ReadLimit::Committed, max_bytes);
+        spanning(segments, from, local, || read_evicted(segments, from, max_bytes))
     }
 
     fn read_for_repair(&self, from: Offset, max_bytes: usize) -> Result<Bytes> {
-        read_stored(&self.store.segments, from, Purpose::Repairing, ReadLimit::Durable, max_bytes)
+        let segments = &*self.store.segments;
+        let local =
+            || read_stored(segments, from, Purpose::Repairing, ReadLimit::Durable, max_bytes);
+        // A replica's peers have the bucket too, and must not keep its threads waiting for that.
+        if segments.state().layout.head.kind == LogKind::Replica {
+            return local();
+        }
+        spanning(segments, from, local, || read_evicted(segments, from, max_bytes))
     }
 
     fn read_checkpoint(&self, offset: Offset, position: u64, max_bytes: usize) -> Result<Bytes> {
@@ -299,9 +366,7 @@ pub(crate) fn install(
         return Err(Error::invalid("the checkpoint is older than the start of the log"));
     }
     let (saved, file) = checkpoint.map(CheckpointWriter::finish).transpose()?.unzip();
-    let producers =
-        start.producers.clone().for_copy(store.segments.options.max_producers, position.offset);
-    store.appender()?.exclusive()?.restart(position, producers, saved, kind)?;
+    store.appender()?.exclusive()?.restart(start, saved, kind)?;
     file.map(NewFile::keep);
     Ok(())
 }

@@ -2,8 +2,9 @@
 
 use log_core::{Compression, Offset};
 
+use crate::bucket::{Published, evicted_pieces};
 use crate::format::Segment;
-use crate::segments::ReadLimit;
+use crate::segments::{LogState, ReadLimit};
 use crate::store::Store;
 use crate::{Damage, Result};
 
@@ -43,8 +44,43 @@ pub struct Stats {
     pub torn_bytes: u64,
     /// The damage that this handle has met. Only a verify looks everywhere.
     pub damage: Vec<Damage>,
-    /// Why background cleaning last failed, until it succeeds.
+    /// Why background cleaning or an upload last failed, until it succeeds.
     pub cleaning_error: Option<String>,
+    /// `None` if the log has no bucket.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "is_default"))]
+    pub bucket: Option<BucketStats>,
+}
+
+/// A log's part in its bucket. What is not known until the bucket has been asked is `None`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct BucketStats {
+    /// Where it is.
+    pub url: String,
+    /// The first offset on the disk. Only the bucket has the entries below.
+    pub local_offset: Offset,
+    /// Every entry below this is in the bucket.
+    pub published_offset: Option<Offset>,
+    /// The size of the log's objects in the bucket.
+    pub bytes: Option<u64>,
+    /// About how much of the disk the entries take that the bucket lacks.
+    pub lag_bytes: Option<u64>,
+    /// The latest append time in the oldest object that has evicted entries, in Unix milliseconds.
+    pub oldest_append: Option<i64>,
+}
+
+fn bucket_stats(state: &LogState, published: Option<&Published>) -> Option<BucketStats> {
+    let published_offset = published.map(|it| it.offsets().end);
+    let oldest = published.and_then(|it| evicted_pieces(state, it).into_iter().next());
+    Some(BucketStats {
+        url: state.layout.head.bucket.as_ref()?.url.clone(),
+        local_offset: state.first_offset(),
+        published_offset,
+        bytes: published.map(|it| it.pieces.iter().map(|piece| piece.bytes).sum()),
+        lag_bytes: published_offset.map(|end| state.bytes_from(end)),
+        oldest_append: oldest.map(|piece| piece.last_append),
+    })
 }
 
 #[cfg(feature = "serde")]
@@ -72,10 +108,16 @@ pub struct SegmentStats {
 pub(crate) fn stats(store: &Store) -> Result<Stats> {
     store.segments.check()?;
     let (dir, writer) = (&store.segments.dir, store.writer.as_ref());
-    let free_bytes = dir.free_bytes()?;
+    let has_directory = store.segments.mirror.is_none();
+    let free_bytes = if has_directory { dir.free_bytes()? } else { 0 };
+    // A writer knows what it has published. Any other handle asks, and does without an answer.
+    if writer.is_none() && has_directory && store.segments.current()?.layout.head.bucket.is_some() {
+        let _ = store.segments.tier().and_then(|tier| tier.refresh());
+    }
+    let published = store.segments.published();
     let cleaning_error = writer.and_then(|it| it.maintenance.cleaning_error());
     let (damage, state) = (store.segments.damage(), store.segments.current()?);
-    let segments = &state.layout.segments;
+    let segments = if has_directory { &state.layout.segments[..] } else { &[] };
     let describe = |segment: &Segment| SegmentStats {
         file: segment.file_name(),
         first_offset: segment.first_offset,
@@ -84,7 +126,7 @@ pub(crate) fn stats(store: &Store) -> Result<Stats> {
         last_append: (!segment.is_empty()).then_some(segment.last_time),
     };
     Ok(Stats {
-        first_offset: state.first_offset(),
+        first_offset: state.start(),
         high_watermark: state.end(ReadLimit::Committed),
         next_offset: store.segments.next_offset(),
         bytes: segments.iter().map(Segment::disk_bytes).sum(),
@@ -101,6 +143,7 @@ pub(crate) fn stats(store: &Store) -> Result<Stats> {
         torn_bytes: store.segments.torn_bytes,
         damage,
         cleaning_error: cleaning_error.map(|error| error.to_string()),
+        bucket: bucket_stats(&state, published.as_deref()),
     })
 }
 

@@ -1,7 +1,8 @@
 //! Puts the parts of an open log together, and closes them in order.
 //!
-//! Each part has its own state and locks. Locks are taken in this order: the compactor's, the
-//! cursors', the puncher's, the appender's queue, the manifest, the marks, and the segments' state.
+//! Each part has its own state and locks. Locks are taken in this order: the bucket's claim, the
+//! compactor's, the cursors', the puncher's, the appender's queue, the manifest, the marks, and the
+//! segments' state.
 
 use std::fmt;
 use std::path::Path;
@@ -9,6 +10,8 @@ use std::sync::Arc;
 
 use log_core::LogId;
 
+use crate::Result;
+use crate::bucket::{Mirror, attach};
 use crate::dir::Dir;
 use crate::format::LogKind;
 use crate::maintenance::Maintenance;
@@ -16,7 +19,6 @@ use crate::open::{open_read_only, open_writer};
 use crate::options::Options;
 use crate::segments::Segments;
 use crate::write::Appender;
-use crate::{Error, ErrorKind, Result};
 
 /// What every public handle holds. The log is closed when the last clone is dropped.
 #[derive(Clone)]
@@ -24,7 +26,8 @@ pub(crate) struct Store {
     pub segments: Arc<Segments>,
     /// `None` if the log is read-only.
     pub writer: Option<Writer>,
-    closer: Arc<Closer>,
+    /// `None` for a handle that the log's own background work uses, which must not keep it open.
+    closer: Option<Arc<Closer>>,
 }
 
 /// The parts that only a writable log has.
@@ -48,6 +51,9 @@ impl Store {
             (appender.segments.clone(), Some(Writer { appender, maintenance }))
         };
         let closer = Arc::new(Closer(segments.clone(), writer.clone()));
+        if let Some(writer) = &writer {
+            attach(&writer.maintenance.log())?;
+        }
         if let Some(writer) = writer.as_ref().filter(|_| options.background) {
             writer.maintenance.start()?;
         }
@@ -57,7 +63,21 @@ impl Store {
                 None => Arc::<Segments>::downgrade(&segments),
             });
         }
-        Ok(Self { segments, writer, closer })
+        Ok(Self { segments, writer, closer: Some(closer) })
+    }
+
+    /// Opens what the bucket at `url` holds, read-only.
+    pub fn open_mirror(options: &Options, url: &str) -> Result<Self> {
+        let mirror = Mirror::open(url, options.bucket.open(url)?)?;
+        let dir = Dir { path: url.into(), ..Dir::new(options.disk.clone(), "/".as_ref())? };
+        let segments = Segments::of_mirror(dir, options, mirror);
+        let closer = Some(Arc::new(Closer(segments.clone(), None)));
+        Ok(Self { segments, writer: None, closer })
+    }
+
+    /// A handle that neither keeps the log open nor can close it.
+    pub fn borrowed(writer: Writer) -> Self {
+        Self { segments: writer.appender.segments.clone(), writer: Some(writer), closer: None }
     }
 
     /// The writer, if the log takes changes.
@@ -65,7 +85,7 @@ impl Store {
     pub fn writer(&self) -> Result<&Writer> {
         let Some(writer) = &self.writer else {
             self.segments.check()?;
-            return Err(Error::new(ErrorKind::ReadOnly, "the log was opened read-only"));
+            return Err(self.segments.read_only());
         };
         writer.appender.check_writable().map(|()| writer)
     }
@@ -77,7 +97,7 @@ impl Store {
     }
 
     pub fn close(&self) -> Result<()> {
-        self.closer.close()
+        self.closer.as_ref().map_or(Ok(()), |closer| closer.close())
     }
 }
 
@@ -94,6 +114,7 @@ impl Closer {
             // The workers and the locks are the parent's.
             return Ok(());
         }
+        writer.iter().for_each(|writer| writer.maintenance.publish_rest());
         segments.close();
         let Some(writer) = writer else { return Ok(()) };
         let Some(outcome) = writer.appender.close() else { return Ok(()) };

@@ -15,6 +15,12 @@ pub fn is_url(target: &str) -> bool {
     target.split_once("://").is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("tidelog"))
 }
 
+/// Whether `target` is a bucket's URL, `s3://...` or `file://...`.
+pub fn is_bucket_url(target: &str) -> bool {
+    let is_known = |scheme: &str| ["s3", "file"].iter().any(|it| scheme.eq_ignore_ascii_case(it));
+    target.split_once("://").is_some_and(|(scheme, _)| is_known(scheme))
+}
+
 /// Whether `text` ends in a port, or is a host that could hardly be anything else.
 fn is_address(text: &str) -> bool {
     let is_host = |host: &str| host == "localhost" || host.parse::<IpAddr>().is_ok();
@@ -44,6 +50,9 @@ fn resembles_cluster(text: &str) -> bool {
 /// a name that a person has typed, before opening it. A name that starts with `./` always passes.
 pub fn check_directory(dir: &Path) -> Result<()> {
     let text = dir.to_string_lossy();
+    if is_bucket_url(&text) {
+        return Err(Error::invalid("that is a bucket, and a directory is needed here"));
+    }
     if is_url(&text) {
         return Err(Error::invalid(format!(
             "{text:?} is not a directory, and one is needed here: give a log's or a node's"

@@ -2,6 +2,7 @@
 
 use log_core::{FormatError, Offset};
 
+use crate::bucket::check_evicted;
 use crate::checkpoint::checked_checkpoint;
 use crate::cursors::Cursors;
 use crate::options::ReadMode;
@@ -47,11 +48,27 @@ impl Verified {
 }
 
 pub(crate) fn verify(segments: &Segments) -> Result<Verified> {
+    let (mut report, start) = (Verified::default(), segments.current()?.start());
+    let mut next = start;
+    while next < segments.first_offset() {
+        next = check_evicted(segments, next, &mut report)?;
+        let all = u128::from(report.bytes) * u128::from(segments.high_watermark() - start);
+        segments.options.progress.report(report.bytes, (all / u128::from(next - start)) as u64);
+    }
+    if segments.mirror.is_some() { Ok(report) } else { add_directory(segments, report) }
+}
+
+/// As [`verify`], without what only the bucket has.
+pub(crate) fn verify_directory(segments: &Segments) -> Result<Verified> {
+    add_directory(segments, Verified::default())
+}
+
+fn add_directory(segments: &Segments, mut report: Verified) -> Result<Verified> {
     let state = segments.current()?;
-    let total = state.layout.segments.iter().map(|segment| segment.bytes).sum();
+    let total = report.bytes + state.layout.segments.iter().map(|it| it.bytes).sum::<u64>();
     let (end, checkpoints) = (state.end(ReadLimit::Durable), state.layout.head.checkpoints.clone());
     drop(state);
-    let mut report = Verified { torn_bytes: segments.torn_bytes, ..Verified::default() };
+    report.torn_bytes = segments.torn_bytes;
     let mut next = Some(Offset(0));
     // A log that grows faster than it is checked is checked as far as it reached at first.
     while let Some(from) = next.filter(|&from| from <= end) {

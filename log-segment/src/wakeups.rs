@@ -32,6 +32,7 @@ pub(crate) struct Wakeups {
     pub retention: Task,
     pub compaction: Task,
     pub packing: Task,
+    pub upload: Task,
     /// Closes files for the file cache.
     pub eviction: Task,
     is_punch_due: AtomicBool,
@@ -47,6 +48,7 @@ impl Wakeups {
             retention: Task::default(),
             compaction: Task::default(),
             packing: Task::default(),
+            upload: Task::default(),
             eviction: Task::default(),
             is_punch_due: AtomicBool::new(false),
         }
@@ -75,6 +77,7 @@ impl Wakeups {
             &self.retention,
             &self.compaction,
             &self.packing,
+            &self.upload,
             &self.eviction,
         ]
         .into_iter()

@@ -25,6 +25,9 @@ struct Arguments {
     /// Plays histories of many logs, with topics being made, moved and deleted.
     #[arg(long)]
     topics: bool,
+    /// With --topics, keeps them in a bucket that fails.
+    #[arg(long, requires = "topics")]
+    bucket: bool,
     /// Plays histories of a consumer group, whose members and coordinators come and go.
     #[arg(long, conflicts_with = "topics")]
     groups: bool,
@@ -49,6 +52,7 @@ fn all_bugs() -> impl Iterator<Item = &'static (&'static str, Bug)> {
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let run_seed = match arguments {
+        Arguments { bucket: true, .. } => topics::run_seed_with_bucket,
         Arguments { topics: true, .. } => topics::run_seed,
         Arguments { groups: true, .. } => groups::run_seed,
         _ => tidelog_sim::run_seed,

@@ -25,10 +25,13 @@
 //! |---|---|
 //! | `replication` (default) | clusters and their topics. Without it there is no tokio, openraft or rustls, and a URL is refused. |
 //! | `lz4`, `zstd`, `gzip`, `snappy` | the codecs, for a build without `replication`, which has them all |
+//! | `bucket` | history in S3 or a directory: the module `bucket`, and such URLs in [`open`] |
 //! | `kafka` | the module `kafka`, with which a node serves Kafka's clients |
 //! | `etcd` | etcd as a cluster's coordinator; building it needs `protoc` |
 
 pub mod aio;
+#[cfg(feature = "bucket")]
+pub mod bucket;
 mod cursor;
 mod kind;
 mod log;

@@ -145,7 +145,7 @@ impl Log {
         either!(&self.0.kind, log => log)
     }
 
-    /// If it is a directory, the handle with the calls that only a directory has.
+    /// If it is a directory or a bucket, the handle with the calls that a cluster lacks.
     #[inline]
     pub fn local(&self) -> Option<&local::Log> {
         self.0.local()

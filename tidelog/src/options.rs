@@ -13,6 +13,7 @@ use crate::{Log, Result, aio, local};
 /// | `DIR` | a log in that directory, made if there is none |
 /// | `tidelog://HOST:PORT[,HOST:PORT...]` | a cluster's default log, where one live member is enough |
 /// | `tidelog://HOST:PORT[,HOST:PORT...]/TOPIC/N` | one partition of a topic |
+/// | `s3://BUCKET/PREFIX`, `file:///PATH` | what a bucket holds of one log, read-only. A cluster's are at `PREFIX/TOPIC/N`. It needs the feature `bucket`. |
 ///
 /// Any other name that looks like a network address is refused, unless it starts with `./` or
 /// already holds a log.
@@ -67,8 +68,14 @@ impl Options {
                 ),
             )),
             None => {
-                local::check_directory(target)?;
-                self.local.open(target).map(Log::from)
+                let options = self.local.clone();
+                #[cfg(feature = "bucket")]
+                let options = log_bucket::enable(options);
+                match target.to_str().filter(|text| local::is_bucket_url(text)) {
+                    Some(url) => options.open_bucket(url),
+                    None => local::check_directory(target).and_then(|()| options.open(target)),
+                }
+                .map(Log::from)
             }
         }
     }

@@ -42,4 +42,9 @@ pub trait Objects: Debug + Send + Sync {
 
     /// Removes an object, if it is there.
     fn delete(&self, key: &str) -> Result<()>;
+
+    /// With `false`, every call is made on its caller's thread, as a simulation needs.
+    fn is_worth_reading_ahead(&self) -> bool {
+        true
+    }
 }

@@ -23,8 +23,11 @@ use super::{Objects, Version};
 /// A failed call is the caller's to repeat, so it is tried again only briefly here.
 const RETRIES: usize = 3;
 
-/// For one request. The default of 30 s would never let a whole pack cross a slow link.
-const REQUEST_TIMEOUT: &str = "5m";
+/// The default of 30 s for a request would never let a whole pack cross a slow link. So a call has
+/// [`PATIENCE`], and more for each MiB that it is known to move.
+const REQUEST_TIMEOUT: &str = "1h";
+const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE_PER_MIB: Duration = Duration::from_secs(2);
 
 pub(crate) struct S3 {
     name: String,
@@ -77,6 +80,7 @@ impl S3 {
         &self,
         action: &str,
         key: &str,
+        bytes: u64,
         work: impl FnOnce(Arc<AmazonS3>, Path) -> F,
     ) -> Result<T> {
         self.process.check()?;
@@ -85,9 +89,14 @@ impl S3 {
             Error::new(kind, format!("cannot {action} s3://{}/{key}{advice}: {cause}", self.name))
         };
         let path = Path::parse(key).map_err(|cause| failed(ErrorKind::InvalidInput, &cause, ""))?;
-        let task = tokio::task::unconstrained(self.runtime.spawn(work(self.store.clone(), path)));
-        let ended =
-            park_for(task, Duration::MAX).expect("an endless wait ends only with its output");
+        let task = self.runtime.spawn(work(self.store.clone(), path));
+        let (abort, patience) =
+            (task.abort_handle(), PATIENCE + PATIENCE_PER_MIB * (bytes >> 20) as u32);
+        let Some(ended) = park_for(tokio::task::unconstrained(task), patience) else {
+            abort.abort();
+            let cause = format!("no answer in {} s", patience.as_secs());
+            return Err(failed(ErrorKind::Unavailable, &cause, ""));
+        };
         ended.map_err(|cause| failed(ErrorKind::Io, &cause, ""))?.map_err(|cause| {
             use object_store::Error::{PermissionDenied, Unauthenticated};
             match cause {
@@ -125,7 +134,7 @@ fn unless_missing<T>(result: Stored<T>) -> Stored<Option<T>> {
 
 impl Objects for S3 {
     fn get(&self, key: &str) -> Result<Option<(Bytes, Version)>> {
-        self.call("read", key, |store, path| async move {
+        self.call("read", key, 0, |store, path| async move {
             let Some(found) = unless_missing(store.get(&path).await)? else { return Ok(None) };
             let version = found.meta.e_tag.clone().unwrap_or_default();
             Ok(Some((found.bytes().await?, version)))
@@ -133,7 +142,7 @@ impl Objects for S3 {
     }
 
     fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>> {
-        self.call("read", key, |store, path| async move {
+        self.call("read", key, range.end - range.start, |store, path| async move {
             match unless_missing(store.get_range(&path, range).await) {
                 // It starts past the end.
                 Err(error) if error.to_string().contains("InvalidRange") => Ok(Some(Bytes::new())),
@@ -152,7 +161,7 @@ impl Objects for S3 {
             PutMode::Update(UpdateVersion { e_tag: Some(it.clone()), version: None })
         };
         let mode = expected.map_or(PutMode::Create, update);
-        self.call("write", key, |store, path| async move {
+        self.call("write", key, bytes.len() as u64, |store, path| async move {
             use object_store::Error::{AlreadyExists, Precondition};
             match store.put_opts(&path, bytes.into(), mode.into()).await {
                 Err(error @ (AlreadyExists { .. } | Precondition { .. }))
@@ -166,7 +175,8 @@ impl Objects for S3 {
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>> {
-        self.call("list", folder, |store, folder| async move {
+        // A listing has a page for each thousand objects.
+        self.call("list", folder, 64 << 20, |store, folder| async move {
             let found: Vec<_> = store.list(Some(&folder)).try_collect().await?;
             let name = |path: &Path| {
                 let mut below = path.prefix_match(&folder)?;
@@ -177,7 +187,7 @@ impl Objects for S3 {
     }
 
     fn delete(&self, key: &str) -> Result<()> {
-        self.call("delete", key, |store, path| async move {
+        self.call("delete", key, 0, |store, path| async move {
             unless_missing(store.delete(&path).await).map(drop)
         })
     }

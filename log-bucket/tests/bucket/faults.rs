@@ -1,9 +1,7 @@
 //! With a store that fails.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use log_bucket::{Archive, Bucket, Owner, Publisher};
+use log_bucket::{Archive, Bucket, Publisher};
+use log_segment::bucket::Owner;
 use log_segment::{ErrorKind, Log, Offset, Result};
 
 use crate::faulty::{Fault, Faulty};
@@ -127,14 +125,13 @@ fn a_store_that_ignores_conditions_or_loses_bytes_is_found_out() {
 #[test]
 fn an_idle_publisher_makes_no_request_and_a_reader_one_for_each_small_pack() {
     let (it, _publisher) = Fixture::with_packs(10);
-    let ((faulty, bucket), calls) = (Faulty::over(&it.bucket()), Arc::new(AtomicUsize::new(0)));
+    let (faulty, bucket) = Faulty::over(&it.bucket());
     let mut publisher = Publisher::claim(&bucket, &it.log, Owner::default()).unwrap();
-    let counter = calls.clone();
-    faulty.set(move |_| (counter.fetch_add(1, Ordering::Relaxed), None).1);
+    let calls = faulty.calls();
     assert!(!publisher.publish(&it.log).unwrap());
-    assert_eq!(calls.load(Ordering::Relaxed), 0);
+    assert_eq!(faulty.calls(), calls);
     assert_eq!(read_all(&bucket).unwrap(), 0..20);
-    assert_eq!(calls.load(Ordering::Relaxed), 1 + 10);
+    assert_eq!(faulty.calls(), calls + 1 + 10);
 }
 
 #[test]

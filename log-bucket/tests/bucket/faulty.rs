@@ -1,6 +1,7 @@
 //! A store that fails on purpose, in front of a real one.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use log_bucket::{Bucket, Objects, Version};
@@ -31,6 +32,8 @@ pub struct Faulty {
     real: Arc<dyn Objects>,
     plan: Mutex<Plan>,
     late: Mutex<Vec<Effect>>,
+    calls: AtomicUsize,
+    written: AtomicUsize,
 }
 
 impl std::fmt::Debug for Faulty {
@@ -43,7 +46,8 @@ impl Faulty {
     /// `real` must be the root of its store.
     pub fn over(real: &Bucket) -> (Arc<Self>, Bucket) {
         let plan: Plan = Box::new(|_| None);
-        let it = Self { real: real.objects().clone(), plan: plan.into(), late: Mutex::default() };
+        let (late, calls, written) = Default::default();
+        let it = Self { real: real.objects().clone(), plan: plan.into(), late, calls, written };
         let it = Arc::new(it);
         (it.clone(), Bucket::over(it, "faulty"))
     }
@@ -60,7 +64,18 @@ impl Faulty {
         (count > 0).then(|| late.remove(pick(count))()).is_some()
     }
 
+    /// How many calls have begun.
+    pub fn calls(&self) -> usize {
+        self.calls.load(Ordering::SeqCst)
+    }
+
+    /// How many bytes it has been sent.
+    pub fn written(&self) -> usize {
+        self.written.load(Ordering::SeqCst)
+    }
+
     fn fault(&self, key: &str) -> Option<Fault> {
+        self.calls.fetch_add(1, Ordering::SeqCst);
         self.plan.lock().unwrap()(key)
     }
 
@@ -93,6 +108,7 @@ impl Objects for Faulty {
     }
 
     fn put_if(&self, key: &str, bytes: Bytes, old: Option<&Version>) -> Result<Option<Version>> {
+        self.written.fetch_add(bytes.len(), Ordering::SeqCst);
         let (fault, old) = (self.fault(key), old.cloned());
         self.call(fault, key, move |real, key| match fault {
             Some(Fault::Repeated) => {

@@ -1,10 +1,11 @@
 //! A log, and a directory as its bucket.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use log_bucket::{Archive, Bucket, Owner, Publisher};
-use log_segment::{Batch, ErrorKind, Log, Offset, Options, Record, Result, SyncMode};
+use log_bucket::{Archive, Bucket, Publisher};
+use log_segment::bucket::Owner;
+use log_segment::{Batch, Entry, ErrorKind, Log, Offset, Options, Record, Result, SyncMode};
 use tempfile::TempDir;
 
 /// Every batch is then a pack of its own, once it fills a block.
@@ -36,6 +37,33 @@ pub fn publish_all(publisher: &mut Publisher, log: &Log) -> Result<()> {
     Ok(())
 }
 
+/// Checks that it is what [`append`] has put at `offset`.
+pub fn check_entry(entry: &Entry, offset: Offset) {
+    let stored = entry.value().unwrap();
+    assert_eq!((entry.offset(), entry.key()), (offset, Some(&offset.0.to_be_bytes()[..])));
+    assert!(stored == value(offset.0, stored.len()), "entry {offset} has changed");
+}
+
+/// The offsets that a log gives, each checked.
+pub fn read_log(log: &Log) -> Result<Range<u64>> {
+    let mut reader = log.read(..)?;
+    let (start, mut next) = (reader.next_offset(), reader.next_offset());
+    for entry in &mut reader {
+        check_entry(&entry?, next);
+        next += 1;
+    }
+    Ok(start.0..next.0)
+}
+
+/// In order.
+pub fn files_below(dir: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(dir).into_iter().flatten().flatten().map(|it| it.path());
+    let mut files =
+        Vec::from_iter(paths.flat_map(|it| if it.is_dir() { files_below(&it) } else { vec![it] }));
+    files.sort();
+    files
+}
+
 /// The offsets that the bucket gives, after checking that each has what [`append`] put there.
 pub fn read_all(bucket: &Bucket) -> Result<Range<u64>> {
     let archive = Archive::open(bucket)?;
@@ -44,10 +72,7 @@ pub fn read_all(bucket: &Bucket) -> Result<Range<u64>> {
     while next < end {
         let before = next;
         for entry in archive.entries(next)? {
-            let entry = entry?;
-            let stored = entry.value().unwrap();
-            assert_eq!((entry.offset(), entry.key()), (next, Some(&next.0.to_be_bytes()[..])));
-            assert!(stored == value(next.0, stored.len()), "entry {next} has changed");
+            check_entry(&entry?, next);
             next.0 += 1;
         }
         assert!(next > before, "the bucket ends at {next}, and not at {end}");
@@ -103,11 +128,7 @@ impl Fixture {
 
     /// The files beside the catalog, by their first offset.
     pub fn packs(&self) -> Vec<PathBuf> {
-        let folder = self.dir.path().join(format!("bucket/{:032x}", self.log.id().0));
-        let found = std::fs::read_dir(folder).into_iter().flatten();
-        let mut packs = Vec::from_iter(found.map(|it| it.unwrap().path()));
-        packs.sort();
-        packs
+        files_below(&self.dir.path().join(format!("bucket/{:032x}", self.log.id().0)))
     }
 
     /// A backup of the log as it is now, opened as a log.

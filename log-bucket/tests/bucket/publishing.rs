@@ -4,8 +4,9 @@ use std::fs;
 use std::ops::Range;
 use std::process::Command;
 
-use log_bucket::{Archive, Owner, Publisher};
+use log_bucket::{Archive, Publisher};
 use log_core::Epoch;
+use log_segment::bucket::Owner;
 use log_segment::{ErrorKind, Export, Offset, Pack, Source};
 use tidelog_testkit::{flip_byte, segment_files};
 

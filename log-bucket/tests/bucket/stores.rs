@@ -1,6 +1,7 @@
 //! The same contract for a directory and for S3.
 
-use log_bucket::{Archive, Bucket, Owner, Publisher};
+use log_bucket::{Archive, Bucket, Publisher};
+use log_segment::bucket::Owner;
 use log_segment::{Bytes, ErrorKind, Offset};
 use tidelog_testkit::S3Server;
 

@@ -2,6 +2,7 @@
 
 mod group;
 mod recover;
+mod restore;
 mod serve;
 mod status;
 mod topic;
@@ -48,6 +49,8 @@ pub enum Command {
     },
     /// Restart a cluster, or partitions, from what is left after a quorum is lost for good
     Recover(recover::Recover),
+    /// Bring the topics in a bucket back into a new cluster
+    Restore(restore::Restore),
 }
 
 /// A change of members.
@@ -191,5 +194,6 @@ pub fn run(command: Command) -> Result<()> {
         Command::Member(Member::Remove { cluster, id }) => cluster.client()?.remove_member(id),
         Command::TransferLeader { cluster, to } => cluster.log()?.transfer_leader(to),
         Command::Recover(recover) => recover.run(),
+        Command::Restore(restore) => restore.run(),
     }
 }

@@ -71,6 +71,9 @@ pub struct Serve {
     /// What a new topic has unless it is told otherwise, such as partitions=6,max_age=7d
     #[arg(long, value_name = "KEY=VALUE,...")]
     topic_defaults: Option<String>,
+    /// Where topics with local_bytes or local_age keep their history: s3://BUCKET/PREFIX or file:///PATH
+    #[arg(long, value_name = "URL")]
+    bucket: Option<String>,
     /// Serve Kafka's clients on this address
     #[arg(long, value_name = "ADDR", help_heading = "Kafka's clients")]
     kafka: Option<String>,
@@ -116,7 +119,8 @@ pub struct Serve {
 
 impl Serve {
     fn config(&self) -> Result<Config> {
-        let mut config = tidelog::kafka::enable(Config::new(directory(&self.dir)?));
+        let config = tidelog::kafka::enable(Config::new(directory(&self.dir)?));
+        let mut config = tidelog::bucket::enable(config);
         TlsArgs::environment().configure(&mut config)?;
         if let Some(file) = &self.config {
             config.load(file)?;
@@ -139,6 +143,7 @@ impl Serve {
             ("failure-timeout", &self.failure_timeout),
             ("fetch-bytes", &self.fetch_bytes),
             ("topic-defaults", &self.topic_defaults),
+            ("bucket", &self.bucket),
             ("kafka", &self.kafka),
             ("kafka-advertise", &self.kafka_advertise),
             ("auto-create-topics", &self.auto_create_topics),

@@ -126,10 +126,12 @@ fn topics_table(status: &TopicsStatus) -> String {
             state.join(", "),
         ]
     };
+    let lacking = |bytes| format!("{} not yet in the bucket\n", bytesize::ByteSize(bytes));
+    let bucket = status.bucket_lag_bytes.map(lacking).unwrap_or_default();
     let head = ["ID", "ADDRESS", "ZONE", "REPLICAS", "LEADERS", "STATE"];
     format!(
         "\n{topics}, {partitions}: {without_leader} without a leader, {under_replicated} \
-         under-replicated, {moving} moving{progress}\n\n{}",
+         under-replicated, {moving} moving{progress}\n{bucket}\n{}",
         table(head, status.nodes.iter().map(row))
     )
 }

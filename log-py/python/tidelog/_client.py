@@ -88,6 +88,13 @@ class Client(Target):
         """Deletes a topic with all its entries and cursors."""
         self._handle.delete_topic(name).wait()
 
+    def restore(self, bucket: str) -> list[_reports.RestoredPartition]:
+        """Brings back the topics in `bucket`, which the cluster must have been started with.
+
+        Whichever cluster has published there before can do so no more. If it fails, call it again.
+        """
+        return _reports.restored(self._handle.restore(bucket).wait())
+
     def topics(self) -> list[_reports.TopicSummary]:
         """Every topic that this client may use, in order of name."""
         return _reports.topics(self._handle.topics().wait())

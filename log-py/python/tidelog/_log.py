@@ -141,6 +141,10 @@ class Log(Target):
         """Compresses all that the log holds, whatever its setting. Ctrl-C is as for `compact`."""
         self._handle.pack().wait()
 
+    def publish(self) -> None:
+        """Publishes the cursors and all that is committed to the log's bucket now."""
+        self._handle.publish().wait()
+
     def truncate_from(self, offset: int, *, discard: bool = False) -> None:
         """Removes the entries from `offset` on; with `discard`, later checkpoints and cursors."""
         self._handle.truncate_from(whole("offset", offset), discard).wait()
@@ -176,6 +180,10 @@ def open(
     queue_bytes: int | None = None,
     max_producers: int | None = None,
     compression: Compression | None = None,
+    bucket: str | None = None,
+    local_bytes: int | None = None,
+    local_age: Duration | None = None,
+    upload_interval: Duration | None = None,
 ) -> Log:
     """Opens the log in a directory, and makes it if there is none. Times are timedeltas or seconds.
 
@@ -189,6 +197,10 @@ def open(
 
     With `compression` the log compresses batches, and packs its sealed segments in the background.
     It remembers that until it is given "none". Readers need no setting.
+
+    With a `bucket`, "s3://BUCKET/PREFIX" or "file:///PATH", entries go there within
+    `upload_interval`, and leave the disk past `local_bytes` or `local_age`. They stay part of the
+    log, which remembers all four. Such a URL as the `path` opens what the bucket holds, read-only.
     """
     if isinstance(sync_mode, str) and sync_mode not in ("always", "manual"):
         raise ValueError(f"sync_mode must be 'always', 'manual' or an interval, not {sync_mode!r}")
@@ -200,6 +212,7 @@ def open(
         "batch_bytes": batch_bytes,
         "key_bytes": key_bytes,
         "queue_bytes": queue_bytes,
+        "local_bytes": local_bytes,
         "max_producers": max_producers,
     }
     settings: dict[str, Any] = {name: optional_whole(name, size) for name, size in sizes.items()}
@@ -214,6 +227,9 @@ def open(
         "compact": bool(compact),
         "tombstone_grace": duration("tombstone_grace", tombstone_grace),
         "compression": compression,
+        "bucket": bucket,
+        "local_age": duration("local_age", local_age),
+        "upload_interval": duration("upload_interval", upload_interval),
         "mmap": read_mode == "map",
     }
     where = os.fsdecode(path)
@@ -227,7 +243,7 @@ def open(
 def repair(
     path: Path, source: Target | None = None, *, accept_loss: bool = False
 ) -> _reports.Repaired:
-    """Mends a directory that no writer has open, from a backup or a cluster.
+    """Mends a directory that no writer has open, from a backup, a cluster or its own bucket.
 
     What `source` lacks raises DamagedError, or with `accept_loss` becomes a gap.
     """

@@ -36,6 +36,20 @@ class SegmentStats:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BucketStats:
+    """A log's part in its bucket. Only that has the entries below `local_offset`.
+
+    The last three are None until the bucket has answered.
+    """
+
+    url: str
+    local_offset: int
+    published_offset: int | None
+    bytes: int | None
+    lag_bytes: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Stats:
     """A log at one moment. `damage` is what this handle has met; `verify` looks everywhere."""
 
@@ -53,6 +67,7 @@ class Stats:
     cleaning_error: str | None
     uncompressed_bytes: int = 0
     compression: str = "none"
+    bucket: BucketStats | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +111,17 @@ class ReplicaStatus:
     in_sync: bool
     lag: timedelta
     behind: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestoredPartition:
+    """A partition that has come back from a bucket. Entries from `next_offset` on are lost."""
+
+    topic: str
+    partition: int
+    replicas: int
+    first_offset: int
+    next_offset: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +181,7 @@ class TopicsStatus:
     moving: int
     entries_to_copy: int
     nodes: list[NodeStatus]
+    bucket_lag_bytes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,7 +263,9 @@ def stats(text: str) -> Stats:
     # A node of the first release has neither.
     found = {"uncompressed_bytes": found["bytes"], "compression": "none"} | found
     segments = [_segment(it) for it in found["segments"]]
-    return _make(Stats, found, segments=segments, damage=_damage(found["damage"]))
+    if bucket := found.setdefault("bucket", None):
+        bucket = _make(BucketStats, bucket)
+    return _make(Stats, found, segments=segments, damage=_damage(found["damage"]), bucket=bucket)
 
 
 def verified(text: str) -> Verified:
@@ -262,6 +291,10 @@ def status(text: str) -> Status:
             TopicsStatus, topics, nodes=[_make(NodeStatus, it) for it in topics["nodes"]]
         )
     return _make(Status, found, replicas=[_replica(it) for it in found["replicas"]], topics=topics)
+
+
+def restored(text: str) -> list[RestoredPartition]:
+    return [_make(RestoredPartition, it) for it in json.loads(text)]
 
 
 def topics(text: str) -> list[TopicSummary]:

@@ -321,6 +321,7 @@ class Log(_Target[_log.Log]):
     latest_checkpoint = _in_pool(_log.Log.latest_checkpoint)
     compact = _in_pool(_log.Log.compact)
     pack = _in_pool(_log.Log.pack)
+    publish = _in_pool(_log.Log.publish)
     truncate_from = _in_pool(_log.Log.truncate_from)
     restart_at = _in_pool(_log.Log.restart_at)
     verify = _in_pool(_log.Log.verify)
@@ -394,6 +395,10 @@ class Client(_Target[_client.Client]):
     async def delete_topic(self, name: str) -> None:
         """Deletes a topic with all its entries and cursors."""
         await result(self._handle.delete_topic(name))
+
+    async def restore(self, bucket: str) -> list[_reports.RestoredPartition]:
+        """Brings back the topics in `bucket`, which the cluster must have been started with."""
+        return _reports.restored(await result(self._handle.restore(bucket)))
 
     async def topics(self) -> list[_reports.TopicSummary]:
         """Every topic that this client may use, in order of name."""

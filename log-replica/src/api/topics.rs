@@ -75,6 +75,9 @@ pub(crate) enum TopicRequest {
     Group(String, crate::groups::Request),
     ListGroups,
     DescribeGroup(String),
+    /// Takes the bucket of this URL over, and gives the ids and names of its topics.
+    BeginRestore(String),
+    RestoreTopic(TopicId),
 }
 
 /// What a reader knows of a topic. A higher mark is news to it, and so is a forced recovery.
@@ -108,6 +111,8 @@ pub(crate) enum PeerRequest {
     Holds(TopicId, Option<u32>),
     /// The followers that are not in sync, in the partitions that the node leads.
     Lagging,
+    /// Gives the bytes of a summary of what the bucket holds, if the node knows that.
+    Published(LogKey),
 }
 
 /// What a client needs to start using a topic.
@@ -185,6 +190,9 @@ pub struct TopicsStatus {
     pub moving: usize,
     /// How many entries those moves have still to copy.
     pub entries_to_copy: u64,
+    /// About how many bytes of entries the bucket still lacks. `None` if the cluster has none.
+    #[serde(default)]
+    pub bucket_lag_bytes: Option<u64>,
     /// Every node that can hold partitions.
     pub nodes: Vec<NodeStatus>,
 }
@@ -226,16 +234,24 @@ pub struct PartitionRecovery {
     pub topic: String,
     /// Its number.
     pub partition: u32,
-    /// The node with the greatest copy. `None` if no node that answered had one.
+    /// The node with the greatest copy. `None` if no node that answered had one, or the bucket had more.
     pub node: Option<NodeId>,
+    /// Whether it goes on from what its bucket holds.
+    #[serde(default)]
+    pub from_bucket: bool,
     /// Where that copy ends. Entries that were acknowledged from here on are lost.
     pub next_offset: Offset,
 }
 
 impl std::fmt::Display for PartitionRecovery {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { topic, partition, node, next_offset } = self;
+        let Self { topic, partition, node, from_bucket, next_offset } = self;
         match node {
+            None if *from_bucket => write!(
+                f,
+                "{topic}/{partition} restarts from the bucket. Any entries that were acknowledged \
+                 from offset {next_offset} on are lost."
+            ),
             Some(node) => write!(
                 f,
                 "{topic}/{partition} restarts from the copy on node {node}. Any entries that were \
@@ -244,6 +260,22 @@ impl std::fmt::Display for PartitionRecovery {
             None => write!(f, "{topic}/{partition} restarts empty. All its entries are lost."),
         }
     }
+}
+
+/// A partition that has been brought back from a bucket.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RestoredPartition {
+    /// Its topic.
+    pub topic: String,
+    /// Its number.
+    pub partition: u32,
+    /// How many nodes hold it: as many as before, or all if there are fewer now.
+    pub replicas: u32,
+    /// The first offset that can be read.
+    pub first_offset: Offset,
+    /// Where the bucket ended. Entries that were acknowledged from here on are lost.
+    pub next_offset: Offset,
 }
 
 fn unencodable(cause: impl ToString) -> Error {

@@ -126,6 +126,7 @@ impl Client {
         delete_topic(name: &str) -> ();
         topics() -> Vec<TopicSummary>;
         recover_partitions(topic: Option<&str>, partition: Option<u32>) -> Vec<PartitionRecovery>;
+        restore(bucket: &str) -> Vec<crate::RestoredPartition>;
         add_topics_only_member(id: u64, address: &str) -> ();
         get(offset: impl Into<Offset>) -> Option<Entry>;
         offset_at(time: i64) -> Offset;

@@ -8,9 +8,11 @@ use tokio::time::{Instant, sleep};
 
 use super::{Client, Topic};
 use crate::Call;
-use crate::api::topics::{Found, PartitionRecovery, TopicOptions, TopicRequest, TopicSummary};
+use crate::api::topics::{
+    Found, PartitionRecovery, RestoredPartition, TopicOptions, TopicRequest, TopicSummary,
+};
 use crate::topics::TopicId;
-use crate::topics::admin::check_name;
+use crate::topics::admin::{check_name, is_internal};
 
 impl Client {
     /// Runs `work` with a clone of this client and a name that has been checked.
@@ -109,8 +111,31 @@ impl Client {
         )
     }
 
+    /// Brings back the topics in a bucket, with their cursors and groups' offsets, and waits until
+    /// they take appends. The cluster must have been started with this `bucket`. Whichever cluster
+    /// has published there before can do so no more.
+    ///
+    /// Only compacted topics are downloaded. If it is cut short, call it again.
+    pub fn restore(&self, bucket: &str) -> Call<Vec<RestoredPartition>> {
+        let (client, begin) = (self.clone(), TopicRequest::BeginRestore(bucket.into()));
+        self.spawn(|_| async move {
+            let topics: Vec<(TopicId, String)> = client.call_any(begin, true).await?.unpack()?;
+            let (mut restored, mut awaited) = (Vec::new(), Vec::new());
+            for (id, name) in topics {
+                let answer = client.call_any(TopicRequest::RestoreTopic(id), true).await?;
+                let partitions: Vec<RestoredPartition> = answer.into_report()?;
+                awaited.extend((!partitions.is_empty()).then_some((id, name)));
+                restored.extend(partitions.into_iter().filter(|it| !is_internal(&it.topic)));
+            }
+            for (id, name) in awaited {
+                client.clone().await_leaders(id, name, 0).await?;
+            }
+            Ok(restored)
+        })
+    }
+
     /// Restarts partitions that have lost their quorum for good, each from the greatest copy on a
-    /// node that is up. **Entries that this copy lacks are lost, acknowledged or not.**
+    /// node that is up, or from its bucket if that has more. **Entries that this copy lacks are lost, acknowledged or not.**
     ///
     /// It takes all partitions that cannot elect a leader, or those of one topic, or one of those. It also
     /// brings back topics whose record the coordinator has lost.

@@ -1,5 +1,6 @@
 //! The settings of a node.
 
+mod bucket;
 mod etcd;
 pub(crate) mod kafka;
 pub(crate) mod text;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use log_core::Limits;
 use log_segment::{Compaction, Compression, Error, ErrorKind, Options, Result, Retention};
 
+use self::bucket::{BucketSettings, OpenPrefix};
 pub(crate) use self::etcd::{EtcdAccess, Password};
 use self::kafka::KafkaSettings;
 use self::topic::Shape;
@@ -53,6 +55,7 @@ pub struct Config {
     pub(crate) replace_after: Duration,
     pub(crate) topic_defaults: Shape,
     pub(crate) kafka: KafkaSettings,
+    pub(crate) bucket: BucketSettings,
 }
 
 fn invalid(message: impl ToString) -> Error {
@@ -88,6 +91,7 @@ impl Config {
             replace_after: Duration::from_secs(600),
             topic_defaults: Shape::default(),
             kafka: KafkaSettings::default(),
+            bucket: BucketSettings::default(),
         }
     }
 
@@ -136,6 +140,21 @@ impl Config {
     #[doc(hidden)]
     pub fn kafka_frontend(mut self, open: crate::gateway::OpenFrontend) -> Self {
         self.kafka.frontend = Some(open);
+        self
+    }
+
+    /// Keeps the history of topics with `local_bytes` or `local_age` at `s3://BUCKET/PREFIX` or
+    /// `file:///PATH`. The config must also pass through `tidelog::bucket::enable`, which adds the
+    /// code for that.
+    pub fn bucket(mut self, url: impl Into<String>) -> Self {
+        self.bucket.url = Some(url.into());
+        self
+    }
+
+    /// Says how to reach a bucket. Unstable.
+    #[doc(hidden)]
+    pub fn open_bucket(mut self, open: OpenPrefix) -> Self {
+        self.bucket.open = Some(open);
         self
     }
 
@@ -220,6 +239,7 @@ impl Config {
             return Err(invalid("give either etcd or a coordinator of your own, not both"));
         }
         self.kafka.check(self.protocol.id, self.tls[0].is_some())?;
+        self.bucket.check(&self.topic_defaults)?;
         self.etcd_access.check(self.etcd.as_deref())?;
         let is_zone =
             |it: &String| (1..=64).contains(&it.len()) && it.bytes().all(|b| b.is_ascii_graphic());

@@ -208,6 +208,7 @@ impl Config {
             "kafka" => self.kafka.listen = Some(text.into()),
             "kafka_advertise" => self.kafka.advertise = Some(text.into()),
             "auto_create_topics" => self.kafka.auto_create_topics = Some(switch(text)?),
+            "bucket" => self.bucket.url = Some(text.into()),
             "users" => self.kafka.users = Some(text.into()),
             "timeout" => self.client.timeout = time(text)?,
             _ => return Ok(false),

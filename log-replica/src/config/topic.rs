@@ -23,7 +23,7 @@ enum Form {
     Codec,
 }
 
-const FORMS: [(&str, Form); 16] = [
+const FORMS: [(&str, Form); 19] = [
     ("commit", Form::Rule),
     ("compact", Form::Switch),
     ("compaction_lag", Form::Time(0)),
@@ -31,6 +31,8 @@ const FORMS: [(&str, Form); 16] = [
     ("drop_applied", Form::Switch),
     ("kafka_append_time", Form::Switch),
     ("kafka_batch_bytes", Form::Size(0)),
+    ("local_age", Form::Time(0)),
+    ("local_bytes", Form::Size(0)),
     ("max_age", Form::Time(0)),
     ("max_bytes", Form::Size(0)),
     ("max_lag", Form::Time(10)),
@@ -40,6 +42,7 @@ const FORMS: [(&str, Form); 16] = [
     ("segment_age", Form::Time(1)),
     ("segment_bytes", Form::Size(1)),
     ("tombstone_grace", Form::Time(0)),
+    ("upload_interval", Form::Time(1)),
 ];
 
 fn form(name: &str) -> Option<Form> {

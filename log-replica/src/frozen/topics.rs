@@ -15,6 +15,7 @@ use crate::protocol::partition_store::Saved;
 use crate::protocol::{
     ClusterId, ClusterRecord, CommitRule, Identity, NodeId, RequestId, VersionedRecord,
 };
+use crate::topics::bucket::Deed;
 use crate::topics::rebuild::Copy;
 use crate::topics::*;
 
@@ -36,7 +37,10 @@ fn records(samples: &mut Samples) {
         targets: vec![vec![NodeId(8), NodeId(9)]],
         founded: 10,
     };
-    let tombstones = vec![Tombstone { id: TopicId(11), pending: [NodeId(12)].into() }];
+    let tombstones =
+        vec![Tombstone { id: TopicId(11), pending: [NodeId(12)].into(), in_bucket: 13 }];
+    let topics = [(topic.id, topic.label.clone())].into();
+    samples.bytes("deed", &encode(&Deed { cluster: log_core::LogId(14), generation: 15, topics }));
     samples.bytes("name", &encode(&NameRecord { live: Some(Arc::new(topic)), tombstones }));
 
     let entry = NodeEntry {
@@ -99,6 +103,8 @@ fn messages(samples: &mut Samples) {
         TopicRequest::Group(name(), groups::Request::Delete),
         TopicRequest::ListGroups,
         TopicRequest::DescribeGroup(name()),
+        TopicRequest::BeginRestore(name()),
+        TopicRequest::RestoreTopic(ID),
     ];
     samples.every("request", requests);
     let requests = vec![
@@ -114,6 +120,7 @@ fn messages(samples: &mut Samples) {
         PeerRequest::Span(ID.log(2), Epoch(3)),
         PeerRequest::Holds(ID, Some(2)),
         PeerRequest::Lagging,
+        PeerRequest::Published(ID.log(2)),
     ];
     samples.every("peer", requests);
 

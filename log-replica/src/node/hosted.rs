@@ -40,6 +40,9 @@ pub(super) trait Hosted: Sync {
     /// What does `work` on the replica, for a thread that may block.
     fn visit<T: 'static>(&self, work: Visitor<T>) -> impl Future<Output = Result<Visit<T>>> + Send;
 
+    /// The same for work that may wait for a bucket, and so takes no other reader's turn.
+    fn visit_slowly<T: 'static>(&self, work: Visitor<T>) -> Result<Visit<T>>;
+
     /// Gives the protocol a request now, ahead of any later one. With an epoch, the request rests
     /// on what this node learned while it led that, and is refused in any other.
     fn submit(&self, epoch: Option<Epoch>, request: Request, asker: Asker);

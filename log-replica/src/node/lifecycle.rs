@@ -73,6 +73,7 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
     }
     config.protocol.check()?;
     let kafka = KafkaPort::open(&mut config, &credentials).await?;
+    let bucket = topics::bucket::Bucket::open(&config).await?;
     let records = Records::new(&config, &security).await?;
     let (dir, id) = (config.dir.clone(), config.protocol.id);
     // A read error under a map would end the process, where it should start a repair.
@@ -87,7 +88,8 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
     let journal = raft::open_journal(&records, &store).await?;
     let (config, records) = (Arc::new(config), Arc::new(records));
     let (default_log, inbox) = Partition::new(config.clone(), store, records.clone());
-    let host = Arc::new(Host::new(config, credentials, records, default_log, holds_topics)?);
+    let host =
+        Arc::new(Host::new(config, credentials, records, default_log, bucket, holds_topics)?);
     let metrics_address = metrics.as_ref().map(|it| it.local_addr()).transpose()?;
     Ok(Opened { host, address, metrics_address, inbox, journal, listener, metrics, kafka })
 }

@@ -59,6 +59,8 @@ impl Saved {
     }
 }
 
+pub(crate) type Fill<'a> = &'a dyn Fn(&Replica) -> Result<(), Error>;
+
 /// All that is known of a log that is not open. Everything in it is durable.
 #[derive(Clone)]
 struct Parked {
@@ -111,19 +113,21 @@ fn closed() -> Error {
 }
 
 impl PartitionStore {
-    /// Opens the replica that `saved` describes. With `is_new` it makes the log and then the file.
+    /// Opens the replica that `saved` describes. With `fill` it makes the log, gives that what it is to
+    /// start with, and then makes the file.
     pub(crate) fn open(
         disk: Arc<dyn Disk>,
         dir: PathBuf,
         options: Options,
         saved: Saved,
-        is_new: bool,
+        fill: Option<Fill<'_>>,
     ) -> Result<Self, Error> {
         let (options, log) =
             (for_partition(options).disk(disk.clone()), saved.versioned.record.log);
-        let replica = options.clone().create(is_new).open_replica(&dir, log)?;
+        let replica = options.clone().create(fill.is_some()).open_replica(&dir, log)?;
         let register = Register::open(disk, dir.join(FILE), CAPACITY)?;
-        if is_new {
+        if let Some(fill) = fill {
+            fill(&replica)?;
             register.write(&saved.to_bytes())?;
         }
         Ok(Self(Arc::new(Inner {
@@ -199,6 +203,11 @@ impl PartitionStore {
     /// Whether the log is open.
     pub fn is_open(&self) -> bool {
         matches!(*locked(&self.0.state), State::Open(_))
+    }
+
+    /// Whether damage has been found that is not mended yet.
+    pub fn is_damaged(&self) -> bool {
+        !self.damage().is_empty()
     }
 
     /// Where the log starts, and its high-water mark.

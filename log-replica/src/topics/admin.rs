@@ -68,6 +68,9 @@ fn check_label(label: &Label) -> Result<()> {
     if !(1..=MAX_MEMBERS).contains(&(*replicas as usize)) {
         return invalid(format!("a topic has 1 to {MAX_MEMBERS} replicas, not {replicas}"));
     }
+    if settings.get("upload_interval").is_some() && !settings.is_in_bucket() {
+        return invalid("upload_interval needs local_bytes or local_age".into());
+    }
     match settings.min_in_sync() {
         Some(_) if settings.commit() != CommitRule::InSync => {
             invalid("min_in_sync needs commit=in-sync".into())
@@ -188,6 +191,16 @@ pub fn alter(
             "commit and min_in_sync are fixed when a topic is made: make a new one".into(),
         );
     }
+    if old.is_in_bucket() && !new.is_in_bucket() {
+        return invalid(
+            "a topic cannot leave its bucket, which may have the only copy of its oldest entries: \
+             raise local_bytes instead"
+                .into(),
+        );
+    }
+    if old.is_in_bucket() && old.compaction().is_some() != new.compaction().is_some() {
+        return invalid("compact is fixed once a topic is in a bucket: make a new one".into());
+    }
     if label != topic.label {
         label.revision += 1;
         record.live = Some(relabel(catalog, presence, Topic::clone(&topic), label)?);
@@ -197,10 +210,28 @@ pub fn alter(
 
 /// The record of a name once the topic `id` is deleted, which it may be already.
 pub fn delete(nodes: &Nodes, mut record: NameRecord, id: TopicId) -> NameRecord {
-    if record.live.take_if(|topic| topic.id == id).is_some() {
-        record.tombstones.push(Tombstone { id, pending: nodes.entries.keys().copied().collect() });
+    if let Some(topic) = record.live.take_if(|topic| topic.id == id) {
+        let pending = nodes.entries.keys().copied().collect();
+        let in_bucket =
+            if topic.label.settings.is_in_bucket() { topic.label.partitions } else { 0 };
+        record.tombstones.push(Tombstone { id, pending, in_bucket });
     }
     record
+}
+
+/// A topic from a bucket, placed on this cluster's nodes. It has no more replicas than there are
+/// of those. Its partitions must have their records before it is stored.
+pub fn restore(
+    catalog: &Catalog,
+    presence: impl Fn(NodeId) -> Presence,
+    id: TopicId,
+    label: &Label,
+) -> Result<Arc<Topic>> {
+    let nodes = catalog.nodes.value.entries.values().filter(|it| !it.is_leaving).count() as u32;
+    let label = Label { replicas: label.replicas.min(nodes.max(1)), ..label.clone() };
+    let topic = Topic { id, label: label.clone(), targets: Vec::new(), founded: label.partitions };
+    relabel(catalog, presence, topic, label.clone())
+        .map_err(|error| error.context(format_args!("cannot restore {:?}", label.name)))
 }
 
 /// `nodes` once `id` is being drained. Every partition must have another node to go to.

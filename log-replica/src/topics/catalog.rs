@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use log_segment::Result;
 
+use super::bucket::Departed;
 use super::records::{Key, LogKey, NameRecord, Nodes, Topic, TopicId, decode, encode};
 use crate::protocol::{ClusterRecord, NodeId, Standing, VersionedRecord};
 
@@ -69,6 +70,21 @@ impl Catalog {
 
     pub fn is_deleted(&self, id: TopicId) -> bool {
         self.deleted.contains(&id)
+    }
+
+    /// The deleted topics that have yet to leave the bucket.
+    pub fn departed(&self) -> Vec<Departed> {
+        let names = self.names.iter();
+        let tombstones =
+            names.flat_map(|(name, it)| it.value.tombstones.iter().map(move |it| (name, it)));
+        let departed = tombstones.filter(|(_, it)| it.in_bucket > 0);
+        departed
+            .map(|(name, it)| Departed { name: name.clone(), id: it.id, partitions: it.in_bucket })
+            .collect()
+    }
+
+    pub fn has_cursors(&self, key: LogKey) -> bool {
+        self.cursors.range((key, String::new())..).next().is_some_and(|((it, _), _)| *it == key)
     }
 
     /// `TOPIC/N`, as in a URL.

@@ -112,6 +112,8 @@ pub struct Machine {
     open: BTreeSet<LogKey>,
     /// Those that may have something to clean.
     dirty: BTreeSet<LogKey>,
+    /// Those that may have something for the bucket.
+    unpublished: BTreeSet<LogKey>,
     swaps: BTreeSet<Key>,
     throttle: Throttle,
     /// The default log's members, if this node is one.
@@ -150,6 +152,7 @@ impl Machine {
             touched: Queue::default(),
             open: BTreeSet::new(),
             dirty: BTreeSet::new(),
+            unpublished: BTreeSet::new(),
             swaps: BTreeSet::new(),
             throttle: Throttle::default(),
             members: Stored::default(),
@@ -313,6 +316,33 @@ impl Machine {
     }
 
     fn mark_dirty(&mut self, key: LogKey) {
+        self.ask_for_cleaning(key);
+        if self.is_in_bucket(key) {
+            self.unpublished.insert(key);
+        }
+    }
+
+    fn is_in_bucket(&self, key: LogKey) -> bool {
+        self.replica(key).is_some_and(|replica| replica.label.settings.is_in_bucket())
+    }
+
+    /// The partitions in the bucket that have changed since the last call.
+    pub fn take_unpublished(&mut self) -> BTreeSet<LogKey> {
+        std::mem::take(&mut self.unpublished)
+    }
+
+    /// The partitions in the bucket whose replica here is damaged. Such a log is never parked.
+    pub fn damaged_in_bucket(&self) -> Vec<LogKey> {
+        let open = self.open.iter().copied();
+        open.filter(|&key| self.is_in_bucket(key) && self.is_damaged(key)).collect()
+    }
+
+    pub fn is_damaged(&self, key: LogKey) -> bool {
+        self.replica(key).is_some_and(|replica| replica.store.is_damaged())
+    }
+
+    /// Has [`Self::take_dirty`] give a partition, if it has rules for cleaning.
+    pub fn ask_for_cleaning(&mut self, key: LogKey) {
         if self.replica(key).is_some_and(|replica| replica.topic.label.settings.cleans()) {
             self.dirty.insert(key);
         }

@@ -8,11 +8,13 @@
 //! | `replica` | one running protocol, and when it may sleep |
 //! | `shelf` | the directories, and the jobs that open and delete them |
 //! | `machine` | every replica on this node, and the order in which they get attention |
+//! | `bucket` | what the cluster keeps about itself in its bucket |
 //! | `placement`, `steward`, `admin`, `rebuild` | pure functions from the catalog to its next changes |
 //!
 //! The node and the simulator are the two drivers of a [`Machine`].
 
 pub mod admin;
+pub mod bucket;
 mod catalog;
 mod liveness;
 mod machine;

@@ -8,8 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use log_core::{Epoch, Position};
+use log_segment::bucket::Published;
 use serde::{Deserialize, Serialize};
 
+use super::bucket::restored_record;
 use super::catalog::{Catalog, Change};
 use super::records::{Label, LogKey, NameRecord, Topic, TopicId};
 use super::steward::{first_record, random_id};
@@ -19,7 +21,7 @@ use crate::protocol::{
 
 /// A rebuilt record skips this many epochs. Lost members may have taken some that nobody else heard
 /// of, and an epoch that is used twice would make different logs look the same.
-const EPOCH_GAP: u64 = 1 << 16;
+pub(super) const EPOCH_GAP: u64 = 1 << 16;
 
 /// Whether a partition may have been recovered by force between these two of its epochs, so that an
 /// offset of the earlier may name another entry in the later.
@@ -51,12 +53,13 @@ impl Copy {
 /// The copies of every node that has answered.
 pub type Inventory = BTreeMap<NodeId, Vec<Copy>>;
 
-/// A partition that restarts from one copy, or from none.
+/// A partition that restarts from one copy, or else from its bucket or from nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Restart {
     pub key: LogKey,
     pub topic: String,
     pub from: Option<NodeId>,
+    pub is_from_bucket: bool,
     /// Entries from here on are lost, if there were any.
     pub end: Position,
 }
@@ -67,6 +70,9 @@ pub struct Plan {
     pub logs: Vec<Change>,
     pub names: Vec<Change>,
     pub restarts: Vec<Restart>,
+    /// With their topics' names. If there are any, the plan must be made again with what the bucket
+    /// holds of them.
+    pub to_look_up: Vec<(LogKey, String)>,
 }
 
 type Copies<'a> = BTreeMap<NodeId, &'a Copy>;
@@ -165,11 +171,12 @@ fn topics(catalog: &Catalog, inventory: &Inventory) -> Vec<Topic> {
 }
 
 /// The swaps that bring back what the catalog lacks. A partition that cannot go on restarts from
-/// its greatest copy, whatever that lacks, if `accepts_loss` says so. The catalog must be no older
-/// than the inventory.
+/// its greatest copy, whatever that lacks, if `accepts_loss` says so; or from what is `published`
+/// of it, if that is more. The catalog must be no older than the inventory.
 pub fn plan(
     catalog: &Catalog,
     inventory: &Inventory,
+    published: &BTreeMap<LogKey, Arc<Published>>,
     accepts_loss: impl Fn(&Topic, u32) -> bool,
     mut random: impl FnMut() -> u64,
 ) -> Plan {
@@ -199,17 +206,25 @@ pub fn plan(
                 && !stored.is_some_and(|it| can_go_on(it, &copies, inventory))
                 && accepts_loss(&topic, key.index)
             {
-                let (new, from) = forced(&copies, old, &mut random).unzip();
+                let bucket = published
+                    .get(&key)
+                    .filter(|it| copies.values().all(|copy| copy.position < it.end.position()));
+                let survivor = bucket.is_none().then(|| forced(&copies, old, &mut random));
+                let (new, from) = survivor.flatten().unzip();
                 let new = new.or_else(|| {
-                    let empty = first_record(&topic, &[spare.next()?], &mut random);
-                    Some(empty.reborn(empty.cluster, epoch_after(&copies, old)))
+                    let voters = [spare.next()?];
+                    let empty = match bucket {
+                        Some(it) => restored_record(&topic, &voters, it, &mut random),
+                        None => first_record(&topic, &voters, &mut random),
+                    };
+                    Some(empty.reborn(empty.cluster, epoch_after(&copies, old).max(empty.epoch)))
                 });
-                let name = topic.label.name.clone();
                 plan.restarts.extend(new.as_ref().map(|it| Restart {
                     key,
-                    topic: name,
+                    topic: topic.label.name.clone(),
                     from,
-                    end: it.adopted,
+                    is_from_bucket: bucket.is_some(),
+                    end: bucket.map_or(it.adopted, |it| it.end.position()),
                 }));
                 record = new;
             }
@@ -221,6 +236,11 @@ pub fn plan(
             }
             let version = stored.map_or(0, |stored| stored.version);
             plan.logs.extend(record.map(|record| Change::of_log(key, version, &record)));
+        }
+        if topic.label.settings.is_in_bucket() {
+            let restarts = plan.restarts.iter().filter(|it| it.key.topic == topic.id);
+            let unknown = restarts.filter(|it| !published.contains_key(&it.key));
+            plan.to_look_up.extend(unknown.map(|it| (it.key, it.topic.clone())));
         }
         if catalog.topic(topic.id).is_none_or(|old| **old != topic) {
             let name = topic.label.name.clone();

@@ -89,6 +89,8 @@ pub struct Tombstone {
     pub id: TopicId,
     /// The nodes that have not said yet that their files are gone.
     pub pending: BTreeSet<NodeId>,
+    /// How many partitions it had in the bucket, until they are gone from there.
+    pub in_bucket: u32,
 }
 
 /// What one name stands for.

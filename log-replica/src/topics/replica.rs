@@ -52,7 +52,7 @@ pub(super) struct Replica {
     idle_since: Option<Duration>,
     /// The count of changes to the liveness that the protocol knows of.
     peers_as_of: u64,
-    published: (Option<NodeId>, Epoch, Offset),
+    published: (Option<NodeId>, Epoch, (Offset, Offset)),
     span: tracing::Span,
 }
 
@@ -86,7 +86,7 @@ impl Replica {
             has_timer: false,
             idle_since: None,
             peers_as_of: 0,
-            published: (None, Epoch(0), Offset(0)),
+            published: Default::default(),
             span,
         }
     }
@@ -221,9 +221,9 @@ impl Replica {
         (to != self.id).then_some(Request::TransferLeader { to })
     }
 
-    /// Whether the leader, the epoch or the mark has changed since the last call.
+    /// Whether the leader, the epoch, the start or the mark has changed since the last call.
     pub fn has_news(&mut self) -> bool {
-        let now = (self.protocol.leader(), self.record().epoch, self.store.bounds().1);
+        let now = (self.protocol.leader(), self.record().epoch, self.store.bounds());
         std::mem::replace(&mut self.published, now) != now
     }
 

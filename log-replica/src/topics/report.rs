@@ -58,6 +58,13 @@ pub struct NodeReport {
     pub strays: usize,
     /// What it gives a new topic, as text.
     pub topic_defaults: String,
+    /// Its bucket's URL.
+    pub bucket: Option<String>,
+    /// How much the bucket lacks of the partitions that it leads.
+    pub bucket_lag_bytes: u64,
+    /// How many uploads, or other uses of the bucket, have failed the last time; and why one has.
+    pub bucket_failures: usize,
+    pub bucket_error: Option<String>,
 }
 
 impl Machine {

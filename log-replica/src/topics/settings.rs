@@ -72,6 +72,24 @@ impl Settings {
         code.and_then(Compression::from_code).unwrap_or_default()
     }
 
+    /// Whether the topic's history goes to the cluster's bucket.
+    pub fn is_in_bucket(&self) -> bool {
+        self.get("local_bytes").or(self.get("local_age")).is_some()
+    }
+
+    /// `options` with the limits of a topic that is in the bucket. Compaction needs all of a log on
+    /// the disk, so they do not apply there.
+    pub fn apply_bucket_to(&self, mut options: Options) -> Options {
+        let evicts = !self.is_on("compact");
+        if let Some(bytes) = self.get("local_bytes").filter(|_| evicts) {
+            options = options.local_bytes(bytes);
+        }
+        if let Some(age) = self.time("local_age").filter(|_| evicts) {
+            options = options.local_age(age);
+        }
+        self.time("upload_interval").into_iter().fold(options, Options::upload_interval)
+    }
+
     /// Whether entries are ever dropped unasked.
     pub fn cleans(&self) -> bool {
         self.retention().is_some() || self.is_on("compact")

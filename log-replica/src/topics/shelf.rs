@@ -5,16 +5,17 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use log_core::Epoch;
+use log_segment::bucket::{Prefix, Tier};
 use log_segment::disk::{Access, Disk};
-use log_segment::{Error, ErrorKind, Family, Options, Result};
+use log_segment::{Error, ErrorKind, Family, Options, Replica, Result};
 
 use super::rebuild::Copy;
 use super::records::{Label, LogKey, TopicId, decode, encode};
-use crate::protocol::partition_store::{PartitionStore, Saved};
-use crate::protocol::{self, Identity, NodeId, VersionedRecord};
+use crate::protocol::partition_store::{Fill, PartitionStore, Saved};
+use crate::protocol::{self, ClusterRecord, Identity, NodeId, VersionedRecord};
 
 /// A directory with this file is being deleted.
 const DELETED: &str = "deleted";
@@ -114,6 +115,9 @@ pub struct Shelf {
     family: Family,
     options: Options,
     id: NodeId,
+    bucket: Option<Arc<dyn Prefix>>,
+    /// The places in the bucket that open replicas use. One outlasts a change of its log's settings.
+    tiers: Mutex<BTreeMap<LogKey, Weak<dyn Tier>>>,
 }
 
 /// The partition of a directory, and how many were set aside before it.
@@ -133,7 +137,52 @@ impl Shelf {
     /// It blocks. `options` are for every log, before its topic's settings.
     pub fn open(disk: Arc<dyn Disk>, dir: &Path, options: Options, id: NodeId) -> Result<Self> {
         let options = options.disk(disk.clone());
-        Ok(Self { family: Family::hold(disk.clone(), dir)?, disk, options, id })
+        let family = Family::hold(disk.clone(), dir)?;
+        Ok(Self { family, disk, options, id, bucket: None, tiers: Mutex::default() })
+    }
+
+    /// Gives the topics that ask for it this bucket.
+    #[must_use]
+    pub fn with_bucket(self, bucket: Option<Arc<dyn Prefix>>) -> Self {
+        Self { bucket, ..self }
+    }
+
+    fn options_for(&self, key: LogKey, label: &Label) -> Result<Options> {
+        let options = label.settings.apply_to(self.options.clone());
+        let Some(bucket) = self.bucket.as_ref().filter(|_| label.settings.is_in_bucket()) else {
+            return Ok(options);
+        };
+        let (url, new) = bucket.partition(&label.name, key.index)?;
+        let mut tiers = self.tiers.lock().unwrap_or_else(PoisonError::into_inner);
+        let tier = tiers.get(&key).and_then(Weak::upgrade).unwrap_or(new);
+        tiers.insert(key, Arc::downgrade(&tier));
+        let options = options.bucket(url).open_tier(Arc::new(move |_| Ok(tier.clone())));
+        Ok(label.settings.apply_bucket_to(options))
+    }
+
+    /// Has a new replica start where the bucket ends, if its partition has been restored.
+    fn fill(
+        &self,
+        replica: &Replica,
+        key: LogKey,
+        label: &Label,
+        record: &ClusterRecord,
+    ) -> Result<()> {
+        if !(label.settings.is_in_bucket() && record.is_unused() && record.epoch > Epoch(0)) {
+            return Ok(());
+        }
+        let refusal = |cause| {
+            let message =
+                format!("the partition is to be restored, and this node's bucket {cause}");
+            Error::new(ErrorKind::InvalidInput, message)
+        };
+        let bucket = self.bucket.as_ref().ok_or_else(|| refusal("is not set: give --bucket"))?;
+        match bucket.partition(&label.name, key.index)?.1.refresh()? {
+            published if published.summary.id() == record.log => {
+                replica.restore(&published, label.settings.compaction().is_some())
+            }
+            _ => Err(refusal("has another log: correct --bucket")),
+        }
     }
 
     /// The directories of each partition, the current one last. It blocks.
@@ -155,9 +204,9 @@ impl Shelf {
             }
             Work::Park(store) => Outcome::Chore(store.park()),
             Work::Relabel(store, label) => {
-                let options = label.settings.apply_to(self.options.clone());
                 let saved = store.save(|saved| saved.label = encode(&label));
-                Outcome::Relabeled(saved.and_then(|()| store.set_options(options)))
+                let options = saved.and_then(|()| self.options_for(key, &label));
+                Outcome::Relabeled(options.and_then(|options| store.set_options(options)))
             }
             Work::Close(store) => {
                 if let Err(error) = store.close() {
@@ -166,6 +215,7 @@ impl Shelf {
                 Outcome::Closed
             }
             Work::Delete(mut dirs) => {
+                self.tiers.lock().unwrap_or_else(PoisonError::into_inner).remove(&key);
                 let deleted = self.delete(&mut dirs).map(|()| Opened::Absent);
                 Outcome::Opened(dirs, deleted)
             }
@@ -240,19 +290,21 @@ impl Shelf {
         let dir = self.family.path(order.dirs.last().expect("there is one by now"));
         let saved =
             Saved { id: self.id, identity, versioned: versioned.clone(), label: encode(label) };
-        let store = self.store(&dir, label, saved.clone(), true)?;
+        let fill = |replica: &Replica| self.fill(replica, key, label, &versioned.record);
+        let store = self.store(key, &dir, label, saved.clone(), Some(&fill))?;
         Ok(Opened::Store(store, saved.into()))
     }
 
     fn store(
         &self,
+        key: LogKey,
         dir: &Path,
         label: &Label,
         saved: Saved,
-        is_new: bool,
+        fill: Option<Fill<'_>>,
     ) -> Result<PartitionStore> {
-        let options = label.settings.apply_to(self.options.clone());
-        PartitionStore::open(self.disk.clone(), dir.into(), options, saved, is_new)
+        let options = self.options_for(key, label)?;
+        PartitionStore::open(self.disk.clone(), dir.into(), options, saved, fill)
     }
 
     /// `Err(None)` if a recovery has gone on without this copy.
@@ -293,7 +345,7 @@ impl Shelf {
         // A coordinator that was restored has an older one, which must not replace it.
         let listed = order.known.as_ref().map(|(label, _)| label);
         let newest = listed.filter(|it| it.revision >= label.revision).unwrap_or(&label);
-        let store = self.store(dir, newest, saved.clone(), false)?;
+        let store = self.store(key, dir, newest, saved.clone(), None)?;
         if !runs {
             let (identity, position) = (saved.identity, store.end());
             let copy = Copy { key, identity, label, versioned: saved.versioned, position };

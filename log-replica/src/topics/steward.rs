@@ -60,14 +60,17 @@ fn found(catalog: &Catalog, random: &mut impl FnMut() -> u64, changes: &mut Vec<
     }
 }
 
-/// Gives the internal topics as many replicas as a new topic would have.
+/// Gives the groups' topic as many replicas as a new topic would have, and sends it to the bucket
+/// once any other topic is there.
 fn resize(catalog: &Catalog, changes: &mut Vec<Change>) {
     let (nodes, name) = (&catalog.nodes.value, crate::groups::TOPIC);
-    let replicas = default_replicas(nodes);
-    if let Some(topic) = catalog.named(name).filter(|it| it.label.replicas != replicas)
-        && !nodes.entries.is_empty()
-    {
-        let label = Label { replicas, revision: topic.label.revision + 1, ..topic.label.clone() };
+    let Some(topic) = catalog.named(name).filter(|_| !nodes.entries.is_empty()) else { return };
+    let mut label = Label { replicas: default_replicas(nodes), ..topic.label.clone() };
+    if catalog.topics().any(|it| it.label.settings.is_in_bucket()) {
+        label.settings.0.insert("local_bytes".into(), 0);
+    }
+    if label != topic.label {
+        label.revision += 1;
         changes.push(replace(catalog, Topic { label, ..Topic::clone(topic) }));
     }
 }
@@ -88,7 +91,8 @@ fn bury(catalog: &Catalog, changes: &mut Vec<Change>) {
         let mut buried = Vec::new();
         for tombstone in &value.tombstones {
             let mut left = leftovers(catalog, tombstone.id).peekable();
-            if left.peek().is_none() && !tombstone.pending.iter().any(is_node) {
+            let is_awaited = tombstone.in_bucket > 0 || tombstone.pending.iter().any(is_node);
+            if left.peek().is_none() && !is_awaited {
                 buried.push(tombstone.id);
             }
             changes.extend(left.take(MAX_CHANGES.saturating_sub(changes.len())));

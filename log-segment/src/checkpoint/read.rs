@@ -122,8 +122,8 @@ pub(crate) fn latest_checkpoint(segments: &Segments) -> Result<Option<Checkpoint
     'anew: loop {
         let head = segments.current()?.layout.head.clone();
         let mut damage = None;
-        for saved in head.checkpoints.into_iter().rev() {
-            if damage.is_some() && saved.offset < head.first_offset.max(head.purged) {
+        for &saved in head.checkpoints.iter().rev() {
+            if damage.is_some() && saved.offset < head.start().max(head.purged) {
                 break;
             }
             match checked_checkpoint(segments, saved) {

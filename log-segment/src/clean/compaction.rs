@@ -127,6 +127,7 @@ impl Compactor {
         is_throttled: bool,
     ) -> Result<()> {
         self.appender.check_writable()?;
+        check_all_local(&self.segments.state())?;
         let mut tombstones_due = self.tombstones_due.lock();
         let mut throttle = self.throttle(is_throttled.then_some(rule.bytes_per_second.max(1)));
         let now = self.segments.dir.disk.now();
@@ -263,6 +264,7 @@ impl<'a> Pass<'a> {
 
     /// Whether the entries that this pass has learnt from are still the log's.
     fn check_still_valid(&self, state: &LogState) -> Result<()> {
+        check_all_local(state)?;
         let end = self.end.offset;
         let is_valid = end <= state.end(ReadLimit::Committed)
             && state.layout.newest_checkpoint().is_none_or(|checkpoint| end <= checkpoint)
@@ -460,4 +462,13 @@ fn damage_in(segments: &Segments, segment: &Segment, batch: &EncodedBatch<'_>) -
     let file = segments.dir.join(&segment.file_name());
     segments
         .report_damage(segment, Damage::new(file, offsets, log_core::FormatError::EntryChecksum))
+}
+
+/// A tombstone must not go while the bucket has a value that it deletes.
+fn check_all_local(state: &LogState) -> Result<()> {
+    let Some(from) = state.layout.head.evicted_from else { return Ok(()) };
+    Err(Error::conflict(format!(
+        "cannot compact the log: its entries {from}..{} are only in its bucket",
+        state.first_offset()
+    )))
 }

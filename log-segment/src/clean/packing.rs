@@ -8,7 +8,7 @@ use super::throttle::Throttle;
 use crate::files::NewSegment;
 use crate::format::{Segment, Splice};
 use crate::read::producers_at;
-use crate::segments::{ReadLimit, Segments, Step, Walk, damaged_entries};
+use crate::segments::{LogState, ReadLimit, Segments, Step, Walk, damaged_entries};
 use crate::write::Appender;
 use crate::{Error, ErrorKind, Result};
 
@@ -27,11 +27,10 @@ pub(crate) fn is_packing_due(segments: &Segments) -> bool {
 }
 
 /// The segments from `from` on that are sealed, committed and not packed.
-fn ready(segments: &Segments, from: Offset) -> Vec<Segment> {
-    let state = segments.state();
+fn ready(state: &LogState, from: Offset) -> impl Iterator<Item = Segment> {
     let (sealed, mark) = (state.layout.sealed(), state.end(ReadLimit::Committed));
     let later = sealed[state.layout.find(from)..].iter();
-    later.filter(|it| !it.is_packed() && it.next_offset <= mark).copied().collect()
+    later.filter(move |it| !it.is_packed() && it.next_offset <= mark).copied()
 }
 
 /// Seals the active segment, and packs all that is committed, at full speed. A segment that is
@@ -48,8 +47,9 @@ pub(crate) fn pack_all(appender: &Appender, compactor: &Compactor) -> Result<()>
     let (end, mut throttle) = (segments.high_watermark(), compactor.throttle(None));
     let (mut next, mut damage) = (Offset(0), None);
     let _no_compaction = compactor.exclude();
-    throttle.expect(ready(segments, next).iter().map(|it| it.bytes).sum());
-    while let Some(segment) = ready(segments, next).into_iter().find(|it| it.next_offset <= end) {
+    throttle.expect(ready(&segments.state(), next).map(|it| it.bytes).sum());
+    let first_ready = |from| ready(&segments.state(), from).next();
+    while let Some(segment) = first_ready(next).filter(|it| it.next_offset <= end) {
         match pack_segment(appender, &segment, &mut throttle) {
             // It was cut or repaired meanwhile. What has taken its place comes next.
             Ok(false) => continue,
@@ -71,9 +71,8 @@ pub(crate) fn pack_next(appender: &Appender, compactor: &Compactor) -> Result<bo
     }
     let (_no_compaction, damage) = (compactor.exclude(), segments.damage());
     let is_whole = |it: &Segment| !damage.iter().any(|known| known.file.ends_with(it.file_name()));
-    let Some(segment) = ready(segments, Offset(0)).into_iter().find(is_whole) else {
-        return Ok(false);
-    };
+    let from = Offset(segments.first_unpacked_end().0.saturating_sub(1));
+    let Some(segment) = ready(&segments.state(), from).find(is_whole) else { return Ok(false) };
     let mut throttle = compactor.throttle(Some(BYTES_PER_SECOND));
     throttle.expect(segment.bytes);
     pack_segment(appender, &segment, &mut throttle).map(|_| true)

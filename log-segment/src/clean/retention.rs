@@ -9,6 +9,7 @@ use std::time::Duration;
 use log_core::Offset;
 
 use super::punch::{MIN_HOLE, Puncher, is_disk_nearly_full};
+use crate::bucket::{Published, evicted_pieces};
 use crate::cursors::Cursors;
 use crate::disk::millis;
 use crate::format::{Edit, LogKind, Segment, Splice};
@@ -56,22 +57,68 @@ impl Trimmer {
 
     fn trim(&self, offset: Offset, cause: DropCause) -> Result<Removed> {
         self.appender.check_writable()?;
-        if offset <= self.segments.first_offset() {
+        if offset <= self.segments.start() {
             return Ok(Removed::default());
         }
         if offset > self.segments.high_watermark() {
             self.appender.sync()?;
         }
         check_trim(&self.segments.state(), offset)?;
+        let start =
+            |state: &LogState| check_trim(state, offset).map(|()| offset.max(state.start()));
+        let removed = self.drop_before(offset, cause, start)?;
+        self.appender.wakeups.upload.run_now();
+        Ok(removed)
+    }
+
+    /// Where the segments end that `rule` would have leave the disk, if all below `published` may.
+    pub fn evictable_end(&self, rule: &Retention, published: Offset) -> Offset {
+        let (now, state) = (self.segments.dir.disk.now(), self.segments.state());
+        let floor = published.min(state.end(ReadLimit::Committed));
+        RetentionPlan { rule, applied: Offset(0), floor, now }.after_whole_segments(&state).0
+    }
+
+    /// Drops the entries below `offset` from the disk and not from the log, if `is_published`.
+    pub fn evict_before(
+        &self,
+        offset: Offset,
+        is_published: impl Fn(&LogState) -> bool,
+    ) -> Result<()> {
+        let may_evict = |state: &LogState| {
+            let head = &state.layout.head;
+            head.first_offset < offset
+                && offset <= state.end(ReadLimit::Committed)
+                && head.cut_floor == Offset(0)
+                && is_published(state)
+        };
+        if !may_evict(&self.segments.state()) {
+            return Ok(());
+        }
+        let start = |state: &LogState| match may_evict(state) {
+            true => Ok(state.start()),
+            false => Err(Error::new(ErrorKind::Unavailable, "the log changed during an eviction")),
+        };
+        self.drop_before(offset, DropCause::Retention, start)?.wind_down(&self.segments);
+        Ok(())
+    }
+
+    /// Has the disk hold nothing below `offset`, and the log begin at what `start` gives.
+    fn drop_before(
+        &self,
+        offset: Offset,
+        cause: DropCause,
+        start: impl Fn(&LogState) -> Result<Offset>,
+    ) -> Result<Removed> {
         match self.appender.roll_if(|active| active.next_offset == offset) {
             // The active segment then stays, and the others make room.
             Err(error) if error.kind() == ErrorKind::Full => {}
             rolled => rolled?,
         }
         let build = |state: &LogState, edit: &mut Edit| {
-            check_trim(state, offset)?;
-            edit.head.first_offset = offset.max(state.first_offset());
-            edit.epochs = state.layout.history.trim(edit.head.first_offset);
+            let (start, local) = (start(state)?, offset.max(state.first_offset()));
+            (edit.head.first_offset, edit.head.evicted_from) =
+                (local, (start < local).then_some(start));
+            edit.epochs = state.layout.history.trim(start);
             edit.segments = Splice::new(0..state.layout.find(offset), vec![]);
             Ok(())
         };
@@ -88,10 +135,15 @@ impl Trimmer {
         cursor: Option<Offset>,
     ) -> Result<Offset> {
         self.appender.check_writable()?;
+        let published = self.segments.published();
         let (now, state) = (self.segments.dir.disk.now(), self.segments.state());
         let holds = [state.layout.newest_checkpoint(), cursor.filter(|_| !rule.pass_cursors)];
         let floor = holds.into_iter().flatten().fold(state.end(ReadLimit::Committed), Offset::min);
         let plan = RetentionPlan { rule, applied, floor, now };
+        let start = plan.after_pieces(&state, published.as_deref());
+        if start < state.first_offset() {
+            return Ok(start);
+        }
         let (start, bytes) = plan.after_whole_segments(&state);
         let segment = state.segment(start, ReadLimit::Durable);
         let is_split = plan.is_split(&state, &segment, bytes);
@@ -116,7 +168,7 @@ impl Trimmer {
     ) -> Result<Offset> {
         let mut walk = match seek_with(&self.segments, start, ReadLimit::Durable, ReadMode::Pread) {
             Err(error) if error.kind() == ErrorKind::Gone => {
-                return Ok(self.segments.first_offset());
+                return Ok(self.segments.start());
             }
             walk => walk?,
         };
@@ -137,7 +189,7 @@ impl Trimmer {
         let rule = &self.segments.options.retention;
         // Another process may move a cursor at any time, and nothing announces that.
         let without_cursors = self.retained_start(rule, Offset::MAX, None).ok();
-        if without_cursors.is_none_or(|start| start > self.segments.first_offset()) {
+        if without_cursors.is_none_or(|start| start > self.segments.start()) {
             return Some(TICK);
         }
         let oldest = Some(self.segments.state().layout.segments[0]).filter(|it| !it.is_empty())?;
@@ -159,7 +211,7 @@ impl Trimmer {
                 cursor.into_iter().chain(self.segments.state().layout.newest_checkpoint()).min();
             self.retained_start(rule, applied.unwrap_or_default(), cursor)
         };
-        if start()? <= self.segments.first_offset() {
+        if start()? <= self.segments.start() {
             self.free_trimmed();
             return Ok(());
         }
@@ -197,11 +249,37 @@ struct RetentionPlan<'a> {
 }
 
 impl RetentionPlan<'_> {
+    /// Where the log starts once all the evicted entries have gone that may. None may while it is
+    /// not known what the bucket holds.
+    fn after_pieces(&self, state: &LogState, published: Option<&Published>) -> Offset {
+        if state.start() == state.first_offset() {
+            return state.start();
+        }
+        let pieces = published.map_or(Vec::new(), |it| evicted_pieces(state, it));
+        let times = pieces.iter().map(|it| Some(it.last_append));
+        let segments = state.layout.segments.iter();
+        let times = times.chain(segments.clone().map(last_append));
+        let expired = self.rule.max_age.map_or(0, |age| expired(times, self.now, millis(age)));
+        let sizes = pieces.iter().map(|it| it.bytes).chain(segments.map(Segment::disk_bytes));
+        let (mut start, mut bytes) = (state.start(), sizes.sum::<u64>());
+        for (index, piece) in pieces.iter().enumerate() {
+            let end = piece.offsets.end;
+            let drops = index < expired
+                || self.rule.max_bytes.is_some_and(|limit| bytes > limit)
+                || self.rule.drop_applied && end <= self.applied;
+            if end > self.floor || !drops {
+                break;
+            }
+            (start, bytes) = (end, bytes - piece.bytes);
+        }
+        start
+    }
+
     /// Where the log starts once all the segments have gone that may, and the size of the others.
     fn after_whole_segments(&self, state: &LogState) -> (Offset, u64) {
         let (layout, rule) = (&state.layout, self.rule);
-        let expired =
-            rule.max_age.map_or(0, |age| expired(&layout.segments, self.now, millis(age)));
+        let times = layout.segments.iter().map(last_append);
+        let expired = rule.max_age.map_or(0, |age| expired(times, self.now, millis(age)));
         let mut bytes: u64 =
             rule.max_bytes.map_or(0, |_| layout.segments.iter().map(Segment::disk_bytes).sum());
         let mut start = state.first_offset();
@@ -246,9 +324,13 @@ impl RetentionPlan<'_> {
 
 /// How many segments, from the oldest on, have passed `max_age`. One from the future was written
 /// under a wrong clock: it is at least as old as the next one that has a believable time.
-fn expired(segments: &[Segment], now: i64, max_age: i64) -> usize {
-    let believable =
-        segments.iter().enumerate().filter(|(_, it)| !it.is_empty() && it.last_time <= now);
-    let old = believable.take_while(|(_, it)| now.saturating_sub(it.last_time) >= max_age);
-    old.last().map_or(0, |(index, _)| index + 1)
+fn expired(times: impl Iterator<Item = Option<i64>>, now: i64, max_age: i64) -> usize {
+    let believable = times.zip(1..).filter_map(|(time, count)| Some((time?, count)));
+    let believable = believable.filter(|(time, _)| *time <= now);
+    let old = believable.take_while(|(time, _)| now.saturating_sub(*time) >= max_age);
+    old.last().map_or(0, |(_, count)| count)
+}
+
+fn last_append(segment: &Segment) -> Option<i64> {
+    (!segment.is_empty()).then_some(segment.last_time)
 }

@@ -4,8 +4,9 @@
 use log_core::{Offset, Position};
 
 use crate::cursors::Cursors;
-use crate::format::{Edit, LogKind, Producers};
+use crate::format::{Edit, LogKind};
 use crate::segments::LogState;
+use crate::source::Start;
 use crate::write::{Appender, Exclusive};
 use crate::{Error, Result};
 
@@ -57,13 +58,8 @@ pub(crate) fn restart_at(appender: &Appender, offset: Offset) -> Result<()> {
     let _lock = Cursors(&appender.segments).lock()?;
     let mut log = exclusive_local(appender)?;
     clear_cursors_past(appender, offset, true)?;
-    let start = Position::new(log.next_local_epoch(), offset);
-    log.restart(
-        start,
-        Producers::new(appender.segments.options.max_producers, offset),
-        None,
-        LogKind::Local,
-    )
+    let start = Start::at(Position::new(log.next_local_epoch(), offset));
+    log.restart(&start, None, LogKind::Local)
 }
 
 fn exclusive_local(appender: &Appender) -> Result<Exclusive<'_>> {

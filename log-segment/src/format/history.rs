@@ -58,6 +58,11 @@ impl History {
         Splice::new(0..self.index_before(first_offset), vec![])
     }
 
+    /// The epochs of a copy that ends with the entry before `offset`.
+    pub fn until(&self, offset: Offset) -> Self {
+        Self(self.0[..=self.index_before(offset)].into())
+    }
+
     pub fn put_start(out: &mut Vec<u8>, start: &Position) {
         out.put(&[start.epoch.0, start.offset.0]);
     }

@@ -3,10 +3,17 @@
 //! The manifest is a list of edits, so that a roll costs the same however many segments there are.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use log_core::{Compression, LogId, Offset, Position, Take};
 
-use super::{Extension, FileKind, Flaw, History, Put, Segment, put_frame, take_frame, take_list};
+use super::{
+    Binding, Extension, FileKind, Flaw, History, Put, Segment, put_frame, take_frame, take_list,
+};
+
+/// Flags beside the codec's number in an edit, each for a part that follows.
+const HAS_EVICTED: u64 = 1 << 8;
+const HAS_BUCKET: u64 = 1 << 9;
 
 /// Who may write the log, and what decides its high-water mark.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,7 +49,11 @@ pub(crate) struct Head {
     /// No file has this generation or a later one.
     pub next_generation: u64,
     pub kind: LogKind,
+    /// The first offset on the disk.
     pub first_offset: Offset,
+    /// Where the log starts, if that is earlier. Only the bucket has the entries between.
+    pub evicted_from: Option<Offset>,
+    pub bucket: Option<Arc<Binding>>,
     pub high_watermark: Offset,
     /// Entries have been dropped in favour of later ones below this, so no cut may pass it.
     pub cut_floor: Offset,
@@ -59,6 +70,11 @@ pub(crate) struct Head {
 }
 
 impl Head {
+    /// Where the log starts, on the disk or in its bucket.
+    pub fn start(&self) -> Offset {
+        self.evicted_from.unwrap_or(self.first_offset)
+    }
+
     /// The newest format of batches that the log may hold.
     pub fn format(&self) -> u8 {
         1 + u8::from(self.is_format_2)
@@ -122,7 +138,11 @@ impl Edit {
             self.segments.encode(out, put_segment);
             put_segment(out, &self.active);
             if head.is_format_2 {
-                out.put(&[head.compression.code().into()]);
+                let flags = head.evicted_from.map_or(0, |_| HAS_EVICTED)
+                    | head.bucket.as_ref().map_or(0, |_| HAS_BUCKET);
+                out.put(&[u64::from(head.compression.code()) | flags]);
+                head.evicted_from.iter().for_each(|from| out.put(&[from.0]));
+                head.bucket.iter().for_each(|binding| binding.encode(out));
             }
             out.put(&[nonce]);
         });
@@ -131,6 +151,8 @@ impl Edit {
     /// Whether it lists anything that only format 2 can.
     pub fn needs_format_2(&self) -> bool {
         self.head.compression != Compression::None
+            || self.head.evicted_from.is_some()
+            || self.head.bucket.is_some()
             || self.segments.with.iter().any(Segment::is_packed)
     }
 
@@ -141,6 +163,8 @@ impl Edit {
         let mut head = Head {
             is_format_2,
             compression: Compression::None,
+            evicted_from: None,
+            bucket: None,
             revision: number(rest)?,
             next_generation: number(rest)?,
             kind: *[LogKind::Local, LogKind::Replica, LogKind::Backup]
@@ -162,7 +186,15 @@ impl Edit {
         let take_segment = if is_format_2 { Segment::decode_2 } else { Segment::decode };
         let (segments, active) = (Splice::decode(rest, take_segment)?, take_segment(rest)?);
         if is_format_2 {
-            head.compression = Compression::from_code(rest.u64()?.try_into().ok()?)?;
+            let word = rest.u64()?;
+            let code = word & !(HAS_EVICTED | HAS_BUCKET);
+            head.compression = Compression::from_code(code.try_into().ok()?)?;
+            if word & HAS_EVICTED != 0 {
+                head.evicted_from = Some(offset(rest).filter(|from| *from < head.first_offset)?);
+            }
+            if word & HAS_BUCKET != 0 {
+                head.bucket = Some(Binding::decode(rest)?.into());
+            }
         }
         Some(Self { head, epochs, segments, active })
     }

@@ -1,5 +1,6 @@
 //! The store's own files as bytes and back, without I/O. `docs/format.md` describes each.
 
+mod binding;
 mod frame;
 mod history;
 mod index;
@@ -10,6 +11,7 @@ mod pack;
 mod producers;
 mod segment;
 
+pub(crate) use binding::Binding;
 pub(crate) use frame::{FileKind, Flaw, PREAMBLE_BYTES, Put, put_frame, take_frame, take_list};
 pub(crate) use history::History;
 pub(crate) use index::{Index, Point};

@@ -64,8 +64,10 @@ impl ManifestFile {
     /// Whether most of the file is edits that no longer matter.
     pub(super) fn is_bloated(&self, layout: &Layout) -> bool {
         let segment_bytes = if self.is_format_2 { 80 } else { 64 };
+        let url_bytes = layout.head.bucket.as_ref().map_or(0, |it| it.url.len() as u64);
         self.size
             > 4096
+                + 4 * url_bytes
                 + 4 * (segment_bytes * layout.segments.len() + 16 * layout.history.0.len()) as u64
     }
 }

@@ -9,6 +9,7 @@ use std::path::Path;
 use log_core::{EncodedBatch, FormatError, Offset};
 
 use super::FETCH_BYTES;
+use crate::bucket::BucketOptions;
 use crate::checkpoint_writer::CheckpointWriter;
 use crate::cursors::Cursors;
 use crate::dir::Dir;
@@ -31,7 +32,10 @@ pub fn backup(
     options: &Options,
 ) -> Result<Range<Offset>> {
     let mut summary = source.describe()?;
-    let options = options.clone().read_only(false).background(false).sync_mode(SyncMode::Manual);
+    let mut options =
+        options.clone().read_only(false).background(false).sync_mode(SyncMode::Manual);
+    // Only the original may publish.
+    options.bucket = BucketOptions::default();
     let inherited = Some(summary.compression).filter(|it| it.check().is_ok());
     let compression = options.compression.or(inherited).unwrap_or_default();
     let options = options.compression(compression);
@@ -67,7 +71,12 @@ pub fn backup(
     log.close().map(|()| start..end)
 }
 
-fn copy(source: &dyn Source, summary: &Summary, log: &Log, is_first: bool) -> Result<()> {
+pub(crate) fn copy(
+    source: &dyn Source,
+    summary: &Summary,
+    log: &Log,
+    is_first: bool,
+) -> Result<()> {
     if !is_first {
         check_continues(summary, log)?;
     }

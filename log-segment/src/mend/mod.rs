@@ -7,6 +7,7 @@ mod rebuild;
 mod rewrite;
 
 pub use backup::backup;
+pub(crate) use backup::copy;
 pub use offline::{Repaired, repair};
 pub use rewrite::Repair;
 

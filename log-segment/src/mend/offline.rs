@@ -19,6 +19,7 @@ use crate::log::Log;
 use crate::options::Options;
 use crate::segments::StoredLog;
 use crate::source::{Source, Summary};
+use crate::verify::verify_directory;
 use crate::{Damage, Error, ErrorKind, Result};
 
 /// What a repair did.
@@ -65,7 +66,8 @@ impl fmt::Display for Repaired {
     }
 }
 
-/// Finds all damage in `dir` and mends it from `source`, another copy of the same log.
+/// Finds all damage in `dir` and mends it from `source`, another copy of the same log, or else
+/// from its bucket.
 ///
 /// What cannot be mended is an error, unless `accept_loss` is set: then the rest is salvaged, and
 /// the damaged files are kept aside.
@@ -101,7 +103,7 @@ pub fn repair(
         Mender { log, source, accept_loss, is_replica: layout.head.kind == LogKind::Replica, done };
 
     // One file that is beyond repair does not keep the others from being mended.
-    let (found, mut failure) = (mender.log.verify()?.damage, None);
+    let (found, mut failure) = (verify_directory(&mender.log.store.segments)?.damage, None);
     for damage in found.chunk_by(|a, b| a.file == b.file) {
         match mender.mend(&damage[0]) {
             Ok(()) => mender.done.damage.extend_from_slice(damage),
@@ -115,8 +117,8 @@ pub fn repair(
     let mut lost: Vec<_> = layout.head.checkpoints.iter().map(|saved| saved.offset).collect();
     lost.retain(|offset| !is_left(offset));
     lost.dedup();
-    let is_state_lost = !lost.is_empty() && left.checkpoints.is_empty() && left.first_offset.0 > 0;
-    mender.done.state_lost_below = is_state_lost.then_some(left.first_offset);
+    let is_state_lost = !lost.is_empty() && left.checkpoints.is_empty() && left.start().0 > 0;
+    mender.done.state_lost_below = is_state_lost.then_some(left.start());
     mender.done.lost_checkpoints = lost;
     mender.log.close()?;
     failure.map_or(Ok(mender.done), Err)
@@ -159,7 +161,9 @@ impl Mender<'_> {
     fn mend_segment(&mut self, damage: &Damage, name: &str) -> Result<()> {
         let (mut repair, mut lost) = (Repair::new(&self.log, damage)?, Vec::new());
         while let Some(offset) = repair.wanted()? {
-            if !self.fetch(&mut repair, offset)? {
+            if !self.fetch(&mut repair, offset)?
+                && !self.log.supply_from_bucket(&mut repair, offset)?
+            {
                 let start = offset.max(damage.offsets.start);
                 let offsets = start..damage.offsets.end.max(start + 1);
                 self.consent_to_loss(Damage { offsets, ..damage.clone() })?;
@@ -215,7 +219,7 @@ impl Mender<'_> {
             edit.head.checkpoints.retain(|saved| saved.generation != generation);
             // An older one must not become the newest if a replay from it would miss entries.
             if edit.head.checkpoints.last() != head.checkpoints.last() {
-                let floor = head.first_offset.max(head.purged);
+                let floor = head.start().max(head.purged);
                 edit.head.checkpoints.retain(|saved| saved.offset >= floor);
             }
             Ok(())
@@ -226,7 +230,7 @@ impl Mender<'_> {
     fn drop_unreachable_checkpoints(&self) -> Result<()> {
         let segments = &*self.log.store.segments;
         let newest = segments.state().layout.newest_checkpoint();
-        if newest.is_none_or(|newest| newest >= segments.first_offset()) {
+        if newest.is_none_or(|newest| newest >= segments.start()) {
             return Ok(());
         }
         self.log.store.appender()?.manifest.commit(|_, edit| {

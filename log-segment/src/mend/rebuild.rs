@@ -15,8 +15,8 @@ use crate::dir::Dir;
 use crate::disk::Access;
 use crate::files::WriterLock;
 use crate::format::{
-    CheckpointInfo, Extension, FileKind, Head, History, Layout, MANIFEST, MARKS, PREAMBLE_BYTES,
-    Place, Segment,
+    Binding, CheckpointInfo, Extension, FileKind, Head, History, Layout, MANIFEST, MARKS,
+    PREAMBLE_BYTES, Place, Segment,
 };
 use crate::open::install_manifest;
 use crate::options::{Options, ReadMode};
@@ -52,6 +52,9 @@ pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
         layout.head.first_offset = layout.head.first_offset.max(old.head.first_offset).min(end);
         layout.head.is_format_2 |= old.head.is_format_2;
         layout.head.compression = old.head.compression;
+        // The epochs of the evicted entries are lost, so the bucket must be named again.
+        layout.head.bucket =
+            old.head.bucket.map(|it| Binding { home: None, ..Binding::clone(&it) }.into());
         layout.head.revision = old.head.revision + 1;
         // A checkpoint whose file is missing stays listed, so that its loss is reported.
         let is_missing = |it: &CheckpointInfo| {

@@ -99,7 +99,7 @@ impl Repair {
     }
 
     /// Compacted batches are taken only with a `cut_floor`: that of the copy they come from.
-    pub(super) fn supply_from(
+    pub(crate) fn supply_from(
         &mut self,
         batches: &[u8],
         cut_floor: Option<Offset>,
@@ -123,7 +123,7 @@ impl Repair {
 
     /// Whether the damaged range is only some entries of a known batch. No copy can fill those
     /// wrongly.
-    pub(super) fn knows_the_batch(&self) -> bool {
+    pub(crate) fn knows_the_batch(&self) -> bool {
         self.work.as_ref().is_some_and(|work| work.partial.is_some())
     }
 

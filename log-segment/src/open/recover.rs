@@ -34,7 +34,7 @@ pub(crate) fn open_writer(
     };
     // Another writer may be making the log right now, so only a look under the lock counts.
     match is_new() {
-        Ok(true) => dir.make()?,
+        Ok(true) => options.bucket.check_unbound().and_then(|()| dir.make())?,
         Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
         _ => {}
     }
@@ -45,7 +45,7 @@ pub(crate) fn open_writer(
     }
     let found = StoredLog::read(&dir)?;
     check_kind(&dir, &found.layout, kind, id)?;
-    let options = &with_compression(options, &dir, &found.layout)?;
+    let options = &with_remembered(options, &dir, &found.layout)?;
     let appender = recover(options, writer_lock.clone(), found, is_new)?;
     appender.manifest.write_marks_with_reserve()?;
     check_files(&appender.segments, &writer_lock)?;
@@ -54,14 +54,19 @@ pub(crate) fn open_writer(
     Ok(Arc::new(appender))
 }
 
-/// `options`, with the compression that the log remembers unless they set one.
-fn with_compression(options: &Options, dir: &Dir, layout: &Layout) -> Result<Options> {
+/// `options`, with the compression and the bucket that the log remembers unless they set others.
+fn with_remembered(options: &Options, dir: &Dir, layout: &Layout) -> Result<Options> {
     let compression = options.compression.unwrap_or(layout.head.compression);
     compression.check().map_err(|flaw| {
         let message = format!("{:?} is set to compress, but {flaw}, or set another", dir.path);
         Error::new(ErrorKind::Unsupported, message)
     })?;
-    Ok(options.clone().compression(compression))
+    let mut options = options.clone().compression(compression);
+    options.bucket = options.bucket.with_remembered(layout.head.bucket.as_deref());
+    if !options.bucket.is_bound {
+        options.bucket.check_unbound()?;
+    }
+    options.check().map(|()| options)
 }
 
 fn check_kind(dir: &Dir, layout: &Layout, kind: LogKind, id: Option<LogId>) -> Result<()> {

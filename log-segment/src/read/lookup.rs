@@ -6,11 +6,22 @@ use super::entry::Entry;
 use super::rows::Rows;
 use super::seek::{jump, read_mode, seek};
 use crate::Result;
+use crate::bucket::{evicted_entry, evicted_offset_at, spanning};
 use crate::format::Index;
 use crate::segments::{ReadLimit, Segments, Step, Walk};
 
 /// The committed entry at `offset`. Only that one is checksummed.
 pub(crate) fn entry_at(segments: &Segments, offset: Offset) -> Result<Option<Entry>> {
+    spanning(
+        segments,
+        offset,
+        || stored_entry(segments, offset),
+        || evicted_entry(segments, offset),
+    )
+}
+
+#[inline]
+fn stored_entry(segments: &Segments, offset: Offset) -> Result<Option<Entry>> {
     if offset >= segments.current()?.end(ReadLimit::Committed) {
         return Ok(None);
     }
@@ -55,7 +66,16 @@ pub(crate) fn offset_at(segments: &Segments, time: i64) -> Result<Offset> {
     loop {
         let state = segments.current()?;
         let end = state.end(ReadLimit::Committed);
-        from = from.max(state.first_offset());
+        from = from.max(state.start());
+        if from < state.first_offset() {
+            let evicted = from..state.first_offset();
+            drop(state);
+            from = evicted_offset_at(segments, time, evicted.clone())?;
+            if from < evicted.end {
+                return Ok(from);
+            }
+            continue;
+        }
         let later = &state.layout.segments[state.layout.find(from)..];
         let segment = later.iter().find(|segment| segment.max_timestamp >= time).copied();
         drop(state);

@@ -29,6 +29,7 @@ use wakers::Wakers;
 pub(crate) use wakers::{ReaderPlace, Registration};
 pub(crate) use walk::{Step, Walk, damaged_entries};
 
+use crate::bucket::{Mirror, Published, Tier};
 use crate::dir::Dir;
 use crate::disk::Access;
 use crate::disk::fork::ForkGuard;
@@ -37,7 +38,7 @@ use crate::files::WriterLock;
 use crate::format::{Edit, Extension, Index, Layout, Point, Segment};
 use crate::locks::{Condvar, Mutex, RwLock};
 use crate::options::{Options, ReadMode};
-use crate::{Damage, Error, Result};
+use crate::{Damage, Error, ErrorKind, Result};
 
 #[derive(Debug)]
 pub(crate) struct Segments {
@@ -49,8 +50,13 @@ pub(crate) struct Segments {
     pub torn_bytes: u64,
     /// `None` if the log is read-only, and so follows a writer through the directory.
     writer_lock: Option<Arc<WriterLock>>,
+    /// Set if there is no directory, so that the log follows a bucket.
+    pub mirror: Option<Mirror>,
+    /// The bucket, once it has been needed, with its URL.
+    tier: Mutex<Option<(String, Arc<dyn Tier>)>>,
     state: RwLock<LogState>,
     /// These can be read without the lock.
+    start: AtomicU64,
     first_offset: AtomicU64,
     high_watermark: AtomicU64,
     next_offset: AtomicU64,
@@ -78,6 +84,23 @@ impl Segments {
         torn_bytes: u64,
         writer_lock: Option<Arc<WriterLock>>,
     ) -> Arc<Self> {
+        Arc::new(Self::unshared(dir, options, layout, torn_bytes, writer_lock))
+    }
+
+    /// `dir` only names it.
+    pub fn of_mirror(dir: Dir, options: &Options, mirror: Mirror) -> Arc<Self> {
+        let mut segments = Self::unshared(dir, options, mirror.layout(), 0, None);
+        segments.mirror = Some(mirror);
+        Arc::new(segments)
+    }
+
+    fn unshared(
+        dir: Dir,
+        options: &Options,
+        layout: Layout,
+        torn_bytes: u64,
+        writer_lock: Option<Arc<WriterLock>>,
+    ) -> Self {
         let segments = Self {
             dir,
             options: options.clone(),
@@ -85,6 +108,9 @@ impl Segments {
             process: ForkGuard::new(),
             torn_bytes,
             writer_lock,
+            mirror: None,
+            tier: Mutex::default(),
+            start: AtomicU64::new(0),
             first_unpacked_end: AtomicU64::new(first_unpacked_end(&layout)),
             state: RwLock::new(LogState::new(layout)),
             first_offset: AtomicU64::new(0),
@@ -100,7 +126,44 @@ impl Segments {
             damage: KnownDamage::default(),
         };
         segments.update(|state| segments.set_next_offset(state.end(ReadLimit::Durable)));
-        Arc::new(segments)
+        segments
+    }
+
+    /// The error for a change that this handle cannot make.
+    pub fn read_only(&self) -> Error {
+        let message = match self.mirror {
+            Some(_) => "a bucket can only be read: change the log that publishes to it",
+            None => "the log was opened read-only",
+        };
+        Error::new(ErrorKind::ReadOnly, message)
+    }
+
+    /// The log's bucket. It makes no request.
+    pub fn tier(&self) -> Result<Arc<dyn Tier>> {
+        let binding = self.state().layout.head.bucket.clone();
+        match (&self.mirror, binding) {
+            (Some(mirror), _) => Ok(mirror.tier.clone()),
+            (None, Some(binding)) => self.tier_at(&binding.url),
+            (None, None) => Err(Error::new(
+                ErrorKind::Unavailable,
+                format!("{:?} has not been given its bucket", self.dir.path),
+            )),
+        }
+    }
+
+    /// The bucket that is, or is about to be, the log's.
+    pub fn tier_at(&self, url: &str) -> Result<Arc<dyn Tier>> {
+        let mut known = self.tier.lock();
+        match known.as_ref().filter(|(known, _)| known == url) {
+            Some((_, tier)) => Ok(tier.clone()),
+            None => Ok(known.insert((url.into(), self.options.bucket.open(url)?)).1.clone()),
+        }
+    }
+
+    /// What the bucket held when it was last seen, if that was this log.
+    pub fn published(&self) -> Option<Arc<Published>> {
+        self.state().layout.head.bucket.as_ref()?;
+        self.tier().ok()?.known().filter(|it| it.summary.id() == self.id)
     }
 
     /// `None` if the log is read-only.
@@ -119,6 +182,13 @@ impl Segments {
         Ok(self.state())
     }
 
+    /// The first offset of the log, which may be in its bucket.
+    #[inline]
+    pub fn start(&self) -> Offset {
+        Offset(self.start.load(Ordering::Acquire))
+    }
+
+    /// The first offset on the disk.
     #[inline]
     pub fn first_offset(&self) -> Offset {
         Offset(self.first_offset.load(Ordering::Acquire))
@@ -276,6 +346,9 @@ impl Segments {
     }
 
     fn catch_up(&self, reload: bool) -> Result<()> {
+        if let Some(mirror) = &self.mirror {
+            return mirror.catch_up(reload, |layout| self.replace(layout));
+        }
         let marks = marks_of(&self.dir, self.id)?;
         let is_behind = marks.revision > self.state().layout.head.revision;
         let newer =
@@ -294,6 +367,15 @@ impl Segments {
             self.set_next_offset(state.end(ReadLimit::Durable));
         });
         Ok(())
+    }
+
+    fn replace(&self, mut layout: Layout) {
+        self.update(|state| {
+            layout.head.revision = state.layout.head.revision;
+            layout.head.revision += u64::from(layout != state.layout);
+            *state = LogState::new(layout);
+            self.set_next_offset(state.end(ReadLimit::Durable));
+        });
     }
 }
 
@@ -386,6 +468,7 @@ impl Segments {
             self.damage.keep_only(&state.layout);
         }
         self.high_watermark.store(state.end(ReadLimit::Committed).0, Ordering::Release);
+        self.start.store(state.start().0, Ordering::Release);
         self.first_offset.store(state.first_offset().0, Ordering::Release);
         drop(state);
         self.wake_readers();

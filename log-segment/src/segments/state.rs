@@ -34,8 +34,24 @@ impl LogState {
         Self { layout, written, cluster_mark, active: None }
     }
 
+    /// The first offset on the disk.
     pub fn first_offset(&self) -> Offset {
         self.layout.head.first_offset
+    }
+
+    /// The first offset of the log, which may be in its bucket.
+    pub fn start(&self) -> Offset {
+        self.layout.head.start()
+    }
+
+    /// About how much of the disk the entries from `offset` on take.
+    pub fn bytes_from(&self, offset: Offset) -> u64 {
+        let share = |it: &Segment| {
+            let wanted = it.next_offset.0.saturating_sub(it.first_offset.max(offset).0);
+            let all = (it.next_offset - it.first_offset).max(1);
+            (u128::from(it.disk_bytes()) * u128::from(wanted) / u128::from(all)) as u64
+        };
+        self.layout.segments[self.layout.find(offset)..].iter().map(share).sum()
     }
 
     pub fn end(&self, read_limit: ReadLimit) -> Offset {
@@ -60,6 +76,12 @@ impl LogState {
         }
     }
 
+    /// Fails if `offset` has been trimmed.
+    pub fn check_in_log(&self, offset: Offset) -> Result<()> {
+        if offset < self.start() { Err(Error::gone(offset, self.start())) } else { Ok(()) }
+    }
+
+    /// Fails if `offset` has left the disk.
     pub fn check_not_gone(&self, offset: Offset) -> Result<()> {
         let first_offset = self.first_offset();
         if offset < first_offset { Err(Error::gone(offset, first_offset)) } else { Ok(()) }

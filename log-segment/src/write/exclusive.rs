@@ -17,6 +17,7 @@ use crate::manifest::{DropCause, keeps_spare};
 use crate::options::ReadMode;
 use crate::read::{producers_at, seek_with};
 use crate::segments::{LogState, OpenSegment, ReadLimit, Step};
+use crate::source::Start;
 use crate::{Error, ErrorKind, Result};
 
 /// The entries before a cut that falls inside a batch. They open the new segment.
@@ -125,6 +126,7 @@ impl Exclusive<'_> {
         if let Some(open) = open.filter(|_| !sealed.is_empty()) {
             self.appender.finish_segment(&open, &sealed, None);
             self.appender.wakeups.retention.run_now();
+            self.appender.wakeups.upload.run_now();
         }
         Ok(())
     }
@@ -321,16 +323,21 @@ impl Exclusive<'_> {
     /// Drops everything, and goes on empty from `start`.
     pub fn restart(
         &mut self,
-        start: Position,
-        producers: Producers,
+        start: &Start,
         checkpoint: Option<CheckpointInfo>,
         kind: LogKind,
     ) -> Result<()> {
         self.appender.tail_cache.lock().clear();
+        let (Start { position: start, producers, evicted }, options) =
+            (start.clone(), &self.appender.segments.options);
+        let producers = producers.for_copy(options.max_producers, start.offset);
+        let (evicted_from, history) = evicted.unzip();
         self.start_segment(start.offset, producers, None, |state, edit| {
             edit.segments = Splice::new(0..state.layout.segments.len(), vec![]);
-            edit.epochs = Splice::new(0..state.layout.history.0.len(), vec![start]);
+            let epochs = history.map_or(vec![start], |it| it.0);
+            edit.epochs = Splice::new(0..state.layout.history.0.len(), epochs);
             let head = &mut edit.head;
+            head.evicted_from = evicted_from;
             (head.first_offset, head.high_watermark) = (start.offset, start.offset);
             (head.cut_floor, head.clean, head.purged) = Default::default();
             (head.checkpoints, head.kind) = (checkpoint.into_iter().collect(), kind);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use log_replica::protocol::Bug;
 
+use super::bucket::SimBucket;
 use super::world::World;
 use crate::chaos::caught;
 use crate::network::COORDINATOR;
@@ -23,13 +24,19 @@ const MAX_NODES: usize = 5;
 
 /// Plays one history, and returns the paths that it reached.
 pub fn run_seed(run: Run) -> Result<Tally, Violation> {
-    caught(run.seed, || play(run))
+    caught(run.seed, || play(run, false))
 }
 
-fn play(run: Run) -> Tally {
+/// The same, with every topic in a bucket that fails.
+pub fn run_seed_with_bucket(run: Run) -> Result<Tally, Violation> {
+    caught(run.seed, || play(run, true))
+}
+
+fn play(run: Run, has_bucket: bool) -> Tally {
     let nodes = [3, 3, 4, 1][(run.seed % 4) as usize];
     let mut world = World::new(run.seed, nodes, |world| {
         (world.trace, world.config.protocol.bug) = (run.trace, run.bug);
+        world.bucket = has_bucket.then(|| SimBucket::new(run.seed));
         world.config.protocol.disk_timeout = Duration::from_millis(1500);
         world.config.replace_after = Duration::from_secs([1, 3, 600][world.rng.usize(..3)]);
         world.config.max_visits = [1, 2, 128][world.rng.usize(..3)];
@@ -45,13 +52,16 @@ fn play(run: Run) -> Tally {
             _ => disturb(&mut world),
         }
         append(&mut world);
+        use_bucket(&mut world);
         let longest = 1 << world.rng.u32(10..21);
         let pause = world.rng.u64(..longest);
         world.run_for(Duration::from_micros(pause));
         world.remove_drained();
+        use_bucket(&mut world);
     }
     world.settle();
     world.assert_silent_for(Duration::from_millis(300));
+    world.settle_bucket();
     std::mem::take(&mut world.tally)
 }
 
@@ -81,6 +91,23 @@ fn append(world: &mut World) {
         pick(world, &leaders).into_iter().for_each(|id| world.append(id, key));
         let pause = world.rng.u64(..8000);
         world.run_for(Duration::from_micros(pause));
+    }
+}
+
+/// Has some nodes publish or evict, and perhaps changes how the bucket behaves.
+fn use_bucket(world: &mut World) {
+    let Some(bucket) = world.bucket.clone() else { return };
+    if world.rng.u32(..4) == 0 {
+        bucket.set_failing([0, 0, 10, 30, 100][world.rng.usize(..5)]);
+    }
+    for _ in 0..world.rng.u32(..8) {
+        let (members, logs) = (world.members(), world.logs());
+        if let Some((id, key)) = pick(world, &members).zip(pick(world, &logs)) {
+            world.tend(id, key);
+        }
+    }
+    if world.rng.bool() {
+        world.tend_bucket();
     }
 }
 

@@ -14,6 +14,8 @@ pub(super) struct Ledger {
     pub least_replicas: BTreeMap<TopicId, u32>,
     /// The partitions that were recovered by force.
     pub recovered: BTreeSet<LogKey>,
+    /// Where the bucket was last seen to end.
+    pub published: BTreeMap<LogKey, u64>,
     /// By offset.
     committed: BTreeMap<LogKey, BTreeMap<u64, u64>>,
 }
@@ -45,9 +47,10 @@ impl Ledger {
         last.map_or(0, |(offset, _)| offset + 1)
     }
 
-    /// The operator has accepted that anything of this partition may be lost.
+    /// The operator has accepted that anything of this partition may be lost, unless it is published.
     pub fn forget(&mut self, key: LogKey) {
-        self.committed.remove(&key);
+        let published = self.published.get(&key).copied().unwrap_or(0);
+        self.committed.entry(key).or_default().split_off(&published);
         self.recovered.insert(key);
     }
 }

@@ -1,6 +1,6 @@
 //! What an operator, or bad luck, does to a [`World`].
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -116,7 +116,11 @@ impl World {
             ("compression", compression.code().into()),
             ("segment_bytes", 1024),
         ];
-        let settings = Settings(settings.map(|(name, value)| (name.into(), value)).into());
+        let mut settings = Settings(settings.map(|(name, value)| (name.into(), value)).into());
+        if self.bucket.is_some() {
+            let local_bytes = [0, 600][self.rng.usize(..2)];
+            settings.0.extend([("segment_bytes".into(), 1), ("local_bytes".into(), local_bytes)]);
+        }
         let created = self.now.as_millis() as i64;
         let label =
             Label { name: name.into(), created, revision: 1, partitions, replicas, settings };
@@ -167,8 +171,17 @@ impl World {
     pub fn recover(&mut self, key: LogKey) {
         let Some(inventory) = self.inventory() else { return };
         let is_meant = |topic: &log_replica::topics::Topic, index| topic.id.log(index) == key;
-        let plan =
-            rebuild::plan(&self.coordinator.catalog, &inventory, is_meant, || self.rng.u64(..));
+        let mut published = BTreeMap::new();
+        let plan = loop {
+            let (catalog, random) = (&self.coordinator.catalog, || self.rng.u64(..));
+            let plan = rebuild::plan(catalog, &inventory, &published, is_meant, random);
+            let Some((key, name)) = plan.to_look_up.first() else { break plan };
+            let Some(fenced) = self.fence(*key, name) else { return };
+            published.insert(*key, fenced);
+        };
+        if plan.restarts.iter().any(|it| it.is_from_bucket) {
+            self.tally.count("recoveries from the bucket");
+        }
         self.ledger.forget(key);
         self.ledger.least_replicas.insert(key.topic, 1);
         plan.logs.into_iter().chain(plan.names).for_each(|change| self.store(change));
@@ -244,6 +257,7 @@ impl World {
         self.say(|| "all is healed".into());
         self.network.heal();
         self.network.unruliness = 0;
+        self.bucket.iter().for_each(|bucket| bucket.set_failing(0));
         for id in self.members() {
             if self.nodes.get(&id).is_some_and(|node| node.disk.has_crashed()) {
                 self.kill(id, true);

@@ -102,6 +102,7 @@ impl World {
         loop {
             self.run_for(STEP);
             self.remove_drained();
+            self.tend_bucket();
             let Some(complaint) = self.unsettled() else { break };
             assert!(self.now < deadline, "{complaint}");
             if self

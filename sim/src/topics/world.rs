@@ -15,6 +15,7 @@ use log_replica::topics::{Action, Change, Config, Done, Job, Key, LogKey, Machin
 use log_segment::Options;
 use log_segment::sim::SimDisk;
 
+use super::bucket::SimBucket;
 use super::coordinator::Coordinator;
 use super::ledger::Ledger;
 use crate::Tally;
@@ -78,6 +79,8 @@ pub struct World {
     pub(super) network: Network,
     pub(super) coordinator: Coordinator,
     pub(super) ledger: Ledger,
+    /// With one, every topic is in it.
+    pub(super) bucket: Option<SimBucket>,
     events: BTreeMap<(Duration, u64), Event>,
     /// When the last packet that was sent in an unruly time arrives.
     pub(super) late_until: Duration,
@@ -109,6 +112,7 @@ impl World {
             network: Network::new(),
             coordinator: Coordinator::default(),
             ledger: Ledger::default(),
+            bucket: None,
             events: BTreeMap::new(),
             late_until: Duration::ZERO,
             serial: 0,
@@ -155,7 +159,9 @@ impl World {
             return;
         }
         let (disk, options) = (Arc::new(node.disk.clone()), Options::new().background(false));
-        let opened = Shelf::open(disk.clone(), Path::new(DIR), options, NodeId(id));
+        let bucket = self.bucket.as_ref().map(|it| Arc::new(it.connect()) as _);
+        let opened = Shelf::open(disk.clone(), Path::new(DIR), options, NodeId(id))
+            .map(|shelf| shelf.with_bucket(bucket));
         let Ok((dirs, shelf)) = opened.and_then(|shelf| Ok((shelf.list()?, shelf))) else {
             return node.disk.kill();
         };
@@ -441,16 +447,16 @@ impl World {
         let _ = store.pin().and_then(|replica| {
             for entry in replica.log().read(*checked..view.mark)? {
                 let entry = entry?;
-                let value = entry
-                    .value()
-                    .and_then(|it| it.try_into().ok())
-                    .map_or(u64::MAX, u64::from_le_bytes);
-                self.ledger.on_committed(key, entry.offset().0, value);
+                self.ledger.on_committed(key, entry.offset().0, value_of(&entry));
                 *checked = entry.offset() + 1;
             }
             Ok(())
         });
     }
+}
+
+pub(super) fn value_of(entry: &log_segment::Entry) -> u64 {
+    entry.value().and_then(|it| it.try_into().ok()).map_or(u64::MAX, u64::from_le_bytes)
 }
 
 impl Drop for World {

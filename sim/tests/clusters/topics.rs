@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use log_replica::protocol::NodeId;
 use log_replica::topics::LogKey;
-use tidelog_sim::topics::{BUGS, World, run_seed};
+use tidelog_sim::topics::{BUGS, World, run_seed, run_seed_with_bucket};
 use tidelog_sim::{Run, Tally};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -31,6 +31,25 @@ fn write_to_all(world: &mut World) -> Vec<LogKey> {
         .filter(|(key, count)| world.committed(*key) == *count)
         .map(|it| it.0)
         .collect()
+}
+
+#[test]
+fn random_histories_with_a_failing_bucket_lose_nothing() {
+    let mut tally = Tally::default();
+    for seed in 0..100 {
+        let reached = run_seed_with_bucket(Run { seed, ..Run::default() });
+        tally.merge(&reached.unwrap_or_else(|violation| panic!("{violation}")));
+    }
+    for path in [
+        "uploads",
+        "uploads failed",
+        "uploads refused",
+        "late writes",
+        "replicas that have evicted",
+        "recoveries from the bucket",
+    ] {
+        assert!(tally.get(path) > 0, "no history has reached {path:?}");
+    }
 }
 
 #[test]

@@ -38,7 +38,9 @@ macro_rules! offsets {
     ($($name:ident)*) => {$(
         #[doc = concat!("As [`crate::Log::", stringify!($name), "`].")]
         pub async fn $name(&self) -> Result<Offset> {
-            either!(&self.kind, log => log.check().map(|()| log.$name()),
+            let of = |log: &local::Log| log.check().map(|()| log.$name());
+            either!(&self.kind,
+                log => if log.is_bucket() { self.helpers.call(log, of).await } else { of(log) },
                 log.as_async().$name().await)
         }
     )*};
@@ -82,7 +84,11 @@ impl Log {
 
     /// As [`crate::Log::get`].
     pub async fn get(&self, offset: impl Into<Offset>) -> Result<Option<Entry>> {
-        either!(&self.kind, log => log.get(offset), log.as_async().get(offset).await)
+        let offset: Offset = offset.into();
+        either!(&self.kind, log => match offset < log.local_offset() {
+            true => self.helpers.call(log, move |log| log.get(offset)).await,
+            false => log.get(offset),
+        }, log.as_async().get(offset).await)
     }
 
     /// As [`crate::Log::offset_at`].

@@ -21,7 +21,7 @@
 //! | calls | run |
 //! |---|---|
 //! | appends and submits | on the caller's thread until they are queued, which blocks only while the queue is full or a segment is being sealed. Concurrent appends share a sync. |
-//! | reads, and the three offsets | on the caller's thread, which waits for the disk if the bytes are not cached |
+//! | reads, and the three offsets | on the caller's thread, which waits for the disk if the bytes are not cached. Entries that only a bucket has are fetched on another. |
 //! | a wait for new entries | on no thread: the writer wakes the task. A read-only handle has one thread look at the directory while tasks wait, at most 20 ms apart. |
 //! | all others | on a few threads that last only while there are such calls |
 

@@ -24,6 +24,11 @@ impl Reader {
     #[inline]
     pub async fn next(&mut self) -> Option<Result<Entry>> {
         either!(&mut self.kind, reader => {
+            if reader.needs_fetch()
+                && let Err(error) = poll_fn(|context| reader.poll_fetch(context)).await
+            {
+                return Some(Err(error));
+            }
             let next = reader.next();
             if let Some(Err(_)) = next {
                 // An iterator follows an error with one `None`, which must not pass for the end.

@@ -16,6 +16,8 @@ use crate::runtime::{closed, unblock};
 /// How many calls may run for clients at once. The rest of the pool is left for the protocol's
 /// jobs.
 const CLIENT_CALLS: usize = 8;
+/// How many more may wait for a bucket.
+const BUCKET_CALLS: usize = 8;
 
 /// Syncs and other writes have a thread of their own, since every commit waits for them.
 struct Writer {
@@ -27,6 +29,7 @@ pub(super) struct DiskThreads {
     /// Absent once stopped.
     writer: Mutex<Option<Writer>>,
     client_calls: Budget,
+    bucket_calls: Budget,
 }
 
 impl DiskThreads {
@@ -43,7 +46,8 @@ impl DiskThreads {
             }
             drop(alive);
         })?;
-        Ok(Self { writer, client_calls: Budget::new(CLIENT_CALLS) })
+        let (client_calls, bucket_calls) = (Budget::new(CLIENT_CALLS), Budget::new(BUCKET_CALLS));
+        Ok(Self { writer, client_calls, bucket_calls })
     }
 
     pub fn run(&self, partition: Arc<Partition>, job: Job) -> Result<()> {
@@ -61,6 +65,15 @@ impl DiskThreads {
         call: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let turn = self.client_calls.take(1).await;
+        unblock(move || (call(), turn).0).await
+    }
+
+    /// The same for a call that waits for a bucket, which must hold up no reader of the disk.
+    pub async fn call_bucket_for_client<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = self.bucket_calls.take(1).await;
         unblock(move || (call(), turn).0).await
     }
 

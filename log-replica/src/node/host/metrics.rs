@@ -86,6 +86,17 @@ fn render(host: &Host, usage: &Usage, status: &Status) -> String {
         ] {
             registry.register(name, help, ConstGauge::new(value as i64));
         }
+        if report.bucket.is_some() {
+            let help = "How much the bucket lacks of the partitions that this node leads";
+            let lag = ConstGauge::new(report.bucket_lag_bytes.cast_signed());
+            registry.register("bucket_lag_bytes", help, lag);
+            let help = "How many uses of the bucket are failing";
+            registry.register(
+                "bucket_failures",
+                help,
+                ConstGauge::new(report.bucket_failures as i64),
+            );
+        }
     }
     if let Some(seconds) = host.credentials.seconds_left() {
         let help = "Until the TLS certificate in use expires";

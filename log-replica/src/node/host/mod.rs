@@ -59,12 +59,20 @@ impl Host {
         credentials: Arc<Credentials>,
         records: Arc<Records>,
         default_log: Arc<Partition>,
+        bucket: Option<topics::bucket::Bucket>,
         holds_topics: bool,
     ) -> Result<Self> {
         let (request_bytes, measures) = (request_bytes(&config), Measures::default());
         Ok(Self {
             peers: Peers::new(&config.protocol, request_bytes, &credentials, &default_log, 1),
-            topics: Topics::new(&config, &credentials, &records, &default_log, holds_topics),
+            topics: Topics::new(
+                &config,
+                &credentials,
+                &records,
+                &default_log,
+                bucket,
+                holds_topics,
+            ),
             disk: DiskThreads::start(measures.sync_seconds.clone())?,
             budgets: Budgets::new(request_bytes, Budget::new(config.in_flight_bytes)),
             inflations: Budget::new(MAX_INFLATIONS),

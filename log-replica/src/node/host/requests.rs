@@ -113,6 +113,23 @@ pub(super) async fn on_log<T: Send + 'static>(
     host.disk.call_for_client(log.visit(Box::new(work)).await?).await
 }
 
+/// As [`on_log`], for work that reads from `from` on, and so may need the bucket.
+pub(super) async fn on_entries<T: Send + 'static>(
+    host: &Host,
+    log: &impl Hosted,
+    from: Offset,
+    work: impl Fn(&Log) -> Result<T> + Clone + Send + 'static,
+) -> Result<T> {
+    let on_disk = work.clone();
+    let unless_evicted = move |log: &Log| {
+        (from.max(log.first_offset()) >= log.local_offset()).then(|| on_disk(log)).transpose()
+    };
+    match on_log(host, log, unless_evicted).await? {
+        Some(done) => Ok(done),
+        None => host.disk.call_bucket_for_client(log.visit_slowly(Box::new(work))?).await,
+    }
+}
+
 /// Answers a request about the default log, or about the members.
 async fn answer(
     host: &Host,
@@ -179,9 +196,9 @@ pub(super) async fn answer_for(
         ClientRequest::ConfirmMark => {
             Response::Offset(log.ask_offset(protocol::Request::ConfirmMark).await?)
         }
-        ClientRequest::OffsetAt(time) => {
-            Response::Offset(on_log(host, log, move |log| log.offset_at(time)).await?)
-        }
+        ClientRequest::OffsetAt(time) => Response::Offset(
+            on_entries(host, log, Offset(0), move |log| log.offset_at(time)).await?,
+        ),
         ClientRequest::LastSequence(producer) => {
             Response::Number(last_sequence(host, log, producer).await?)
         }
@@ -272,7 +289,8 @@ async fn read(
             _ if start < first_offset => Err(Error::gone(start, first_offset)),
             _ if start >= mark => Ok(Bytes::new()),
             _ => {
-                let read = |most| on_log(host, log, move |log| log.read_batches(start, most));
+                let read =
+                    |most| on_entries(host, log, start, move |log| log.read_batches(start, most));
                 responder.fill(max_bytes, read).await
             }
         };

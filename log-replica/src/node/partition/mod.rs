@@ -313,6 +313,10 @@ impl Hosted for Partition {
     }
 
     async fn visit<T: 'static>(&self, work: Visitor<T>) -> Result<Visit<T>> {
+        self.visit_slowly(work)
+    }
+
+    fn visit_slowly<T: 'static>(&self, work: Visitor<T>) -> Result<Visit<T>> {
         let log = self.served_log()?;
         Ok(Box::new(move || work(&log)))
     }

@@ -78,7 +78,7 @@ pub(super) async fn list(host: &Host) -> Result<Vec<TopicSummary>> {
 }
 
 /// Replaces a name's record with what `next` makes of it.
-async fn update(
+pub(super) async fn update(
     host: &Host,
     driver: &Driver,
     name: &str,
@@ -112,6 +112,13 @@ pub(super) async fn await_nodes(host: &Host, driver: &Driver) -> Result<()> {
     };
     let _ = tokio::time::timeout(2 * host.config.protocol.failure_timeout, waiting).await;
     Ok(())
+}
+
+fn check_has_bucket(host: &Host, label: &Label) -> Result<()> {
+    match label.settings.is_in_bucket() {
+        true => super::bucket::require(host, "a topic with local_bytes or local_age").map(drop),
+        false => Ok(()),
+    }
 }
 
 /// Whether a change is made, or only checked.
@@ -155,6 +162,7 @@ pub(super) async fn create_as(
     if name != crate::groups::TOPIC {
         admin::check_new(&label)?;
     }
+    check_has_bucket(host, &label)?;
     let driver = members::start(host).await?;
     await_nodes(host, &driver).await?;
     update(host, &driver, &name, mode, |machine, record| {
@@ -196,6 +204,9 @@ pub(super) async fn alter_with(
         Ok::<_, Error>(Label { partitions, replicas, settings, ..old.clone() })
     };
     let (old, new) = (&topic.label, relabel(&topic.label)?);
+    if !old.settings.is_in_bucket() {
+        check_has_bucket(host, &new)?;
+    }
     if (old.partitions, old.replicas) != (new.partitions, new.replicas) {
         await_nodes(host, &driver).await?;
     }

@@ -133,10 +133,12 @@ pub(super) async fn find(host: &Host, creates: bool) -> Result<Option<Found>> {
     if members::read(host).await?.version == 0 {
         return Ok(None);
     }
-    check_absent(&*host.topics.started().await?).await?;
+    let driver = host.topics.started().await?;
+    check_absent(&driver).await?;
     if !creates {
         return Ok(None);
     }
+    super::bucket::restore::check_no_groups_are_due(host, &driver).await?;
     let options = TopicOptions::new().set("compact", "true").set("segment_bytes", "4MiB");
     match admin::create(host, TopicId(OsDisk.random()), TOPIC.into(), options).await {
         Err(error) if error.kind() != ErrorKind::Conflict => Err(error),

@@ -109,6 +109,20 @@ fn disagreements(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> V
              the partitions that node {without} leads"
         ));
     }
+    let mut buckets =
+        reports.iter().map(|(id, it)| (id, it.bucket.as_deref().unwrap_or("not set")));
+    if let Some((one, its)) = buckets.next()
+        && let Some((other, others)) = buckets.find(|(_, others)| *others != its)
+    {
+        warnings.push(format!(
+            "--bucket is {its} on node {one} and {others} on node {other}: give all the same"
+        ));
+    } else if reports.values().all(|it| it.bucket.is_none())
+        && let Some(topic) = machine.catalog().topics().find(|it| it.label.settings.is_in_bucket())
+    {
+        let name = &topic.label.name;
+        warnings.push(format!("the topic {name:?} is kept in a bucket, and no node has --bucket"));
+    }
     let mut defaults = reports.iter().map(|(id, it)| (id, &it.topic_defaults));
     if let Some((one, its)) = defaults.next()
         && let Some((other, others)) = defaults.find(|(_, others)| *others != its)
@@ -133,6 +147,8 @@ fn sum_up(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Health {
         under_replicated: sum(|it| it.under_replicated),
         moving: sum(|it| it.moving),
         entries_to_copy: reports.values().map(|it| it.entries_to_copy).sum(),
+        bucket_lag_bytes: (reports.values().any(|it| it.bucket.is_some()))
+            .then(|| reports.values().map(|it| it.bucket_lag_bytes).sum()),
         nodes: Vec::new(),
     };
     for (&id, entry) in &catalog.nodes.value.entries {
@@ -156,6 +172,9 @@ fn sum_up(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Health {
                 count(catalog.held_by(id), "partition")
             ));
         }
+        if let Some(error) = report.and_then(|it| it.bucket_error.as_ref()) {
+            warnings.push(format!("node {id} cannot use its bucket: {error}"));
+        }
         if let Some(strays) = report.map(|it| it.strays).filter(|strays| *strays > 0) {
             warnings.push(format!(
                 "node {id} has the files of {} that the catalog does not give to it. If the \
@@ -174,8 +193,14 @@ fn sum_up(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Health {
     } else if machine.is_roster_stale() || !machine.moves().is_empty() {
         problems.push("partitions are about to be moved".into());
     }
-    if catalog.names.values().any(|stored| !stored.value.tombstones.is_empty()) {
+    // An outage of the bucket harms no partition, and must not keep a script waiting.
+    let is_stuck = reports.values().all(|it| it.bucket.is_none())
+        || reports.values().any(|it| it.bucket_error.is_some());
+    let tombstones = || catalog.names.values().flat_map(|stored| &stored.value.tombstones);
+    if tombstones().any(|it| it.in_bucket == 0 || !it.pending.is_empty() || !is_stuck) {
         problems.push("a deleted topic's files or records are not gone yet".into());
+    } else if tombstones().next().is_some() {
+        warnings.push("a deleted topic has yet to leave the bucket".into());
     }
     for key in machine.unheld().into_iter().take(MAX_NAMED) {
         let name = catalog.name_of(key);

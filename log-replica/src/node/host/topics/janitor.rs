@@ -108,7 +108,9 @@ async fn look(
     let mut stats = on_log(host, &log, |log| log.maintain().and_then(|()| log.stats())).await?;
     note.due = None;
     if let Some(rule) = retention {
-        if stats.segments.len() > 1 {
+        let has_evicted =
+            stats.bucket.as_ref().is_some_and(|it| it.local_offset > stats.first_offset);
+        if stats.segments.len() > 1 || has_evicted {
             cleaning::retain(&log, host, vec![rule.clone()]).await?;
             stats = on_log(host, &log, |log| log.stats()).await?;
         }
@@ -143,10 +145,12 @@ fn first_within(stats: &Stats, lag: Duration) -> Option<(Offset, Instant)> {
     })
 }
 
-/// How long until the oldest segment may have expired.
+/// How long until the oldest segment, or object in the bucket, may have expired.
 fn expiry(stats: &Stats, age: Duration) -> Option<Duration> {
     let kept = stats.segments.iter().filter(|it| it.next_offset > stats.first_offset);
-    let passed = OsDisk.now().saturating_sub(kept.filter_map(|it| it.last_append).next()?);
+    let evicted = stats.bucket.as_ref().and_then(|it| it.oldest_append);
+    let oldest = evicted.into_iter().chain(kept.filter_map(|it| it.last_append)).min()?;
+    let passed = OsDisk.now().saturating_sub(oldest);
     let passed = Duration::from_millis(passed.try_into().unwrap_or(0));
     Some(age.checked_sub(passed).unwrap_or_else(|| (passed - age).min(MAX_PAUSE)))
 }

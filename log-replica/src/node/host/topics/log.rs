@@ -50,11 +50,16 @@ impl Hosted for TopicLog {
 
     async fn visit<T: 'static>(&self, work: Visitor<T>) -> Result<Visit<T>> {
         let turn = self.driver.turn_to_read(self.key).await;
+        let visit = self.visit_slowly(work)?;
+        Ok(Box::new(move || (visit(), turn).0))
+    }
+
+    fn visit_slowly<T: 'static>(&self, work: Visitor<T>) -> Result<Visit<T>> {
         self.bounds()?;
         let (driver, key) = (self.driver.clone(), self.key);
         let store = driver.tell(|machine, now| machine.store(now, key)).ok_or_else(not_here)?;
         Ok(Box::new(move || {
-            let (_turn, opened) = (turn, store.pin());
+            let opened = store.pin();
             let result = opened.as_ref().map_err(Error::clone).and_then(|it| work(it.log()));
             let kind = result.as_ref().err().map(Error::kind);
             // It may have waited for so long that the log was parked, and must be again.

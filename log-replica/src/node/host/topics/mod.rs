@@ -1,8 +1,9 @@
 //! Drives the topics' [`Machine`](crate::topics::Machine), and serves their clients.
 //!
-//! Until the cluster has a topic, all of this is one task that waits for a record.
+//! Until the cluster has a topic or a bucket, all of this is one task that waits for a record.
 
 mod admin;
+pub(in crate::node) mod bucket;
 mod calls;
 mod driver;
 mod feed;
@@ -30,6 +31,7 @@ use log_segment::{Error, ErrorKind, Options, ReadMode, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use self::bucket::Bucket;
 use self::calls::{Calls, Forwarding};
 use self::driver::Driver;
 use self::feed::Feed;
@@ -59,6 +61,7 @@ pub(in crate::node) struct Topics {
     /// Reaches the coordinator also from a node that does not run it.
     records: Arc<Records>,
     calls: Arc<Calls>,
+    bucket: Option<Bucket>,
     cluster: OnceLock<ClusterKey>,
     is_in_use: AtomicBool,
     /// Set once the catalog has caught up.
@@ -71,6 +74,7 @@ impl Topics {
         credentials: &Arc<Credentials>,
         records: &Arc<Records>,
         default_log: &Arc<Partition>,
+        bucket: Option<Bucket>,
         is_in_use: bool,
     ) -> Self {
         let calls = Arc::new(Calls::new(config, credentials));
@@ -78,6 +82,7 @@ impl Topics {
         Self {
             records: Arc::new(records.through(Arc::new(forwarding))),
             calls,
+            bucket,
             cluster: OnceLock::new(),
             is_in_use: is_in_use.into(),
             running: watch::Sender::new(None),
@@ -123,7 +128,13 @@ impl Topics {
     }
 
     pub fn report(&self) -> Option<NodeReport> {
-        self.driver().map(|driver| driver.look(Machine::report))
+        self.driver().map(|driver| self.report_of(&driver))
+    }
+
+    fn report_of(&self, driver: &Driver) -> NodeReport {
+        let mut report = driver.look(Machine::report);
+        self.bucket.iter().for_each(|bucket| bucket.report(&mut report));
+        report
     }
 
     /// Passes on what the node at `address` sends, until the connection ends.
@@ -221,6 +232,11 @@ async fn start(host: &Arc<Host>) -> Result<std::convert::Infallible> {
             sleep(RETRY_PAUSE).await;
         }
     }
+    // Whose the bucket is must be known, and be said, before there is a topic to send there.
+    while topics.bucket.is_some() && !topics.is_in_use() && members::update(host, Ok).await.is_err()
+    {
+        sleep(RETRY_PAUSE).await;
+    }
     while !topics.records.watch(&topics.name(&Key::Nodes)?, 0).await.is_ok_and(|it| it.version > 0)
     {
         sleep(RETRY_PAUSE).await;
@@ -230,8 +246,9 @@ async fn start(host: &Arc<Host>) -> Result<std::convert::Infallible> {
     // A read error under a map would end the process, where it should start a repair.
     let options = Options::new().limits(config.limits).read_mode(ReadMode::Pread);
     let (dir, id) = (config.dir.join(FOLDER), config.protocol.id);
+    let prefix = topics.bucket.as_ref().map(|it| it.prefix.clone());
     let (shelf, dirs) = unblock(move || {
-        let shelf = Shelf::open(Arc::new(OsDisk), &dir, options, id)?;
+        let shelf = Shelf::open(Arc::new(OsDisk), &dir, options, id)?.with_bucket(prefix);
         shelf.list().map(|dirs| (shelf, dirs))
     })
     .await?;
@@ -269,6 +286,7 @@ async fn start(host: &Arc<Host>) -> Result<std::convert::Infallible> {
         never = members::follow(host, &driver) => never,
         never = groups::run(host, &driver) => never,
         never = janitor::run(host, &driver) => never,
+        never = bucket::run(host, &driver) => never,
         never = recovery::run(host, &driver, register) => never,
     }
 }

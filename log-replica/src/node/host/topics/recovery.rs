@@ -17,6 +17,7 @@ use log_segment::{Error, ErrorKind, Options, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
+use super::bucket::restore;
 use super::driver::Driver;
 use super::health::ask_all;
 use super::{FOLDER, RETRY_PAUSE, members};
@@ -307,7 +308,7 @@ async fn rebuild(
         inventory.extend(answer.unpack::<Option<Vec<Copy>>>()?.map(|copies| (id, copies)));
     }
     driver.catch_up_with(&logs_prefix).await?;
-    let Plan { logs, names, restarts } = driver.look(|machine| {
+    let plan = |machine: &Machine, published: &_| {
         let mut nodes = machine.catalog().nodes.value.entries.keys();
         // A copy that is left out for a moment's delay would be lost for good.
         if let Some(id) =
@@ -321,15 +322,32 @@ async fn rebuild(
             |key| machine.catalog().logs.get(&key).is_none_or(|it| it.version <= version);
         let restarts =
             |topic: &Topic, index| accepts_loss(topic, index) && is_still(topic.id.log(index));
-        Ok(rebuild::plan(machine.catalog(), &inventory, restarts, || OsDisk.random()))
-    })?;
+        Ok(rebuild::plan(machine.catalog(), &inventory, published, restarts, || OsDisk.random()))
+    };
+    let mut published = BTreeMap::new();
+    let Plan { logs, names, restarts, .. } = loop {
+        let plan = driver.look(|machine| plan(machine, &published))?;
+        if plan.to_look_up.is_empty() {
+            break plan;
+        }
+        let generation = restore::own_deed(host).await?.generation;
+        for (key, name) in plan.to_look_up {
+            let epoch = driver.look(|it| it.record(key).map(|it| it.epoch.next()));
+            let fenced = restore::fence(host, &name, key, (generation, epoch.unwrap_or_default()));
+            let busy = || {
+                let message = format!("a deleted topic {name:?} has yet to leave the bucket");
+                Error::new(ErrorKind::Unavailable, message)
+            };
+            published.insert(key, fenced.await?.ok_or_else(busy)?);
+        }
+    };
     for restart in &restarts {
         rewind_cursors(driver, restart.key, restart.end.offset).await?;
     }
     // A swap that fails may have happened, so the operator is told of each that is asked for.
-    for rebuild::Restart { key, topic, from: node, end } in restarts {
-        let recovery =
-            PartitionRecovery { topic, partition: key.index, node, next_offset: end.offset };
+    for rebuild::Restart { key, topic, from: node, is_from_bucket: from_bucket, end } in restarts {
+        let (partition, next_offset) = (key.index, end.offset);
+        let recovery = PartitionRecovery { topic, partition, node, from_bucket, next_offset };
         tracing::warn!("{recovery}");
         restarted.insert(key, recovery);
     }
@@ -344,10 +362,7 @@ async fn rebuild(
 
 /// A cursor past the entries that are left would skip their replacements.
 async fn rewind_cursors(driver: &Driver, key: LogKey, end: Offset) -> Result<()> {
-    let has_cursors = |it: &Machine| {
-        it.catalog().cursors.range((key, String::new())..).next().is_some_and(|it| it.0.0 == key)
-    };
-    if driver.look(has_cursors) {
+    if driver.look(|it| it.catalog().has_cursors(key)) {
         for (name, stored) in
             driver.records.list(&driver.name(&Key::Cursor(key, String::new()))).await?
         {

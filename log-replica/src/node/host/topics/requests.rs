@@ -7,6 +7,7 @@ use log_core::{Epoch, Offset, Position};
 use log_segment::{Error, ErrorKind, Result};
 use tokio::task::JoinSet;
 
+use super::bucket::{restore, uploads};
 use super::driver::Driver;
 use super::groups::{self, Caller};
 use super::log::{TopicLog, not_here};
@@ -93,7 +94,10 @@ async fn answer(
         TopicRequest::Health => {
             access.require_unlimited(Right::Client, "seeing the whole cluster")?
         }
-        TopicRequest::AddNode(..) | TopicRequest::Recover(None, _) => {
+        TopicRequest::AddNode(..)
+        | TopicRequest::Recover(None, _)
+        | TopicRequest::BeginRestore(_)
+        | TopicRequest::RestoreTopic(_) => {
             access.require_unlimited(Right::Admin, "changing the cluster")?;
         }
         TopicRequest::Peer(_) => access.right.require(Right::Peer, "joining in as a node")?,
@@ -150,6 +154,8 @@ async fn answer(
         TopicRequest::Recover(topic, index) => {
             Response::report(&recovery::restart(host, topic, index).await?)?
         }
+        TopicRequest::BeginRestore(url) => Response::packed(&restore::begin(host, url).await?)?,
+        TopicRequest::RestoreTopic(id) => Response::report(&restore::topic(host, id).await?)?,
         TopicRequest::Peer(request) => answer_peer(host, request).await?,
     })
 }
@@ -163,7 +169,7 @@ pub(super) async fn answer_peer(host: &Host, request: PeerRequest) -> Result<Res
         PeerRequest::Describe(id) => Response::packed(&at(0).await?.look(|it| it.describe(id))),
         PeerRequest::Report(version) => {
             let topic_defaults = host.config.topic_defaults.to_string();
-            let report = at(version).await?.look(Machine::report);
+            let report = host.topics.report_of(&*at(version).await?);
             Response::report(&NodeReport { topic_defaults, ..report })
         }
         PeerRequest::Lagging => Response::packed(&at(0).await?.look(Machine::lagging)),
@@ -178,6 +184,10 @@ pub(super) async fn answer_peer(host: &Host, request: PeerRequest) -> Result<Res
         }
         PeerRequest::Span(key, epoch) => {
             Response::packed(&TopicLog { driver: at(0).await?, key }.span(epoch).await?)
+        }
+        PeerRequest::Published(key) => {
+            let log = TopicLog { driver: at(0).await?, key };
+            Response::packed(&uploads::published(host, &log).await?)
         }
         PeerRequest::Holds(id, index) => Response::packed(&holds::answer(host, id, index).await?),
         request => calls::coordinate(host, request).await,

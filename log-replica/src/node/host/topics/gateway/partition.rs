@@ -13,7 +13,7 @@ use super::super::log::TopicLog;
 use super::Session;
 use crate::api::{Failure, unexpected};
 use crate::node::host::Host;
-use crate::node::host::requests::on_log;
+use crate::node::host::requests::on_entries;
 use crate::node::hosted::Hosted;
 use crate::protocol::{Ack, Reply, Request};
 use crate::topics::{LogKey, TopicId};
@@ -125,11 +125,12 @@ impl Led {
         self.log.epochs().await
     }
 
-    /// Does `work` on a thread that may block.
+    /// Does `work`, which reads from `from` on, on a thread that may block.
     pub async fn visit<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Log) -> Result<T> + Send + 'static,
+        from: Offset,
+        work: impl Fn(&Log) -> Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
-        on_log(&self.host, &self.log, work).await
+        on_entries(&self.host, &self.log, from, work).await
     }
 }
