@@ -12,7 +12,7 @@ FUZZ ?= batch records pack index manifest checkpoint wire kafka_request kafka_ba
 FUZZ_SECONDS ?= 600
 FUZZ_MB ?= 2048
 
-.PHONY: test lint lint-benches build build-python test-rust test-portable test-python test-upgrade test-old-examples tools features package bench bench-rust bench-python sim fuzz chaos
+.PHONY: test lint lint-benches build build-python test-rust test-bucket test-portable test-python test-upgrade test-old-examples tools features package bench bench-rust bench-python sim fuzz chaos
 .NOTPARALLEL:
 
 test: lint test-rust test-portable test-python
@@ -138,7 +138,12 @@ CHAOS_TIME ?= 10m
 chaos: tools
 	cargo test --locked --profile $(PROFILE) -p log-cli --features etcd --test cluster ten_leader -- --nocapture
 	cargo run --locked --profile $(PROFILE) -p tidelog-chaos -- --tidelog $(BUILT)/tidelog --duration $(CHAOS_TIME) \
-	    --kafka $(VENV)/bin/python
+	    --kafka $(VENV)/bin/python --bucket
+
+# 2 GB through three nodes and an S3 server, with Kafka's consumer too. `make test` stores 20 MB.
+test-bucket: tools
+	TIDELOG_TEST_S3=1 TIDELOG_TEST_MEGABYTES=2000 TIDELOG_TEST_PYTHON="$(abspath $(VENV))/bin/python" \
+	    cargo test --locked --profile $(PROFILE) -p log-cli --features etcd --test operations bucket
 
 include log-ffi/ffi.mk
 include log-kafka/kafka.mk

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{env, fs};
 
-const PAGES: [&str; 7] = [
+const PAGES: [&str; 8] = [
     "../README.md",
     "../tidelog/README.md",
     "../docs/store.md",
@@ -11,6 +11,7 @@ const PAGES: [&str; 7] = [
     "../docs/topics.md",
     "../docs/groups.md",
     "../docs/kafka.md",
+    "../docs/bucket.md",
 ];
 const BEFORE: &str = "# let dir = tempfile::tempdir()?; std::env::set_current_dir(&dir)?;";
 const AFTER: &str = "# Ok::<(), Box<dyn std::error::Error>>(())";

@@ -119,3 +119,21 @@ tests:
           - exp_labels: { severity: warning, instance: old }
             exp_annotations:
               summary: The certificate of old has less than a week left. Renew its files.
+
+  - name: an outage of the bucket and a great lag fire, and a single failure does not
+    interval: 1m
+    input_series:
+      - { series: 'tidelog_bucket_failures{instance="down"}', values: 1+0x10 }
+      - { series: 'tidelog_bucket_failures{instance="once"}', values: 0+0x8 1 1 }
+      - { series: 'tidelog_bucket_lag_bytes{instance="once"}', values: 1e6+0x10 }
+      - { series: 'tidelog_bucket_lag_bytes{instance="slow"}', values: 1e10+0x10 }
+    alert_rule_test:
+      - alertname: TidelogBucketFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: down }
+            exp_annotations:
+              summary: down cannot use its bucket, or is 8 GiB ahead of it. Run `tidelog status`.
+          - exp_labels: { severity: warning, instance: slow }
+            exp_annotations:
+              summary: slow cannot use its bucket, or is 8 GiB ahead of it. Run `tidelog status`.

@@ -40,6 +40,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} leads partitions that lack a replica. Run `tidelog status`."
 
+      - alert: TidelogBucketFailing
+        expr: tidelog_bucket_failures > 0 or tidelog_bucket_lag_bytes > 2^33
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its bucket, or is 8 GiB ahead of it. Run `tidelog status`."
+
       - alert: TidelogDiskFilling
         expr: >
           tidelog_disk_free_bytes < 2^30

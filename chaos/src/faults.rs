@@ -12,6 +12,7 @@ use fastrand::Rng;
 use log_replica::blocking::Client;
 use tidelog_testkit::{Cluster, Etcd, PATIENCE, Signal};
 
+use crate::bucket::Bucket;
 use crate::clients::connect;
 use crate::damage::{Victim, is_whole};
 
@@ -33,6 +34,9 @@ pub enum Fault {
     SlowLink,
     TransferLeader,
     KillEtcd,
+    KillBucket,
+    HangBucket,
+    SlowBucket,
     FlipByte,
     DeleteSegment,
     DamageActiveSegment,
@@ -62,6 +66,9 @@ const PASSING: &[Fault] = &[
     SlowLink,
     TransferLeader,
     KillEtcd,
+    KillBucket,
+    HangBucket,
+    SlowBucket,
 ];
 
 /// The faults that need a healthy cluster with whole copies.
@@ -83,6 +90,7 @@ const LASTING: &[Fault] = &[
 pub struct Attacker {
     pub cluster: Cluster,
     pub etcd: Option<Etcd>,
+    pub bucket: Option<Bucket>,
     pub random: Rng,
     /// The faults to choose from.
     pub allowed: Vec<Fault>,
@@ -112,7 +120,12 @@ impl Attacker {
 
     fn choose(&mut self, among: &[Fault]) -> Option<Fault> {
         let is_possible = |fault: &&Fault| {
-            self.allowed.contains(fault) && (**fault != KillEtcd || self.etcd.is_some())
+            self.allowed.contains(fault)
+                && match fault {
+                    KillEtcd => self.etcd.is_some(),
+                    KillBucket | HangBucket | SlowBucket => self.bucket.is_some(),
+                    _ => true,
+                }
         };
         let possible: Vec<_> = among.iter().filter(is_possible).collect();
         self.random.choice(possible).copied()
@@ -183,6 +196,12 @@ impl Attacker {
             }
             TransferLeader => drop(client.transfer_leader(victim)),
             KillEtcd => self.etcd.iter_mut().for_each(Etcd::kill),
+            KillBucket => self.bucket.iter_mut().for_each(|it| it.server.kill()),
+            HangBucket => self.bucket.iter().for_each(|it| it.proxy.cut_all()),
+            SlowBucket => {
+                let delay = Duration::from_millis(random.u64(..2000));
+                self.bucket.iter().for_each(|it| it.proxy.delay_requests(delay));
+            }
             FlipByte => {
                 self.damaged = Some(victim);
                 return Victim::sealed_segment(&dir, random).is_some_and(|file| file.flip(random));
@@ -228,6 +247,13 @@ impl Attacker {
     pub fn relent(&mut self, struck: &[(Fault, u64)]) -> Vec<String> {
         if struck.iter().any(|(fault, _)| *fault == KillEtcd) {
             self.etcd.iter_mut().for_each(Etcd::restart);
+        }
+        if let Some(Bucket { server, proxy }) = &mut self.bucket {
+            if struck.iter().any(|(fault, _)| *fault == KillBucket) {
+                server.restart();
+            }
+            proxy.heal();
+            proxy.delay_requests(Duration::ZERO);
         }
         let mut wrong = Vec::new();
         for id in self.cluster.ids() {

@@ -1,6 +1,7 @@
 //! Runs three real nodes under kills, freezes, partitions, slow links, damaged files and changes of
 //! members, with clients at work, and then checks every copy against all that they were told.
 
+mod bucket;
 mod clients;
 mod damage;
 mod faults;
@@ -18,8 +19,9 @@ use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
 use log_segment::Options;
-use tidelog_testkit::{Cluster, Etcd, PATIENCE};
+use tidelog_testkit::{Cluster, Etcd, PATIENCE, S3Server};
 
+use crate::bucket::Bucket;
 use crate::clients::Clients;
 use crate::faults::{Attacker, Fault};
 use crate::history::{Fate, Id, identify};
@@ -54,6 +56,9 @@ struct Arguments {
     /// A Python that has confluent-kafka, to run Kafka's clients as well
     #[arg(long, value_name = "PYTHON", conflicts_with = "no_topics")]
     kafka: Option<PathBuf>,
+    /// Keep the topics' history in SeaweedFS, which fails too
+    #[arg(long, conflicts_with = "no_topics")]
+    bucket: bool,
     /// Only these faults [default: all]
     #[arg(long, value_enum, value_delimiter = ',')]
     faults: Option<Vec<Fault>>,
@@ -90,13 +95,18 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
     let mut flags =
         vec!["--config", settings.path().to_str().unwrap(), "--commit", &arguments.commit];
     flags.extend(etcd.iter().flat_map(|etcd| ["--etcd", etcd.url()]));
+    let bucket = arguments.bucket.then(Bucket::start);
+    flags.extend(bucket.iter().flat_map(|_| bucket::FLAGS));
     let mut cluster = Cluster::new(&arguments.tidelog, 3, true, &flags);
+    cluster
+        .environment
+        .extend(bucket.iter().flat_map(|it| S3Server::settings_at(it.proxy.address())));
     cluster.serves_kafka = arguments.kafka.is_some();
     cluster.start_all();
     let bootstrap = cluster.kafka_addresses();
     let random = fastrand::Rng::with_seed(seed ^ coordinator as u64);
     let allowed = arguments.faults.clone().unwrap_or_else(|| Fault::value_variants().to_vec());
-    let mut attacker = Attacker { cluster, etcd, random, allowed, damaged: None };
+    let mut attacker = Attacker { cluster, etcd, bucket, random, allowed, damaged: None };
     let clients = &Clients { addresses: attacker.addresses().into(), ..Clients::default() };
     clients.connect(PATIENCE).wait_healthy().unwrap();
 
@@ -182,6 +192,11 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
     if let Some((summary, violations)) = kafka.map(|kafka| kafka.check(&patient)) {
         println!("{coordinator:?}: {summary}");
         wrong.extend(violations);
+    }
+    match attacker.bucket.as_ref().map(|bucket| bucket.check(&patient, topics::STEADY)) {
+        Some(Ok(evicted)) => println!("{coordinator:?}: {evicted} only in the bucket"),
+        Some(Err(violation)) => wrong.push(violation),
+        None => {}
     }
     let count =
         |wanted: fn(&Fate) -> bool| history.appends.iter().flatten().filter(|f| wanted(f)).count();

@@ -145,6 +145,11 @@ impl Tier for Place {
         Ok(taken.map(|catalog| catalog.published().into()))
     }
 
+    fn occupant(&self) -> Result<Option<u64>> {
+        let stored = Catalog::read(&self.bucket)?.filter(|(it, _)| it.life != Life::Deleted);
+        Ok(stored.map(|(it, _)| it.owner.topic))
+    }
+
     fn delete(&self, owner: Owner) -> Result<()> {
         let begun = self.update(owner, |stored| {
             let (log, claim) = match stored {

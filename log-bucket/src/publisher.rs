@@ -119,7 +119,17 @@ impl Publisher {
         bucket.check_conditions()?;
         loop {
             let (stored, version) = Catalog::read(bucket)?.unzip();
+            // A recovery has reserved the place for a new log, and has then gone on from a survivor.
+            let is_reserved = |it: &Catalog| {
+                (it.life, it.owner.topic, it.offsets().end) == (Life::Live, owner.topic, Offset(0))
+                    && it.log != log.id()
+                    && owner != Owner::default()
+                    && !owner.is_before(&it.owner)
+            };
             let mut catalog = match stored {
+                Some(stored) if is_reserved(&stored) => {
+                    Catalog { claim: stored.claim, ..Self::first_catalog(bucket, log)? }
+                }
                 Some(stored) if stored.life == Life::Live => stored,
                 Some(stored) if stored.owner.topic == owner.topic => {
                     return Err(conflict(format!("the topic has been deleted from {bucket}")));
@@ -201,7 +211,8 @@ impl Publisher {
     /// new it makes no request.
     pub fn publish(&mut self, log: &Log) -> Result<bool> {
         let (end, cursors) = (self.offsets().end, log.cursors()?);
-        let order = Order { cursors: &cursors, pack_bytes: self.pack_bytes, merge_since: i64::MIN };
+        let (cursors, pack_bytes) = (&cursors, self.pack_bytes);
+        let order = Order { cursors, pack_bytes, merge_since: i64::MIN, purged: Offset(0) };
         Claim::publish(self, log, &order).map(|()| self.offsets().end > end)
     }
 
@@ -212,6 +223,7 @@ impl Publisher {
     fn kept_packs(&self, log: &Log, summary: &Summary, order: &Order<'_>) -> usize {
         let (objects, at) = (&self.catalog.objects, self.offsets().end);
         let (purged, cut_floor) = summary.compaction_marks();
+        let purged = purged.max(order.purged);
         let stored: u64 = objects.iter().map(|it| it.bytes).sum();
         // A tombstone that the bucket lacks has gone, or most of what it has has been compacted away.
         if purged > at || cut_floor.0 > 0 && stored > 2 * log.bytes_from(Offset(0)) + TINY_BYTES {
@@ -399,8 +411,8 @@ impl Claim for Publisher {
         self.published.clone()
     }
 
-    fn trim(&mut self, log: &Log) -> Result<()> {
-        self.trim_before(log, log.first_offset())
+    fn trim(&mut self, log: &Log, before: Offset) -> Result<()> {
+        self.trim_before(log, before)
     }
 
     fn publish(&mut self, log: &Log, order: &Order<'_>) -> Result<()> {

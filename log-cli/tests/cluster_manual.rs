@@ -67,3 +67,12 @@ fn the_samples_serve_kafkas_clients_and_keep_their_users() {
         Vec::from_iter(printed.lines().skip(1).map(|it| Vec::from_iter(it.split_whitespace())));
     assert_eq!(rows, [&["operator", "admin"][..], &["shop", "read:prices", "write:orders*"]]);
 }
+
+#[test]
+fn the_samples_restore_a_topic_from_a_bucket() {
+    let printed = run(include_str!("../../docs/bucket.md").to_owned());
+    assert!(
+        printed.starts_with("deposit 100\nTOPIC") && printed.ends_with("1\ndeposit 100\n"),
+        "{printed}"
+    );
+}

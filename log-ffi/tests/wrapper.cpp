@@ -1,6 +1,7 @@
 // What tidelog.hpp adds: ownership, iteration, typed errors, and exceptions in callbacks.
 
 #include <cstdlib>
+#include <filesystem>
 #include <iostream>
 #include <thread>
 #include <tidelog.hpp>
@@ -176,6 +177,16 @@ static void a_consumer_goes_on_where_its_group_has_committed() {
   CHECK(cluster.groups().empty());
 }
 
+static void a_bucket_is_read_without_its_log() {
+  auto url = "file://" + std::filesystem::absolute("history").string();
+  Log log("published", Options().set_bucket(url).set(TIDELOG_OPTION_LOCAL_BYTES, 0));
+  log.append("kept");
+  log.publish();
+  CHECK(Log(url).get(0)->value() == "kept");
+  Node node(Config("restored").set("listen", "127.0.0.1:0").set("timeout", "5m"));
+  CHECK(thrown<Error>([&] { node.log().restore(url); }).status() == TIDELOG_INVALID_INPUT);
+}
+
 #define RUN(test) (test(), std::cout << "test " #test " ... ok" << std::endl)
 
 int main() {
@@ -185,5 +196,6 @@ int main() {
   RUN(eight_threads_get_their_own_offsets_from_tickets);
   RUN(an_exception_in_apply_stops_the_replica_and_is_reported);
   RUN(a_topic_places_entries_and_a_range_for_finds_them);
+  RUN(a_bucket_is_read_without_its_log);
   RUN(a_consumer_goes_on_where_its_group_has_committed);
 }

@@ -12,7 +12,7 @@ import tidelog
 
 PAGES = [
     "README.md",
-    *(f"docs/{it}.md" for it in ["python", "compression", "topics", "groups", "kafka"]),
+    *(f"docs/{it}.md" for it in ["python", "compression", "topics", "groups", "kafka", "bucket"]),
 ]
 SAMPLES = [
     pytest.param(sample, id=f"{page} {number}")

@@ -35,6 +35,8 @@ impl Member {
 pub struct Cluster {
     /// Whether the nodes that start from now on have a port for Kafka's clients. It has no proxy.
     pub serves_kafka: bool,
+    /// More variables for those nodes.
+    pub environment: Vec<(String, String)>,
     members: BTreeMap<u64, Member>,
     proxied: bool,
     program: PathBuf,
@@ -48,6 +50,7 @@ impl Cluster {
     pub fn new(program: impl AsRef<Path>, size: u64, proxied: bool, flags: &[&str]) -> Self {
         Self {
             serves_kafka: false,
+            environment: Vec::new(),
             members: (1..=size).map(|id| (id, Member::new(proxied))).collect(),
             proxied,
             program: program.as_ref().to_owned(),
@@ -123,7 +126,7 @@ impl Cluster {
         let mut command = Command::new(&self.program);
         command.arg("serve").arg(self.dir(id)).args(["--id", &id.to_string()]);
         command.args(["--listen", &self.members[&id].listen, "--peers", &peers.join(",")]);
-        command.args(&self.flags);
+        command.args(&self.flags).envs(self.environment.clone());
         if self.serves_kafka {
             command.args(["--kafka", &self.members[&id].kafka]);
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -45,6 +45,9 @@ struct Rules {
     rate: Mutex<Option<u64>>,
     /// For each direction, when the link has carried all that it has been given.
     busy_until: [Mutex<Option<Instant>>; 2],
+    /// What each HTTP request waits, and how many there have been.
+    request_delay: Mutex<Duration>,
+    requests: AtomicU64,
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +74,18 @@ impl Rules {
         let end = *busy_until.insert(start + Duration::from_secs_f64(bytes as f64 / rate as f64));
         drop(busy_until);
         thread::sleep(end.saturating_duration_since(now));
+    }
+
+    /// A client that waits for each answer starts every request with a write of its own.
+    fn on_bytes(&self, bytes: &[u8]) {
+        if ["GET /", "PUT /", "HEAD /", "POST /", "DELETE /"]
+            .iter()
+            .any(|it| bytes.starts_with(it.as_bytes()))
+        {
+            self.requests.fetch_add(1, Ordering::Relaxed);
+            let delay = *self.request_delay.lock().unwrap();
+            thread::sleep(delay);
+        }
     }
 
     /// A node's greeting holds its address, followed by the byte that says if a cluster is named.
@@ -128,6 +143,16 @@ impl Proxy {
         *self.rules.rate.lock().unwrap() = bytes_per_second;
     }
 
+    /// Holds each HTTP request back for this long.
+    pub fn delay_requests(&self, delay: Duration) {
+        *self.rules.request_delay.lock().unwrap() = delay;
+    }
+
+    /// How many HTTP requests have passed.
+    pub fn requests(&self) -> u64 {
+        self.rules.requests.load(Ordering::Relaxed)
+    }
+
     /// Mends every cut.
     pub fn heal(&self) {
         self.rules.cut.lock().unwrap().clear();
@@ -167,6 +192,7 @@ fn forward(
     let mut buffer = vec![0; 64 << 10];
     loop {
         let length = from.read(&mut buffer[..rules.slice()]).unwrap_or(0);
+        rules.on_bytes(&buffer[..length]);
         rules.pace(direction, length);
         while rules.cuts(greeting) {
             thread::sleep(Duration::from_millis(20));

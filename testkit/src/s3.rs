@@ -67,8 +67,18 @@ impl S3Server {
 
     /// The `AWS_*` variables of a client. With all of them given, it asks nobody else for any.
     pub fn settings(&self) -> Vec<(String, String)> {
+        Self::settings_at(&self.address)
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// As [`Self::settings`], for a client that reaches it through a proxy.
+    pub fn settings_at(address: &str) -> Vec<(String, String)> {
         let all = [
-            ("AWS_ENDPOINT", &*format!("http://{}", self.address)),
+            ("AWS_ENDPOINT", &*format!("http://{address}")),
             ("AWS_ALLOW_HTTP", "true"),
             ("AWS_REGION", "us-east-1"),
             ("AWS_ACCESS_KEY_ID", "test"),

@@ -47,6 +47,7 @@ pub struct Cluster<S> {
     processes: [Option<Process>; 3],
     ports: [Ports; 3],
     flags: &'static [&'static str],
+    environment: Vec<(String, String)>,
     root: TempDir,
     system: PhantomData<S>,
 }
@@ -65,16 +66,25 @@ async fn patiently<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
 
 impl<S: System> Cluster<S> {
     pub fn start(run: &Run, flags: &'static [&'static str]) -> Self {
+        Self::start_with(run, flags, Vec::new())
+    }
+
+    pub fn start_with(
+        run: &Run,
+        flags: &'static [&'static str],
+        environment: Vec<(String, String)>,
+    ) -> Self {
         let ports = [(); 3].map(|()| Ports { clients: free_address(), peers: free_address() });
         let (processes, root) = ([None, None, None], run.scratch());
-        let mut cluster = Self { processes, ports, flags, root, system: PhantomData };
+        let mut cluster = Self { processes, ports, flags, environment, root, system: PhantomData };
         (0..3).for_each(|node| cluster.spawn(node));
         cluster
     }
 
     pub fn spawn(&mut self, node: usize) {
         let mut command = S::command(&self.dir(node), node, &self.ports);
-        command.args(self.flags).stdout(Stdio::null()).stderr(Stdio::null());
+        command.args(self.flags).envs(self.environment.clone());
+        command.stdout(Stdio::null()).stderr(Stdio::null());
         self.processes[node] = Some(Process::spawn(&mut command));
     }
 

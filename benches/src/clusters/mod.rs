@@ -1,5 +1,6 @@
 //! The workloads on three nodes. Each node is a process on loopback, and so is the one client.
 
+mod bucket;
 mod catch_up;
 mod cluster;
 mod etcd;
@@ -44,6 +45,7 @@ pub fn run(run: &Run, report: &mut Report) {
         if run.wants("G5") {
             sustained::run(run).await;
         }
+        bucket::run(run, report).await;
         // Last, since the disk is busy for a while after so much has been deleted.
         if run.wants("G4") {
             catch_up::run(run, report).await;

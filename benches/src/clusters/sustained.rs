@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use log_replica::Client;
 use tokio::sync::mpsc;
 
 use super::cluster::Cluster;
@@ -13,7 +14,7 @@ use super::{SIZE, millis, percentile};
 use crate::Run;
 use crate::data::value;
 
-const PER_SECOND: u64 = 10_000;
+pub const PER_SECOND: u64 = 10_000;
 const LINES: u64 = 10;
 
 pub async fn run(run: &Run) {
@@ -21,34 +22,19 @@ pub async fn run(run: &Run) {
     let Tidelog(client) = cluster.connect(cluster.leader().await).await;
     let epoch = client.status().await.unwrap().epoch;
     let per_line = PER_SECOND * run.sustained_seconds / LINES;
-    let (sender, mut tickets) = mpsc::unbounded_channel();
-    let start = Instant::now();
-    let due = |index: u64| start + Duration::from_micros(index * 1_000_000 / PER_SECOND);
-    let submit = async {
-        for index in 0..LINES * per_line {
-            if due(index) > Instant::now() {
-                tokio::time::sleep_until(due(index).into()).await;
-            }
-            sender.send(client.submit(value(0, index, SIZE)).await.unwrap()).unwrap();
+    let (mut lines, mut began, mut most) = (Vec::new(), Instant::now(), (0.0_f64, 0.0_f64));
+    let measure = |index: u64| {
+        for node in (0..3).filter(|_| index.is_multiple_of(PER_SECOND)) {
+            most.0 = most.0.max(private_memory(cluster.process_id(node)));
+            most.1 = most.1.max(disk_use(&cluster.dir(node)));
+        }
+        if (index + 1).is_multiple_of(per_line) {
+            let (memory, disk) = std::mem::take(&mut most);
+            let elapsed = std::mem::replace(&mut began, Instant::now()).elapsed();
+            lines.push((per_line as f64 / elapsed.as_secs_f64(), memory, disk));
         }
     };
-    let collect = async {
-        let (mut latencies, mut lines) = (Vec::with_capacity((LINES * per_line) as usize), vec![]);
-        for line in 0..LINES {
-            let (began, mut memory, mut disk) = (Instant::now(), 0.0_f64, 0.0_f64);
-            for index in line * per_line..(line + 1) * per_line {
-                assert_eq!(tickets.recv().await.unwrap().await.unwrap().start.0, index);
-                latencies.push(millis(due(index).elapsed()));
-                for node in (0..3).filter(|_| index % PER_SECOND == 0) {
-                    memory = memory.max(private_memory(cluster.process_id(node)));
-                    disk = disk.max(disk_use(&cluster.dir(node)));
-                }
-            }
-            lines.push((per_line as f64 / began.elapsed().as_secs_f64(), memory, disk));
-        }
-        (latencies, lines)
-    };
-    let ((), (latencies, lines)) = tokio::join!(submit, collect);
+    let latencies = steady(&client, LINES * per_line, measure).await;
 
     let seconds = run.sustained_seconds;
     println!("\nG5: 10,000 x 1 KB a second for {seconds} s, keeping 256 MiB");
@@ -77,15 +63,39 @@ pub async fn run(run: &Run) {
     assert_eq!(reader.next_offset().0, end);
 }
 
+/// Appends `count` entries to an empty log, each when it is due, and gives the milliseconds of each.
+pub async fn steady(client: &Client, count: u64, mut on_answer: impl FnMut(u64)) -> Vec<f64> {
+    let ((sender, mut tickets), start) = (mpsc::unbounded_channel(), Instant::now());
+    let due = |index: u64| start + Duration::from_micros(index * 1_000_000 / PER_SECOND);
+    let submit = async {
+        for index in 0..count {
+            if due(index) > Instant::now() {
+                tokio::time::sleep_until(due(index).into()).await;
+            }
+            sender.send(client.submit(value(0, index, SIZE)).await.unwrap()).unwrap();
+        }
+    };
+    let collect = async {
+        let mut latencies = Vec::with_capacity(count as usize);
+        for index in 0..count {
+            assert_eq!(tickets.recv().await.unwrap().await.unwrap().start.0, index);
+            latencies.push(millis(due(index).elapsed()));
+            on_answer(index);
+        }
+        latencies
+    };
+    tokio::join!(submit, collect).1
+}
+
 /// The heap, the stacks and whatever the allocator has not given back, in MiB.
-fn private_memory(process: u32) -> f64 {
+pub fn private_memory(process: u32) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
     line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
 }
 
 /// In MiB. A file may go while it is counted.
-fn disk_use(path: &Path) -> f64 {
+pub fn disk_use(path: &Path) -> f64 {
     let inside = std::fs::read_dir(path).into_iter().flatten().flatten();
     let own = path.metadata().map_or(0, |file| file.blocks()) as f64 / 2048.0;
     own + inside.map(|entry| disk_use(&entry.path())).sum::<f64>()

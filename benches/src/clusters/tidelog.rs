@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 
 use log_replica::{Client, ClientOptions, Config, Node};
 
@@ -11,7 +12,8 @@ pub struct Tidelog(pub Client);
 
 /// Runs a node until it is killed. The arguments are its directory, then names and values.
 pub fn serve(arguments: &[String]) {
-    let mut config = Config::new(&arguments[0]);
+    let open = |url: &str| Ok(Arc::new(log_bucket::Bucket::open(url)?) as _);
+    let mut config = Config::new(&arguments[0]).open_bucket(Arc::new(open));
     for [name, value] in arguments[1..].as_chunks().0 {
         config.set(name, value).unwrap();
     }

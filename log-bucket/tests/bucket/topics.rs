@@ -1,15 +1,16 @@
 //! A cluster's topics in a bucket.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use log_bucket::Bucket;
 use log_replica::blocking::Node;
 use log_replica::{Config, ConsumerOptions, TopicOptions};
 use log_segment::{ErrorKind, Offset, Record, Retention};
-use tidelog_testkit::{PATIENCE, flip_byte, segment_files, wait_until};
+use tidelog_testkit::{PATIENCE, flip_byte, segment_files, wait_for, wait_until};
 
 use crate::cluster::{Cluster, Store, fill, in_bucket, leader_of, read};
-use crate::faulty::Fault;
+use crate::faulty::{Fault, Faulty};
 use crate::fixture::assert_fails;
 
 #[test]
@@ -172,7 +173,8 @@ fn o7_a_restore_brings_back_entries_settings_cursors_and_groups_and_shuts_the_ol
     }
     state.append(Record::new(b"last").key(b"k")).unwrap();
     let consumer = topic.consume("mailer", &ConsumerOptions::new()).unwrap();
-    let seen = (4..50).map(|_| consumer.next(PATIENCE).unwrap().unwrap()).last().unwrap();
+    let seen = std::iter::repeat_with(|| consumer.next(PATIENCE).unwrap().unwrap());
+    let seen = seen.take(46).last().unwrap();
     consumer.commit(&seen).unwrap();
     consumer.close().unwrap();
     let is_published = |name: &str| {
@@ -313,4 +315,105 @@ fn a_node_with_a_wrong_bucket_or_none_is_named_and_starts_no_second_history() {
         ErrorKind::InvalidInput,
         "--bucket",
     );
+}
+
+#[test]
+fn a_replica_whose_manifest_was_rebuilt_finds_its_history_again_and_does_not_delete_it() {
+    let store = Store::new();
+    let mut cluster = Cluster::start(1, &store);
+    let log = cluster.client().create_topic("orders", &in_bucket()).unwrap().partition(0).unwrap();
+    fill(&log, 200);
+    log.trim_before(8).unwrap();
+    cluster.await_evicted("orders-0-", 200);
+    cluster.nodes.clear();
+    let dir = cluster.dir(1, "orders-0-").unwrap();
+    std::fs::remove_file(dir.join("manifest")).unwrap();
+    log_segment::repair(&dir, None, true, &log_segment::Options::new()).unwrap();
+    cluster.restart(1);
+    fill(&log, 100);
+    store.await_published("orders/0", 8..300);
+    assert_eq!(read(&log), 8..300);
+}
+
+#[test]
+fn a_node_that_sees_another_store_at_the_same_url_is_named_and_evicts_nothing() {
+    let (store, other) = (Store::new(), Store::new());
+    let mut cluster = Cluster::start(3, &store);
+    let client = cluster.client();
+    let topic = client.create_topic("orders", &in_bucket()).unwrap();
+    let odd = leader_of(&topic) % 3 + 1;
+    let (objects, _) = Faulty::over(&Bucket::open(&other.url()).unwrap());
+    let config = cluster
+        .config(odd)
+        .open_bucket(Arc::new(move |url| Ok(Arc::new(Bucket::over(objects.clone(), url)))));
+    cluster.nodes.remove(&odd);
+    let _node = Node::serve(config).unwrap();
+    cluster.await_warning("do not see the same bucket");
+    // The others evict twice, so it has had its turn.
+    for end in [200, 400] {
+        fill(&topic.partition(0).unwrap(), 200);
+        cluster.await_evicted("orders-0-", end);
+    }
+    wait_until("it has all", || cluster.on_disk(odd, "orders-0-") == Some(0..400));
+}
+
+#[test]
+fn nothing_counts_as_applied_until_the_groups_have_been_restored_too() {
+    let store = Store::new();
+    let old = Cluster::start(1, &store);
+    let topic =
+        old.client().create_topic("jobs", &in_bucket().set("drop_applied", "true")).unwrap();
+    let consumer = topic.consume("slow", &ConsumerOptions::new()).unwrap();
+    let log = topic.partition(0).unwrap();
+    fill(&log, 200);
+    consumer.commit(&consumer.next(PATIENCE).unwrap().unwrap()).unwrap();
+    consumer.close().unwrap();
+    log.cursor("fast").unwrap().commit(200).unwrap();
+    let groups = old.client().topic("__groups").unwrap().partition(0).unwrap();
+    let open = |name| log_bucket::open(&format!("{}/{name}/0", store.url()));
+    wait_until("all is published", || {
+        open("jobs").is_ok_and(|it| it.cursors().unwrap() == [("fast".to_owned(), Offset(200))])
+            && open("__groups")
+                .is_ok_and(|it| it.high_watermark() == groups.high_watermark().unwrap())
+    });
+    drop(old);
+
+    let new = Cluster::start(1, &store);
+    let client = new.client();
+    new.faulty.set(|key| key.contains("__groups").then_some(Fault::Refused));
+    let log = wait_for("the topic is back", || {
+        client.with_timeout(Duration::from_millis(500)).restore(&store.url()).unwrap_err();
+        client.topic("jobs").ok()?.partition(0).ok()
+    });
+    let hasty = log.with_timeout(Duration::from_secs(3));
+    hasty.retain(&Retention::new().drop_applied(true)).unwrap_err();
+    new.faulty.set(|_| None);
+    client.restore(&store.url()).unwrap();
+    let consumer = client.topic("jobs").unwrap().consume("slow", &ConsumerOptions::new()).unwrap();
+    assert_eq!(consumer.next(PATIENCE).unwrap().unwrap().offset(), Offset(1));
+}
+
+#[test]
+fn a_restore_finishes_the_deletion_of_an_earlier_topic_of_the_same_name() {
+    let store = Store::new();
+    let old = Cluster::start(1, &store);
+    let client = old.client();
+    fill(&client.create_topic("orders", &in_bucket()).unwrap().partition(0).unwrap(), 100);
+    store.await_published("orders/0", 0..100);
+    old.faulty.set(|key| key.contains("orders/0").then_some(Fault::Refused));
+    client.delete_topic("orders").unwrap();
+    let topic = client.create_topic("orders", &in_bucket().partitions(2)).unwrap();
+    fill(&topic.partition(1).unwrap(), 8);
+    store.await_published("orders/1", 0..8);
+    // The deed lists the topics in the order in which they were made.
+    client.create_topic("later", &in_bucket()).unwrap();
+    wait_until("the deed has them", || {
+        let deed = std::fs::read(store.path().join("__cluster")).unwrap();
+        deed.windows(5).any(|it| it == b"later")
+    });
+    drop(old);
+
+    let restored = Cluster::start(1, &store).client().restore(&store.url()).unwrap();
+    let ends = restored.iter().map(|it| (&*it.topic, it.partition, it.next_offset.0));
+    assert!(ends.eq([("later", 0, 0), ("orders", 0, 0), ("orders", 1, 8)]), "{restored:?}");
 }

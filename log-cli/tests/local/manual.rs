@@ -24,6 +24,7 @@ fn the_manuals_sessions_print_what_they_show() {
         include_str!("../../../README.md"),
         include_str!("../../../docs/cli.md"),
         include_str!("../../../docs/compression.md"),
+        include_str!("../../../docs/bucket.md"),
     ] {
         let shell = Shell::new();
         for step in blocks(page, "console").iter().flat_map(|block| block[2..].split("\n$ ")) {

@@ -6,6 +6,7 @@
 #![cfg(target_os = "linux")]
 
 mod addresses;
+mod bucket;
 mod cleaning;
 mod cluster;
 mod crowds;

@@ -33,6 +33,7 @@ from ._log import Checkpoint, Log, open, repair
 from ._native import Entry, Reader, TopicReader
 from ._node import Leadership, Node, StateMachine
 from ._reports import (
+    BucketStats,
     Damage,
     GroupDescription,
     GroupMember,
@@ -42,9 +43,8 @@ from ._reports import (
     PartitionStatus,
     Repaired,
     ReplicaStatus,
-    SegmentStats,
-    BucketStats,
     RestoredPartition,
+    SegmentStats,
     Stats,
     Status,
     TopicsStatus,
@@ -64,6 +64,7 @@ _logging.getLogger("tidelog.group").parent = _logging.getLogger("tidelog.cluster
 __version__: str = _native.VERSION
 
 __all__ = [
+    "BucketStats",
     "Checkpoint",
     "Client",
     "ClosedError",
@@ -97,9 +98,8 @@ __all__ = [
     "Record",
     "Repaired",
     "ReplicaStatus",
-    "SegmentStats",
-    "BucketStats",
     "RestoredPartition",
+    "SegmentStats",
     "StateMachine",
     "Stats",
     "Status",

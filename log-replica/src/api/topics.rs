@@ -111,8 +111,9 @@ pub(crate) enum PeerRequest {
     Holds(TopicId, Option<u32>),
     /// The followers that are not in sync, in the partitions that the node leads.
     Lagging,
-    /// Gives the bytes of a summary of what the bucket holds, if the node knows that.
-    Published(LogKey),
+    /// Gives the bytes of a summary of what the bucket holds, if the node knows that, and if its
+    /// bucket has this URL and a deed with this id.
+    Published(LogKey, String, u64),
 }
 
 /// What a client needs to start using a topic.

@@ -40,7 +40,8 @@ fn records(samples: &mut Samples) {
     let tombstones =
         vec![Tombstone { id: TopicId(11), pending: [NodeId(12)].into(), in_bucket: 13 }];
     let topics = [(topic.id, topic.label.clone())].into();
-    samples.bytes("deed", &encode(&Deed { cluster: log_core::LogId(14), generation: 15, topics }));
+    let deed = Deed { id: 16, cluster: log_core::LogId(14), generation: 15, topics };
+    samples.bytes("deed", &encode(&deed));
     samples.bytes("name", &encode(&NameRecord { live: Some(Arc::new(topic)), tombstones }));
 
     let entry = NodeEntry {
@@ -120,7 +121,7 @@ fn messages(samples: &mut Samples) {
         PeerRequest::Span(ID.log(2), Epoch(3)),
         PeerRequest::Holds(ID, Some(2)),
         PeerRequest::Lagging,
-        PeerRequest::Published(ID.log(2)),
+        PeerRequest::Published(ID.log(2), "s3://a".into(), 3),
     ];
     samples.every("peer", requests);
 

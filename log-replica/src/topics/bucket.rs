@@ -8,14 +8,18 @@ use log_segment::bucket::{Owner, Prefix, Published};
 use log_segment::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
+use super::Catalog;
 use super::rebuild::EPOCH_GAP;
 use super::records::{Label, Topic, TopicId, decode, encode};
 use super::steward::first_record;
+use crate::groups;
 use crate::protocol::{ClusterRecord, NodeId};
 
 /// Says which cluster may publish below a prefix, and which topics a restore brings back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Deed {
+    /// A random number, which tells apart two stores that nodes reach by the same URL.
+    pub id: u64,
     /// The id of the cluster's default log, which a forced recovery keeps.
     pub cluster: LogId,
     /// It rises with each restore.
@@ -66,6 +70,11 @@ impl Deed {
             }
         }
         self.topics.retain(|id, _| deleted.iter().all(|it| it.id != *id));
+    }
+
+    /// Whether it lists a topic of groups' offsets that has not been deleted.
+    pub fn has_groups(&self, catalog: &Catalog) -> bool {
+        self.topics.iter().any(|(id, it)| it.name == groups::TOPIC && !catalog.is_deleted(*id))
     }
 
     /// Who publishes a partition of `topic` in `epoch`.

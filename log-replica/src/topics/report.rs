@@ -60,6 +60,8 @@ pub struct NodeReport {
     pub topic_defaults: String,
     /// Its bucket's URL.
     pub bucket: Option<String>,
+    /// The id of the cluster's deed, once the node has found that there.
+    pub deed: Option<u64>,
     /// How much the bucket lacks of the partitions that it leads.
     pub bucket_lag_bytes: u64,
     /// How many uploads, or other uses of the bucket, have failed the last time; and why one has.

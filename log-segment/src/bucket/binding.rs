@@ -129,8 +129,8 @@ fn detach(state: &LogState, edit: &mut Edit) -> Result<()> {
 
 /// Makes the older entries that a bucket has part of the log. They would otherwise count as trimmed,
 /// and be deleted. A log forgets them when its manifest is rebuilt.
-fn adopt(state: &LogState, edit: &mut Edit, published: &Published) -> Result<()> {
-    let (joint, own) = (state.first_offset(), &state.layout.history.0);
+pub(super) fn adopt(state: &LogState, edit: &mut Edit, published: &Published) -> Result<()> {
+    let (joint, own) = (state.start(), &state.layout.history.0);
     if published.offsets().end < joint {
         let end = published.offsets().end;
         return Err(Error::conflict(format!(

@@ -62,6 +62,9 @@ pub trait Tier: fmt::Debug + Send + Sync {
     /// is empty is given to `log`. `None` if the topic has been deleted from it.
     fn take_over(&self, owner: Owner, log: LogId) -> Result<Option<Arc<Published>>>;
 
+    /// The topic that has the place, unless that has been deleted from it to the end.
+    fn occupant(&self) -> Result<Option<u64>>;
+
     /// Deletes what it holds of the owner's topic, which can then never publish there again.
     fn delete(&self, owner: Owner) -> Result<()>;
 }
@@ -86,8 +89,8 @@ pub trait Claim {
     /// What it holds, which the log continues.
     fn published(&self) -> Arc<Published>;
 
-    /// Drops what the log has trimmed.
-    fn trim(&mut self, log: &Log) -> Result<()>;
+    /// Drops the entries below `before`, which the log has trimmed.
+    fn trim(&mut self, log: &Log, before: Offset) -> Result<()>;
 
     /// Publishes about one more pack, and the cursors.
     fn publish(&mut self, log: &Log, order: &Order<'_>) -> Result<()>;
@@ -102,6 +105,8 @@ pub struct Order<'a> {
     pub pack_bytes: usize,
     /// A pack with no later entry than this gets no more, so that it can expire.
     pub merge_since: i64,
+    /// Tombstones below this may be missing from the log, even if it has dropped none itself.
+    pub purged: Offset,
 }
 
 /// Gives the tier that a URL names. It makes no request.

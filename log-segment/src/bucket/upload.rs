@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use log_core::Offset;
 
-use super::binding::home;
+use super::binding::{adopt, home};
 use super::{Claim, Order, Owner, Published};
 use crate::cursors::Cursors;
 use crate::disk::millis;
@@ -30,6 +30,18 @@ pub struct Duty {
     pub cursors: Vec<(String, Offset)>,
     /// Whether something has waited for long enough, so that a pack need not be full.
     pub is_due: bool,
+    /// Where the cluster has the log start, if this copy starts later. A copy forgets its evicted
+    /// entries when its manifest is rebuilt, and they must not count as trimmed.
+    pub earlier_start: Option<Offset>,
+    /// The cluster lets tombstones below this go.
+    pub purged: Offset,
+}
+
+impl Duty {
+    /// For a log that has no cursors, and of which no other copy knows more.
+    pub fn new(owner: Owner, is_due: bool) -> Self {
+        Self { owner, cursors: Vec::new(), is_due, earlier_start: None, purged: Offset(0) }
+    }
 }
 
 /// What a log's bucket still lacks. Unstable.
@@ -134,6 +146,18 @@ impl Log {
         uploaded.and(evicted).map(|()| backlog)
     }
 
+    /// Has the bucket drop what the log has trimmed, and the log take back what it has forgotten.
+    fn agree_on_start(&self, claim: &mut dyn Claim, duty: &Duty) -> Result<()> {
+        let (start, has) = (self.first_offset(), claim.published().offsets());
+        let Some(earlier) = duty.earlier_start.filter(|_| has.start < start && start <= has.end)
+        else {
+            return claim.trim(self, start);
+        };
+        claim.trim(self, earlier)?;
+        let published = claim.published();
+        self.store.appender()?.manifest.commit(|state, edit| adopt(state, edit, &published))
+    }
+
     fn upload(&self, claim: &mut dyn Claim, duty: &Duty) -> Result<Backlog> {
         let (segments, mark) = (&*self.store.segments, self.high_watermark());
         let pack_bytes = pack_bytes(segments);
@@ -148,14 +172,15 @@ impl Log {
                 _ => Backlog::Waiting,
             }
         };
-        claim.trim(self)?;
+        self.agree_on_start(claim, duty)?;
         let before = claim.published();
         if let left @ (Backlog::None | Backlog::Waiting) = backlog(before.clone(), duty.is_due) {
             return Ok(left);
         }
         let age = segments.options.retention.max_age.map_or(i64::MAX, |age| millis(age / 4));
         let merge_since = segments.dir.disk.now().saturating_sub(age);
-        let order = Order { cursors: &duty.cursors, pack_bytes: pack_bytes as usize, merge_since };
+        let (cursors, purged) = (&duty.cursors, duty.purged);
+        let order = Order { cursors, pack_bytes: pack_bytes as usize, merge_since, purged };
         claim.publish(self, &order)?;
         let after = claim.published();
         // A replica's mark can be inside a batch, which then has to wait.
@@ -250,7 +275,7 @@ impl Uploader {
         let since = *self.waiting_since.lock().get_or_insert(began);
         let is_due = is_due || began.abs_diff(since) >= millis(interval) as u64;
         let (mark, cursors) = (log.high_watermark(), Cursors(segments).all()?);
-        let duty = Duty { owner: Owner::default(), cursors, is_due };
+        let duty = Duty { cursors, ..Duty::new(Owner::default(), is_due) };
         log.mend_from_bucket()?;
         let left = loop {
             let left = log.publish_some(&duty)?;

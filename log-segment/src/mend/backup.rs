@@ -132,6 +132,10 @@ pub(crate) fn copy(
     {
         copy_checkpoint(source, log, offset, length)?;
     }
+    // The coordinator keeps a cluster's cursors.
+    if log.store.segments.state().layout.head.kind == LogKind::Replica {
+        return Ok(());
+    }
     let mut stale = Cursors(&log.store.segments).names()?;
     for (name, offset) in &summary.cursors {
         stale.retain(|known| known != name);

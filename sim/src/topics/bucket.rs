@@ -170,7 +170,7 @@ impl World {
         match view.leader {
             Some(NodeId(leader)) if leader == id => {
                 let owner = Deed::owner(0, key.topic, view.epoch);
-                let duty = Duty { owner, cursors: Vec::new(), is_due: true };
+                let duty = Duty::new(owner, true);
                 let outcome = self.on_replica(id, key, |log| log.publish_some(&duty));
                 self.say(|| format!("node {id} publishes {key:?}: {outcome:?}"));
                 self.tally.count(match outcome.map(|it| it.map_err(|error| error.kind())) {

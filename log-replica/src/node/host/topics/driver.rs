@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -82,6 +83,8 @@ pub(super) struct Driver {
     pub jobs: Arc<Jobs>,
     pub started: Instant,
     pub groups: Groups,
+    /// Unless this is false, the bucket may have groups' offsets that are yet to be restored.
+    pub may_lack_groups: AtomicBool,
     pub in_sync: InSync,
     cluster: ClusterKey,
     pub calls: Arc<Calls>,
@@ -113,6 +116,7 @@ impl Driver {
             jobs: Arc::new(Jobs::new(shelf, done, host.measures.sync_seconds.clone())),
             started: Instant::now(),
             groups: Groups::default(),
+            may_lack_groups: host.topics.bucket.is_some().into(),
             in_sync: InSync::default(),
             cluster,
             calls: host.topics.calls.clone(),

@@ -123,6 +123,15 @@ fn disagreements(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> V
         let name = &topic.label.name;
         warnings.push(format!("the topic {name:?} is kept in a bucket, and no node has --bucket"));
     }
+    let mut deeds = reports.iter().filter_map(|(id, it)| Some((id, it.deed?)));
+    if let Some((one, its)) = deeds.next()
+        && let Some((other, _)) = deeds.find(|(_, others)| *others != its)
+    {
+        warnings.push(format!(
+            "nodes {one} and {other} do not see the same bucket: give all the same AWS_ENDPOINT, or \
+             a directory that they share"
+        ));
+    }
     let mut defaults = reports.iter().map(|(id, it)| (id, &it.topic_defaults));
     if let Some((one, its)) = defaults.next()
         && let Some((other, others)) = defaults.find(|(_, others)| *others != its)

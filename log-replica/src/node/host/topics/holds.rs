@@ -5,6 +5,7 @@
 //! for its span. So either the trim knows of the group, or the span knows of the trim.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
 use futures_util::StreamExt;
 use log_core::{Offset, Position};
@@ -44,6 +45,13 @@ async fn look(driver: &Driver, id: TopicId, index: Option<u32>) -> Result<Vec<Po
 /// The same, from whichever node coordinates the groups.
 async fn ask(driver: &Driver, id: TopicId, index: Option<u32>) -> Result<Vec<Position>> {
     let Some(key) = driver.look(groups::log_key) else {
+        let is_in_bucket = |it: &Machine| {
+            it.catalog().topic(id).is_some_and(|topic| topic.label.settings.is_in_bucket())
+        };
+        if driver.may_lack_groups.load(Ordering::SeqCst) && driver.look(is_in_bucket) {
+            let message = "the bucket may have groups' offsets that are yet to be restored";
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
         return groups::check_absent(driver).await.map(|()| Vec::new());
     };
     match driver.look(|it| it.view(key).leader.map(|leader| (leader, leader == it.id()))) {

@@ -185,9 +185,9 @@ pub(super) async fn answer_peer(host: &Host, request: PeerRequest) -> Result<Res
         PeerRequest::Span(key, epoch) => {
             Response::packed(&TopicLog { driver: at(0).await?, key }.span(epoch).await?)
         }
-        PeerRequest::Published(key) => {
+        PeerRequest::Published(key, url, deed) => {
             let log = TopicLog { driver: at(0).await?, key };
-            Response::packed(&uploads::published(host, &log).await?)
+            Response::packed(&uploads::published(host, &log, (url, deed)).await?)
         }
         PeerRequest::Holds(id, index) => Response::packed(&holds::answer(host, id, index).await?),
         request => calls::coordinate(host, request).await,

@@ -2,10 +2,12 @@
 //! The steward writes it when a topic changes.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use log_core::{Epoch, LogId};
+use log_segment::disk::{Disk, OsDisk};
 use log_segment::{Error, ErrorKind, Result};
 use tokio::time::timeout;
 
@@ -40,7 +42,8 @@ pub(super) async fn keep(host: &Host, driver: &Driver, bucket: &Bucket) -> ! {
         }
         let is_foreign = outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Conflict);
         if is_foreign {
-            bucket.state.lock().generation = None;
+            bucket.state.lock().deed = None;
+            driver.may_lack_groups.store(true, Ordering::SeqCst);
         }
         if (outcome.is_ok() || is_foreign) && driver.look(Machine::is_steward) {
             outcome = outcome.and(tend(host, driver, bucket, &mut listed).await);
@@ -75,14 +78,15 @@ async fn establish(host: &Host, driver: &Driver, bucket: &Bucket) -> Result<()> 
         }
     }
     if deed.is_none() {
-        let new = Deed { cluster, generation: 0, topics: BTreeMap::new() };
+        let new = Deed { id: OsDisk.random(), cluster, generation: 0, topics: BTreeMap::new() };
         let prefix = bucket.prefix.clone();
         let make = move || Deed::update(&*prefix, |old| Ok(old.unwrap_or(new.clone())));
         deed = Some(unblock(make).await?);
     }
     let deed = deed.ok_or_else(closed)?;
     deed.check(&*bucket.prefix, cluster)?;
-    bucket.state.lock().generation = Some(deed.generation);
+    driver.may_lack_groups.store(driver.look(|it| deed.has_groups(it.catalog())), Ordering::SeqCst);
+    bucket.state.lock().deed = Some((deed.id, deed.generation));
     Ok(())
 }
 
@@ -114,6 +118,13 @@ async fn tend(
         *listed = None;
         unblock(note).await?;
         *listed = Some(live);
+    }
+    // A node that has been given the wrong bucket leaves the deletions to one with the right one.
+    if generation.is_none() && !departed.is_empty() {
+        let first = driver.records.read(&format!("{}{URL_RECORD}", driver.prefix)).await?;
+        if first.version != 0 && first.value != bucket.prefix.url() {
+            return Ok(());
+        }
     }
     for Departed { name, id, partitions } in departed {
         if let Some(generation) = generation {

@@ -35,8 +35,8 @@ pub(in crate::node) struct Bucket {
 
 #[derive(Default)]
 struct State {
-    /// Set while the prefix is known to be this cluster's.
-    generation: Option<u64>,
+    /// The deed's id and generation, while the prefix is known to be this cluster's.
+    deed: Option<(u64, u64)>,
     /// Why the deed could not be read or kept, the last time.
     deed_error: Option<Error>,
     /// The bytes that the bucket lacks, of each partition that this node leads.
@@ -64,13 +64,19 @@ impl Bucket {
     }
 
     fn generation(&self) -> Option<u64> {
-        self.state.lock().generation
+        self.state.lock().deed.map(|(_, generation)| generation)
+    }
+
+    /// What two nodes have in common only if they see the same objects.
+    fn identity(&self) -> Option<(String, u64)> {
+        self.state.lock().deed.map(|(id, _)| (self.prefix.url(), id))
     }
 
     /// Adds the bucket's figures.
     pub(super) fn report(&self, report: &mut NodeReport) {
         let state = self.state.lock();
         report.bucket = Some(self.prefix.url());
+        report.deed = state.deed.map(|(id, _)| id);
         report.bucket_lag_bytes = state.lag.values().sum();
         report.bucket_failures = state.failures.len() + usize::from(state.deed_error.is_some());
         let error = state.deed_error.iter().chain(state.failures.values()).next();

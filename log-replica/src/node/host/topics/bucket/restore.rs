@@ -5,6 +5,7 @@
 //! records, and last of all the topic, so no leader publishes before its place has been fenced.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use log_core::{Epoch, LogId};
@@ -64,17 +65,18 @@ pub(in super::super) async fn begin(host: &Host, url: String) -> Result<Vec<(Top
             catalog.named(&label.name).filter(|it| it.id != *id).cloned()
         };
         let rivals = Vec::from_iter(topics.iter().filter_map(rival));
-        match rivals.first() {
-            Some(it) if !is_internal(&it.label.name) => conflict(format!(
+        let is_own = |it: &Topic| !is_internal(&it.label.name) && !deed.topics.contains_key(&it.id);
+        match (rivals.first(), catalog.topics().find(|it| is_own(it))) {
+            (Some(it), _) if !is_internal(&it.label.name) => conflict(format!(
                 "the cluster has a topic {:?} of its own: delete that, and restore again",
                 it.label.name
             )),
-            Some(_) if catalog.topics().count() > 1 => conflict(
-                "the cluster has topics and consumer groups of its own: delete those topics, or \
-                 restore into a new cluster"
-                    .into(),
-            ),
-            rival => Ok((topics, rival.map(|it| it.id))),
+            (Some(_), Some(own)) => conflict(format!(
+                "the cluster has consumer groups and a topic {:?} of its own: delete that topic, \
+                 or restore into a new cluster",
+                own.label.name
+            )),
+            (rival, _) => Ok((topics, rival.map(|it| it.id))),
         }
     })?;
     let (cluster, prefix) = (cluster(host)?, bucket.prefix.clone());
@@ -94,9 +96,14 @@ pub(in super::super) async fn begin(host: &Host, url: String) -> Result<Vec<(Top
 
 /// Fails while the groups' offsets have yet to be restored, so that no empty topic takes their place.
 pub(in super::super) async fn check_no_groups_are_due(host: &Host, driver: &Driver) -> Result<()> {
-    let Ok(deed) = read_deed(host).await else { return Ok(()) };
-    let topics = driver.look(|it| wanted(&deed, it.catalog()));
-    if deed.cluster == cluster(host)? && topics.iter().any(|(_, it)| it.name == groups::TOPIC) {
+    if !driver.may_lack_groups.load(Ordering::SeqCst) {
+        return Ok(());
+    }
+    let deed = match read_deed(host).await {
+        Err(error) if error.kind() == ErrorKind::NotALog => return Ok(()),
+        deed => deed?,
+    };
+    if deed.cluster == cluster(host)? && driver.look(|it| deed.has_groups(it.catalog())) {
         let message = "the groups' offsets are in the bucket: let `tidelog restore` finish";
         return Err(Error::new(ErrorKind::Unavailable, message));
     }
@@ -150,6 +157,16 @@ pub(in super::super) async fn topic(host: &Host, id: TopicId) -> Result<Vec<Rest
     Ok(partitions)
 }
 
+/// Clears a place of an earlier topic of the same name, whose deletion the old cluster had begun.
+async fn finish_deletion(host: &Host, deed: &Deed, name: &str, index: u32) -> Result<()> {
+    let (_, tier) = require(host, "a restore")?.prefix.partition(name, index)?;
+    let asked = tier.clone();
+    let occupant = unblock(move || asked.occupant()).await?.map(TopicId);
+    let Some(id) = occupant.filter(|id| !deed.topics.contains_key(id)) else { return Ok(()) };
+    let owner = Deed::owner(deed.generation, id, Epoch(0));
+    unblock(move || tier.delete(owner)).await
+}
+
 async fn partition(
     host: &Host,
     driver: &Driver,
@@ -160,6 +177,7 @@ async fn partition(
     let Label { name, replicas, .. } = &topic.label;
     let is_new = |it: &Catalog| it.topic(key.topic).is_none() && !it.logs.contains_key(&key);
     let published = if driver.look(|it| is_new(it.catalog())) {
+        finish_deletion(host, deed, name, key.index).await?;
         let fenced = fence(host, name, key, (deed.generation, Epoch(0))).await?;
         let Some(published) = fenced else { return Ok(None) };
         for (cursor, offset) in published.summary.cursors() {

@@ -246,9 +246,14 @@ async fn look(host: &Host, bucket: &Bucket, log: &TopicLog) -> Result<Sight> {
         (log.leadership(), log.driver.look(|machine| machine.is_damaged(log.key)));
     let lag = leadership.is_leader.then_some(lag);
     // The log has yet to be opened with its new settings, or the deed to be read.
-    if interval.is_none() || bucket.generation().is_none() {
+    let Some((url, deed)) = bucket.identity().filter(|_| interval.is_some()) else {
+        let store = log.driver.tell(|machine, now| machine.store(now, log.key));
+        // These looks would keep it from ever being idle for long enough.
+        if let Some(store) = store.filter(|_| interval.is_none()) {
+            unblock(move || store.park()).await?;
+        }
         return Ok(Sight { lag, needs_trip: false, again_in: Some(PAUSE) });
-    }
+    };
     let mut sight =
         Sight { lag, needs_trip: leadership.is_leader || is_damaged, again_in: eviction };
     if eviction == Some(Duration::ZERO) {
@@ -256,7 +261,8 @@ async fn look(host: &Host, bucket: &Bucket, log: &TopicLog) -> Result<Sight> {
         sight.again_in = Some(PAUSE);
         let leader = leadership.leader.filter(|_| !leadership.is_leader);
         if let Some(address) = leader.and_then(|id| log.driver.address(id)) {
-            let asked = log.driver.calls.ask(&address, PeerRequest::Published(log.key), PATIENCE);
+            let request = PeerRequest::Published(log.key, url, deed);
+            let asked = log.driver.calls.ask(&address, request, PATIENCE);
             if let Some(bytes) = asked.await?.unpack::<Option<Vec<u8>>>()? {
                 let published = Summary::from_bytes(&bytes)?;
                 unblock(log.visit_slowly(Box::new(move |log| log.evict(&published)))?).await?;
@@ -275,6 +281,12 @@ async fn trip(bucket: &Bucket, log: &TopicLog, since: Instant) -> Result<Left> {
     let has_cursors = leadership.is_leader && log.driver.look(|it| it.catalog().has_cursors(key));
     let cursors = if has_cursors { cursors::list(log).await? } else { Vec::new() };
     let epoch: Option<Epoch> = leadership.is_leader.then_some(leadership.epoch);
+    // In this order, since every trim is in the record before it is in the log.
+    let start = log.bounds()?.first_offset;
+    let limits =
+        log.driver.look(|it| it.record(key).map(|it| (it.first_offset, it.tombstones_below)));
+    let Some((trimmed, purged)) = limits else { return Ok(idle) };
+    let earlier_start = Some(trimmed).filter(|it| *it < start);
     let work = move |log: &Log| {
         let mended = log.mend_from_bucket();
         let Some((epoch, interval)) = epoch.zip(log.upload_interval()) else {
@@ -282,7 +294,7 @@ async fn trip(bucket: &Bucket, log: &TopicLog, since: Instant) -> Result<Left> {
         };
         let (owner, is_due) =
             (Deed::owner(generation, key.topic, epoch), since.elapsed() >= interval);
-        let backlog = log.publish_some(&Duty { owner, cursors, is_due })?;
+        let backlog = log.publish_some(&Duty { owner, cursors, is_due, earlier_start, purged })?;
         mended.map(|()| (Left { backlog, was_due: is_due, interval }, Some(lag(log))))
     };
     let (left, lag) = unblock(log.visit_slowly(Box::new(work))?).await?;
@@ -291,7 +303,14 @@ async fn trip(bucket: &Bucket, log: &TopicLog, since: Instant) -> Result<Left> {
 }
 
 /// Answers [`PeerRequest::Published`].
-pub(in super::super) async fn published(host: &Host, log: &TopicLog) -> Result<Option<Vec<u8>>> {
+pub(in super::super) async fn published(
+    host: &Host,
+    log: &TopicLog,
+    asker: (String, u64),
+) -> Result<Option<Vec<u8>>> {
+    if host.topics.bucket.as_ref().and_then(Bucket::identity) != Some(asker) {
+        return Ok(None);
+    }
     let describe = |log: &Log| {
         Ok(log.published().map(|it| it.summary.clone().with_cursors(Vec::new()).to_bytes()))
     };
