@@ -76,7 +76,7 @@ struct Local {
     /// Refuse entries larger than this [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = Config::parse_size)]
     entry_bytes: Option<u64>,
-    /// Keep the history at s3://BUCKET/PREFIX or file:///PATH too. The log remembers it and the next two
+    /// Keep the history at s3://BUCKET/PREFIX or file:///PATH too. The log remembers it and the next three
     #[arg(long, value_name = "URL")]
     bucket: Option<String>,
     /// With a bucket, keep only about this much on the disk
@@ -85,6 +85,9 @@ struct Local {
     /// With a bucket, keep only segments younger than this on the disk
     #[arg(long, value_name = "TIME", value_parser = Config::parse_duration)]
     local_age: Option<Duration>,
+    /// With a bucket, let an entry wait this long for its upload [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = Config::parse_duration)]
+    upload_interval: Option<Duration>,
 }
 
 impl Local {
@@ -97,6 +100,7 @@ impl Local {
         let options = self.bucket.iter().fold(options, Options::bucket);
         let options = self.local_bytes.into_iter().fold(options, Options::local_bytes);
         let options = self.local_age.into_iter().fold(options, Options::local_age);
+        let options = self.upload_interval.into_iter().fold(options, Options::upload_interval);
         if self.compact { options.compaction(Compaction::new()) } else { options }
     }
 }

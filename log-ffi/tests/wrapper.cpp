@@ -179,10 +179,10 @@ static void a_consumer_goes_on_where_its_group_has_committed() {
 
 static void a_bucket_is_read_without_its_log() {
   auto url = "file://" + std::filesystem::absolute("history").string();
-  Log log("published", Options().set_bucket(url).set(TIDELOG_OPTION_LOCAL_BYTES, 0));
+  Log log = Log::open("published", Options().set_bucket(url).set(TIDELOG_OPTION_LOCAL_BYTES, 0));
   log.append("kept");
   log.publish();
-  CHECK(Log(url).get(0)->value() == "kept");
+  CHECK(Log::open(url).get(0)->value() == "kept");
   Node node(Config("restored").set("listen", "127.0.0.1:0").set("timeout", "5m"));
   CHECK(thrown<Error>([&] { node.log().restore(url); }).status() == TIDELOG_INVALID_INPUT);
 }

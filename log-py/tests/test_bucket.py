@@ -34,7 +34,7 @@ def test_every_way_of_reading_spans_the_disk_and_the_bucket(evicted, url):
             assert [entry.value for entry in log.read(0, follow=True, timeout=0)] == VALUES
             assert pyarrow.table(log.read(0))["value"].to_pylist() == VALUES
             reader = log.read(0)
-            assert sum(iter(reader.next_values, []), []) == VALUES
+            assert [value for run in iter(reader.next_values, []) for value in run] == VALUES
             assert log.verify().entries == log.stats().bucket.published_offset == len(VALUES)
 
 
