@@ -6,7 +6,7 @@ use std::process::Command;
 
 use log_bucket::{Archive, Publisher};
 use log_core::Epoch;
-use log_segment::bucket::Owner;
+use log_segment::bucket::{Claim, Order, Owner};
 use log_segment::{ErrorKind, Export, Offset, Pack, Source};
 use tidelog_testkit::{flip_byte, segment_files};
 
@@ -328,4 +328,18 @@ fn a_publisher_from_before_the_prefix_was_emptied_collects_nothing() {
     }
     assert_fails(old.collect(), ErrorKind::Conflict, "another writer");
     assert_eq!(it.published(), 0..6);
+}
+
+#[test]
+fn all_packs_are_replaced_if_another_copy_may_have_dropped_a_tombstone_that_they_lack() {
+    let (it, mut publisher) = Fixture::with_packs(3);
+    for is_past_the_end in [false, true] {
+        let (old, end) = (it.packs(), publisher.offsets().end);
+        append(&it.log, 4, 100_000);
+        let purged = end + u64::from(is_past_the_end);
+        let order = Order { cursors: &[], pack_bytes: 1 << 30, merge_since: i64::MIN, purged };
+        Claim::publish(&mut publisher, &it.log, &order).unwrap();
+        assert!(old.iter().all(|pack| pack.exists() != is_past_the_end));
+        assert_eq!(it.published(), 0..end.0 + 4);
+    }
 }

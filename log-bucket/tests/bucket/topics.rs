@@ -417,3 +417,14 @@ fn a_restore_finishes_the_deletion_of_an_earlier_topic_of_the_same_name() {
     let ends = restored.iter().map(|it| (&*it.topic, it.partition, it.next_offset.0));
     assert!(ends.eq([("later", 0, 0), ("orders", 0, 0), ("orders", 1, 8)]), "{restored:?}");
 }
+
+#[test]
+fn quiet_partitions_are_published_once_their_topic_is_given_a_local_limit() {
+    let store = Store::new();
+    let cluster = Cluster::start(1, &store);
+    let client = cluster.client();
+    let topic = client.create_topic("orders", &TopicOptions::new().partitions(16)).unwrap();
+    (0..16).for_each(|index| fill(&topic.partition(index).unwrap(), 4));
+    client.alter_topic("orders", &in_bucket()).unwrap();
+    (0..16).for_each(|index| store.await_published(&format!("orders/{index}"), 0..4));
+}
