@@ -241,7 +241,9 @@ fn a_node_serves_every_series_and_label_that_the_alert_rules_name() {
 
     let authority = Authority::default();
     let files = authority.issue("node", &free_address(), PEER);
-    let mut node = Served::start(with_tls(&mut tidelog(), &files), &[]);
+    let bucket = tempfile::tempdir().unwrap();
+    let url = format!("file://{}", bucket.path().display());
+    let mut node = Served::start(with_tls(&mut tidelog(), &files), &["--bucket", &url]);
     for command in ["cursor set URL mailer --to 0", "topic create URL orders"] {
         node.run(with_tls(&mut tidelog(), &files), command, "");
     }
