@@ -8,7 +8,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROFILE ?= release
 BUILT = $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 SEEDS ?= 100000
-FUZZ ?= batch records pack index manifest checkpoint wire kafka_request kafka_batch catalog
+FUZZ ?= batch records pack index manifest journal checkpoint wire kafka_request kafka_batch catalog
 FUZZ_SECONDS ?= 600
 FUZZ_MB ?= 2048
 

@@ -5,7 +5,7 @@
 mod sink;
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read};
+use std::io::{self, BufWriter, IsTerminal, Read};
 use std::path::PathBuf;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
@@ -130,6 +130,7 @@ impl Append {
         let _ = tracing_subscriber::fmt()
             .with_env_filter("log_segment=warn")
             .with_writer(io::stderr)
+            .with_ansi(io::stderr().is_terminal())
             .try_init();
         let (sink, log) = match self.target.open_topic()? {
             Some(topic) => (Sink::Topic(topic, Vec::new()), None),

@@ -48,6 +48,11 @@ impl Dir {
         self.path.join(name)
     }
 
+    /// The last part of the path.
+    pub fn name(&self) -> &str {
+        self.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
     pub fn child(&self, name: &str) -> Self {
         self.at(self.join(name))
     }

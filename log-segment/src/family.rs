@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use crate::cursors::CURSORS;
 use crate::dir::{Dir, RESERVE};
-use crate::disk::{Access, Disk, Lock};
+use crate::disk::{Access, Disk, Lock, PAGE};
 use crate::format::{Extension, MANIFEST, MARKS, SPARE};
+use crate::journal::Journal;
+use crate::write::Staged;
 use crate::{Error, ErrorKind, Result};
 
 const LOCK: &str = "partitions.lock";
@@ -16,16 +18,17 @@ const LOCK: &str = "partitions.lock";
 /// The right to change every log that is directly inside one directory. Unstable.
 ///
 /// Its holder opens them with [`Options::in_family`](crate::Options::in_family). They then take no
-/// lock of their own, share one reserve, and keep only uncommitted batches in memory. Any other
-/// writer of one of them is refused meanwhile.
+/// lock of their own, share one reserve and one journal, and keep only uncommitted batches in
+/// memory. Any other writer of one of them is refused meanwhile.
 #[derive(Debug)]
 pub struct Family {
     dir: Dir,
+    pub(crate) journal: Arc<Journal>,
     _lock: Lock,
 }
 
-/// What a writer that does not hold the family of `log` must hold. `None` if someone else has it.
-pub(crate) fn lock_around(log: &Dir) -> Result<Option<Lock>> {
+/// The directory of the family that `log` is in.
+pub(crate) fn family_of(log: &Dir) -> Option<Dir> {
     // A parent that cannot be searched or read is no family of ours.
     let is_family = |parent: &Dir| parent.open(LOCK, Access::Read).is_ok_and(|it| it.is_some());
     // The path may lead through a link or end in `..`, so the system is asked for the parent.
@@ -33,7 +36,16 @@ pub(crate) fn lock_around(log: &Dir) -> Result<Option<Lock>> {
         true => Some(log.child("..")),
         false => log.parent(),
     };
-    match parent.filter(is_family) {
+    parent.filter(is_family)
+}
+
+pub(crate) fn is_held(family: &Dir) -> Result<bool> {
+    family.is_locked(LOCK)
+}
+
+/// What a writer that does not hold the family of `log` must hold. `None` if someone else has it.
+pub(crate) fn lock_around(log: &Dir) -> Result<Option<Lock>> {
+    match family_of(log) {
         Some(family) => family.lock(LOCK, Duration::ZERO),
         None => Ok(Some(Box::new(()))),
     }
@@ -45,8 +57,9 @@ pub fn is_log_file(name: &str) -> bool {
 }
 
 impl Family {
-    /// Makes the directory if need be, and locks it.
-    pub fn hold(disk: Arc<dyn Disk>, path: &Path) -> Result<Self> {
+    /// Makes the directory if need be, locks it, and replays its journal. A journal that is made
+    /// later takes up to `journal_bytes`.
+    pub fn hold(disk: Arc<dyn Disk>, path: &Path, journal_bytes: u64) -> Result<Self> {
         let dir = Dir::new(disk, path)?;
         dir.make()?;
         let Some(lock) = dir.lock(LOCK, Duration::ZERO)? else {
@@ -54,7 +67,19 @@ impl Family {
             return Err(Error::new(ErrorKind::Locked, message));
         };
         dir.sync()?;
-        Ok(Self { dir, _lock: lock })
+        let lap_bytes = (journal_bytes / 2).min(1 << 30).next_multiple_of(PAGE);
+        Ok(Self { journal: Journal::open(&dir, lap_bytes)?.into(), dir, _lock: lock })
+    }
+
+    /// Makes writes from [`Replica::stage`](crate::Replica::stage) durable, with one sync for all.
+    /// It says for each whether it is. The others need a sync of their own log.
+    pub fn sync(&self, writes: &[Staged]) -> Vec<bool> {
+        Staged::commit(&self.journal, writes)
+    }
+
+    /// Says that the closed log `name` will not be opened again.
+    pub fn abandon(&self, name: &str) {
+        self.journal.forget(name);
     }
 
     /// The names in the directory, in order.
@@ -71,7 +96,7 @@ impl Family {
     /// crash leaves either that file or nothing.
     pub fn remove(&self, name: &str, last: &str) -> Result<()> {
         remove_tree(&self.dir.child(name), last)?;
-        self.dir.sync()
+        self.dir.sync().map(|()| self.abandon(name))
     }
 }
 

@@ -17,6 +17,14 @@ const MAX_STEPS: usize = 16;
 static RING: PerProcess<Mutex<Ring>> = PerProcess::new();
 static BUDGET: AtomicUsize = AtomicUsize::new(usize::MAX);
 
+/// Whether the process has opened a log of a family. It is then a node, and can spare more files.
+static HAS_FAMILY: AtomicBool = AtomicBool::new(false);
+
+/// Whether so many files are open that no more should be kept from the cache.
+pub(crate) fn is_far_over_budget() -> bool {
+    open_files() / 5 * 4 > BUDGET.load(Ordering::Relaxed)
+}
+
 /// The logs that have files open. The first is the next to be looked at.
 #[derive(Default)]
 struct Ring {
@@ -50,8 +58,12 @@ pub(crate) struct CacheHandle {
 }
 
 impl CacheHandle {
-    pub fn join(self: &Arc<Self>, log: Weak<dyn Evict>) {
-        BUDGET.store((descriptor_limit() / 8).clamp(64, 1024), Ordering::Relaxed);
+    pub fn join(self: &Arc<Self>, log: Weak<dyn Evict>, in_family: bool) {
+        let budget = match HAS_FAMILY.fetch_or(in_family, Ordering::Relaxed) || in_family {
+            true => (descriptor_limit() / 4).clamp(64, 16_384),
+            false => (descriptor_limit() / 8).clamp(64, 1024),
+        };
+        BUDGET.store(budget, Ordering::Relaxed);
         self.log.get_or_init(|| log);
         self.note_open();
     }

@@ -3,11 +3,14 @@
 use log_core::{Block, Compression, EntryRef, LogId, Offset, Position, Take};
 
 use crate::checkpoint::decode_block;
-use crate::format::{CheckpointInfo, FileKind, Index, Layout, Marks, Put, Segment, put_frame};
+use crate::format::{
+    CheckpointInfo, FileKind, Index, JournalHead, Layout, Marks, Put, Redo, Segment, put_frame,
+};
 use crate::pack::{Pack, restore};
 
 /// Gives `bytes` to the parser of one kind of file, for fuzzing. Checksums are first made to hold,
-/// since a fuzzer could not get past them. `kind` is `manifest`, `index`, `pack` or `checkpoint`.
+/// since a fuzzer could not get past them. `kind` is `manifest`, `index`, `pack`,
+/// `journal` or `checkpoint`.
 pub fn fuzz(kind: &str, bytes: &[u8]) {
     let id = LogId(1);
     let framed = |kind: FileKind, payloads: &mut dyn Iterator<Item = &[u8]>| {
@@ -35,6 +38,16 @@ pub fn fuzz(kind: &str, bytes: &[u8]) {
                 }
             }
             let _ = segment.decode_header(&whole(FileKind::Segment), id, 8);
+        }
+        "journal" => {
+            let _ = (JournalHead::decode(bytes), JournalHead::decode(&whole(FileKind::Journal)));
+            let head = JournalHead { id: 1, lap: 2, lap_bytes: 1 << 20, previous_bytes: 0 };
+            let (mut group, mut found) = (Vec::new(), Vec::new());
+            head.put_group(0, [bytes].into_iter(), &mut group);
+            if head.take_groups(2, &group, &mut found) == Some(group.len() as u64) {
+                assert_eq!(found.iter().flat_map(Redo::encode).collect::<Vec<_>>(), bytes);
+            }
+            head.take_groups(2, bytes, &mut found);
         }
         "pack" => fuzz_pack(bytes),
         _ => fuzz_checkpoint(bytes),

@@ -18,6 +18,7 @@ mod following;
 mod format;
 #[cfg(feature = "sim")]
 mod fuzz;
+mod journal;
 mod locks;
 mod log;
 mod maintenance;
@@ -75,4 +76,6 @@ pub use spawn::spawn_thread;
 pub use stats::{BucketStats, SegmentStats, Stats};
 pub use target::{check_directory, is_bucket_url, is_url};
 pub use verify::Verified;
+#[doc(hidden)]
+pub use write::Staged;
 pub use write::Ticket;

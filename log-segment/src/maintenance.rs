@@ -189,7 +189,8 @@ impl Maintenance {
 
     fn tick(&self) -> Result<()> {
         let appender = &*self.appender;
-        if appender.segments.options.sync_mode != SyncMode::Always {
+        // Bytes that were written out could not go to the journal any more.
+        if !appender.tick_journaled() && appender.segments.options.sync_mode != SyncMode::Always {
             appender.write_out()?;
         }
         appender.manifest.write_marks()?;

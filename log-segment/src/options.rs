@@ -8,7 +8,8 @@ use log_core::{Compression, Limits};
 
 use crate::bucket::{BucketOptions, OpenTier};
 use crate::disk::{Disk, OsDisk};
-use crate::{Error, Result};
+use crate::journal::Journal;
+use crate::{Error, Family, Result};
 
 /// When appended entries are made durable. Readers see only durable entries in every mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -177,7 +178,10 @@ pub struct Options {
     pub(crate) queue_bytes: usize,
     pub(crate) background: bool,
     pub(crate) use_reserve: bool,
-    pub(crate) in_family: bool,
+    /// The journal of the family that the caller holds, if the log is in one.
+    pub(crate) family: Option<Arc<Journal>>,
+    /// Whether the log opens though the journal that it names is lost.
+    pub(crate) gives_up_journal: bool,
     pub(crate) progress: Progress,
 }
 
@@ -202,7 +206,8 @@ impl Default for Options {
             queue_bytes: 8 << 20,
             background: true,
             use_reserve: false,
-            in_family: false,
+            family: None,
+            gives_up_journal: false,
             progress: Progress::default(),
         }
     }
@@ -256,9 +261,13 @@ impl Options {
         background: bool,
         /// Lets appends use the reserve that keeps a log trimmable on a full disk.
         use_reserve: bool,
-        /// Says that the caller holds the [`Family`](crate::Family) that the log is in. Unstable.
-        #[doc(hidden)]
-        in_family: bool,
+    }
+
+    /// Says that the log is in this family. Unstable.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn in_family(self, family: &Family) -> Self {
+        Self { family: Some(family.journal.clone()), ..self }
     }
 
     /// Keeps the log's history at `s3://BUCKET/PREFIX` or `file:///PATH` too. It needs the crate

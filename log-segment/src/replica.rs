@@ -21,7 +21,7 @@ use crate::read::received_flaw;
 use crate::segments::ReadLimit;
 use crate::source::{Start, install, start_of};
 use crate::verify::{Verified, scrub};
-use crate::write::{Appender, Ticket};
+use crate::write::{Appender, Staged, Ticket};
 use crate::{Damage, Error, Result};
 
 /// One copy of a replicated log: what a replication protocol needs beyond [`Log`].
@@ -104,11 +104,27 @@ impl Replica {
     /// allocates room for [`Self::try_submit`] if little is left. Other threads may submit
     /// meanwhile.
     pub fn sync(&self) -> Result<Position> {
+        let durable = || self.appender.segments.state().layout.active().bytes;
+        let before = durable();
         self.appender.sync()?;
+        self.appender.consider_lease(durable().saturating_sub(before));
         self.record_high_watermark()?;
         self.appender.check_writable()?;
         self.appender.allocate_ahead();
         Ok(self.synced_position())
+    }
+
+    /// The first half of a [`Self::sync`] that many logs of a family share, and that records no
+    /// mark. `None` if this log is to sync by itself. Unstable.
+    #[doc(hidden)]
+    pub fn stage(&self) -> Option<Staged> {
+        self.appender.stage()
+    }
+
+    /// Whether [`Self::stage`] is worth trying. It never waits for the disk. Unstable.
+    #[doc(hidden)]
+    pub fn can_stage(&self) -> bool {
+        self.appender.can_stage()
     }
 
     /// As [`Log::submit_batch`], without waiting for the disk. It gives `None`, and changes

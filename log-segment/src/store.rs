@@ -1,18 +1,19 @@
 //! Puts the parts of an open log together, and closes them in order.
 //!
 //! Each part has its own state and locks. Locks are taken in this order: the bucket's claim, the
-//! compactor's, the cursors', the puncher's, the appender's queue, the manifest, the marks, and the
-//! segments' state.
+//! compactor's, the cursors', the puncher's, the appender's queue, the journal, the manifest, the
+//! marks, and the segments' state.
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use log_core::LogId;
 
 use crate::Result;
 use crate::bucket::{Mirror, attach};
 use crate::dir::Dir;
+use crate::file_cache::Evict;
 use crate::format::LogKind;
 use crate::maintenance::Maintenance;
 use crate::open::{open_read_only, open_writer};
@@ -42,7 +43,8 @@ struct Closer(Arc<Segments>, Option<Writer>);
 impl Store {
     pub fn open(options: &Options, dir: &Path, kind: LogKind, id: Option<LogId>) -> Result<Self> {
         options.check()?;
-        let dir = Dir { in_family: options.in_family, ..Dir::new(options.disk.clone(), dir)? };
+        let dir =
+            Dir { in_family: options.family.is_some(), ..Dir::new(options.disk.clone(), dir)? };
         let (segments, writer) = if options.read_only {
             (open_read_only(options, dir)?, None)
         } else {
@@ -58,10 +60,11 @@ impl Store {
             writer.maintenance.start()?;
         }
         if options.disk.uses_descriptors() {
-            segments.dir.cache.join(match &writer {
+            let log: Weak<dyn Evict> = match &writer {
                 Some(writer) => Arc::<Maintenance>::downgrade(&writer.maintenance),
                 None => Arc::<Segments>::downgrade(&segments),
-            });
+            };
+            segments.dir.cache.join(log, segments.dir.in_family);
         }
         Ok(Self { segments, writer, closer: Some(closer) })
     }
@@ -114,7 +117,11 @@ impl Closer {
             // The workers and the locks are the parent's.
             return Ok(());
         }
-        writer.iter().for_each(|writer| writer.maintenance.publish_rest());
+        if let Some(writer) = writer {
+            writer.maintenance.publish_rest();
+            // The sync in this is reported below. A lease that stays is ended by the next open.
+            let _ = writer.appender.leave_journal();
+        }
         segments.close();
         let Some(writer) = writer else { return Ok(()) };
         let Some(outcome) = writer.appender.close() else { return Ok(()) };

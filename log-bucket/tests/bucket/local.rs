@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use log_bucket::Bucket;
-use log_segment::{Compaction, ErrorKind, Log, Offset, Options, Record, Result, Retention};
+use log_segment::{Compaction, ErrorKind, Log, Offset, Options, Record, Result, Retention, Source};
 use tempfile::TempDir;
 use tidelog_testkit::{PATIENCE, flip_byte, segment_files, wait_until};
 
@@ -414,4 +414,18 @@ fn the_bucket_of_a_compacted_log_has_its_state_and_stays_near_its_size() {
     }
     let stored: u64 = site.packs().iter().map(|it| it.metadata().unwrap().len()).sum();
     assert!(stored < 600_000, "{stored}");
+}
+
+#[test]
+fn of_two_evictions_at_once_neither_fails() {
+    let site = Site::new();
+    let log = site.open(site.named());
+    for _ in 0..20 {
+        fill(&log, 60);
+        let (summary, start) = (log.describe().unwrap(), std::sync::Barrier::new(2));
+        let before = local_offset(&log);
+        let evict = || (start.wait(), log.evict(&summary).unwrap());
+        std::thread::scope(|scope| (scope.spawn(evict), evict()).1);
+        assert!(local_offset(&log) > before);
+    }
 }

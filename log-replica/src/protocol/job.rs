@@ -179,6 +179,11 @@ impl Job {
 }
 
 impl Done {
+    /// The result of a sync that the node's journal has made.
+    pub(crate) fn synced() -> Self {
+        Self(Outcome::Written(Written::Sync, Ok(())))
+    }
+
     /// The bytes of entries that the job has read from the disk for a follower.
     pub(crate) fn bytes_read(&self) -> usize {
         match &self.0 {

@@ -105,7 +105,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn for_partition(options: Options) -> Options {
     // The protocol decides when to sync, and bounds what waits, so a submit never blocks.
-    options.in_family(true).sync_mode(SyncMode::Manual).queue_bytes(1 << 30)
+    options.sync_mode(SyncMode::Manual).queue_bytes(1 << 30)
 }
 
 fn closed() -> Error {
@@ -265,6 +265,12 @@ impl PartitionStore {
             (job, Ok(replica)) => work::run(&replica, &self.0.trash, job),
         };
         Done(if parks { self.park().map_or_else(Outcome::Failed, |()| outcome) } else { outcome })
+    }
+
+    /// The log, if this job is a sync that the node's journal can make. It never blocks.
+    pub(crate) fn for_journal(&self, job: &Job) -> Option<Arc<Replica>> {
+        let is_plain_sync = job.is_sync() && !self.0.has_old_options.load(Ordering::SeqCst);
+        is_plain_sync.then(|| self.if_open()).flatten().filter(|replica| replica.can_stage())
     }
 
     pub(super) fn trash(&self) -> &Trash {

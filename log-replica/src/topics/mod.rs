@@ -36,5 +36,5 @@ pub use self::records::{
 };
 pub use self::report::{LogReport, NodeReport, View};
 pub use self::settings::Settings;
-pub use self::shelf::{Done, Job, Lane, Shelf};
+pub use self::shelf::{Done, Group, Job, Lane, Shelf};
 pub use crate::protocol::partition_store::PartitionStore;

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use log_core::Epoch;
 use log_segment::bucket::{Prefix, Tier};
 use log_segment::disk::{Access, Disk};
-use log_segment::{Error, ErrorKind, Family, Options, Replica, Result};
+use log_segment::{Error, ErrorKind, Family, Options, Replica, Result, Staged};
 
 use super::rebuild::Copy;
 use super::records::{Label, LogKey, TopicId, decode, encode};
@@ -73,11 +73,33 @@ pub struct Done {
     pub(super) outcome: Outcome,
 }
 
+/// Syncs whose entries have been written, for [`Shelf::sync`].
+#[derive(Default)]
+pub struct Group {
+    jobs: Vec<Job>,
+    writes: Vec<Staged>,
+}
+
+impl Group {
+    pub fn push(&mut self, job: Job, write: Staged) {
+        self.jobs.push(job);
+        self.writes.push(write);
+    }
+
+    pub fn jobs(&self) -> &[Job] {
+        &self.jobs
+    }
+}
+
 /// Kinds of job that should not queue behind each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     /// Commits wait for these.
     Writes,
+    /// Syncs for [`Job::stage`].
+    Journal,
+    /// Writes of a few bytes, with no sync.
+    Marks,
     Reads,
     Directories,
     Compactions,
@@ -92,8 +114,16 @@ impl Job {
         matches!(&self.work, Work::Protocol(_, job) if job.is_sync())
     }
 
+    /// Writes the entries of a sync that the journal can make. It blocks.
+    pub fn stage(&self) -> Option<Staged> {
+        let Work::Protocol(store, job) = &self.work else { return None };
+        store.for_journal(job)?.stage()
+    }
+
     pub fn lane(&self) -> Lane {
         match &self.work {
+            Work::Protocol(store, job) if store.for_journal(job).is_some() => Lane::Journal,
+            Work::Protocol(store, job) if job.name() == "mark" && store.is_open() => Lane::Marks,
             Work::Protocol(_, job) if job.is_write() || job.name() == "mark" => Lane::Writes,
             Work::Protocol(_, job) if matches!(job.name(), "compact" | "pack") => Lane::Compactions,
             Work::Protocol(..) => Lane::Reads,
@@ -135,9 +165,15 @@ fn dir_name(key: LogKey, topic: &str, after: Option<&String>) -> String {
 
 impl Shelf {
     /// It blocks. `options` are for every log, before its topic's settings.
-    pub fn open(disk: Arc<dyn Disk>, dir: &Path, options: Options, id: NodeId) -> Result<Self> {
-        let options = options.disk(disk.clone());
-        let family = Family::hold(disk.clone(), dir)?;
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        dir: &Path,
+        options: Options,
+        id: NodeId,
+        journal_bytes: u64,
+    ) -> Result<Self> {
+        let family = Family::hold(disk.clone(), dir, journal_bytes)?;
+        let options = options.disk(disk.clone()).in_family(&family);
         Ok(Self { family, disk, options, id, bucket: None, tiers: Mutex::default() })
     }
 
@@ -200,6 +236,7 @@ impl Shelf {
             Work::Protocol(store, job) => Outcome::Protocol(store.run(job)),
             Work::Open(mut order) => {
                 let opened = self.open_replica(key, &mut order);
+                order.dirs.iter().rev().skip(1).for_each(|aside| self.family.abandon(aside));
                 Outcome::Opened(order.dirs, opened)
             }
             Work::Park(store) => Outcome::Chore(store.park()),
@@ -221,6 +258,13 @@ impl Shelf {
             }
         };
         Done { key, outcome }
+    }
+
+    /// Ends the jobs of a group with one sync. It gives back those that [`Self::run`] has to end.
+    pub fn sync(&self, Group { jobs, writes }: Group) -> impl Iterator<Item = Result<Done, Job>> {
+        let done = |key| Done { key, outcome: Outcome::Protocol(protocol::Done::synced()) };
+        let outcomes = jobs.into_iter().zip(self.family.sync(&writes));
+        outcomes.map(move |(job, is_durable)| if is_durable { Ok(done(job.key)) } else { Err(job) })
     }
 
     /// The oldest go first, or a crash would leave one that was set aside as the current one.

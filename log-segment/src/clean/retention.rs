@@ -3,6 +3,7 @@
 //! A rule drops whole segments. It goes on batch by batch only where the disk is nearly full, or in
 //! a segment that is larger than the whole log may be and has been trimmed before.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -94,11 +95,17 @@ impl Trimmer {
         if !may_evict(&self.segments.state()) {
             return Ok(());
         }
-        let start = |state: &LogState| match may_evict(state) {
-            true => Ok(state.start()),
-            false => Err(Error::new(ErrorKind::Unavailable, "the log changed during an eviction")),
+        // Another eviction, a trim or a cut may get in first. What is left to do is found next time.
+        let is_overtaken = Cell::new(false);
+        let start = |state: &LogState| {
+            is_overtaken.set(!may_evict(state));
+            let overtaken = || Error::conflict("the log changed during an eviction");
+            (!is_overtaken.get()).then(|| state.start()).ok_or_else(overtaken)
         };
-        self.drop_before(offset, DropCause::Retention, start)?.wind_down(&self.segments);
+        match self.drop_before(offset, DropCause::Retention, start) {
+            Err(_) if is_overtaken.get() => {}
+            removed => removed?.wind_down(&self.segments),
+        }
         Ok(())
     }
 

@@ -22,6 +22,7 @@ pub(crate) enum FileKind {
     Index,
     Checkpoint,
     Register,
+    Journal,
     /// What one copy of a log tells another. It is sent, not stored.
     Summary,
 }
@@ -65,6 +66,7 @@ impl FileKind {
             Self::Index => b"TIDEINDX",
             Self::Checkpoint => b"TIDECKPT",
             Self::Register => b"TIDEREGI",
+            Self::Journal => b"TIDEJOUR",
             Self::Summary => b"TIDESUMM",
         }
     }

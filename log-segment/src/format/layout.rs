@@ -8,12 +8,14 @@ use std::sync::Arc;
 use log_core::{Compression, LogId, Offset, Position, Take};
 
 use super::{
-    Binding, Extension, FileKind, Flaw, History, Put, Segment, put_frame, take_frame, take_list,
+    Binding, Extension, FileKind, Flaw, History, Lease, Put, Segment, put_frame, take_frame,
+    take_list,
 };
 
 /// Flags beside the codec's number in an edit, each for a part that follows.
 const HAS_EVICTED: u64 = 1 << 8;
 const HAS_BUCKET: u64 = 1 << 9;
+const HAS_LEASE: u64 = 1 << 10;
 
 /// Who may write the log, and what decides its high-water mark.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,6 +56,8 @@ pub(crate) struct Head {
     /// Where the log starts, if that is earlier. Only the bucket has the entries between.
     pub evicted_from: Option<Offset>,
     pub bucket: Option<Arc<Binding>>,
+    /// Set while the log uses the journal of its family.
+    pub lease: Option<Lease>,
     pub high_watermark: Offset,
     /// Entries have been dropped in favour of later ones below this, so no cut may pass it.
     pub cut_floor: Offset,
@@ -139,10 +143,12 @@ impl Edit {
             put_segment(out, &self.active);
             if head.is_format_2 {
                 let flags = head.evicted_from.map_or(0, |_| HAS_EVICTED)
-                    | head.bucket.as_ref().map_or(0, |_| HAS_BUCKET);
+                    | head.bucket.as_ref().map_or(0, |_| HAS_BUCKET)
+                    | head.lease.map_or(0, |_| HAS_LEASE);
                 out.put(&[u64::from(head.compression.code()) | flags]);
                 head.evicted_from.iter().for_each(|from| out.put(&[from.0]));
                 head.bucket.iter().for_each(|binding| binding.encode(out));
+                head.lease.iter().for_each(|lease| lease.encode(out));
             }
             out.put(&[nonce]);
         });
@@ -153,6 +159,7 @@ impl Edit {
         self.head.compression != Compression::None
             || self.head.evicted_from.is_some()
             || self.head.bucket.is_some()
+            || self.head.lease.is_some()
             || self.segments.with.iter().any(Segment::is_packed)
     }
 
@@ -165,6 +172,7 @@ impl Edit {
             compression: Compression::None,
             evicted_from: None,
             bucket: None,
+            lease: None,
             revision: number(rest)?,
             next_generation: number(rest)?,
             kind: *[LogKind::Local, LogKind::Replica, LogKind::Backup]
@@ -187,13 +195,16 @@ impl Edit {
         let (segments, active) = (Splice::decode(rest, take_segment)?, take_segment(rest)?);
         if is_format_2 {
             let word = rest.u64()?;
-            let code = word & !(HAS_EVICTED | HAS_BUCKET);
+            let code = word & !(HAS_EVICTED | HAS_BUCKET | HAS_LEASE);
             head.compression = Compression::from_code(code.try_into().ok()?)?;
             if word & HAS_EVICTED != 0 {
                 head.evicted_from = Some(offset(rest).filter(|from| *from < head.first_offset)?);
             }
             if word & HAS_BUCKET != 0 {
                 head.bucket = Some(Binding::decode(rest)?.into());
+            }
+            if word & HAS_LEASE != 0 {
+                head.lease = Some(Lease::decode(rest)?);
             }
         }
         Some(Self { head, epochs, segments, active })

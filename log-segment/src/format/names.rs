@@ -5,6 +5,8 @@ use log_core::Offset;
 pub(crate) const MANIFEST: &str = "manifest";
 pub(crate) const MARKS: &str = "marks";
 pub(crate) const LOCK: &str = "lock";
+/// Beside the logs of a family, not in one.
+pub(crate) const JOURNAL: &str = "journal";
 pub(crate) const SPARE: &str = "segment.spare";
 
 /// The files that are named by an offset and a generation.

@@ -14,7 +14,7 @@ use super::rewrite::Repair;
 use crate::checkpoint::latest_checkpoint;
 use crate::cursors::Cursors;
 use crate::dir::Dir;
-use crate::format::{Extension, Head, LogKind};
+use crate::format::{Extension, Head, JOURNAL, LogKind};
 use crate::log::Log;
 use crate::options::Options;
 use crate::segments::StoredLog;
@@ -92,7 +92,18 @@ pub fn repair(
         }
         found => found?.layout,
     };
-    let log = Log::open_as(&options, &dir.path, layout.head.kind, None)?;
+    let open = |options: &Options| Log::open_as(options, &dir.path, layout.head.kind, None);
+    let log = match open(&options) {
+        Err(error)
+            if accept_loss && error.damage().is_some_and(|it| it.file.ends_with(JOURNAL)) =>
+        {
+            done.damage.extend(error.damage().cloned());
+            let mut options = options.clone();
+            options.gives_up_journal = true;
+            open(&options)?
+        }
+        log => log?,
+    };
     let summary = source.map(|source| source.describe()).transpose()?;
     if let Some(other) = summary.as_ref().filter(|summary| summary.id != log.id()) {
         let message = format!("the source is log {}, and this is log {}", other.id, log.id());

@@ -13,11 +13,13 @@ use super::aside::copy_aside;
 use crate::checkpoint::length_of;
 use crate::dir::Dir;
 use crate::disk::Access;
+use crate::family::family_of;
 use crate::files::WriterLock;
 use crate::format::{
     Binding, CheckpointInfo, Extension, FileKind, Head, History, Layout, MANIFEST, MARKS,
     PREAMBLE_BYTES, Place, Segment,
 };
+use crate::journal::replay_alone;
 use crate::open::install_manifest;
 use crate::options::{Options, ReadMode};
 use crate::pack::Pack;
@@ -36,6 +38,12 @@ pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
     let files: BTreeSet<_> = names.iter().filter_map(|name| Extension::parse(name)).collect();
     // What can still be read of the old manifest is better than a guess.
     let old = read_layout(dir).ok().map(|(old, _)| old);
+    if let Some(old) = old.as_ref().filter(|old| old.head.lease.is_some()) {
+        match replay_alone(dir, family_of(dir).as_ref(), old) {
+            Err(error) if error.kind() == ErrorKind::Damaged => tracing::warn!("{error}"),
+            replayed => replayed?,
+        }
+    }
     let listed = old
         .iter()
         .flat_map(|old| &old.segments)

@@ -12,10 +12,12 @@ use log_core::LogId;
 use super::create::create;
 use crate::dir::Dir;
 use crate::disk::Access;
+use crate::family::family_of;
 use crate::files::WriterLock;
 use crate::format::{
     Extension, FileKind, Flaw, Layout, LogKind, MANIFEST, MARKS, PREAMBLE_BYTES, SPARE,
 };
+use crate::journal::replay_alone;
 use crate::manifest::{ManifestFile, MarksFile};
 use crate::options::Options;
 use crate::segments::{OpenSegment, Segments, StoredLog, log_id, not_a_log, scan_tail};
@@ -46,6 +48,14 @@ pub(crate) fn open_writer(
     let found = StoredLog::read(&dir)?;
     check_kind(&dir, &found.layout, kind, id)?;
     let options = &with_remembered(options, &dir, &found.layout)?;
+    match &options.family {
+        Some(journal) => journal.recover(&dir, &found.layout)?,
+        None if found.layout.head.lease.is_none() => {}
+        None => match replay_alone(&dir, family_of(&dir).as_ref(), &found.layout) {
+            Err(error) if error.kind() == ErrorKind::Damaged && options.gives_up_journal => {}
+            replayed => replayed?,
+        },
+    }
     let appender = recover(options, writer_lock.clone(), found, is_new)?;
     appender.manifest.write_marks_with_reserve()?;
     check_files(&appender.segments, &writer_lock)?;

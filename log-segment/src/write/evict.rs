@@ -22,7 +22,8 @@ impl Appender {
     /// the queue's lock throughout, so that the next submit finds out and opens the files again.
     fn close_files_for_sync(&self) -> bool {
         let Some(mut queue) = self.queue.try_lock() else { return false };
-        if !queue.may_flush() || !matches!(self.outcome(self.last_number()), Some(Ok(()))) {
+        let is_durable = matches!(self.outcome(self.last_number()), Some(Ok(())));
+        if !queue.may_flush() || !is_durable || queue.relies_on_journal() {
             return false;
         }
         let _in_disk_call = self.enter_disk_call();

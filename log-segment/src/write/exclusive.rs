@@ -12,7 +12,7 @@ use super::flusher::Flusher;
 use super::nonblocking::InDiskCall;
 use super::queue::Queue;
 use crate::files::NewSegment;
-use crate::format::{CheckpointInfo, Edit, LogKind, Place, Producers, Segment, Splice};
+use crate::format::{CheckpointInfo, Edit, Lease, LogKind, Place, Producers, Segment, Splice};
 use crate::manifest::{DropCause, keeps_spare};
 use crate::options::ReadMode;
 use crate::read::{producers_at, seek_with};
@@ -217,6 +217,13 @@ impl Exclusive<'_> {
     pub fn raise_format(&mut self) -> Result<()> {
         self.amend(|_, edit| {
             edit.head.is_format_2 = true;
+            Ok(())
+        })
+    }
+
+    pub fn set_lease(&mut self, lease: Option<Lease>) -> Result<()> {
+        self.amend(|_, edit| {
+            edit.head.lease = lease;
             Ok(())
         })
     }

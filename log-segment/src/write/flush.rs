@@ -14,6 +14,7 @@ use super::flusher::Flusher;
 use super::queue::{FlushTask, Queue};
 use crate::files::padded;
 use crate::format::{Point, Segment};
+use crate::journal::Member;
 use crate::options::SyncMode;
 use crate::segments::OpenSegment;
 use crate::{Error, ErrorKind, Result};
@@ -34,7 +35,7 @@ const METADATA_CHECK_INTERVAL: u64 = 10;
 const LINGER: Duration = Duration::from_millis(5);
 
 /// The work that a flusher has taken from the queue.
-struct PendingWrite {
+pub(super) struct PendingWrite {
     open: Option<Arc<OpenSegment>>,
     tail: Segment,
     number: u64,
@@ -42,10 +43,12 @@ struct PendingWrite {
     sync: bool,
     /// The producers at `tail`, if it is time to save the index.
     producers: Option<Vec<u8>>,
+    /// Set if the log has a lease on a journal, and so seldom syncs its segment.
+    member: Option<Arc<Member>>,
 }
 
 impl Queue {
-    fn take_pending(
+    pub(super) fn take_pending(
         &mut self,
         flusher: &mut Flusher,
         id: LogId,
@@ -70,6 +73,7 @@ impl Queue {
             allocated: self.allocated,
             sync,
             producers,
+            member: self.journaling.member.clone(),
         }
     }
 }
@@ -259,6 +263,16 @@ impl Appender {
             queue = self.await_group(queue, &flusher);
         }
         let pending = queue.take_pending(&mut flusher, self.segments.id, self.last_number(), sync);
+        self.write_unlocked(queue, flusher, pending);
+    }
+
+    /// Writes what `flusher` has taken with the queue unlocked, and then hands the flusher on.
+    pub(super) fn write_unlocked(
+        &self,
+        queue: MutexGuard<'_, Queue>,
+        mut flusher: Flusher,
+        pending: PendingWrite,
+    ) {
         drop(queue);
         self.write_or_fail(&mut flusher, pending);
         let mut queue = self.queue.lock();
@@ -267,10 +281,12 @@ impl Appender {
         self.unlock_and_wake(queue);
     }
 
-    /// Makes the queue durable without letting go of it. No flush may be running.
+    /// Makes all durable in the segment itself, without letting go of the queue. No flush may be
+    /// running.
     pub(super) fn drain(&self, queue: &mut Queue) -> Result<()> {
         let number = self.last_number();
-        if self.outcome(number).is_none()
+        let relied_on_journal = queue.relies_on_journal();
+        if (self.outcome(number).is_none() || relied_on_journal)
             && let Some(mut flusher) = queue.flusher.take()
         {
             let pending =
@@ -278,7 +294,10 @@ impl Appender {
             self.write_or_fail(&mut flusher, pending);
             queue.flusher = Some(flusher);
         }
-        self.outcome(number).unwrap_or(Ok(()))
+        match self.writer_lock.failure().filter(|_| relied_on_journal) {
+            Some(cause) => Err(self.writer_lock.fail(cause)),
+            None => self.outcome(number).unwrap_or(Ok(())),
+        }
     }
 
     fn write_or_fail(&self, flusher: &mut Flusher, pending: PendingWrite) {
@@ -321,17 +340,18 @@ impl Appender {
             self.segments.set_written(pending.tail);
         }
         if !pending.sync {
-            if length >= SMALL_WRITE {
+            if length >= SMALL_WRITE && pending.member.is_none() {
                 file.raw.start_writeback(end - length as u64..end);
             }
             return Ok(());
         }
-        if length < SMALL_WRITE && end >= flusher.prepared {
+        if length < SMALL_WRITE && end >= flusher.prepared && pending.member.is_none() {
             flusher.prepared = (end + PREPARE_BYTES).min(pending.allocated);
             file.raw.prepare(end..flusher.prepared);
         }
         let start = Instant::now();
         file.sync()?;
+        pending.member.iter().for_each(|member| member.release());
         flusher.last_sync_time = start.elapsed();
         self.syncs.fetch_add(1, Ordering::Relaxed);
         self.segments.set_durable(pending.tail);

@@ -10,6 +10,7 @@ mod evict;
 mod exclusive;
 mod flush;
 mod flusher;
+mod journaled;
 mod nonblocking;
 mod open_batch;
 mod queue;
@@ -26,6 +27,7 @@ use std::sync::{Arc, MutexGuard};
 
 use bytes::Bytes;
 pub(crate) use exclusive::Exclusive;
+pub use journaled::Staged;
 use log_core::Offset;
 use queue::Queue;
 pub(crate) use submit::Queued;

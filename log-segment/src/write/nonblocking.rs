@@ -33,7 +33,7 @@ impl Appender {
 
     /// Locks the queue, unless its holder is in a disk call. It spins rather than sleeps: asleep,
     /// it could not notice that the lock has passed to a thread that calls the disk.
-    fn try_queue(&self) -> Option<MutexGuard<'_, Queue>> {
+    pub(super) fn try_queue(&self) -> Option<MutexGuard<'_, Queue>> {
         loop {
             match self.queue.try_lock() {
                 None if !self.is_queue_in_disk_call.load(Ordering::Acquire) => {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use log_core::{Batch, BatchHeader, Epoch, LogId, Position};
 
 use super::flusher::Flusher;
+use super::journaled::Journaling;
 use super::open_batch::OpenBatch;
 use super::waiters::Waiters;
 use crate::files::ClosedFile;
@@ -52,6 +53,7 @@ pub(super) struct Queue {
     pub allocation_step: u64,
     /// Whoever takes this out writes the file, and nobody else does. `None` during a flush.
     pub flusher: Option<Flusher>,
+    pub journaling: Journaling,
     pub waiters: Waiters,
     /// Someone wants the batches up to this number durable.
     pub sync_requested: u64,
@@ -82,6 +84,7 @@ impl Queue {
             allocated: tail.bytes,
             allocation_step: STEP.start,
             flusher: Some(Flusher::new(&tail, 0)),
+            journaling: Journaling::default(),
             waiters: Waiters::default(),
             sync_requested: 0,
             group_end: 0,

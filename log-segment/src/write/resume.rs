@@ -30,6 +30,11 @@ impl Appender {
             queue.open = None;
             log.roll()?;
         }
+        // The segment has all its records by now. One that is still on its way to the journal must
+        // never be replayed over what is appended from here on.
+        if segments.state().layout.head.lease.is_some() {
+            log.set_lease(None)?;
+        }
         if kind == LogKind::Replica && log.kind() != kind {
             log.amend(|_, edit| {
                 edit.head.kind = kind;

@@ -1,5 +1,6 @@
 //! Crashes, kills and failed calls against a plain model of the log.
 
+mod journal;
 mod model;
 mod sweeps;
 mod world;
@@ -71,6 +72,7 @@ sweeps! {
     a_crash_while_the_manifest_is_rebuilt_leaves_it_to_be_done_again: repair_of_the_manifest,
     a_crash_during_a_backup_leaves_it_to_be_continued: backup,
     a_crash_while_a_log_of_a_family_is_removed_leaves_its_last_file_or_none: removal,
+    a_crash_while_logs_share_a_journal_loses_nothing_and_undoes_no_cut: journal,
 }
 
 /// How many times the source under `dir` syncs a file or a directory, above the disk trait.

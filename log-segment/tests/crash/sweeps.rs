@@ -126,7 +126,7 @@ impl Sweeper {
             let disk = base.snapshot();
             disk.reseed(seed);
             disk.skip_syncs_from(self.skipped);
-            let hold = || Family::hold(Arc::new(disk.clone()), folder);
+            let hold = || Family::hold(Arc::new(disk.clone()), folder, 0);
             disk.crash_at_call(call);
             let mut is_gone = hold().and_then(|family| family.remove("log", LAST)).is_ok();
             assert!(is_gone || call < 39, "the sweep ends before the removal does");

@@ -126,7 +126,7 @@ fn from_kafka(options: &Options, dir: &Path) {
 }
 
 /// The locks and the reserve hold nothing, and are left out.
-fn copy(from: &Path, to: &Path) {
+pub fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for name in fs::read_dir(from).unwrap().map(|entry| entry.unwrap().file_name()) {
         if from.join(&name).is_dir() {

@@ -14,6 +14,7 @@ mod frozen;
 mod full_disk;
 mod healing;
 mod hooked;
+mod journal;
 mod kafka;
 mod os_disk;
 mod ownership;

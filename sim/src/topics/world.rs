@@ -11,7 +11,9 @@ use log_core::{Batch, Offset};
 use log_replica::protocol::{
     self, Ack, ClusterRecord, NodeId, Reply, Request, RequestId, Standing,
 };
-use log_replica::topics::{Action, Change, Config, Done, Job, Key, LogKey, Machine, Packet, Shelf};
+use log_replica::topics::{
+    Action, Change, Config, Done, Group, Job, Key, LogKey, Machine, Packet, Shelf,
+};
 use log_segment::Options;
 use log_segment::sim::SimDisk;
 
@@ -23,12 +25,17 @@ use crate::network::{COORDINATOR, Network};
 
 pub(super) const DIR: &str = "/topics";
 
+/// Small, so that its laps come round.
+const JOURNAL_BYTES: u64 = 8 << 10;
+
 pub(super) enum Input {
     Packet(Packet),
     Unreachable(u64),
     Timer,
     /// The job is done now, and its result comes a moment later.
     Run(Job),
+    /// The journal syncs what has been staged.
+    Sync,
     Done(Done),
     /// The coordinator's history has grown.
     Feed,
@@ -45,6 +52,7 @@ pub(super) struct Process {
     serial: u64,
     pub machine: Machine,
     shelf: Shelf,
+    group: Group,
     /// How much of the coordinator's history it has been given.
     fed: usize,
     pub is_feed_due: bool,
@@ -160,7 +168,7 @@ impl World {
         }
         let (disk, options) = (Arc::new(node.disk.clone()), Options::new().background(false));
         let bucket = self.bucket.as_ref().map(|it| Arc::new(it.connect()) as _);
-        let opened = Shelf::open(disk.clone(), Path::new(DIR), options, NodeId(id))
+        let opened = Shelf::open(disk.clone(), Path::new(DIR), options, NodeId(id), JOURNAL_BYTES)
             .map(|shelf| shelf.with_bucket(bucket));
         let Ok((dirs, shelf)) = opened.and_then(|shelf| Ok((shelf.list()?, shelf))) else {
             return node.disk.kill();
@@ -175,6 +183,7 @@ impl World {
             serial: self.serial,
             machine,
             shelf,
+            group: Group::default(),
             fed: self.coordinator.history.len(),
             is_feed_due: false,
             wake_at: Duration::MAX,
@@ -260,14 +269,26 @@ impl World {
                 return process.stuck.push(Input::Run(job));
             }
             Input::Run(job) => {
-                let done = process.shelf.run(job);
-                if node.disk.has_crashed() {
-                    self.tally.count("crashes inside a job");
-                    let loses_power = self.rng.bool();
-                    drop(done);
-                    return self.kill(id, loses_power);
-                }
-                return self.post(id, Duration::from_micros(50), Input::Done(done));
+                let next = match job.stage() {
+                    Some(write) => {
+                        process.group.push(job, write);
+                        Input::Sync
+                    }
+                    None => Input::Done(process.shelf.run(job)),
+                };
+                return self.after_disk_work(id, vec![next]);
+            }
+            Input::Sync if process.group.jobs().is_empty() => return,
+            Input::Sync => {
+                let outcomes = process.shelf.sync(std::mem::take(&mut process.group));
+                let finish = |outcome: Result<_, _>| {
+                    let (journaled, refused) =
+                        ("syncs by the journal", "syncs that the journal refused");
+                    self.tally.count(if outcome.is_ok() { journaled } else { refused });
+                    Input::Done(outcome.unwrap_or_else(|job| process.shelf.run(job)))
+                };
+                let next = outcomes.map(finish).collect();
+                return self.after_disk_work(id, next);
             }
             Input::Done(done) => machine.handle_done(now, done),
             Input::Feed if !self.network.is_open(COORDINATOR, id) => {
@@ -287,6 +308,20 @@ impl World {
             }
         }
         self.drive(id);
+    }
+
+    fn after_disk_work(&mut self, id: u64, next: Vec<Input>) {
+        if self.nodes[&id].disk.has_crashed() {
+            self.tally.count("crashes inside a job");
+            let loses_power = self.rng.bool();
+            drop(next);
+            return self.kill(id, loses_power);
+        }
+        for input in next {
+            let is_sync = matches!(input, Input::Sync);
+            let micros = if is_sync { self.rng.u64(self.disk_micros.clone()) } else { 50 };
+            self.post(id, Duration::from_micros(micros), input);
+        }
     }
 
     /// Carries out a node's actions, and sets its timer.

@@ -108,7 +108,7 @@ impl Driver {
         cluster: ClusterKey,
         machine: Machine,
         shelf: Shelf,
-    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Done>) {
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Vec<Done>>) {
         let (records, (done, results)) = (host.topics.records.clone(), mpsc::unbounded_channel());
         let driver = Self {
             prefix: records.topics_prefix(cluster.cluster),
@@ -293,7 +293,7 @@ impl Driver {
         self: &Arc<Self>,
         host: &Host,
         peers: &Peers<Self>,
-        mut done: mpsc::UnboundedReceiver<Done>,
+        mut done: mpsc::UnboundedReceiver<Vec<Done>>,
     ) -> ! {
         let (mut tasks, mut results, mut actions) = (JoinSet::new(), Vec::new(), Vec::new());
         let (mut alarm, mut swept) = (pin!(sleep_until(self.started)), self.started);
@@ -301,11 +301,12 @@ impl Driver {
             let due = {
                 let (mut machine, now) = (self.machine.lock(), self.started.elapsed());
                 machine.handle_timeout(now);
-                results.drain(..).for_each(|done| machine.handle_done(now, done));
+                results.drain(..).flatten().for_each(|done| machine.handle_done(now, done));
                 actions.extend(std::iter::from_fn(|| machine.poll_action()));
                 self.started + machine.poll_timeout()
             };
             actions.drain(..).for_each(|action| self.act(host, peers, &mut tasks, action));
+            self.jobs.start();
             while tasks.try_join_next().is_some() {}
             if swept.elapsed() > Duration::from_secs(1) {
                 swept = Instant::now();
@@ -347,7 +348,7 @@ impl Driver {
                     peers.send(to, address, packet, lane);
                 }
             }
-            Action::Run(job) => self.jobs.run(job),
+            Action::Run(job) => self.jobs.add(job),
             Action::Reply(id, result) => {
                 let asker = self.askers.lock().1.remove(&id);
                 asker.into_iter().zip([result]).for_each(|(asker, result)| asker(result));

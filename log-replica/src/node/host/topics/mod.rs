@@ -50,6 +50,9 @@ use crate::topics::{self, Key, Machine, NodeReport, Shelf};
 /// The folder of a node's directory that holds its partitions.
 const FOLDER: &str = "topics";
 
+/// Half of it must last until the logs have had a tick, in which to sync their own segments.
+const JOURNAL_BYTES: u64 = 128 << 20;
+
 /// How many logs may each have a full window of entries on the way to one peer.
 const BUSY_LOGS: usize = 32;
 
@@ -248,7 +251,8 @@ async fn start(host: &Arc<Host>) -> Result<std::convert::Infallible> {
     let (dir, id) = (config.dir.join(FOLDER), config.protocol.id);
     let prefix = topics.bucket.as_ref().map(|it| it.prefix.clone());
     let (shelf, dirs) = unblock(move || {
-        let shelf = Shelf::open(Arc::new(OsDisk), &dir, options, id)?.with_bucket(prefix);
+        let shelf = Shelf::open(Arc::new(OsDisk), &dir, options, id, JOURNAL_BYTES)?;
+        let shelf = shelf.with_bucket(prefix);
         shelf.list().map(|dirs| (shelf, dirs))
     })
     .await?;
