@@ -3,17 +3,22 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 /// While set, every sync takes 1 ms longer, as on an ordinary disk.
 pub static SLOW_SYNCS: AtomicBool = AtomicBool::new(false);
+/// The same for another process: this variable names a file, and syncs are slow while that exists.
+pub const SLOW_SYNCS_WHILE: &str = "SLOW_SYNCS_WHILE";
+static SLOW_FLAG: LazyLock<Option<PathBuf>> =
+    LazyLock::new(|| std::env::var_os(SLOW_SYNCS_WHILE).map(Into::into));
 static SYNCS: AtomicU64 = AtomicU64::new(0);
 
 fn sync_with(call: libc::c_long, fd: libc::c_int) -> libc::c_int {
     SYNCS.fetch_add(1, Relaxed);
-    if SLOW_SYNCS.load(Relaxed) {
+    if SLOW_SYNCS.load(Relaxed) || SLOW_FLAG.as_ref().is_some_and(|it| it.exists()) {
         std::thread::sleep(Duration::from_millis(1));
     }
     // SAFETY: both system calls take one descriptor, and fail cleanly on a bad one.
@@ -38,11 +43,15 @@ pub fn settle(dir: &Path) {
     assert_eq!(unsafe { libc::syncfs(dir.as_raw_fd()) }, 0);
 }
 
-/// Drops the files in `dir` from the page cache.
+/// Drops the files below `dir` from the page cache.
 pub fn evict(dir: &Path) {
     settle(dir);
-    for entry in std::fs::read_dir(dir).unwrap() {
-        let file = File::open(entry.unwrap().path()).unwrap();
+    evict_clean(dir);
+}
+
+fn evict_clean(path: &Path) {
+    std::fs::read_dir(path).into_iter().flatten().flatten().for_each(|it| evict_clean(&it.path()));
+    if let Ok(file) = File::open(path) {
         // SAFETY: the descriptor is open.
         unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
     }

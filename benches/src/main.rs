@@ -32,6 +32,12 @@ pub struct Run {
     /// How long G5 lasts
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..))]
     sustained_seconds: u64,
+    /// How long each contender runs in each round of X
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    kafka_seconds: u32,
+    /// How long each runs before the rounds of X
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    kafka_warm_up_seconds: u32,
     /// Only these contenders, by the start of their names
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
@@ -44,6 +50,9 @@ pub struct Run {
     /// Append to this log until killed. The benchmark runs itself so.
     #[arg(long, hide = true)]
     victim: Option<PathBuf>,
+    /// Time one replay by this contender of this directory. As above.
+    #[arg(long, hide = true, num_args = 2)]
+    replay: Vec<String>,
     /// Be a node of a cluster, with this directory and these settings. As above.
     #[arg(long, hide = true, num_args = 1..)]
     node: Vec<String>,
@@ -77,6 +86,9 @@ fn main() {
     let run = Run::parse();
     if let Some(dir) = &run.victim {
         return bars::victim(dir);
+    }
+    if let [contender, dir] = &run.replay[..] {
+        return reads::first_pass(contender, dir.as_ref());
     }
     #[cfg(feature = "groups")]
     if !run.node.is_empty() {

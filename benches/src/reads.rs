@@ -1,5 +1,7 @@
 //! The read workloads, on ten million entries of 100 bytes that were written in batches of 1,000.
 
+use std::path::Path;
+use std::process::Command;
 use std::time::Instant;
 
 use crate::data::{Tally, value};
@@ -16,6 +18,25 @@ fn replay(store: &dyn Store, expected: Tally) -> f64 {
     let elapsed = start.elapsed();
     assert_eq!(found, expected);
     ENTRIES as f64 / elapsed.as_secs_f64()
+}
+
+fn expected() -> Tally {
+    let mut expected = Tally::default();
+    (0..ENTRIES).for_each(|index| expected.touch(value(0, index, W4.size)));
+    expected
+}
+
+/// Prints the rate of this process's first replay.
+pub fn first_pass(contender: &str, dir: &Path) {
+    let contender = stores::for_setup(Setup::Unsynced).find(|it| it.name == contender).unwrap();
+    let expected = expected();
+    println!("{}", replay(&*(contender.open)(dir, Setup::Unsynced), expected));
+}
+
+fn in_new_process(contender: &str, dir: &Path) -> f64 {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output = command.args(["--replay", contender]).arg(dir).output().unwrap();
+    String::from_utf8(output.stdout).unwrap().trim().parse().unwrap()
 }
 
 fn check(store: &dyn Store, index: u64) {
@@ -35,8 +56,7 @@ pub fn run(run: &Run, report: &mut Report) {
     if !["W7", "W7c", "W8", "W9"].iter().any(|name| run.wants(name)) {
         return;
     }
-    let mut expected = Tally::default();
-    (0..ENTRIES).for_each(|index| expected.touch(value(0, index, W4.size)));
+    let expected = expected();
     let contenders =
         stores::for_setup(Setup::Unsynced).filter(|it| it.has_offsets && run.includes(it.name));
     let fill = |contender: &'static stores::Contender| {
@@ -48,7 +68,7 @@ pub fn run(run: &Run, report: &mut Report) {
     };
     let filled: Vec<_> = contenders.map(fill).collect();
 
-    let mut warm = Table::new("W7", "replay of 10 M x 100 B, warm", RATE);
+    let mut warm = Table::new("W7", "replay of 10 M x 100 B, warm, in a new process", RATE);
     let mut cold = Table::new("W7c", "replay of 10 M x 100 B, cold", RATE);
     let mut random = Table::new("W8", "random reads by offset", RATE);
     let mut opening = Table::new("W9", "reopen with 10 M entries and read the last", "ms");
@@ -72,13 +92,14 @@ pub fn run(run: &Run, report: &mut Report) {
             if run.wants("W9") && contender.is_rust {
                 heap.add(contender.name, hooks::peak_heap(reopen).1);
             }
+            if run.wants("W7") {
+                warm.add(contender.name, in_new_process(contender.name, dir.path()));
+            }
             let start = Instant::now();
             let store = reopen();
             opening.add(contender.name, start.elapsed().as_secs_f64() * 1e3);
-            if run.wants("W7") {
-                warm.add(contender.name, replay(&*store, expected));
-            }
             if run.wants("W8") {
+                replay(&*store, expected);
                 random.add(contender.name, random_reads(run, &*store, round));
             }
         }

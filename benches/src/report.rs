@@ -41,6 +41,18 @@ impl Table {
         }
     }
 
+    pub fn print(&self) {
+        println!("\n{}: {} ({})", self.name, self.about, self.unit);
+        for (name, samples) in &self.rows {
+            let (least, most) =
+                samples.iter().fold((f64::MAX, f64::MIN), |(a, b), &it| (a.min(it), b.max(it)));
+            let spread = format!("{} to {}", show(least), show(most));
+            let ratio = self.ratio(samples).filter(|_| name != "tidelog");
+            let ratio = ratio.map_or(String::new(), |ratio| format!("tidelog {ratio:.2}x"));
+            println!("  {name:34} {:>9}  {spread:>22}  {ratio}", show(median(samples)));
+        }
+    }
+
     /// How many times better tidelog did than these samples.
     fn ratio(&self, samples: &[f64]) -> Option<f64> {
         let ours = median(&self.rows.iter().find(|(name, _)| name == "tidelog")?.1);
@@ -53,10 +65,9 @@ impl Table {
 
     /// The one that tidelog leads least, among the bare disk's settings or among the peers.
     fn closest(&self, is_disk: bool) -> Option<(&str, f64)> {
-        let rivals = self
-            .rows
-            .iter()
-            .filter(|(name, _)| name != "tidelog" && name.starts_with("disk") == is_disk);
+        let rivals = self.rows.iter().filter(|(name, _)| {
+            !name.starts_with("tidelog") && name.starts_with("disk") == is_disk
+        });
         let ratios =
             rivals.filter_map(|(name, samples)| Some((name.as_str(), self.ratio(samples)?)));
         ratios.min_by(|a, b| a.1.total_cmp(&b.1))
@@ -68,15 +79,7 @@ pub struct Report(Vec<Table>);
 
 impl Report {
     pub fn add(&mut self, table: Table) {
-        println!("\n{}: {} ({})", table.name, table.about, table.unit);
-        for (name, samples) in &table.rows {
-            let (least, most) =
-                samples.iter().fold((f64::MAX, f64::MIN), |(a, b), &it| (a.min(it), b.max(it)));
-            let spread = format!("{} to {}", show(least), show(most));
-            let ratio = table.ratio(samples).filter(|_| name != "tidelog");
-            let ratio = ratio.map_or(String::new(), |ratio| format!("tidelog {ratio:.2}x"));
-            println!("  {name:34} {:>9}  {spread:>22}  {ratio}", show(median(samples)));
-        }
+        table.print();
         self.0.push(table);
     }
 

@@ -88,6 +88,15 @@ impl<'a> EncodedBatch<'a> {
     /// Checks the batch, and gives it as Kafka would serve it. A batch of format 2 lends its stored
     /// bytes, in whatever codec they have. One of format 1 is encoded anew, and not compressed.
     pub fn to_kafka(&self) -> Result<KafkaBatch<'a>, FormatError> {
+        if self.header().format() == 2 {
+            self.checked_body()?;
+        }
+        self.intact_to_kafka()
+    }
+
+    /// As [`Self::to_kafka`], for a batch that is known to be [intact](Self::is_intact). Unstable.
+    #[doc(hidden)]
+    pub fn intact_to_kafka(&self) -> Result<KafkaBatch<'a>, FormatError> {
         let header = self.header();
         let mut batch = KafkaBatch {
             count: header.count,
@@ -96,7 +105,7 @@ impl<'a> EncodedBatch<'a> {
             ..KafkaBatch::default()
         };
         if let Some(encoding) = header.encoding {
-            let (base_timestamp, records) = split_body(self.checked_body()?)?;
+            let (base_timestamp, records) = split_body(self.parts().1)?;
             (batch.base_timestamp, batch.records) = (base_timestamp, records.into());
             batch.log_append_time = encoding.log_append_time;
         } else {

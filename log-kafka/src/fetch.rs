@@ -2,6 +2,7 @@
 //!
 //! There are no fetch sessions. Clients are told so, and name every partition each time.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use crate::messages::{
     FetchPartition, FetchRequest, FetchResponse, FetchedPartition, FetchedTopic,
 };
 use crate::record_batch::{self, HEADER_BYTES};
+use crate::wire::BORROWED_BYTES;
 
 /// The most that one answer and one read carry, unless a single batch is larger.
 const MAX_ANSWER_BYTES: usize = 8 << 20;
@@ -31,50 +33,70 @@ const READ_COMMITTED: i8 = 1;
 /// Some batches as they are served.
 #[derive(Default)]
 struct Read {
-    bytes: Bytes,
+    /// They lie end to end.
+    pieces: Vec<Bytes>,
+    /// The last piece, which is still growing.
+    open: Vec<u8>,
+    bytes: usize,
     next: Offset,
     mark: Offset,
 }
 
+impl Read {
+    /// Records of some size are served from `stored`, where they were read to.
+    fn add(&mut self, header: &BatchHeader, batch: &KafkaBatch<'_>, stored: &Bytes) {
+        self.bytes += HEADER_BYTES + batch.records.len();
+        record_batch::put_header(header, batch, &mut self.open);
+        match batch.records {
+            Cow::Borrowed(records) if records.len() >= BORROWED_BYTES => {
+                let before = std::mem::take(&mut self.open).into();
+                self.pieces.extend([before, stored.slice_ref(records)]);
+            }
+            _ => self.open.extend_from_slice(&batch.records),
+        }
+    }
+}
+
 /// Reads the batches from `from` on that fit in `max_bytes`, and at least one if there is any.
 fn read(log: &Log, from: Offset, max_bytes: usize) -> Result<Read> {
-    let (mut out, mut next) = (Vec::new(), from);
-    let (mark, mut gap) = (log.high_watermark(), None::<BatchHeader>);
+    let mark = log.high_watermark();
+    let (mut out, mut gap) = (Read { next: from, mark, ..Read::default() }, None::<BatchHeader>);
     let damaged = |cause: FormatError| Error::new(ErrorKind::Damaged, cause);
-    while out.is_empty() && next < mark {
-        let (start, stored) = (next, log.read_batches(next, max_bytes)?);
+    while out.bytes == 0 && out.next < mark {
+        // This checks every batch that it gives.
+        let (start, stored) = (out.next, log.read_batches(out.next, max_bytes)?);
         for batch in batches(&stored, log.id()) {
             let batch = batch.map_err(damaged)?;
             let header = batch.header();
-            if header.next_offset() <= next || header.next_offset() > mark {
+            if header.next_offset() <= out.next || header.next_offset() > mark {
                 continue;
             }
             if header.count == 0 {
                 gap = Some(*header);
             } else {
-                let served = batch.to_kafka().map_err(damaged)?;
-                if !out.is_empty() && out.len() + HEADER_BYTES + served.records.len() > max_bytes {
+                let served = batch.intact_to_kafka().map_err(damaged)?;
+                if out.bytes > 0 && out.bytes + HEADER_BYTES + served.records.len() > max_bytes {
                     break;
                 }
-                out.reserve(stored.len().saturating_sub(out.len()));
-                record_batch::put(header, &served, &mut out);
+                out.add(header, &served, &stored);
             }
-            next = header.next_offset();
+            out.next = header.next_offset();
         }
-        if next == start {
+        if out.next == start {
             break;
         }
     }
     // Compaction has left nothing up to the mark. A batch without records takes the consumer there.
-    if let Some(mut gap) = gap.filter(|_| out.is_empty()) {
+    if let Some(mut gap) = gap.filter(|_| out.bytes == 0) {
         let end = gap.next_offset();
         gap.first_offset = gap.first_offset.max(from);
         gap.span = (end - gap.first_offset) as u32;
         let mut empty = KafkaBatch::new(&[], 0, Compression::None, -1);
         empty.max_timestamp = gap.max_timestamp;
-        record_batch::put(&gap, &empty, &mut out);
+        out.add(&gap, &empty, &Bytes::new());
     }
-    Ok(Read { bytes: out.into(), next, mark })
+    out.pieces.push(std::mem::take(&mut out.open).into());
+    Ok(out)
 }
 
 /// One partition of a request, and its answer so far.
@@ -125,18 +147,16 @@ impl Fetch<'_> {
         let is_first = self.bytes == 0;
         let reading = |most| led.visit(from, move |log| read(log, from, most));
         let read = match is_first || limit > HEADER_BYTES {
-            true => {
-                self.room.fill(limit.clamp(1, MAX_READ_BYTES), reading, |it| it.bytes.len()).await?
-            }
+            true => self.room.fill(limit.clamp(1, MAX_READ_BYTES), reading, |it| it.bytes).await?,
             false => None,
         };
-        let Some(read) = read.filter(|it| is_first || it.bytes.len() <= limit) else {
+        let Some(read) = read.filter(|it| is_first || it.bytes <= limit) else {
             self.is_full = true;
             return Ok(from);
         };
-        self.bytes += read.bytes.len();
-        (wanted.next, wanted.left) = (read.next, wanted.left.saturating_sub(read.bytes.len()));
-        wanted.answer.records.0.push(read.bytes);
+        self.bytes += read.bytes;
+        (wanted.next, wanted.left) = (read.next, wanted.left.saturating_sub(read.bytes));
+        wanted.answer.records.0.extend(read.pieces);
         // A read also ends where its segment does.
         self.is_full |= read.next < read.mark;
         Ok(read.mark)

@@ -36,7 +36,7 @@ pub fn fuzz_record_batch(bytes: &[u8]) {
     (limits.batch_bytes, limits.entry_bytes) = (1 << 20, 1 << 20);
     record_batch::claimed_producer(bytes);
     if sealed.len() >= record_batch::HEADER_BYTES {
-        record_batch::seal(&mut sealed);
+        record_batch::seal(&mut sealed, &[]);
     }
     for (bytes, compression) in [(bytes, None), (&sealed, None), (&sealed, Some(Compression::Lz4))]
     {

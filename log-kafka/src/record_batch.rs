@@ -90,8 +90,8 @@ pub(crate) fn parse(bytes: &[u8]) -> Outcome<KafkaBatch<'_>> {
     Ok(batch)
 }
 
-/// Appends a stored batch as a consumer gets it.
-pub(crate) fn put(stored: &BatchHeader, batch: &KafkaBatch<'_>, out: &mut Vec<u8>) {
+/// Appends the header under which a consumer gets the records of a stored batch.
+pub(crate) fn put_header(stored: &BatchHeader, batch: &KafkaBatch<'_>, out: &mut Vec<u8>) {
     let start = out.len();
     out.put_i64(kafka_offset(stored.first_offset));
     out.put_u32(0);
@@ -108,14 +108,14 @@ pub(crate) fn put(stored: &BatchHeader, batch: &KafkaBatch<'_>, out: &mut Vec<u8
     out.put_i16(batch.producer.map_or(-1, |it| it.epoch.cast_signed()));
     out.put_i32(batch.producer.map_or(-1, |it| it.base_sequence.cast_signed()));
     out.put_u32(batch.count);
-    out.put_slice(&batch.records);
-    seal(&mut out[start..]);
+    seal(&mut out[start..], &batch.records);
 }
 
-/// Fills in the length and the checksum of a batch.
-pub(crate) fn seal(batch: &mut [u8]) {
-    let length = (batch.len() - PREFIX_BYTES) as u32;
-    let (front, checked) = batch.split_at_mut(CHECKED_FROM);
+/// Fills in the length and the checksum of a batch that consists of `front` and `rest`.
+pub(crate) fn seal(front: &mut [u8], rest: &[u8]) {
+    let length = (front.len() + rest.len() - PREFIX_BYTES) as u32;
+    let (front, checked) = front.split_at_mut(CHECKED_FROM);
+    let checksum = crc32c::crc32c_append(checksum(checked), rest);
     front[PREFIX_BYTES - 4..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
-    front[CHECKED_FROM - 4..].copy_from_slice(&checksum(checked).to_be_bytes());
+    front[CHECKED_FROM - 4..].copy_from_slice(&checksum.to_be_bytes());
 }

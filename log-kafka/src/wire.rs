@@ -13,7 +13,7 @@ const MEMORY_PER_BYTE: usize = 32;
 /// The most items in all the arrays of one request.
 const MAX_ITEMS: usize = 1 << 17;
 /// Records of this size are sent from where they are, and not copied.
-const BORROWED_BYTES: usize = 4 << 10;
+pub(crate) const BORROWED_BYTES: usize = 4 << 10;
 
 /// Why a request cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,6 +14,8 @@ use crate::write::Staged;
 use crate::{Error, ErrorKind, Result};
 
 const LOCK: &str = "partitions.lock";
+/// Tells readers that the segments have all that the journal does.
+pub(crate) const REPLAYED: &str = "journal.lock";
 
 /// The right to change every log that is directly inside one directory. Unstable.
 ///
@@ -24,7 +26,7 @@ const LOCK: &str = "partitions.lock";
 pub struct Family {
     dir: Dir,
     pub(crate) journal: Arc<Journal>,
-    _lock: Lock,
+    _locks: [Option<Lock>; 2],
 }
 
 /// The directory of the family that `log` is in.
@@ -37,10 +39,6 @@ pub(crate) fn family_of(log: &Dir) -> Option<Dir> {
         false => log.parent(),
     };
     parent.filter(is_family)
-}
-
-pub(crate) fn is_held(family: &Dir) -> Result<bool> {
-    family.is_locked(LOCK)
 }
 
 /// What a writer that does not hold the family of `log` must hold. `None` if someone else has it.
@@ -68,7 +66,8 @@ impl Family {
         };
         dir.sync()?;
         let lap_bytes = (journal_bytes / 2).min(1 << 30).next_multiple_of(PAGE);
-        Ok(Self { journal: Journal::open(&dir, lap_bytes)?.into(), dir, _lock: lock })
+        let journal = Journal::open(&dir, lap_bytes)?.into();
+        Ok(Self { _locks: [dir.lock(REPLAYED, Duration::ZERO)?, Some(lock)], journal, dir })
     }
 
     /// Makes writes from [`Replica::stage`](crate::Replica::stage) durable, with one sync for all.

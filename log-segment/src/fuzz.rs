@@ -42,6 +42,7 @@ pub fn fuzz(kind: &str, bytes: &[u8]) {
         "journal" => {
             let _ = (JournalHead::decode(bytes), JournalHead::decode(&whole(FileKind::Journal)));
             let head = JournalHead { id: 1, lap: 2, lap_bytes: 1 << 20, previous_bytes: 0 };
+            head.decode_unclaimed(&whole(FileKind::Journal));
             let (mut group, mut found) = (Vec::new(), Vec::new());
             head.put_group(0, [bytes].into_iter(), &mut group);
             if head.take_groups(2, &group, &mut found) == Some(group.len() as u64) {

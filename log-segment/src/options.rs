@@ -180,8 +180,7 @@ pub struct Options {
     pub(crate) use_reserve: bool,
     /// The journal of the family that the caller holds, if the log is in one.
     pub(crate) family: Option<Arc<Journal>>,
-    /// Whether the log opens though the journal that it names is lost.
-    pub(crate) gives_up_journal: bool,
+    pub(crate) accepts_lost_journal: bool,
     pub(crate) progress: Progress,
 }
 
@@ -207,7 +206,7 @@ impl Default for Options {
             background: true,
             use_reserve: false,
             family: None,
-            gives_up_journal: false,
+            accepts_lost_journal: false,
             progress: Progress::default(),
         }
     }
@@ -261,6 +260,10 @@ impl Options {
         background: bool,
         /// Lets appends use the reserve that keeps a log trimmable on a full disk.
         use_reserve: bool,
+        /// Outside its family, a log that has lost its journal gives that up. Inside, it opens only
+        /// if that has been done, and with this again: there must be no better copy. Unstable.
+        #[doc(hidden)]
+        accepts_lost_journal: bool,
     }
 
     /// Says that the log is in this family. Unstable.

@@ -1,6 +1,7 @@
 //! Three processes of any of the systems, and what the workloads ask of each system's client.
 
 use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use tempfile::TempDir;
 use tidelog_testkit::{PATIENCE, Process, Signal, free_address};
 use tokio::time::{sleep, timeout};
 
+use super::usage::{cpu_ticks, status_field};
 use crate::Run;
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -19,7 +21,7 @@ pub struct Ports {
     pub peers: String,
 }
 
-pub trait System: Sized {
+pub trait System: Sized + 'static {
     const NAME: &str;
 
     /// The command that runs node number `node` of these.
@@ -43,13 +45,83 @@ pub trait System: Sized {
     }
 }
 
-pub struct Cluster<S> {
+type Launch = Box<dyn Fn(&Path, usize, &[Ports]) -> Command>;
+
+pub struct Nodes {
     processes: [Option<Process>; 3],
-    ports: [Ports; 3],
-    flags: &'static [&'static str],
+    pub ports: [Ports; 3],
+    command: Launch,
     environment: Vec<(String, String)>,
     root: TempDir,
-    system: PhantomData<S>,
+}
+
+impl Nodes {
+    pub fn start(
+        run: &Run,
+        command: impl Fn(&Path, usize, &[Ports]) -> Command + 'static,
+        environment: Vec<(String, String)>,
+    ) -> Self {
+        let ports = [(); 3].map(|()| Ports { clients: free_address(), peers: free_address() });
+        let (processes, command, root) = ([None, None, None], Box::new(command), run.scratch());
+        let mut nodes = Self { processes, ports, command, environment, root };
+        (0..3).for_each(|node| nodes.spawn(node));
+        nodes
+    }
+
+    pub fn spawn(&mut self, node: usize) {
+        self.kill(node);
+        let mut command = (self.command)(&self.dir(node), node, &self.ports);
+        command.envs(self.environment.clone()).stdout(Stdio::null()).stderr(Stdio::null());
+        self.processes[node] = Some(Process::spawn(&mut command));
+    }
+
+    pub fn dir(&self, node: usize) -> PathBuf {
+        self.root.path().join(node.to_string())
+    }
+
+    pub fn process_id(&self, node: usize) -> u32 {
+        self.processes[node].as_ref().unwrap().0.id()
+    }
+
+    pub fn signal(&mut self, node: usize, signal: Signal) {
+        self.processes[node].as_mut().unwrap().signal(signal);
+    }
+
+    pub fn kill(&mut self, node: usize) {
+        self.processes[node] = None;
+    }
+
+    /// Kills a node and removes its files.
+    pub fn wipe(&mut self, node: usize) {
+        self.kill(node);
+        std::fs::remove_dir_all(self.dir(node)).unwrap();
+    }
+
+    /// The processor time that all three have used.
+    pub fn cpu_micros(&self) -> f64 {
+        (0..3).map(|node| cpu_ticks(self.process_id(node)) * 1e4).sum()
+    }
+
+    pub fn resident_mib(&self) -> f64 {
+        (0..3).map(|node| status_field(self.process_id(node), "VmRSS:") / 1024.0).sum()
+    }
+}
+
+/// Nodes of one system, which its client can reach.
+pub struct Cluster<S>(Nodes, PhantomData<S>);
+
+impl<S> Deref for Cluster<S> {
+    type Target = Nodes;
+
+    fn deref(&self) -> &Nodes {
+        &self.0
+    }
+}
+
+impl<S> DerefMut for Cluster<S> {
+    fn deref_mut(&mut self) -> &mut Nodes {
+        &mut self.0
+    }
 }
 
 /// Repeats `attempt` while a cluster is starting.
@@ -74,40 +146,12 @@ impl<S: System> Cluster<S> {
         flags: &'static [&'static str],
         environment: Vec<(String, String)>,
     ) -> Self {
-        let ports = [(); 3].map(|()| Ports { clients: free_address(), peers: free_address() });
-        let (processes, root) = ([None, None, None], run.scratch());
-        let mut cluster = Self { processes, ports, flags, environment, root, system: PhantomData };
-        (0..3).for_each(|node| cluster.spawn(node));
-        cluster
-    }
-
-    pub fn spawn(&mut self, node: usize) {
-        let mut command = S::command(&self.dir(node), node, &self.ports);
-        command.args(self.flags).envs(self.environment.clone());
-        command.stdout(Stdio::null()).stderr(Stdio::null());
-        self.processes[node] = Some(Process::spawn(&mut command));
-    }
-
-    pub fn dir(&self, node: usize) -> PathBuf {
-        self.root.path().join(node.to_string())
-    }
-
-    pub fn process_id(&self, node: usize) -> u32 {
-        self.processes[node].as_ref().unwrap().0.id()
-    }
-
-    pub fn signal(&mut self, node: usize, signal: Signal) {
-        self.processes[node].as_mut().unwrap().signal(signal);
-    }
-
-    pub fn kill(&mut self, node: usize) {
-        self.processes[node] = None;
-    }
-
-    /// Kills a node and removes its files.
-    pub fn wipe(&mut self, node: usize) {
-        self.kill(node);
-        std::fs::remove_dir_all(self.dir(node)).unwrap();
+        let command = move |dir: &Path, node, all: &[Ports]| {
+            let mut command = S::command(dir, node, all);
+            command.args(flags);
+            command
+        };
+        Self(Nodes::start(run, command, environment), PhantomData)
     }
 
     pub async fn connect(&self, node: usize) -> S {

@@ -5,10 +5,12 @@ mod catch_up;
 mod cluster;
 mod etcd;
 mod groups;
+mod kafka;
 mod nats;
 mod sustained;
 mod tidelog;
 mod topics;
+mod usage;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -51,6 +53,7 @@ pub fn run(run: &Run, report: &mut Report) {
             catch_up::run(run, report).await;
         }
     });
+    kafka::run(run, report);
 }
 
 async fn beside_peers(run: &Run, report: &mut Report) {

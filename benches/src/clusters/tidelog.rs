@@ -17,6 +17,7 @@ pub fn serve(arguments: &[String]) {
     for [name, value] in arguments[1..].as_chunks().0 {
         config.set(name, value).unwrap();
     }
+    let config = log_kafka::enable(config);
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     runtime.block_on(async { Node::serve(config).await?.stopped().await }).unwrap();
 }

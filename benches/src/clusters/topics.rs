@@ -1,7 +1,6 @@
 //! Many logs: what they cost at rest, what spreading appends over them costs, and their failover.
 
 use std::cell::Cell;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Barrier;
@@ -15,6 +14,7 @@ use tokio::time::sleep;
 
 use super::cluster::{Cluster, Ports, Result, System};
 use super::tidelog::Tidelog;
+use super::usage::{cpu_ticks, disk_bytes, status_field};
 use super::{IN_FLIGHT, SIZE, checksums, drive, load, millis, percentile, written};
 use crate::data::value;
 use crate::report::{RATE, Report, Table};
@@ -25,6 +25,8 @@ const IDLE_PARTITIONS: u32 = 10_000;
 const FAILING_PARTITIONS: u32 = 1000;
 const LOGS: u32 = 256;
 const THREADS: u32 = 64;
+/// So many entries of each log are not timed, for any contender.
+const WARM_UP_ENTRIES: u64 = 16;
 
 /// By now the last log is parked, and the threads that did that have ended.
 const SETTLE: Duration = Duration::from_secs(25);
@@ -40,11 +42,25 @@ pub async fn run(run: &Run, report: &mut Report) {
     if run.wants("M3") {
         let mut table = Table::new("M3", &format!("G2 over {LOGS} partitions, by key"), RATE);
         for _ in 0..run.rounds {
-            table.add("tidelog", spread(run).await);
+            table.add("tidelog", spread(run, LOGS).await.0);
             let (latencies, elapsed) = load::<Tidelog>(run, IN_FLIGHT).await;
             table.add("G2 on one log", latencies.len() as f64 / elapsed.as_secs_f64());
         }
         report.add(table);
+    }
+    if run.wants("M7") {
+        let about = "M3 with ten times the partitions";
+        let mut tables = [RATE, "MiB resident, all three"].map(|it| Table::new("M7", about, it));
+        for _ in 0..run.rounds {
+            for partitions in [LOGS, 10 * LOGS] {
+                let figures: [f64; 2] = spread(run, partitions).await.into();
+                tables
+                    .iter_mut()
+                    .zip(figures)
+                    .for_each(|(table, it)| table.add(&partitions.to_string(), it));
+            }
+        }
+        tables.into_iter().for_each(|table| report.add(table));
     }
     if run.wants("M6") {
         let mut table = Table::new("M6", "G1 on one topic, while another takes G2", "ms");
@@ -94,25 +110,6 @@ async fn filled(run: &Run, partitions: u32) -> (Cluster<Tidelog>, Topic) {
     write_to_all(&topic, IN_FLIGHT).await;
     await_healthy(&cluster).await;
     (cluster, topic)
-}
-
-fn status_field(process: u32, name: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-    line.trim_end_matches("kB").trim().parse().unwrap()
-}
-
-/// The processor time of a process and all its threads, in hundredths of a second.
-fn cpu_ticks(process: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-    let after_name = stat.rsplit_once(')').unwrap().1.split_whitespace();
-    after_name.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum()
-}
-
-/// The blocks that a file or a whole directory takes.
-fn disk_bytes(path: &Path) -> u64 {
-    let inside = std::fs::read_dir(path).into_iter().flatten().flatten();
-    path.metadata().unwrap().blocks() * 512 + inside.map(|it| disk_bytes(&it.path())).sum::<u64>()
 }
 
 /// Each row has a sample from each of the three nodes.
@@ -188,14 +185,14 @@ fn on_one_disk(run: &Run, has_slow_syncs: bool) -> Table {
             hooks::SLOW_SYNCS.store(false, Ordering::Relaxed);
             let mut found = 0;
             store.replay(&mut |value| found += u64::from(value.len() == SIZE));
-            assert_eq!(found, count + u64::from(LOGS), "{name} lost data");
+            assert_eq!(found, count + u64::from(LOGS) * WARM_UP_ENTRIES, "{name} lost data");
             table.add(name, count as f64 / elapsed.as_secs_f64());
         }
     }
     table
 }
 
-/// Each thread writes to its own few logs in turn. The first entry of each is not counted.
+/// Each thread writes to its own few logs in turn.
 fn write_in_threads(store: &dyn Store, time: Duration) -> (u64, Duration) {
     let barrier = Barrier::new(THREADS as usize);
     let work = |thread: u32| {
@@ -204,10 +201,11 @@ fn write_in_threads(store: &dyn Store, time: Duration) -> (u64, Duration) {
         let mut round = |index| {
             writers.iter_mut().for_each(|(log, append)| append(index, &[value(*log, index, SIZE)]));
         };
-        round(0);
+        (0..WARM_UP_ENTRIES).for_each(&mut round);
         barrier.wait();
         let start = Instant::now();
-        let rounds = (1..).take_while(|_| start.elapsed() < time).map(round).count() as u64;
+        let rounds =
+            (WARM_UP_ENTRIES..).take_while(|_| start.elapsed() < time).map(round).count() as u64;
         (rounds * u64::from(LOGS / THREADS), start.elapsed())
     };
     std::thread::scope(|scope| {
@@ -249,15 +247,18 @@ impl System for Keyed {
     }
 }
 
-async fn spread(run: &Run) -> f64 {
-    let (_cluster, topic) = create(run, LOGS).await;
+/// The rate, and the nodes' memory.
+async fn spread(run: &Run, partitions: u32) -> (f64, f64) {
+    let (cluster, topic) = create(run, partitions).await;
     let (client, next) = (Keyed(topic), Cell::new(0));
-    drive(&client, &next, IN_FLIGHT, run.time()).await;
+    while next.get() < u64::from(partitions) * WARM_UP_ENTRIES {
+        drive(&client, &next, IN_FLIGHT, run.time()).await;
+    }
     let start = Instant::now();
     let count = drive(&client, &next, IN_FLIGHT, 2 * run.time()).await.len();
-    let elapsed = start.elapsed();
+    let (elapsed, memory) = (start.elapsed(), cluster.resident_mib());
     assert!(checksums(&client).await == written(next.get()), "a topic lost or changed data");
-    count as f64 / elapsed.as_secs_f64()
+    (count as f64 / elapsed.as_secs_f64(), memory)
 }
 
 /// The flood has a client and a thread of its own, as another program's would.

@@ -32,7 +32,9 @@ impl MarkRecorder {
 
     /// Whether a job is due as soon as the rest has ended.
     pub fn is_behind(&self, cx: &Context) -> bool {
-        !self.is_recording && self.recorded != cx.log.high_watermark()
+        // A job for each of many logs would cost as much as their appends. Their ticks record it.
+        let is_left_to_tick = cx.config.is_supervised && !is_alone(cx);
+        !is_left_to_tick && !self.is_recording && self.recorded != cx.log.high_watermark()
     }
 
     pub fn advance(&mut self, cx: &mut Context) {

@@ -236,7 +236,9 @@ impl Shelf {
             Work::Protocol(store, job) => Outcome::Protocol(store.run(job)),
             Work::Open(mut order) => {
                 let opened = self.open_replica(key, &mut order);
-                order.dirs.iter().rev().skip(1).for_each(|aside| self.family.abandon(aside));
+                if let (Ok(Opened::Store(..)), [aside @ .., _]) = (&opened, &order.dirs[..]) {
+                    aside.iter().for_each(|name| self.family.abandon(name));
+                }
                 Outcome::Opened(order.dirs, opened)
             }
             Work::Park(store) => Outcome::Chore(store.park()),
@@ -347,7 +349,8 @@ impl Shelf {
         saved: Saved,
         fill: Option<Fill<'_>>,
     ) -> Result<PartitionStore> {
-        let options = self.options_for(key, label)?;
+        let is_only_copy = saved.versioned.record.seats().all(|id| id == self.id);
+        let options = self.options_for(key, label)?.accepts_lost_journal(is_only_copy);
         PartitionStore::open(self.disk.clone(), dir.into(), options, saved, fill)
     }
 

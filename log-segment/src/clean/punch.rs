@@ -85,7 +85,8 @@ fn punch(appender: &Appender, progress: &mut Punched, was_due: bool) -> Result<b
     }
     // The writer's own handle may have mapped the active segment, and lasts until a roll.
     match appender.roll_if(|active| active.generation == segment.generation) {
-        Err(error) if error.kind() == ErrorKind::Full => {}
+        // A replay of the journal would fill the hole again.
+        Err(error) if error.kind() == ErrorKind::Full => appender.leave_journal()?,
         rolled => rolled?,
     }
     segments.forbid_maps(Some(&segment));

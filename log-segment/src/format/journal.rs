@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use log_core::{LogId, Take};
 
-use super::{FileKind, Flaw, Put, put_frame, take_frame};
+use super::{FileKind, Flaw, Put, put_frame, take_frame, take_list};
 
 /// The second copy of the head starts here, and every group at a multiple of this.
 const SECTOR: usize = 512;
@@ -19,21 +19,18 @@ pub(crate) struct Lease {
     pub journal: u64,
     /// Tells the log's records from those of its earlier leases, and of other logs of its name.
     pub token: u64,
-    /// The checksum of the name by which the records find the directory.
-    pub name: u64,
 }
 
 impl Lease {
-    pub fn checksum(name: &str) -> u64 {
-        crc32fast::hash(name.as_bytes()).into()
-    }
+    /// What a repair leaves in place of a lease whose journal is lost. No journal has this id.
+    pub const GIVEN_UP: Self = Self { journal: 0, token: 0 };
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        out.put(&[self.journal, self.token, self.name]);
+        out.put(&[self.journal, self.token]);
     }
 
     pub fn decode(rest: &mut Take<'_>) -> Option<Self> {
-        Some(Self { journal: rest.u64()?, token: rest.u64()?, name: rest.u64()? })
+        Some(Self { journal: rest.u64()?, token: rest.u64()? })
     }
 }
 
@@ -106,6 +103,20 @@ impl JournalHead {
             let previous_bytes = rest.u64().filter(|bytes| *bytes <= lap_bytes)?;
             Some(Self { id: id.0.try_into().ok()?, lap, lap_bytes, previous_bytes })
         })
+    }
+
+    /// The file with the tokens whose records found no log.
+    pub fn encode_unclaimed(&self, tokens: &[u64]) -> Vec<u8> {
+        let list = |out: &mut Vec<u8>| out.put_list(tokens.iter(), |out, it| out.put(&[*it]));
+        FileKind::Journal.encode(LogId(self.id.into()), list)
+    }
+
+    /// One that an earlier journal has left says nothing.
+    pub fn decode_unclaimed(&self, file: &[u8]) -> Option<Vec<u64>> {
+        match FileKind::Journal.decode(file, LogId(self.id.into()), |it| take_list(it, Take::u64)) {
+            Err(Flaw::FOREIGN) => Some(Vec::new()),
+            tokens => tokens.ok(),
+        }
     }
 
     /// Where in the file a lap lies.

@@ -5,9 +5,18 @@ use crate::dir::{Dir, File};
 use crate::disk::Access;
 use crate::format::{Flaw, JOURNAL, JournalHead};
 
-const NEW_JOURNAL: &str = "journal.new";
+const DRAFT: &str = "journal.new";
 /// In its first two laps the file grows by this much at a time.
 const STEP: u64 = 1 << 20;
+
+/// Gives a file of the family these contents, atomically and durably.
+pub(super) fn replace(dir: &Dir, name: &str, bytes: &[u8]) -> Result<()> {
+    let file = dir.create(DRAFT)?;
+    file.write(0, bytes)?;
+    file.sync()?;
+    dir.rename(DRAFT, name)?;
+    dir.sync()
+}
 
 #[derive(Debug)]
 pub(super) struct JournalFile {
@@ -26,11 +35,7 @@ impl JournalFile {
     /// Replaces any that there is, with a new id.
     pub fn create(dir: &Dir, lap_bytes: u64) -> Result<Self> {
         let head = JournalHead { id: dir.disk.random() | 1, lap: 2, lap_bytes, previous_bytes: 0 };
-        let file = dir.create(NEW_JOURNAL)?;
-        file.write(0, &head.encode())?;
-        file.sync()?;
-        dir.rename(NEW_JOURNAL, JOURNAL)?;
-        dir.sync()?;
+        replace(dir, JOURNAL, &head.encode())?;
         Ok(Self { used: Some(0), ..Self::resume(dir, head)? })
     }
 
@@ -102,7 +107,7 @@ impl JournalFile {
         self.succeeded(written.and_then(|()| self.file.sync()))
     }
 
-    fn succeeded(&mut self, outcome: Result<()>) -> bool {
+    pub fn succeeded(&mut self, outcome: Result<()>) -> bool {
         if let Err(error) = outcome {
             tracing::error!("each log syncs by itself until the next start: {error}");
             self.has_failed = true;

@@ -17,8 +17,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use file::JournalFile;
-use replay::{Contents, lost};
+use file::{JournalFile, replace};
+use replay::{Contents, Replayed, UNCLAIMED, lost};
 pub(crate) use replay::{check_replayed, replay_alone};
 
 use crate::Result;
@@ -62,23 +62,29 @@ pub(crate) struct Journal {
     has_failed: AtomicBool,
     /// By name. A log that has failed stays one until it has been recovered or removed.
     members: Mutex<BTreeMap<String, Arc<Member>>>,
+    /// The tokens of the leases that it no longer honours.
+    unclaimed: Vec<u64>,
     last_to_sync: AtomicU64,
 }
 
 impl Journal {
     /// Gives the logs in `dir` what a crash has left in its journal. The caller holds the family.
     pub fn open(dir: &Dir, lap_bytes: u64) -> Result<Self> {
-        let (mut file, mut members) = (None, BTreeMap::new());
-        if let Some(contents) = Contents::read(dir)? {
-            for (name, error) in contents.replay_all(dir) {
-                tracing::warn!("the journal is not used until {name:?} opens or is gone: {error}");
-                let lease = Lease { journal: contents.head.id, token: 0, name: 0 };
-                members.insert(name.clone(), Arc::new(Member { name, lease, needs: 0.into() }));
+        let (mut file, mut members, mut unclaimed) = (None, BTreeMap::new(), Vec::new());
+        let found = Contents::read(dir)?.map(|contents| (contents.replay_all(dir), contents));
+        // Nothing changes a damaged one until it is replaced, so every start comes to the same.
+        if let Some((Replayed { failed, unclaimed: tokens }, contents)) = found
+            && contents.is_whole()
+        {
+            let file = file.insert(JournalFile::resume(dir, contents.head)?);
+            if contents.unclaimed.as_ref() != Some(&tokens) {
+                file.succeeded(replace(dir, UNCLAIMED, &contents.head.encode_unclaimed(&tokens)));
             }
-            match contents.is_whole() {
-                true => file = Some(JournalFile::resume(dir, contents.head)?),
-                // Nothing changes it until it is replaced, so every start comes to this again.
-                false => members.clear(),
+            unclaimed = tokens;
+            for (name, error) in failed {
+                tracing::warn!("the journal is not used until {name:?} opens or is gone: {error}");
+                let lease = Lease { journal: contents.head.id, token: 0 };
+                members.insert(name.clone(), Arc::new(Member { name, lease, needs: 0.into() }));
             }
         }
         let head = file.as_ref().map(JournalFile::head);
@@ -90,20 +96,32 @@ impl Journal {
             has_failed: false.into(),
             file: Mutex::new(file),
             members: Mutex::new(members),
+            unclaimed,
             last_to_sync: 0.into(),
         })
     }
 
     /// Sees to it that the active segment of a log which is being opened has all its records.
-    pub fn recover(&self, log: &Dir, layout: &Layout) -> Result<()> {
-        if let Some(lease) = layout.head.lease {
-            let is_named = lease.name == Lease::checksum(log.name());
-            if lease.journal != self.id.load(Ordering::SeqCst) || !is_named {
+    pub fn recover(&self, log: &Dir, layout: &Layout, accepts_loss: bool) -> Result<()> {
+        let is_honoured = |lease: Lease| {
+            lease.journal == self.id.load(Ordering::SeqCst)
+                && !self.unclaimed.contains(&lease.token)
+        };
+        let was_replayed =
+            || self.members.lock().get(log.name()).is_none_or(|it| !it.needs_records());
+        match layout.head.lease {
+            None => {}
+            Some(Lease::GIVEN_UP) if accepts_loss => {}
+            Some(lease) if lease == Lease::GIVEN_UP || !is_honoured(lease) => {
                 return Err(lost(&self.dir));
             }
-            if self.members.lock().get(log.name()).is_some_and(|it| it.needs_records()) {
-                let _no_commit = self.file.lock();
-                replay_alone(log, Some(&self.dir), layout)?;
+            Some(_) if was_replayed() => {}
+            Some(_) => {
+                // A commit meanwhile could look like damage. It need not wait for the log's disk.
+                let no_commit = self.file.lock();
+                let contents = Contents::read(&self.dir)?.ok_or_else(|| lost(&self.dir))?;
+                drop(no_commit);
+                contents.replay_one(&self.dir, log, layout)?;
             }
         }
         self.forget(log.name());
@@ -125,7 +143,7 @@ impl Journal {
             self.id.store(head.id, Ordering::SeqCst);
         }
         let (journal, token) = (self.id.load(Ordering::SeqCst), self.dir.disk.random());
-        let lease = Lease { journal, token, name: Lease::checksum(name) };
+        let lease = Lease { journal, token };
         let member = Arc::new(Member { name: name.into(), lease, needs: NO_LAP.into() });
         self.members.lock().insert(name.into(), member.clone());
         Ok(member)

@@ -98,9 +98,7 @@ pub fn repair(
             if accept_loss && error.damage().is_some_and(|it| it.file.ends_with(JOURNAL)) =>
         {
             done.damage.extend(error.damage().cloned());
-            let mut options = options.clone();
-            options.gives_up_journal = true;
-            open(&options)?
+            open(&options.clone().accepts_lost_journal(true))?
         }
         log => log?,
     };

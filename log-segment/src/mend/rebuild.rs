@@ -13,10 +13,9 @@ use super::aside::copy_aside;
 use crate::checkpoint::length_of;
 use crate::dir::Dir;
 use crate::disk::Access;
-use crate::family::family_of;
 use crate::files::WriterLock;
 use crate::format::{
-    Binding, CheckpointInfo, Extension, FileKind, Head, History, Layout, MANIFEST, MARKS,
+    Binding, CheckpointInfo, Extension, FileKind, Head, History, Layout, Lease, MANIFEST, MARKS,
     PREAMBLE_BYTES, Place, Segment,
 };
 use crate::journal::replay_alone;
@@ -38,12 +37,11 @@ pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
     let files: BTreeSet<_> = names.iter().filter_map(|name| Extension::parse(name)).collect();
     // What can still be read of the old manifest is better than a guess.
     let old = read_layout(dir).ok().map(|(old, _)| old);
-    if let Some(old) = old.as_ref().filter(|old| old.head.lease.is_some()) {
-        match replay_alone(dir, family_of(dir).as_ref(), old) {
-            Err(error) if error.kind() == ErrorKind::Damaged => tracing::warn!("{error}"),
-            replayed => replayed?,
-        }
-    }
+    let lease = match old.as_ref().map(|old| (old.head.lease, replay_alone(dir, old))) {
+        Some((_, Err(error))) if error.kind() != ErrorKind::Damaged => return Err(error),
+        Some((_, Err(_)) | (Some(Lease::GIVEN_UP), _)) => Some(Lease::GIVEN_UP),
+        _ => None,
+    };
     let listed = old
         .iter()
         .flat_map(|old| &old.segments)
@@ -59,6 +57,7 @@ pub(super) fn rebuild(dir: &Dir, options: &Options) -> Result<Vec<PathBuf>> {
     if let Some(old) = old.filter(|old| old.id == layout.id) {
         layout.head.first_offset = layout.head.first_offset.max(old.head.first_offset).min(end);
         layout.head.is_format_2 |= old.head.is_format_2;
+        layout.head.lease = lease;
         layout.head.compression = old.head.compression;
         // The epochs of the evicted entries are lost, so the bucket must be named again.
         layout.head.bucket =

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use crate::Result;
 use crate::dir::Dir;
 use crate::disk::Access;
-use crate::family::{family_of, is_held};
 use crate::format::{Layout, LogKind, MARKS};
 use crate::journal::check_replayed;
 use crate::options::Options;
@@ -13,13 +12,7 @@ use crate::segments::{OpenSegment, Segments, StoredLog, scan_tail};
 
 pub(crate) fn open_read_only(options: &Options, dir: Dir) -> Result<Arc<Segments>> {
     let mut layout = StoredLog::read(&dir)?.layout;
-    if layout.head.lease.is_some() {
-        // Whoever holds the family has replayed its journal.
-        let family = family_of(&dir);
-        if !family.as_ref().map_or(Ok(false), is_held)? {
-            check_replayed(&dir, family.as_ref(), &layout)?;
-        }
-    }
+    check_replayed(&dir, &layout)?;
     let has_writer = || dir.is_locked(MARKS);
     let mut torn_bytes = 0;
     if layout.head.kind != LogKind::Replica && !has_writer()? {

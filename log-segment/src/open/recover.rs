@@ -12,10 +12,9 @@ use log_core::LogId;
 use super::create::create;
 use crate::dir::Dir;
 use crate::disk::Access;
-use crate::family::family_of;
 use crate::files::WriterLock;
 use crate::format::{
-    Extension, FileKind, Flaw, Layout, LogKind, MANIFEST, MARKS, PREAMBLE_BYTES, SPARE,
+    Extension, FileKind, Flaw, Layout, Lease, LogKind, MANIFEST, MARKS, PREAMBLE_BYTES, SPARE,
 };
 use crate::journal::replay_alone;
 use crate::manifest::{ManifestFile, MarksFile};
@@ -48,18 +47,23 @@ pub(crate) fn open_writer(
     let found = StoredLog::read(&dir)?;
     check_kind(&dir, &found.layout, kind, id)?;
     let options = &with_remembered(options, &dir, &found.layout)?;
+    let mut lease = found.layout.head.lease.filter(|it| *it == Lease::GIVEN_UP);
     match &options.family {
-        Some(journal) => journal.recover(&dir, &found.layout)?,
-        None if found.layout.head.lease.is_none() => {}
-        None => match replay_alone(&dir, family_of(&dir).as_ref(), &found.layout) {
-            Err(error) if error.kind() == ErrorKind::Damaged && options.gives_up_journal => {}
+        Some(journal) => {
+            journal.recover(&dir, &found.layout, options.accepts_lost_journal)?;
+            lease = None;
+        }
+        None => match replay_alone(&dir, &found.layout) {
+            Err(error) if error.kind() == ErrorKind::Damaged && options.accepts_lost_journal => {
+                lease = Some(Lease::GIVEN_UP);
+            }
             replayed => replayed?,
         },
     }
     let appender = recover(options, writer_lock.clone(), found, is_new)?;
     appender.manifest.write_marks_with_reserve()?;
     check_files(&appender.segments, &writer_lock)?;
-    appender.resume(kind)?;
+    appender.resume(kind, lease)?;
     writer_lock.lock_marks()?;
     Ok(Arc::new(appender))
 }

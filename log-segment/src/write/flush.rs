@@ -17,6 +17,7 @@ use crate::format::{Point, Segment};
 use crate::journal::Member;
 use crate::options::SyncMode;
 use crate::segments::OpenSegment;
+use crate::wakeups::TICK;
 use crate::{Error, ErrorKind, Result};
 
 /// A restart reads the headers of at most this much of the active segment.
@@ -311,9 +312,11 @@ impl Appender {
         flusher.points.clear();
     }
 
-    fn check_metadata(&self, flusher: &mut Flusher) -> Result<()> {
+    fn check_metadata(&self, flusher: &mut Flusher, is_leased: bool) -> Result<()> {
+        // Of many logs that share a sync, each is written too seldom for the usual pause to save a call.
+        let pause = if is_leased { TICK.as_millis() as u64 } else { METADATA_CHECK_INTERVAL };
         let now = self.segments.dir.disk.now();
-        if now.abs_diff(flusher.metadata_checked_at) >= METADATA_CHECK_INTERVAL
+        if now.abs_diff(flusher.metadata_checked_at) >= pause
             && self.manifest.try_check_in_place()?
         {
             flusher.metadata_checked_at = now;
@@ -327,7 +330,7 @@ impl Appender {
         let (end, length) = (pending.tail.bytes, flusher.buffer.len());
         // If someone has shortened the file, a write would make it long again and hide the loss.
         file.check_in_place(pending.allocated)?;
-        self.check_metadata(flusher)?;
+        self.check_metadata(flusher, pending.member.is_some())?;
         self.segments.dir.cache.note_use();
         if length > 0 {
             let zeros = padded(end).min(flusher.reused_end).saturating_sub(end);

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering;
 
 use super::Appender;
 use super::queue::Queue;
-use crate::Result;
 use crate::file_cache::is_far_over_budget;
 use crate::format::{LogKind, Redo, Segment};
 use crate::journal::{Journal, Member};
+use crate::{ErrorKind, Result};
 
 /// To write more than this twice costs more than a sync of its own.
 const MAX_RECORD_BYTES: u64 = 64 << 10;
@@ -144,12 +144,11 @@ impl Appender {
 
     /// Syncs the segment and gives the lease back, so that the directory stands alone.
     pub fn leave_journal(&self) -> Result<()> {
-        if self.segments.state().layout.head.lease.is_none() {
-            return Ok(());
-        }
+        let has_lease = self.segments.state().layout.head.lease.is_some();
+        let Some(journal) = self.journal().filter(|_| has_lease) else { return Ok(()) };
         let mut log = self.exclusive()?;
         log.queue_mut().journaling.member = None;
-        self.journal().iter().for_each(|journal| journal.forget(self.segments.dir.name()));
+        journal.forget(self.segments.dir.name());
         log.set_lease(None)
     }
 
@@ -157,14 +156,14 @@ impl Appender {
     /// log has gone quiet, or the journal needs its room back.
     pub fn tick_journaled(&self) -> bool {
         let Some(journal) = self.journal() else { return false };
+        // Its file may be gone, and a crash would then cost every log that still names it.
+        if journal.has_failed()
+            && self.leave_journal().is_err_and(|it| it.kind() == ErrorKind::Full)
+        {
+            self.wakeups.tick.set();
+        }
         let mut queue = self.queue.lock();
         let Some(member) = queue.journaling.member.clone() else { return false };
-        if journal.has_failed() {
-            drop(queue);
-            // Its file may be gone, and a crash would then cost every log that still names it.
-            let _ = self.leave_journal();
-            return false;
-        }
         let is_busy = std::mem::take(&mut queue.journaling.is_busy);
         if !queue.relies_on_journal() {
             queue.evicted.iter().for_each(|_| member.release());

@@ -1,7 +1,7 @@
 //! Gets the appender of a log that has just been recovered ready for appends.
 
 use super::Appender;
-use crate::format::LogKind;
+use crate::format::{Lease, LogKind};
 use crate::options::ReadMode;
 use crate::read::load_active_index;
 use crate::segments::Walk;
@@ -10,8 +10,8 @@ use crate::{Error, Result};
 impl Appender {
     /// Loads the index and the producers of the active segment, and starts a new segment if that
     /// one cannot be appended to. A local log that is opened as a replica becomes one, and
-    /// a new setting of compression is stored.
-    pub fn resume(&self, kind: LogKind) -> Result<()> {
+    /// a new setting of compression is stored. `lease` takes the place of any that it has.
+    pub fn resume(&self, kind: LogKind, lease: Option<Lease>) -> Result<()> {
         let (segments, mut log) = (&*self.segments, self.exclusive()?);
         let queue = log.queue_mut();
         let open = queue.open.clone().ok_or_else(Error::closed)?;
@@ -32,8 +32,8 @@ impl Appender {
         }
         // The segment has all its records by now. One that is still on its way to the journal must
         // never be replayed over what is appended from here on.
-        if segments.state().layout.head.lease.is_some() {
-            log.set_lease(None)?;
+        if segments.state().layout.head.lease != lease {
+            log.set_lease(lease)?;
         }
         if kind == LogKind::Replica && log.kind() != kind {
             log.amend(|_, edit| {

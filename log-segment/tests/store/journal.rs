@@ -174,7 +174,31 @@ fn accepting_its_loss_keeps_what_the_segments_have() {
     disk.delete(JOURNAL);
     let repaired = repair("/family/0", None, true, &plain(&disk)).unwrap();
     assert_eq!(repaired.damage[0].file, Path::new(JOURNAL));
-    assert_holds(Node::start(&disk).open(0).unwrap().log(), 0..4);
+    // It may lack what it has acknowledged, so it serves only where there is no other copy.
+    let mut node = Node::start(&disk);
+    assert_lost(node.open(0));
+    node.options = node.options.accepts_lost_journal(true);
+    assert_holds(node.open(0).unwrap().log(), 0..4);
+    assert_lost(node.open(1));
+}
+
+#[test]
+fn a_log_that_was_away_at_a_start_does_not_come_back_as_if_it_were_whole() {
+    let (dir, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let node = Node::on(Arc::new(OsDisk), dir.path(), 1 << 20);
+    let logs = node.leased(3);
+    assert_eq!(node.append(&logs), 3);
+    crate::frozen::copy(dir.path(), copy.path());
+    let (home, away) = (copy.path().join("2"), copy.path().join("elsewhere"));
+    std::fs::rename(&home, &away).unwrap();
+    let start = || Node::on(Arc::new(OsDisk), copy.path(), 1 << 20);
+    let node = start();
+    let logs = node.leased(2);
+    assert_eq!(node.append(&logs), 2);
+    std::fs::rename(&away, &home).unwrap();
+    assert_lost(node.open(2));
+    drop((logs, node));
+    assert_lost(start().open(2));
 }
 
 #[test]

@@ -306,7 +306,7 @@ impl Driver {
                 self.started + machine.poll_timeout()
             };
             actions.drain(..).for_each(|action| self.act(host, peers, &mut tasks, action));
-            self.jobs.start();
+            let due = self.jobs.start().map_or(due, |at| due.min(at.into()));
             while tasks.try_join_next().is_some() {}
             if swept.elapsed() > Duration::from_secs(1) {
                 swept = Instant::now();

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use log_segment::{Error, ErrorKind};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::mpsc;
 
@@ -21,18 +21,23 @@ use crate::topics::{Done, Group, Job, Lane, LogKey, Shelf};
 /// A thread of a quick lane counts as stuck once its job has taken this long.
 const STUCK: Duration = Duration::from_millis(10);
 
+/// So many jobs are worth a thread that stages them while another syncs.
+const MIN_OVERLAP: usize = 8;
+
 /// A group is synced at this size, even if more jobs wait.
 const MAX_GROUP: usize = 256;
 
 #[derive(Default)]
 struct Line {
     waiting: VecDeque<Job>,
-    threads: usize,
-    /// When a thread last started or took a job.
-    moved_at: Option<Instant>,
+    /// For each thread, its number and when it started or took its job.
+    threads: Vec<(u64, Instant)>,
+    started: u64,
     /// For the journal: what has been staged, and whether a thread is syncing the group before.
     group: Group,
     is_syncing: bool,
+    /// Results that go out together, since the event loop wakes for each message.
+    results: Vec<Done>,
 }
 
 impl Line {
@@ -40,7 +45,12 @@ impl Line {
         !self.is_syncing && !self.group.jobs().is_empty()
     }
 
-    fn wants_thread(&self, lane: Lane) -> bool {
+    fn has_work(&self) -> bool {
+        !self.waiting.is_empty() || self.can_sync() || !self.results.is_empty()
+    }
+
+    /// From when on it should have one more thread, if it should.
+    fn needs_thread_at(&self, lane: Lane, now: Instant) -> Option<Instant> {
         let (most, is_quick) = match lane {
             Lane::Writes => (16, false),
             Lane::Journal | Lane::Marks => (8, true),
@@ -48,10 +58,11 @@ impl Line {
             Lane::Directories => (6, false),
             Lane::Compactions => (1, false),
         };
-        let is_stuck = || self.moved_at.is_some_and(|at| at.elapsed() > STUCK);
-        (!self.waiting.is_empty() || self.can_sync())
-            && self.threads < most
-            && (!is_quick || self.threads == 0 || is_stuck())
+        let overlaps =
+            self.is_syncing && self.threads.len() == 1 && self.waiting.len() >= MIN_OVERLAP;
+        let all_stuck_at = self.threads.iter().map(|(_, since)| *since + STUCK).max();
+        (self.has_work() && self.threads.len() < most)
+            .then(|| all_stuck_at.filter(|_| is_quick && !overlaps).unwrap_or(now))
     }
 }
 
@@ -85,11 +96,10 @@ impl Jobs {
     }
 
     /// Sees that the quick jobs have a thread. Call it after adding those that belong together, and
-    /// from time to time.
-    pub fn start(self: &Arc<Self>) {
-        for lane in [Lane::Journal, Lane::Marks] {
-            self.staff(lane, &mut self.line(lane).lock());
-        }
+    /// again at the time that it gives.
+    pub fn start(self: &Arc<Self>) -> Option<Instant> {
+        let staff = |lane| self.staff(lane, &mut self.line(lane).lock());
+        [Lane::Journal, Lane::Marks].into_iter().filter_map(staff).min()
     }
 
     fn line(&self, lane: Lane) -> &Mutex<Line> {
@@ -102,51 +112,59 @@ impl Jobs {
         self.staff(lane, &mut line);
     }
 
-    fn staff(self: &Arc<Self>, lane: Lane, line: &mut Line) {
-        if line.wants_thread(lane)
-            && let Some(shelf) = self.shelf.lock().clone()
-        {
-            (line.threads, line.moved_at) = (line.threads + 1, Some(Instant::now()));
-            let this = self.clone();
-            tokio::task::spawn_blocking(move || this.work(shelf, lane));
+    /// Starts a thread if one is needed, and says when to look again.
+    fn staff(self: &Arc<Self>, lane: Lane, line: &mut Line) -> Option<Instant> {
+        let now = Instant::now();
+        let needed_at = line.needs_thread_at(lane, now)?;
+        if needed_at > now {
+            return Some(needed_at);
         }
+        let (this, shelf, number) = (self.clone(), self.shelf.lock().clone()?, line.started);
+        line.started += 1;
+        line.threads.push((number, now));
+        tokio::task::spawn_blocking(move || this.work(shelf, lane, number));
+        Some(now + STUCK)
     }
 
-    fn work(self: &Arc<Self>, shelf: Arc<Shelf>, lane: Lane) {
+    fn work(self: &Arc<Self>, shelf: Arc<Shelf>, lane: Lane, number: u64) {
         let mut line = self.line(lane).lock();
         loop {
             let began = Instant::now();
-            line.moved_at = Some(began);
-            if line.can_sync() && (line.waiting.is_empty() || line.group.jobs().len() >= MAX_GROUP)
-            {
+            line.threads.iter_mut().filter(|it| it.0 == number).for_each(|it| it.1 = began);
+            let is_complete = |count| line.waiting.is_empty() || count >= MAX_GROUP;
+            if line.can_sync() && is_complete(line.group.jobs().len()) {
                 line.is_syncing = true;
                 let group = std::mem::take(&mut line.group);
-                drop(line);
-                self.sync(&shelf, group);
-                line = self.line(lane).lock();
+                MutexGuard::unlocked(&mut line, || self.sync(&shelf, group));
                 line.is_syncing = false;
-                continue;
-            }
-            let Some(job) = line.waiting.pop_front() else {
-                drop(shelf);
-                return line.threads -= 1;
-            };
-            drop(line);
-            let (key, is_sync) = (job.key(), job.is_sync());
-            if lane == Lane::Journal {
-                match catch_unwind(AssertUnwindSafe(|| job.stage())) {
-                    Ok(Some(write)) => self.line(lane).lock().group.push(job, write),
-                    Ok(None) => self.run_in(Lane::Writes, job),
-                    Err(_) => drop(self.done.send(vec![crashed(key)])),
-                }
+            } else if !line.results.is_empty()
+                && (lane != Lane::Marks || is_complete(line.results.len()))
+            {
+                let results = std::mem::take(&mut line.results);
+                let _ = MutexGuard::unlocked(&mut line, || self.done.send(results));
+            } else if let Some(job) = line.waiting.pop_front() {
+                self.run(&shelf, lane, job, &mut line);
             } else {
-                let done = catch_unwind(AssertUnwindSafe(|| shelf.run(job)));
-                if is_sync {
-                    self.sync_seconds.observe(began.elapsed().as_secs_f64());
-                }
-                let _ = self.done.send(vec![done.unwrap_or_else(|_| crashed(key))]);
+                drop(shelf);
+                return line.threads.retain(|it| it.0 != number);
             }
-            line = self.line(lane).lock();
+        }
+    }
+
+    fn run(self: &Arc<Self>, shelf: &Shelf, lane: Lane, job: Job, line: &mut MutexGuard<Line>) {
+        let (key, is_sync, began) = (job.key(), job.is_sync(), Instant::now());
+        if lane != Lane::Journal {
+            let done =
+                MutexGuard::unlocked(line, || catch_unwind(AssertUnwindSafe(|| shelf.run(job))));
+            if is_sync {
+                self.sync_seconds.observe(began.elapsed().as_secs_f64());
+            }
+            return line.results.push(done.unwrap_or_else(|_| crashed(key)));
+        }
+        match MutexGuard::unlocked(line, || catch_unwind(AssertUnwindSafe(|| job.stage()))) {
+            Ok(Some(write)) => line.group.push(job, write),
+            Ok(None) => self.run_in(Lane::Writes, job),
+            Err(_) => line.results.push(crashed(key)),
         }
     }
 
@@ -166,7 +184,10 @@ impl Jobs {
     pub async fn stop(&self) -> Option<Arc<Shelf>> {
         let shelf = self.shelf.lock().take();
         self.lines.iter().for_each(|line| line.lock().waiting.clear());
-        while self.lines[..Lane::Compactions as usize].iter().any(|line| line.lock().threads > 0) {
+        while self.lines[..Lane::Compactions as usize]
+            .iter()
+            .any(|line| !line.lock().threads.is_empty())
+        {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         // A group that has failed meanwhile has given its jobs back.

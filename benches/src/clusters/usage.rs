@@ -1,0 +1,24 @@
+//! What a process or a directory takes of the machine.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+pub fn status_field(process: u32, name: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
+}
+
+/// The processor time of a process and all its threads, in hundredths of a second.
+pub fn cpu_ticks(process: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let after_name = stat.rsplit_once(')').unwrap().1.split_whitespace();
+    after_name.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum()
+}
+
+/// The blocks that a file or a whole directory takes.
+pub fn disk_bytes(path: &Path) -> u64 {
+    let inside = std::fs::read_dir(path).into_iter().flatten().flatten();
+    let own = path.metadata().map_or(0, |it| it.blocks() * 512);
+    own + inside.map(|it| disk_bytes(&it.path())).sum::<u64>()
+}
