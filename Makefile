@@ -106,7 +106,7 @@ package:
 	    -p log-core -p log-segment -p log-replica -p log-kafka -p log-bucket -p tidelog -p tidelog-testkit
 
 # Name workloads with BENCH, such as `make bench BENCH=W1`. G1 to G3 need nats-server on PATH.
-# RocksDB takes part if it is installed.
+# RocksDB takes part if it is installed, and X runs after `make kafka-tools`.
 bench: bench-rust bench-python
 
 bench-rust: tools

@@ -35,8 +35,8 @@ pub struct Run {
     /// How long each contender runs in each round of X
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
     kafka_seconds: u32,
-    /// How long each runs before the rounds of X
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    /// How long each of the runs lasts that warm up the JVMs
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     kafka_warm_up_seconds: u32,
     /// Only these contenders, by the start of their names
     #[arg(long, value_delimiter = ',')]

@@ -228,3 +228,26 @@ pub(crate) async fn answer(
     });
     FetchResponse { topics: topics.collect(), ..Default::default() }
 }
+
+#[cfg(test)]
+mod tests {
+    use log_core::{Batch, Limits};
+
+    use super::*;
+
+    #[test]
+    fn large_batches_are_served_from_the_buffer_that_they_were_read_to() {
+        // One record without a key, whose value has 5,000 bytes.
+        let records = [&b"\x9e\x4e\0\0\0\x01\x90\x4e"[..], &[7; 5000], b"\0"].concat();
+        let sent = KafkaBatch::new(&records, 1, Compression::None, 0);
+        let (dir, batch) =
+            (tempfile::tempdir().unwrap(), Batch::from_kafka(&sent, &Limits::default()).unwrap());
+        let log = Log::open(&dir).unwrap();
+        (0..2).for_each(|_| _ = log.append_batch(&batch).unwrap());
+        let stored_bytes = log.read_batches(Offset(0), 1).unwrap().len();
+        let pieces = read(&log, Offset(0), 1 << 20).unwrap().pieces;
+        assert!(pieces[1] == records && pieces[3] == records);
+        assert_eq!(pieces[3].as_ptr().addr() - pieces[1].as_ptr().addr(), stored_bytes);
+        record_batch::parse(&pieces[..2].concat()).unwrap();
+    }
+}

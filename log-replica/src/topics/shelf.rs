@@ -263,10 +263,13 @@ impl Shelf {
     }
 
     /// Ends the jobs of a group with one sync. It gives back those that [`Self::run`] has to end.
-    pub fn sync(&self, Group { jobs, writes }: Group) -> impl Iterator<Item = Result<Done, Job>> {
-        let done = |key| Done { key, outcome: Outcome::Protocol(protocol::Done::synced()) };
-        let outcomes = jobs.into_iter().zip(self.family.sync(&writes));
-        outcomes.map(move |(job, is_durable)| if is_durable { Ok(done(job.key)) } else { Err(job) })
+    pub fn sync(&self, Group { jobs, writes }: Group) -> (Vec<Done>, Vec<Job>) {
+        let (mut done, mut refused) = (Vec::with_capacity(jobs.len()), Vec::new());
+        for (job, is_durable) in jobs.into_iter().zip(self.family.sync(&writes)) {
+            let outcome = Outcome::Protocol(protocol::Done::synced());
+            if is_durable { done.push(Done { key: job.key, outcome }) } else { refused.push(job) }
+        }
+        (done, refused)
     }
 
     /// The oldest go first, or a crash would leave one that was set aside as the current one.

@@ -134,7 +134,7 @@ pub(super) fn lost(family: &Dir) -> Error {
                  while the log's directory was away";
     let way_out = "its node copies the log anew if another has it, and otherwise \
                    `tidelog repair --accept-loss` keeps what is left";
-    Error::damaged(Damage::of_file(&family.join(JOURNAL), cause))
+    Error::damaged(Damage::of_file(family.join(JOURNAL), cause))
         .leading_to(ErrorKind::Damaged, way_out)
 }
 

@@ -13,7 +13,7 @@ use super::Appender;
 use super::flusher::Flusher;
 use super::queue::{FlushTask, Queue};
 use crate::files::padded;
-use crate::format::{Point, Segment};
+use crate::format::{LogKind, Point, Segment};
 use crate::journal::Member;
 use crate::options::SyncMode;
 use crate::segments::OpenSegment;
@@ -324,6 +324,15 @@ impl Appender {
         Ok(())
     }
 
+    /// The sync after zeros have been written is a slow one. Replicas hold the same bytes, so each
+    /// takes steps of its own, or all would be slow for the same entry.
+    fn prepare_bytes(&self) -> u64 {
+        match self.segments.state().layout.head.kind {
+            LogKind::Replica => PREPARE_BYTES + self.segments.dir.disk.random() % PREPARE_BYTES,
+            _ => PREPARE_BYTES,
+        }
+    }
+
     fn write_pending(&self, flusher: &mut Flusher, pending: &PendingWrite) -> Result<()> {
         let open = pending.open.as_ref().ok_or_else(Error::closed)?;
         let file = open.file.as_ref().ok_or_else(Error::closed)?;
@@ -349,7 +358,7 @@ impl Appender {
             return Ok(());
         }
         if length < SMALL_WRITE && end >= flusher.prepared && pending.member.is_none() {
-            flusher.prepared = (end + PREPARE_BYTES).min(pending.allocated);
+            flusher.prepared = (end + self.prepare_bytes()).min(pending.allocated);
             file.raw.prepare(end..flusher.prepared);
         }
         let start = Instant::now();

@@ -331,3 +331,22 @@ fn a_rebuilt_manifest_prefers_a_listed_segment_to_its_half_written_successor() {
     repair(DIR, None, true, &options).unwrap();
     assert_holds(&options.open(DIR).unwrap(), 0..20);
 }
+
+#[test]
+fn two_replicas_do_not_write_zeros_ahead_for_the_same_entries() {
+    let steps = [1, 2].map(|seed| {
+        let (ends, found) = std::sync::mpsc::channel();
+        let options = crate::hooked::hooked(&SimDisk::new(seed), move |call, _| {
+            if let crate::hooked::Call::Prepare(end) = call {
+                ends.send(*end).unwrap();
+            }
+            Ok(())
+        });
+        let replica = options.segment_bytes(1 << 30).open_replica(DIR, LogId(1)).unwrap();
+        (0..800).for_each(|_| _ = replica.log().append(&[7; 10_000]).unwrap());
+        Vec::from_iter(found.try_iter())
+    });
+    // Only the end of the allocated room stops both at the same place.
+    let shared = steps[0].iter().filter(|end| steps[1].contains(end)).count();
+    assert!(2 * shared < steps[0].len(), "{steps:?}");
+}

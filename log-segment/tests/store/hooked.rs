@@ -15,6 +15,8 @@ pub enum Call {
     Write(Range<u64>),
     Sync,
     Allocate,
+    /// Zeros are written up to here.
+    Prepare(u64),
     Inspect,
     Other,
 }
@@ -112,6 +114,9 @@ impl DiskFile for HookedFile {
     }
     fn allocate(&self, range: Range<u64>) -> io::Result<()> {
         self.ask(Call::Allocate)?.allocate(range)
+    }
+    fn prepare(&self, range: Range<u64>) {
+        let _ = self.ask(Call::Prepare(range.end));
     }
     fn is_at(&self, path: &Path, min_size: u64) -> io::Result<bool> {
         self.ask(Call::Inspect)?.is_at(path, min_size)

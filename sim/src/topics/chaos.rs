@@ -83,7 +83,9 @@ fn create(world: &mut World) {
 
 /// Appends a few entries, through whoever takes itself for the leader.
 fn append(world: &mut World) {
-    for _ in 0..world.rng.u32(..3) {
+    // It takes a burst for logs to start sharing the journal.
+    let most = if world.rng.u32(..8) == 0 { 30 } else { 3 };
+    for _ in 0..world.rng.u32(..most) {
         let Some(key) = pick(world, &world.logs()) else { return };
         let leads =
             |id: &u64| world.machine(*id).is_some_and(|it| it.view(key).leader == Some(it.id()));

@@ -206,6 +206,12 @@ impl World {
         }
     }
 
+    /// Cuts a node's power, and deletes its journal.
+    pub fn lose_journal(&mut self, id: u64) {
+        self.kill(id, true);
+        self.nodes[&id].disk.delete(PathBuf::from(DIR).join("journal"));
+    }
+
     /// Has a node die in the middle of its disk work, after this many more calls.
     pub fn crash_after(&mut self, id: u64, calls: u64) {
         self.nodes[&id].disk.crash_at_call(calls);

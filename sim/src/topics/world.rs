@@ -280,14 +280,11 @@ impl World {
             }
             Input::Sync if process.group.jobs().is_empty() => return,
             Input::Sync => {
-                let outcomes = process.shelf.sync(std::mem::take(&mut process.group));
-                let finish = |outcome: Result<_, _>| {
-                    let (journaled, refused) =
-                        ("syncs by the journal", "syncs that the journal refused");
-                    self.tally.count(if outcome.is_ok() { journaled } else { refused });
-                    Input::Done(outcome.unwrap_or_else(|job| process.shelf.run(job)))
-                };
-                let next = outcomes.map(finish).collect();
+                let (done, refused) = process.shelf.sync(std::mem::take(&mut process.group));
+                done.iter().for_each(|_| self.tally.count("syncs by the journal"));
+                refused.iter().for_each(|_| self.tally.count("syncs that the journal refused"));
+                let alone = refused.into_iter().map(|job| process.shelf.run(job));
+                let next = done.into_iter().chain(alone).map(Input::Done).collect();
                 return self.after_disk_work(id, next);
             }
             Input::Done(done) => machine.handle_done(now, done),
@@ -331,6 +328,7 @@ impl World {
             match action {
                 Action::Send(to, packet) => self.send(id, to.0, packet),
                 Action::Run(job) => {
+                    self.tally.count(if job.is_sync() { "syncs" } else { "other jobs" });
                     let delay = Duration::from_micros(self.rng.u64(self.disk_micros.clone()));
                     self.post(id, delay, Input::Run(job));
                 }

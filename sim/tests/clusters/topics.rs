@@ -67,6 +67,8 @@ fn random_histories_keep_every_guarantee_and_reach_the_rare_paths() {
         "topics deleted",
         "forced recoveries",
         "crashes inside a job",
+        "syncs by the journal",
+        "syncs that the journal refused",
     ] {
         assert!(tally.get(path) > 0, "no seed reached {path}");
     }
@@ -82,6 +84,41 @@ fn every_planted_bug_is_caught_breaking_its_guarantee() {
         let caught = found.find(|found| guarantees.iter().any(|it| found.message.starts_with(it)));
         println!("{name}: {}", caught.unwrap_or_else(|| panic!("{name} went unnoticed")));
     }
+}
+
+/// Three nodes whose three partitions have just been written through the journal.
+fn journaling(seed: u64) -> World {
+    let mut world = sleeping(seed, 3, 3);
+    (0..5).for_each(|_| assert_eq!(write_to_all(&mut world), []));
+    assert!(world.tally.get("syncs by the journal") > 0);
+    world
+}
+
+#[test]
+fn an_append_costs_each_replica_one_job() {
+    let mut world = journaling(1);
+    world.tally = Tally::default();
+    assert_eq!(write_to_all(&mut world), []);
+    assert_eq!((world.tally.get("syncs"), world.tally.get("other jobs")), (9, 0));
+}
+
+#[test]
+fn the_power_of_all_nodes_fails_while_only_their_journals_have_the_last_entries() {
+    for seed in 0..10 {
+        let mut world = journaling(seed);
+        (1..=3).for_each(|id| world.kill(id, true));
+        world.settle();
+        assert_eq!(world.tally.get("seats refilled"), 0);
+    }
+}
+
+#[test]
+fn a_node_that_has_lost_its_journal_copies_its_partitions_anew() {
+    let mut world = journaling(1);
+    world.lose_journal(2);
+    world.settle();
+    assert_eq!(world.tally.get("seats refilled"), 3);
+    assert_eq!(write_to_all(&mut world), []);
 }
 
 #[test]

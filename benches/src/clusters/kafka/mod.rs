@@ -89,7 +89,7 @@ impl<'a> Bench<'a> {
             servers.delete(&mut bench.client);
             bench.clusters[cluster] = Some(servers);
         }
-        for contender in bench.among(&[TIDELOG, SYNCING, KAFKA]) {
+        for contender in bench.among(&[KAFKA, SYNCING, TIDELOG]) {
             bench.flood_once(contender, "values=random", run.kafka_warm_up_seconds, false);
         }
         if run.wants("X5") {
@@ -130,6 +130,10 @@ impl<'a> Bench<'a> {
     fn flood(&mut self, name: &str, about: &str, words: &str) -> [Table; 2] {
         let (mut tables, is_slow) =
             ([RATE, CPU].map(|unit| Table::new(name, about, unit)), name == "X1s");
+        // Each load takes other paths through the JVMs, which must be compiled first.
+        for who in self.among(&[KAFKA]).into_iter().filter(|_| !is_slow) {
+            self.flood_once(who, words, self.run.kafka_warm_up_seconds, false);
+        }
         for _ in 0..self.run.rounds {
             for who in self.among(if is_slow { &ALL[..3] } else { ALL }) {
                 let figures = self.flood_once(who, words, self.run.kafka_seconds, is_slow);

@@ -172,11 +172,10 @@ impl Jobs {
         let (keys, began) = (Vec::from_iter(group.jobs().iter().map(Job::key)), Instant::now());
         let outcomes = catch_unwind(AssertUnwindSafe(|| shelf.sync(group)));
         self.sync_seconds.observe(began.elapsed().as_secs_f64());
-        let alone = |job| self.run_in(Lane::Writes, job);
-        let _ = self.done.send(match outcomes {
-            Ok(outcomes) => outcomes.filter_map(|it| it.map_err(alone).ok()).collect(),
-            Err(_) => keys.into_iter().map(crashed).collect(),
-        });
+        let (done, refused) =
+            outcomes.unwrap_or_else(|_| (keys.into_iter().map(crashed).collect(), Vec::new()));
+        let _ = self.done.send(done);
+        refused.into_iter().for_each(|job| self.run_in(Lane::Writes, job));
     }
 
     /// Drops the jobs that wait, and waits for those that run, except compactions: closing its log
@@ -193,5 +192,25 @@ impl Jobs {
         // A group that has failed meanwhile has given its jobs back.
         self.line(Lane::Writes).lock().waiting.clear();
         shelf
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::topics::TopicId;
+
+    #[test]
+    fn a_quick_lane_gets_another_thread_only_while_all_of_its_own_are_stuck() {
+        let (start, mut line) = (Instant::now(), Line::default());
+        let now = start + 100 * STUCK;
+        assert_eq!(line.needs_thread_at(Lane::Marks, now), None);
+        line.results.push(crashed(TopicId(1).log(0)));
+        assert_eq!(line.needs_thread_at(Lane::Marks, now), Some(now));
+        line.threads = vec![(0, start), (1, now)];
+        assert_eq!(line.needs_thread_at(Lane::Marks, now), Some(now + STUCK));
+        assert_eq!(line.needs_thread_at(Lane::Writes, now), Some(now));
+        line.threads.pop();
+        assert_eq!(line.needs_thread_at(Lane::Marks, now), Some(start + STUCK));
     }
 }
