@@ -12,7 +12,7 @@ use crate::checkpoint_writer::CheckpointWriter;
 use crate::files::NewFile;
 use crate::format::{FileKind, History, LogKind, Producers, Put, take_frame, take_list};
 use crate::log::Log;
-use crate::read::{Purpose, copy_batches, producers_at};
+use crate::read::{Purpose, batches_in_place, copy_batches, producers_at};
 use crate::segments::{ReadLimit, Segments};
 use crate::store::Store;
 use crate::{Error, Result};
@@ -277,6 +277,9 @@ fn read_stored(
     state.check_not_gone(from)?;
     let end = state.end(read_limit);
     drop(state);
+    if let Some(batches) = batches_in_place(segments, from..end, max_bytes)? {
+        return Ok(batches);
+    }
     copy_batches(segments, from..end, purpose, max_bytes, &mut out)?;
     Ok(out.into())
 }

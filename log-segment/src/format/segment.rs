@@ -96,6 +96,13 @@ impl Segment {
         if self.is_packed() { self.packed_bytes } else { self.bytes }
     }
 
+    /// About how much of the disk its entries from `offset` on take.
+    pub fn bytes_from(&self, offset: Offset) -> u64 {
+        let wanted = self.next_offset.0.saturating_sub(self.first_offset.max(offset).0);
+        let all = (self.next_offset - self.first_offset).max(1);
+        (u128::from(self.disk_bytes()) * u128::from(wanted) / u128::from(all)) as u64
+    }
+
     /// The share of `total` that falls to what lies before `position`.
     pub fn share_before(&self, position: u64, total: u64) -> u64 {
         let share = u128::from(total) * u128::from(position.min(self.bytes));

@@ -2,12 +2,17 @@
 
 use std::ops::Range;
 
-use log_core::{EncodedBatch, FormatError, Offset};
+use bytes::Bytes;
+use log_core::{BatchHeader, EncodedBatch, FormatError, Offset};
 
-use super::seek::seek;
+use super::seek::{read_mode, seek};
 use crate::format::Segment;
+use crate::options::ReadMode;
 use crate::segments::{ReadLimit, Segments, Step, damaged_entries};
 use crate::{Error, ErrorKind, Result};
+
+/// For less than this, a copy costs little.
+const LONG_READ: usize = 256 << 10;
 
 /// Who the batches are for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +39,40 @@ pub(crate) fn copy_batches(
         Err(error) if out.is_empty() => Err(error),
         _ => Ok(next),
     }
+}
+
+/// Intact batches from the start of `offsets` on, in the buffer that they were read to. That spares a
+/// long replay a copy. `None` leaves the work to [`copy_batches`], which also reports damage.
+pub(crate) fn batches_in_place(
+    segments: &Segments,
+    offsets: Range<Offset>,
+    max_bytes: usize,
+) -> Result<Option<Bytes>> {
+    // A reader of the tail is not made to seek twice.
+    let is_long =
+        max_bytes >= LONG_READ && read_mode(segments, ReadLimit::Durable) != ReadMode::Map;
+    let is_far_behind = || {
+        let segment = segments.state().segment(offsets.start, ReadLimit::Durable);
+        !segment.is_packed() && segment.bytes_from(offsets.start) >= max_bytes as u64
+    };
+    if offsets.is_empty() || segments.options.plain_batches || !is_long || !is_far_behind() {
+        return Ok(None);
+    }
+    let mut walk = seek(segments, offsets.start, ReadLimit::Durable)?;
+    let Some(run) = walk.read_run(max_bytes)? else { return Ok(None) };
+    let mut taken = 0;
+    while walk.at.offset < offsets.end
+        && taken + BatchHeader::MAX_BYTES <= run.len()
+        && let Ok(header) = walk.peek()?
+        && taken + header.length as usize <= run.len()
+    {
+        walk.pass(&header);
+        if !walk.batch(header)?.is_ok_and(|batch| batch.is_intact()) {
+            break;
+        }
+        taken += header.length as usize;
+    }
+    Ok((taken > 0).then(|| run.slice(..taken)))
 }
 
 fn copy_from(

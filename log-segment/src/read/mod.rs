@@ -13,7 +13,7 @@ mod received;
 mod rows;
 mod seek;
 
-pub(crate) use batches::{Purpose, copy_batches};
+pub(crate) use batches::{Purpose, batches_in_place, copy_batches};
 pub use entry::Entry;
 pub(crate) use lookup::{entry_at, next_rows, offset_at};
 pub(crate) use producers::{load_active_index, producers_at};

@@ -46,12 +46,10 @@ impl LogState {
 
     /// About how much of the disk the entries from `offset` on take.
     pub fn bytes_from(&self, offset: Offset) -> u64 {
-        let share = |it: &Segment| {
-            let wanted = it.next_offset.0.saturating_sub(it.first_offset.max(offset).0);
-            let all = (it.next_offset - it.first_offset).max(1);
-            (u128::from(it.disk_bytes()) * u128::from(wanted) / u128::from(all)) as u64
-        };
-        self.layout.segments[self.layout.find(offset)..].iter().map(share).sum()
+        self.layout.segments[self.layout.find(offset)..]
+            .iter()
+            .map(|it| it.bytes_from(offset))
+            .sum()
     }
 
     pub fn end(&self, read_limit: ReadLimit) -> Offset {

@@ -120,6 +120,15 @@ impl Walk {
         Ok(bytes)
     }
 
+    /// The next `length` bytes, from one read. `None` in a pack, or if the segment has fewer.
+    pub fn read_run(&mut self, length: usize) -> Result<Option<Bytes>> {
+        let left = self.segment.bytes.saturating_sub(self.at.position);
+        if left < length as u64 || self.segment.is_packed() {
+            return Ok(None);
+        }
+        self.load(self.at.position, length).map(|range| Some(self.window.slice(range)))
+    }
+
     fn fits(&self, header: &BatchHeader, position: u64) -> bool {
         !header.is_marker()
             && header.next_offset() <= self.segment.next_offset

@@ -350,3 +350,22 @@ fn two_replicas_do_not_write_zeros_ahead_for_the_same_entries() {
     let shared = steps[0].iter().filter(|end| steps[1].contains(end)).count();
     assert!(2 * shared < steps[0].len(), "{steps:?}");
 }
+
+#[test]
+fn a_long_run_of_batches_takes_one_read_and_stops_before_damage() {
+    const MIB: usize = 1 << 20;
+    let (disk, options) = simulated();
+    let log = options.segment_bytes(1 << 30).read_mode(ReadMode::Pread).open(DIR).unwrap();
+    (0..40).for_each(|number| _ = log.append(&vec![number; 100_000]).unwrap());
+    let one_by_one = |offsets: std::ops::Range<u64>| {
+        offsets.flat_map(|offset| log.read_batches(Offset(offset), 1).unwrap()).collect::<Vec<_>>()
+    };
+    let (expected, calls) = (one_by_one(0..10), disk.calls());
+    assert!(log.read_batches(Offset(0), MIB).unwrap() == expected);
+    assert_eq!(disk.calls() - calls, 1);
+    assert!(log.read_batches(Offset(7), MIB).unwrap() == one_by_one(7..17));
+
+    disk.flip_bit(&segments(&log)[0].0, 350_000 * 8);
+    assert!(log.read_batches(Offset(0), MIB).unwrap() == one_by_one(0..3));
+    assert_eq!(kind(log.read_batches(Offset(3), MIB)), ErrorKind::Damaged);
+}
