@@ -33,9 +33,6 @@ const MAX_SWAPS: usize = 256;
 /// The most visits between two inputs, so that heartbeats are not held up.
 const VISITS_PER_TURN: usize = 64;
 
-/// With more logs open than this, one is parked as soon as it is idle.
-const MAX_OPEN: usize = 1024;
-
 /// The most logs that are being parked at once.
 const MAX_PARKING: usize = 256;
 
@@ -740,16 +737,16 @@ impl Machine {
         steward::moves(&self.catalog, |id| self.presence(id))
     }
 
+    /// However many logs are open, none is parked sooner. Opening one takes a few syncs, which would
+    /// slow all appends, and so leave yet more logs idle for long enough.
     fn park_idle(&mut self) {
-        let is_crowded = self.open.len() > MAX_OPEN;
         let mut parking = 0;
         self.open.retain(|&key| {
             let Some(replica) = self.entries.get_mut(&key).and_then(Entry::replica_mut) else {
                 return false;
             };
-            let wait =
-                if is_crowded { self.config.protocol.heartbeat() } else { self.config.park_after };
-            let is_idle = self.now >= replica.used_at + wait && !replica.is_awake();
+            let is_idle =
+                self.now >= replica.used_at + self.config.park_after && !replica.is_awake();
             if replica.jobs > 0 || replica.has_stopped || !is_idle || parking >= MAX_PARKING {
                 return true;
             }
