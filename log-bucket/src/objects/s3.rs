@@ -97,19 +97,16 @@ impl S3 {
             let cause = format!("no answer in {} s", patience.as_secs());
             return Err(failed(ErrorKind::Unavailable, &cause, ""));
         };
-        ended.map_err(|cause| failed(ErrorKind::Io, &cause, ""))?.map_err(|cause| {
-            use object_store::Error::{PermissionDenied, Unauthenticated};
-            match cause {
-                _ if is_no_bucket(&cause) => {
-                    failed(ErrorKind::InvalidInput, &cause, ", since there is no such bucket")
-                }
-                PermissionDenied { .. } | Unauthenticated { .. } => failed(
-                    ErrorKind::InvalidInput,
-                    &cause,
-                    ", so check the AWS_* credentials and their rights",
-                ),
-                _ => failed(ErrorKind::Unavailable, &cause, ""),
+        ended.map_err(|cause| failed(ErrorKind::Io, &cause, ""))?.map_err(|cause| match cause {
+            _ if is_no_bucket(&cause) => {
+                failed(ErrorKind::InvalidInput, &cause, ", since there is no such bucket")
             }
+            _ if is_denied(&cause) => failed(
+                ErrorKind::InvalidInput,
+                &cause,
+                ", so check the AWS_* credentials and their rights",
+            ),
+            _ => failed(ErrorKind::Unavailable, &cause, ""),
         })
     }
 }
@@ -123,6 +120,13 @@ fn without_body(text: &str) -> String {
 /// `object_store` has the same error for this as for a missing object, so only S3's text tells.
 fn is_no_bucket(error: &object_store::Error) -> bool {
     error.to_string().contains("NoSuchBucket")
+}
+
+/// For a listing, `object_store` has one error whatever the status, so again the text must tell.
+fn is_denied(error: &object_store::Error) -> bool {
+    use object_store::Error::{PermissionDenied, Unauthenticated};
+    matches!(error, PermissionDenied { .. } | Unauthenticated { .. })
+        || error.to_string().contains("status code: 403")
 }
 
 fn unless_missing<T>(result: Stored<T>) -> Stored<Option<T>> {

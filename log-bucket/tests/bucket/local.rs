@@ -312,6 +312,21 @@ fn o4_a_bucket_that_has_lost_evicted_entries_is_damage() {
 }
 
 #[test]
+fn a_log_that_has_been_quiet_evicts_nothing_once_its_bucket_is_emptied() {
+    let site = Site::new();
+    let log = site.open(site.named().upload_interval(Duration::from_millis(1)));
+    fill(&log, 28);
+    log.publish().unwrap();
+    let (published, since) = (log.published().unwrap(), std::time::Instant::now());
+    site.packs().into_iter().for_each(|pack| fs::remove_file(pack).unwrap());
+    fs::remove_file(site.path("bucket/catalog")).unwrap();
+    fill(&log, 100);
+    wait_until("the upload is long ago", || since.elapsed() > Duration::from_millis(10));
+    assert_fails(log.evict(&published.summary), ErrorKind::Conflict, "no longer has");
+    assert_eq!(local_offset(&log), 0);
+}
+
+#[test]
 fn o9_published_entries_are_never_taken_back_and_no_copy_takes_the_place_of_its_original() {
     let site = Site::new();
     let log = site.evicted();

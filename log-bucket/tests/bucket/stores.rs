@@ -100,6 +100,7 @@ fn a_missing_bucket_wrong_keys_and_an_outage_are_told_apart_and_show_no_secret()
     let wrong = ("AWS_SECRET_ACCESS_KEY".into(), format!("{}-not", S3Server::SECRET));
     let denied = Bucket::open_with(&url, server.settings().into_iter().chain([wrong])).unwrap();
     assert_fails(claim(&denied), ErrorKind::InvalidInput, "credentials");
+    assert_fails(denied.objects().list("packs"), ErrorKind::InvalidInput, "credentials");
 
     let bucket = Bucket::open_with(&url, server.settings()).unwrap();
     let mut publisher = claim(&bucket).unwrap();

@@ -336,6 +336,32 @@ fn a_replica_whose_manifest_was_rebuilt_finds_its_history_again_and_does_not_del
 }
 
 #[test]
+fn a_replica_that_has_lost_the_entries_after_its_history_does_not_delete_that() {
+    let store = Store::new();
+    let mut cluster = Cluster::start(1, &store);
+    let log = cluster.client().create_topic("orders", &in_bucket()).unwrap().partition(0).unwrap();
+    fill(&log, 200);
+    store.await_published("orders/0", 0..200);
+    cluster.await_evicted("orders-0-", 200);
+    cluster.faulty.set(|_| Some(Fault::Refused));
+    fill(&log, 100);
+    cluster.nodes.clear();
+    let dir = cluster.dir(1, "orders-0-").unwrap();
+    let lost = segment_files(&dir).into_iter().rev().skip(2).chain([dir.join("manifest")]);
+    lost.for_each(|file| std::fs::remove_file(file).unwrap());
+    log_segment::repair(&dir, None, true, &log_segment::Options::new()).unwrap();
+    cluster.faulty.set(|_| None);
+    cluster.restart(1);
+    fill(&log, 4);
+    cluster.await_warning("the bucket ends at 200");
+    assert_eq!(store.published("orders/0").unwrap(), 0..200);
+
+    let start = log.first_offset().unwrap();
+    log.trim_before(start).unwrap();
+    store.await_published("orders/0", start.0..304);
+}
+
+#[test]
 fn a_node_that_sees_another_store_at_the_same_url_is_named_and_evicts_nothing() {
     let (store, other) = (Store::new(), Store::new());
     let mut cluster = Cluster::start(3, &store);

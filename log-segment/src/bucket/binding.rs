@@ -112,7 +112,7 @@ pub(crate) fn attach(log: &Log) -> Result<()> {
     })
 }
 
-fn is_passing(error: &Error) -> bool {
+pub(super) fn is_passing(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Io | ErrorKind::Full)
 }
 
@@ -133,8 +133,12 @@ pub(super) fn adopt(state: &LogState, edit: &mut Edit, published: &Published) ->
     let (joint, own) = (state.start(), &state.layout.history.0);
     if published.offsets().end < joint {
         let end = published.offsets().end;
+        let way_out = match state.layout.head.kind {
+            LogKind::Replica => "save what it has with `tidelog backup`, and trim the log to there",
+            _ => "choose another prefix",
+        };
         return Err(Error::conflict(format!(
-            "the bucket ends at {end}, and the log starts only at {joint}: choose another prefix"
+            "the bucket ends at {end}, and the log starts only at {joint}: {way_out}"
         )));
     }
     let mut epochs = published.summary.epochs().to_vec();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use log_core::Offset;
 
-use super::binding::{adopt, home};
+use super::binding::{adopt, home, is_passing};
 use super::{Claim, Order, Owner, Published};
 use crate::cursors::Cursors;
 use crate::disk::millis;
@@ -149,8 +149,10 @@ impl Log {
     /// Has the bucket drop what the log has trimmed, and the log take back what it has forgotten.
     fn agree_on_start(&self, claim: &mut dyn Claim, duty: &Duty) -> Result<()> {
         let (start, has) = (self.first_offset(), claim.published().offsets());
-        let Some(earlier) = duty.earlier_start.filter(|_| has.start < start && start <= has.end)
-        else {
+        // Entries that nobody has trimmed stay, even if the log has lost those that follow them.
+        let is_forgotten =
+            |it: &Offset| has.start < start && (start <= has.end || has.start.max(*it) < has.end);
+        let Some(earlier) = duty.earlier_start.filter(is_forgotten) else {
             return claim.trim(self, start);
         };
         claim.trim(self, earlier)?;
@@ -214,9 +216,38 @@ impl Log {
         Ok(expiry.filter(|at| *at > disk.now()).map(|at| time_until(disk, at)))
     }
 
+    /// Checks that the bucket still has what was `published`. An upload shows that too, so only a log
+    /// that has been quiet asks. An outage does not count against the bucket.
+    fn confirm(&self, published: &Summary) -> Result<()> {
+        let (segments, end) = (&*self.store.segments, published.high_watermark());
+        let patience = self.upload_interval().map_or(0, millis).saturating_mul(3);
+        let recent = segments.dir.disk.now().saturating_sub(patience);
+        if matches!(self.get(end.0.saturating_sub(1)), Ok(Some(it)) if it.append_time() > recent) {
+            return Ok(());
+        }
+        // A replica may not have heard yet of a trim that the bucket has followed.
+        let is_replica = segments.state().layout.head.kind == LogKind::Replica;
+        let has_all = |now: &Published| {
+            let has = now.offsets();
+            has.end >= end && (is_replica || has.start <= self.first_offset())
+        };
+        match segments.tier()?.refresh() {
+            Ok(now) if now.summary.id() == self.id() && has_all(&now) => Ok(()),
+            Err(error) if is_passing(&error) => Ok(()),
+            Err(error) if error.kind() != ErrorKind::NotALog => Err(error),
+            _ => Err(Error::conflict(
+                "the bucket no longer has what was published, so nothing leaves the disk: put its \
+                 objects back",
+            )),
+        }
+    }
+
     /// Drops from the disk what the local limits allow, as far as `published` has the same entries.
     pub fn evict(&self, published: &Summary) -> Result<()> {
         let before = self.eviction_goal(published.high_watermark())?;
+        if before > self.local_offset() && published.id() == self.id() {
+            self.confirm(published)?;
+        }
         self.store.writer()?.maintenance.trimmer.evict_before(before, |state| {
             published.id() == self.id()
                 && published.start().position().offset <= state.start()
