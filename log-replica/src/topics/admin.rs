@@ -16,6 +16,9 @@ pub const MAX_PER_CLUSTER: usize = 100_000;
 pub const MAX_NODES: usize = 256;
 const MAX_NAME: usize = 249;
 
+/// A partition that moves has one member more.
+const MAX_REPLICAS: usize = MAX_MEMBERS - 1;
+
 /// How many deletions of one name may wait for a node that is down.
 const MAX_TOMBSTONES: usize = 1000;
 
@@ -65,8 +68,8 @@ fn check_label(label: &Label) -> Result<()> {
     if !(1..=MAX_PER_TOPIC).contains(partitions) {
         return invalid(format!("a topic has 1 to {MAX_PER_TOPIC} partitions, not {partitions}"));
     }
-    if !(1..=MAX_MEMBERS).contains(&(*replicas as usize)) {
-        return invalid(format!("a topic has 1 to {MAX_MEMBERS} replicas, not {replicas}"));
+    if !(1..=MAX_REPLICAS).contains(&(*replicas as usize)) {
+        return invalid(format!("a topic has 1 to {MAX_REPLICAS} replicas, not {replicas}"));
     }
     if settings.get("upload_interval").is_some() && !settings.is_in_bucket() {
         return invalid("upload_interval needs local_bytes or local_age".into());
@@ -248,6 +251,13 @@ pub fn drain(catalog: &Catalog, mut nodes: Nodes, id: NodeId, is_up: bool) -> Re
         return invalid(format!(
             "the topic {name:?} has {replicas} replicas, and without node {id} there are {left} \
              nodes: add a node first, or lower that with `topic alter --replicas`"
+        ));
+    }
+    // A topic that was rebuilt has no target for a partition that still awaits its recovery.
+    let lost = catalog.topics().find_map(|it| Some(it.id.log(it.first_without_target()?)));
+    if let Some(name) = lost.filter(|_| is_up).map(|key| catalog.name_of(key)) {
+        return invalid(format!(
+            "node {id} may hold the only copy of {name}: use `tidelog recover` first"
         ));
     }
     let replicas: usize = catalog.topics().flat_map(|it| &it.targets).map(Vec::len).sum();

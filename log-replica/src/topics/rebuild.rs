@@ -147,27 +147,30 @@ fn forced(
     Some((record, from))
 }
 
-/// The topics that the catalog has, and those that only the copies know of.
+/// The topics that the catalog has, and those that only the copies know of. Of two with one name the
+/// later counts, since the earlier was deleted before it was made.
 fn topics(catalog: &Catalog, inventory: &Inventory) -> Vec<Topic> {
     let mut found = BTreeMap::<&str, (TopicId, &Label)>::new();
     for Copy { key, label, .. } in inventory.values().flatten() {
         let is_later = |(_, known): &(_, &Label)| {
             (label.created, label.revision) > (known.created, known.revision)
         };
-        if catalog.named(&label.name).is_none()
+        let is_earlier = |it: &Arc<Topic>| it.id != key.topic && it.label.created < label.created;
+        if catalog.named(&label.name).is_none_or(is_earlier)
             && !catalog.is_deleted(key.topic)
             && found.get(&*label.name).is_none_or(is_later)
         {
             found.insert(&label.name, (key.topic, label));
         }
     }
-    let found = found.into_values().map(|(id, label)| Topic {
+    let kept = catalog.topics().filter(|it| !found.contains_key(&*it.label.name));
+    let found = found.values().map(|&(id, label)| Topic {
         id,
         label: label.clone(),
         targets: vec![Vec::new(); label.partitions as usize],
         founded: label.partitions,
     });
-    catalog.topics().map(|topic| Topic::clone(topic)).chain(found).collect()
+    kept.map(|topic| Topic::clone(topic)).chain(found).collect()
 }
 
 /// The swaps that bring back what the catalog lacks. A partition that cannot go on restarts from
@@ -244,7 +247,16 @@ pub fn plan(
         }
         if catalog.topic(topic.id).is_none_or(|old| **old != topic) {
             let name = topic.label.name.clone();
-            let old = catalog.names.get(&name).cloned().unwrap_or_default();
+            let mut old = catalog.names.get(&name).cloned().unwrap_or_default();
+            // An earlier topic of this name is buried again, unless it has come back with entries.
+            let is_empty = |id: &TopicId| {
+                let mut copies = held.range(id.logs()).flat_map(|(_, it)| it.values());
+                copies.all(|copy| copy.position.offset.0 == 0)
+            };
+            let earlier = old.value.live.as_ref().map(|it| it.id).filter(|id| *id != topic.id);
+            if let Some(id) = earlier.filter(is_empty) {
+                old.value = super::admin::delete(&catalog.nodes.value, old.value, id);
+            }
             let record = NameRecord { live: Some(Arc::new(topic)), ..old.value };
             plan.names.push(Change::of_name(&name, old.version, &record));
         }

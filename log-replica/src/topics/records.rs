@@ -77,6 +77,10 @@ impl Topic {
         self.targets.get(index as usize).map_or(&[], Vec::as_slice)
     }
 
+    pub fn first_without_target(&self) -> Option<u32> {
+        self.targets.iter().position(Vec::is_empty).map(|index| index as u32)
+    }
+
     pub fn logs(&self) -> impl Iterator<Item = LogKey> + use<> {
         let id = self.id;
         (0..self.label.partitions).map(move |index| id.log(index))

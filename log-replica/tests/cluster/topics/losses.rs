@@ -151,6 +151,30 @@ fn a_record_that_the_coordinator_has_lost_deletes_nothing_and_can_be_rebuilt() {
 }
 
 #[test]
+fn a_lost_record_of_the_nodes_is_made_again_with_those_for_topics_only() {
+    let coordinator = MemoryCoordinator::default();
+    let shared = coordinator.clone();
+    let mut cluster = Cluster::custom(1, move |_, config| {
+        Node::serve(config.coordinator(Arc::new(shared.clone())))
+    })
+    .started();
+    let client = cluster.client();
+    cluster.grow(&client, 2, true);
+    let options = TopicOptions::new().partitions(4).replicas(1);
+    put(&client.create_topic("orders", &options).unwrap(), 0..100);
+    client.wait_healthy().unwrap();
+    assert!(!cluster.partition_dirs(2, "orders-").is_empty());
+
+    let mut records = block_on(coordinator.list("tidelog/topics/")).into_iter();
+    let (name, stored) = records.find(|(name, _)| name.ends_with("/nodes")).unwrap();
+    block_on(coordinator.swap(&name, stored.version, None));
+    let restarted = client.recover_partitions(None, None).unwrap();
+    assert!(restarted.is_empty(), "{restarted:?}");
+    client.wait_healthy().unwrap();
+    assert_holds(&cluster.client().topic("orders").unwrap(), 0..100);
+}
+
+#[test]
 fn after_the_quorum_is_lost_the_topics_are_rebuilt_from_the_nodes_that_are_left() {
     let mut cluster = Cluster::running(3, &[]);
     let client = cluster.client();
@@ -188,9 +212,15 @@ fn after_the_quorum_is_lost_the_topics_are_rebuilt_from_the_nodes_that_are_left(
     (0..10)
         .filter(|index| !short.contains(index))
         .for_each(|index| _ = leader_of(&topic, index as usize));
+    let error = client.remove_member(4).unwrap_err();
+    assert!(error.to_string().contains("the only copy of orders/"), "{error}");
     let restarted = client.recover_partitions(None, None).unwrap();
     assert!(restarted.iter().map(|it| it.partition).eq(short), "{restarted:?}");
+    let hasty = client.with_timeout(Duration::from_secs(3));
+    let error = hasty.create_topic("refunds", &TopicOptions::new()).unwrap_err();
+    assert!(error.to_string().contains("may be on node 2"), "{error}");
     (2..=3).for_each(|id| client.remove_member(id).unwrap());
+    create(&client, "refunds", 1);
     client.wait_healthy().unwrap();
     put(&topic, 500..600);
     assert_holds(&topic, 0..600);
@@ -284,4 +314,25 @@ fn a_coordinator_restored_to_an_older_state_rolls_back_no_entry_setting_or_parti
     assert!(
         (0..topic.partitions()).map(|index| values(&topic.partition(index).unwrap())).eq(expected)
     );
+}
+
+#[cfg(feature = "etcd")]
+#[test]
+fn a_topic_that_was_made_again_keeps_its_name_when_the_coordinator_goes_back_to_the_first() {
+    let mut etcd = tidelog_testkit::Etcd::start();
+    let url = etcd.url().to_owned();
+    let serve = move |_, config| Node::serve(crate::harness::with(config, &[("etcd", &url)]));
+    let cluster = Cluster::custom(3, serve).started();
+    let client = cluster.client();
+    put(&create(&client, "orders", 2), 0..10);
+    client.wait_healthy().unwrap();
+    etcd.save();
+    client.delete_topic("orders").unwrap();
+    put(&create(&client, "orders", 2), 10..100);
+    client.wait_healthy().unwrap();
+
+    etcd.restore();
+    assert_eq!(client.recover_partitions(None, None).unwrap().len(), 2);
+    client.wait_healthy().unwrap();
+    assert_holds(&cluster.client().topic("orders").unwrap(), 10..100);
 }

@@ -115,6 +115,7 @@ fn bad_topics_are_refused_at_once_and_odd_names_stay_apart() {
         ("__mine", plain(), "internal"),
         ("t", plain().partitions(1_000_000), "1 to 10000 partitions"),
         ("t", plain().partitions(0), "1 to 10000 partitions"),
+        ("t", plain().replicas(15), "1 to 14 replicas"),
         ("t", plain().replicas(2), "the cluster has 1"),
         ("t", plain().set("colour", "red"), "no setting \"colour\""),
         ("t", plain().set("max_age", "soon"), "write a time"),

@@ -98,6 +98,14 @@ pub(super) async fn gather(host: &Host) -> Result<Health> {
     Ok(driver.look(|machine| sum_up(machine, &reports)))
 }
 
+/// Two nodes whose values differ, if there are any.
+fn two_that_differ<T: PartialEq>(
+    mut values: impl Iterator<Item = (NodeId, T)>,
+) -> Option<[(NodeId, T); 2]> {
+    let first = values.next()?;
+    values.find(|other| other.1 != first.1).map(|other| [first, other])
+}
+
 /// The settings that should be the same on every node, and are not.
 fn disagreements(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Vec<String> {
     let mut warnings = Vec::new();
@@ -109,11 +117,8 @@ fn disagreements(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> V
              the partitions that node {without} leads"
         ));
     }
-    let mut buckets =
-        reports.iter().map(|(id, it)| (id, it.bucket.as_deref().unwrap_or("not set")));
-    if let Some((one, its)) = buckets.next()
-        && let Some((other, others)) = buckets.find(|(_, others)| *others != its)
-    {
+    let buckets = reports.iter().map(|(&id, it)| (id, it.bucket.as_deref().unwrap_or("not set")));
+    if let Some([(one, its), (other, others)]) = two_that_differ(buckets) {
         warnings.push(format!(
             "--bucket is {its} on node {one} and {others} on node {other}: give all the same"
         ));
@@ -123,19 +128,15 @@ fn disagreements(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> V
         let name = &topic.label.name;
         warnings.push(format!("the topic {name:?} is kept in a bucket, and no node has --bucket"));
     }
-    let mut deeds = reports.iter().filter_map(|(id, it)| Some((id, it.deed?)));
-    if let Some((one, its)) = deeds.next()
-        && let Some((other, _)) = deeds.find(|(_, others)| *others != its)
-    {
+    let deeds = reports.iter().filter_map(|(&id, it)| Some((id, it.deed?)));
+    if let Some([(one, _), (other, _)]) = two_that_differ(deeds) {
         warnings.push(format!(
             "nodes {one} and {other} do not see the same bucket: give all the same AWS_ENDPOINT, or \
              a directory that they share"
         ));
     }
-    let mut defaults = reports.iter().map(|(id, it)| (id, &it.topic_defaults));
-    if let Some((one, its)) = defaults.next()
-        && let Some((other, others)) = defaults.find(|(_, others)| *others != its)
-    {
+    let defaults = reports.iter().map(|(&id, it)| (id, &it.topic_defaults));
+    if let Some([(one, its), (other, others)]) = two_that_differ(defaults) {
         warnings.push(format!(
             "topic_defaults is {its:?} on node {one} and {others:?} on node {other}: a new topic \
              gets those of the node that is asked"

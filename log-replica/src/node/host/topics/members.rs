@@ -37,6 +37,7 @@ pub(super) async fn read_or_first(host: &Host) -> Result<Stored<Nodes>> {
         let entry = |address| NodeEntry { address, ..NodeEntry::default() };
         nodes.value.entries = members.into_iter().map(|(id, it)| (id, entry(it.address))).collect();
         nodes.value.members_version = stored.version;
+        super::recovery::recall_nodes(host, &mut nodes.value).await?;
     }
     Ok(nodes)
 }

@@ -31,7 +31,7 @@ use crate::protocol::{NodeId, Store, lock_node};
 use crate::runtime::unblock;
 use crate::topics::admin::{Presence, unknown_topic};
 use crate::topics::rebuild::{self, Copy, Inventory, Plan};
-use crate::topics::{Change, Key, LogKey, Machine, Nodes, Topic, decode, encode};
+use crate::topics::{Change, Key, LogKey, Machine, NodeEntry, Nodes, Topic, decode, encode};
 
 /// How often a node that misses another asks whether its cluster has been recovered elsewhere.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -214,26 +214,28 @@ pub(in crate::node) async fn salvage_cursors(
     futures_util::stream::iter(cursors).map(copy).buffer_unordered(64).try_collect().await
 }
 
+/// Adds to a first record of the nodes those that only this node's register knows of: after a forced
+/// recovery all of the former cluster's, and after the loss of that record those for topics only.
+pub(super) async fn recall_nodes(host: &Host, nodes: &mut Nodes) -> Result<()> {
+    let Some(register) = Register::read(&host.config.dir).await? else { return Ok(()) };
+    let is_own = host.topics.cluster().is_some_and(|it| it.cluster == register.cluster);
+    let is_former = !is_own && host.default_log.was_recovered();
+    for (id, entry) in register.nodes.entries {
+        if is_former || is_own && entry.is_topics_only {
+            let entry = NodeEntry { is_topics_only: true, is_leaving: false, ..entry };
+            nodes.entries.entry(id).or_insert(entry);
+            nodes.unheard.extend(is_former.then_some(id));
+        }
+    }
+    Ok(())
+}
+
 /// On the node that was recovered, lists the former cluster's nodes as those of the new one.
 pub(super) async fn begin(host: &Host, register: &Register) -> Result<()> {
-    if host.topics.cluster().is_none_or(|it| it.cluster == register.cluster)
-        || members::read(host).await?.version > 0
-    {
-        return Ok(());
+    match host.topics.cluster().is_some_and(|it| it.cluster != register.cluster) {
+        true => members::update(host, Ok).await,
+        false => Ok(()),
     }
-    members::update(host, |mut nodes| {
-        for (&id, entry) in &register.nodes.entries {
-            let entry = crate::topics::NodeEntry {
-                is_topics_only: true,
-                is_leaving: false,
-                ..entry.clone()
-            };
-            nodes.entries.entry(id).or_insert(entry);
-            nodes.unheard.insert(id);
-        }
-        Ok(nodes)
-    })
-    .await
 }
 
 /// Keeps the register up to date, and rebuilds the catalog after a forced recovery.
@@ -381,6 +383,7 @@ pub(super) async fn restart(
     index: Option<u32>,
 ) -> Result<Vec<PartitionRecovery>> {
     let driver = members::start(host).await?;
+    driver.catch_up().await?;
     // A node that has only just started, or died, must not cost a partition its best copy.
     let is_in_doubt = |machine: &Machine| {
         machine

@@ -27,7 +27,9 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 pub(super) const AT_ONCE: usize = 16;
 
 /// The coordinator's record of the URL that the cluster has first used.
-const URL_RECORD: &str = "bucket";
+fn url_record(driver: &Driver) -> String {
+    format!("{}bucket", driver.prefix)
+}
 
 pub(super) fn cluster(host: &Host) -> Result<LogId> {
     host.topics.cluster().map(|it| it.log).ok_or_else(closed)
@@ -64,7 +66,7 @@ async fn establish(host: &Host, driver: &Driver, bucket: &Bucket) -> Result<()> 
     let mut deed = unblock(move || Deed::read(&*prefix)).await?;
     if deed.as_ref().is_none_or(|it| it.cluster == cluster) {
         // A node with a mistyped URL must not start a second history there.
-        let (name, url) = (format!("{}{URL_RECORD}", driver.prefix), bucket.prefix.url());
+        let (name, url) = (url_record(driver), bucket.prefix.url());
         if let Swap::Stale(first) = driver.records.swap(&name, 0, Some(url.clone().into())).await?
             && first.value != url
             && deed.is_none()
@@ -121,7 +123,7 @@ async fn tend(
     }
     // A node that has been given the wrong bucket leaves the deletions to one with the right one.
     if generation.is_none() && !departed.is_empty() {
-        let first = driver.records.read(&format!("{}{URL_RECORD}", driver.prefix)).await?;
+        let first = driver.records.read(&url_record(driver)).await?;
         if first.version != 0 && first.value != bucket.prefix.url() {
             return Ok(());
         }
