@@ -18,8 +18,8 @@ const MAX_LINE: u64 = 4096;
 pub enum Command {
     /// Add a user, or replace its password and rights; the password is read from standard input
     ///
-    /// Without any right given, it reads and writes every topic, and manages none. A PATTERN is a
-    /// topic's name, or a prefix and *.
+    /// Without any right given, a user keeps those that it has, and a new one reads and writes every
+    /// topic, and manages none. A PATTERN is a topic's name, or a prefix and *.
     Set {
         /// The file of users; it is made if there is none
         file: PathBuf,

@@ -139,7 +139,9 @@ impl Logins {
     /// The file is read for every login, so a change needs no restart and no signal.
     async fn users(&self) -> Arc<Users> {
         let file = self.file.clone();
-        let _ = timeout(READ_PATIENCE, in_turn(&self.reading, move || file.reload())).await;
+        if timeout(READ_PATIENCE, in_turn(&self.reading, move || file.reload())).await.is_err() {
+            tracing::warn!("keeping the users that were read before: their file is slow to read");
+        }
         self.file.state.lock().0.clone()
     }
 

@@ -120,7 +120,8 @@ pub fn list(file: &Path) -> Result<Vec<(String, Vec<String>)>> {
     Ok(read(file)?.into_iter().map(describe).collect())
 }
 
-/// Adds a user, or replaces its password and its rights. It makes the file if there is none.
+/// Adds a user, or replaces its password, and its rights if any are given. It makes the file if
+/// there is none.
 pub fn set(file: &Path, name: &str, password: &str, rights: &[String]) -> Result<()> {
     check_user(name).map_err(invalid)?;
     let mut checked = Rights::default();
@@ -133,17 +134,20 @@ pub fn set(file: &Path, name: &str, password: &str, rights: &[String]) -> Result
              Unicode's normal form KC would change"
         )));
     }
-    let mut line = [&[name.to_owned()], rights].concat();
+    let mut secrets = Vec::new();
     for hash in Hash::ALL {
         let salt = random::<SALT_BYTES>()?;
-        line.push(Secret::new(hash, password.as_bytes(), &salt).to_string());
+        secrets.push(Secret::new(hash, password.as_bytes(), &salt).to_string());
     }
-    edit(file, name, Some(line.join(" ")))
+    edit(file, name, |old| {
+        let rights = if rights.is_empty() { old } else { rights };
+        Some([&[name.to_owned()], rights, &secrets].concat().join(" "))
+    })
 }
 
 pub fn delete(file: &Path, name: &str) -> Result<()> {
     match read(file)?.contains_key(name) {
-        true => edit(file, name, None),
+        true => edit(file, name, |_| None),
         false => Err(invalid(format!("{file:?} has no user {name:?}"))),
     }
 }
@@ -156,9 +160,9 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
 }
 
 /// Replaces one user's line, and keeps the others, the comments, the owner and the mode. A node
-/// that reads meanwhile sees the whole of the old file or of the new.
-fn edit(given: &Path, name: &str, mut new: Option<String>) -> Result<()> {
-    let mut replace = || {
+/// that reads meanwhile sees the whole of the old file or of the new. `new` is given the old rights.
+fn edit(given: &Path, name: &str, new: impl FnOnce(&[String]) -> Option<String>) -> Result<()> {
+    let replace = || {
         let file = given.canonicalize().or_else(|_| std::path::absolute(given))?;
         let folder = file.parent().ok_or(io::ErrorKind::IsADirectory)?;
         let lock = File::open(folder)?;
@@ -171,6 +175,9 @@ fn edit(given: &Path, name: &str, mut new: Option<String>) -> Result<()> {
             text = std::fs::read_to_string(&file)?;
         }
         let is_users = |line| words(line).is_some_and(|(first, _)| first == name);
+        let old = text.lines().filter_map(words).find(|(first, _)| *first == name);
+        let rights = old.into_iter().flat_map(|it| it.1).filter(|it| Secret::parse(it).is_none());
+        let mut new = new(&Vec::from_iter(rights.map(String::from)));
         let kept = text
             .lines()
             .filter_map(|line| if is_users(line) { new.take() } else { Some(line.into()) });

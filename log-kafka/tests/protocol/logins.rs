@@ -201,6 +201,7 @@ fn the_file_is_read_again_at_each_login_and_a_broken_one_changes_nothing() {
     let gets_in = |name, password| guarded.log_in("PLAIN", Some(2), name, password).is_some();
     users::set(&guarded.users, "ann", "another", &[]).unwrap();
     users::delete(&guarded.users, "root").unwrap();
+    assert_eq!(users::list(&guarded.users).unwrap()[0].1, ["write:in*", "read:out"]);
     assert!(gets_in("ann", "another") && !gets_in("ann", "secret") && !gets_in("root", "sésame"));
     std::fs::write(&guarded.users, "ann hunter2").unwrap();
     assert!(gets_in("ann", "another"));

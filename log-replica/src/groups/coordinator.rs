@@ -15,7 +15,7 @@ use super::group::{Group, Overview, Size};
 use super::kafka::{self, Context, Directory, GroupError, Rights};
 use super::messages::{
     Heartbeat, MAX_GROUPS, MAX_MEMBERS, MAX_MEMBERS_IN_ALL, MAX_METADATA, MAX_METADATA_IN_ALL,
-    MAX_OFFSETS_IN_ALL, MAX_TOPICS, Reply, Request, Subscribed, check_name, invalid,
+    MAX_OFFSETS_IN_ALL, MAX_TOPICS, Reply, Request, Subscribed, check_name, invalid, not_permitted,
 };
 use super::records::{Record, Snapshot, Stored};
 use crate::protocol::{Bug, RequestId};
@@ -242,7 +242,9 @@ impl GroupCoordinator {
         };
         // One that is no member any more is told so, whatever the group reads by now.
         let guarded = group.filter(|it| member.is_none_or(|id| it.has_member(id)));
-        guarded.iter().flat_map(|it| it.guarded_names(member)).try_for_each(&may_read)?;
+        if !guarded.iter().flat_map(|it| it.guarded_names(member)).all(|it| may_read(it).is_ok()) {
+            return not_permitted();
+        }
         match request {
             Request::Join(join) if !group.is_some_and(|it| it.has_member(&join.member)) => {
                 check_name("member", &join.member)?;

@@ -261,11 +261,10 @@ impl Membership {
         Ok(Some(Commit { key, epoch: held.epoch, committed }))
     }
 
-    pub fn end_commit(&mut self, commit: &Commit, has_succeeded: bool) {
-        let Some(held) = self.held.get_mut(&commit.key).filter(|it| it.epoch == commit.epoch)
-        else {
-            return;
-        };
+    /// `sender` is the id that it had then. Epochs alone repeat if the group is deleted meanwhile.
+    pub fn end_commit(&mut self, sender: &MemberId, commit: &Commit, has_succeeded: bool) {
+        let is_same_grant = |held: &&mut Held| *sender == self.id && held.epoch == commit.epoch;
+        let Some(held) = self.held.get_mut(&commit.key).filter(is_same_grant) else { return };
         held.commits_under_way -= 1;
         let position = commit.committed.position;
         if has_succeeded && held.given.is_some_and(|given| position.offset <= given.offset) {
@@ -276,5 +275,31 @@ impl Membership {
 
     pub fn has_commits_under_way(&self) -> bool {
         self.held.values().any(|held| held.commits_under_way > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::groups::messages::Grant;
+    use crate::topics::TopicId;
+
+    #[test]
+    fn a_commit_from_before_the_group_was_made_again_does_not_count_for_a_new_grant() {
+        let (key, time) = (TopicId(1).log(0), Duration::from_secs(1));
+        let join_and_read = |membership: &mut Membership| {
+            let grants = vec![(key, Grant { epoch: 1, is_revoked: false }, None)];
+            membership.on_reply(time, Reply::Assignment(Assignment { epoch: 1, grants }));
+            membership.on_given(key, Position::new(log_core::Epoch(1), Offset(5)));
+        };
+        let mut membership =
+            Membership::new("old".into(), Timeouts { session: time, handler: time });
+        join_and_read(&mut membership);
+        let commit = membership.begin_commit(key, Offset(5), String::new()).unwrap().unwrap();
+        membership.reset("new".into());
+        join_and_read(&mut membership);
+        membership.end_commit(&"old".into(), &commit, true);
+        assert_eq!(membership.uncommitted(), [(key, Offset(5))]);
+        assert!(!membership.has_commits_under_way());
     }
 }

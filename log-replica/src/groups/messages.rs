@@ -22,6 +22,11 @@ const MAX_NAME: usize = 255;
 /// A member makes up a new one each time it joins, so that a join can be repeated.
 pub type MemberId = Arc<str>;
 
+/// It does not name the topics, which the caller may not know of.
+pub fn not_permitted<T>() -> Result<T> {
+    invalid("not permitted: the group uses topics that this client may not read".into())
+}
+
 pub(super) fn invalid<T>(message: String) -> Result<T> {
     Err(Error::new(ErrorKind::InvalidInput, message))
 }

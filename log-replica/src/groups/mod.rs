@@ -28,7 +28,7 @@ pub use self::group::Overview;
 pub use self::membership::{Change, Membership, Notice};
 pub use self::messages::{
     Assignment, Commit, Committed, Grant, Heartbeat, Join, MemberId, Reply, Request, Subscribed,
-    Timeouts, check_name,
+    Timeouts, check_name, not_permitted,
 };
 pub use self::records::{Record, Snapshot};
 

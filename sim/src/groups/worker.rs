@@ -60,9 +60,9 @@ impl Worker {
     /// `None` is a refusal.
     pub fn on_reply(&mut self, serial: u64, reply: Option<Reply>, tally: &mut Tally) {
         match (self.open.remove(&serial), reply) {
-            (Some((Request::Commit(_, commits), _)), reply) => {
+            (Some((Request::Commit(id, commits), _)), reply) => {
                 tally.count(if reply.is_some() { "commits" } else { "commits refused" });
-                commits.iter().for_each(|it| self.membership.end_commit(it, reply.is_some()));
+                commits.iter().for_each(|it| self.membership.end_commit(&id, it, reply.is_some()));
             }
             (Some(_), Some(Reply::NotAMember)) => {
                 self.membership.reset(format!("{}.{}", self.number, self.serial).into());

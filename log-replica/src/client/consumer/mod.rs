@@ -217,6 +217,7 @@ impl Drop for Waiting<'_> {
 /// Commits that are under way. Their partitions are not released meanwhile.
 struct Committing {
     shared: Arc<Shared>,
+    member: MemberId,
     commits: Vec<Commit>,
     has_succeeded: bool,
 }
@@ -224,7 +225,9 @@ struct Committing {
 impl Drop for Committing {
     fn drop(&mut self) {
         let mut state = self.shared.state.lock();
-        self.commits.iter().for_each(|it| state.membership.end_commit(it, self.has_succeeded));
+        self.commits
+            .iter()
+            .for_each(|it| state.membership.end_commit(&self.member, it, self.has_succeeded));
         if state.membership.has_new_releases() {
             self.shared.has_request.notify_one();
         }
@@ -434,13 +437,17 @@ impl Consumer {
     ) -> Call<()> {
         let begun = self.checked().and_then(|shared| {
             // It is dropped after the lock is released.
-            let mut committing =
-                Committing { shared: shared.clone(), commits: Vec::new(), has_succeeded: false };
+            let mut committing = Committing {
+                shared: shared.clone(),
+                member: "".into(),
+                commits: Vec::new(),
+                has_succeeded: false,
+            };
             let mut state = shared.state.lock();
             if state.is_closed {
                 return Err(closed());
             }
-            state.called_at = clock::now();
+            (state.called_at, committing.member) = (clock::now(), state.membership.id().clone());
             for (key, offset) in choose(&state.membership)? {
                 let named = |error: Error| {
                     let (topic, index) = (shared.name_of(key), key.index);
@@ -452,15 +459,15 @@ impl Consumer {
                 let commit = state.membership.begin_commit(key, offset, metadata.into());
                 committing.commits.extend(commit.map_err(named)?);
             }
-            let member = state.membership.id().clone();
             drop(state);
-            Ok((committing, member))
+            Ok(committing)
         });
         self.0.shared.client.spawn(|_| async move {
-            let (mut committing, member) = begun?;
+            let mut committing = begun?;
             if !committing.commits.is_empty() {
                 let Shared { coordinator, group, client, .. } = &*committing.shared;
-                let request = Request::Commit(member, committing.commits.clone());
+                let request =
+                    Request::Commit(committing.member.clone(), committing.commits.clone());
                 coordinator.change(group, request, client.timeout).await?;
             }
             committing.has_succeeded = true;

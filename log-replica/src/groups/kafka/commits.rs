@@ -57,8 +57,10 @@ pub struct Checked<'a> {
 }
 
 impl<'a> Checked<'a> {
+    /// `is_stale` tells whether the sender may mean a deleted topic of the same name.
     pub fn new(
         topics: &'a [(String, Vec<OffsetCommit>)],
+        is_stale: impl Fn(LogKey) -> bool,
         offsets: &Offsets,
         rights: Rights,
         context: &Context,
@@ -67,6 +69,9 @@ impl<'a> Checked<'a> {
         for (name, commits) in topics {
             for commit in commits {
                 let key = find(name, commit.partition, rights, context).and_then(|key| {
+                    if is_stale(key) {
+                        return Err(Code::UnknownTopicOrPartition);
+                    }
                     (commit.metadata.len() <= MAX_METADATA)
                         .then_some(key)
                         .ok_or(Code::OffsetMetadataTooLarge)

@@ -61,6 +61,10 @@ impl Member {
         self.assigned.iter().chain(&self.revoked).copied()
     }
 
+    pub fn owns(&self, key: &LogKey) -> bool {
+        self.assigned.contains(key) || self.revoked.contains(key)
+    }
+
     /// Frees the revoked partitions, if the heartbeat shows that it has none of them.
     fn note_owned(&mut self, heartbeat: &ConsumerHeartbeat) {
         if heartbeat.owned.as_ref().is_some_and(|it| it.is_disjoint(&self.revoked)) {
@@ -203,10 +207,12 @@ impl ConsumerGroup {
             JOINING => self.admit_join(heartbeat, context)?,
             _ => {
                 let (seat, member) = self.roster.find(sender)?;
-                let is_own = |key| member.assigned.contains(key) || member.revoked.contains(key);
                 let has_missed_reply = sender.epoch == member.previous_epoch
                     && member.epoch != AWAY
-                    && heartbeat.owned.as_ref().is_some_and(|it| it.iter().all(is_own));
+                    && heartbeat
+                        .owned
+                        .as_ref()
+                        .is_some_and(|it| it.iter().all(|key| member.owns(key)));
                 if sender.epoch != member.epoch && !has_missed_reply {
                     return Err(Code::FencedMemberEpoch.because(format!(
                         "this member's epoch is {}, not {}: give up all partitions and join again",
@@ -430,6 +436,13 @@ impl ConsumerGroup {
             self.retarget(out);
         }
         Some(member)
+    }
+
+    /// This member, if it owns a partition of a topic that is deleted, or that nobody reads any more.
+    pub fn owner_of_unread_topic(&self, id: &MemberId) -> Option<&Member> {
+        let (_, member) = self.roster.with_id(id)?;
+        let read = BTreeSet::from_iter(self.topics.values().map(|(id, _)| *id));
+        member.owned().any(|key| !read.contains(&key.topic)).then_some(member)
     }
 
     /// Checks the sender of a commit, or of a request for the offsets.

@@ -292,7 +292,9 @@ impl KafkaMembers {
                 Some(self.consumer_heartbeat(&heartbeat, &mut beside, context)?)
             }
             (Request::Commit { sender, knows_member_epochs, topics }, _) => {
-                let checked = Checked::new(&topics, beside.offsets, beside.rights, context)?;
+                let is_stale = self.stale_commits_of(&sender);
+                let checked =
+                    Checked::new(&topics, is_stale, beside.offsets, beside.rights, context)?;
                 let now = context.now.elapsed;
                 let allowed = self
                     .check_committer(&sender, knows_member_epochs, &beside, now)
@@ -440,6 +442,16 @@ impl KafkaMembers {
             Protocol::Consumer(group) => Ok(group),
             _ => Err(unknown_member()),
         }
+    }
+
+    /// A commit names its topic, and a member that is told to give up a deleted one commits first.
+    /// So until it has, it may commit only what it owns, or a successor would start at that offset.
+    fn stale_commits_of(&self, sender: &Sender) -> impl Fn(LogKey) -> bool {
+        let member = match &self.protocol {
+            Protocol::Consumer(group) => group.owner_of_unread_topic(&sender.member),
+            _ => None,
+        };
+        move |key| member.is_some_and(|it| !it.owns(&key))
     }
 
     fn check_committer(

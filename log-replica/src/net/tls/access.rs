@@ -40,6 +40,13 @@ fn denied(message: String) -> Error {
     Error::new(ErrorKind::InvalidInput, format!("not permitted: {message}"))
 }
 
+/// Whether a URI that is no grant by topic is meant as one.
+fn is_mistyped(uri: &str) -> bool {
+    let uri = uri.to_ascii_lowercase();
+    let is_grant = |it: &str| it.contains(':') || ["read", "write", "manage"].contains(&it);
+    uri.strip_prefix("tidelog:").is_some_and(is_grant)
+}
+
 impl Access {
     pub fn full() -> Self {
         Self { right: Right::Peer, grants: Vec::new() }
@@ -51,7 +58,9 @@ impl Access {
         let certificate = first.and_then(|first| webpki::EndEntityCert::try_from(first).ok());
         let grant = |name: &str| {
             let mut uses = [Use::Read, Use::Write, Use::Manage].into_iter();
-            uses.find_map(|it| Some((it, name.strip_prefix(it.prefix())?.to_owned())))
+            let known = uses.find_map(|it| Some((it, name.strip_prefix(it.prefix())?.to_owned())));
+            // A mistyped grant must not leave its holder unlimited. No topic has an empty name.
+            known.or_else(|| is_mistyped(name).then(|| (Use::Read, String::new())))
         };
         let names = certificate.iter().flat_map(|certificate| certificate.valid_uri_names());
         Self { right, grants: names.filter_map(grant).filter(|_| right < Right::Peer).collect() }

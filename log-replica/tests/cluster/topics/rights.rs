@@ -44,6 +44,12 @@ fn a_certificate_with_grants_may_do_only_what_they_say() {
     assert_denied(plain.create_topic("mine", &TopicOptions::new()));
     assert_denied(plain.delete_topic("orders"));
 
+    for mistyped in ["tidelog:raed:orders", "Tidelog:READ:orders", "tidelog:read"] {
+        let client = connect(Some(mistyped));
+        assert_denied(client.topic("orders"));
+        assert_denied(client.append("to the default log"));
+    }
+
     let app = connect(Some("tidelog:write:orders tidelog:read:orders-* tidelog:manage:app.*"));
     assert!(app.topics().unwrap().iter().map(|it| &it.name).eq(["orders", "orders-eu"]));
     let [written, read] = ["orders", "orders-eu"].map(|name| app.topic(name).unwrap());
@@ -70,6 +76,9 @@ fn a_certificate_with_grants_may_do_only_what_they_say() {
     assert_denied(app.describe_group("theirs"));
     assert_denied(app.reset_group("theirs", "orders-eu", None, GroupStart::End));
     assert_denied(app.delete_group("theirs"));
+    for error in [read.consume("theirs", &options).err(), app.describe_group("theirs").err()] {
+        assert!(!error.unwrap().to_string().contains("secrets"));
+    }
     for client in [&app, &plain] {
         assert_denied(client.topic("__groups").unwrap().partition(0).unwrap().read(..));
     }

@@ -105,6 +105,20 @@ fn a_topic_that_is_made_again_has_no_offsets() {
 }
 
 #[test]
+fn a_member_that_gives_up_a_deleted_topic_commits_nothing_in_its_successor() {
+    let mut bench = Bench::new();
+    let first = bench.beat(first_heartbeat("one", &["a"])).unwrap();
+    bench.set_topic("a", TopicId(3), 4);
+    bench.beat(heartbeat("one", first.epoch)).unwrap();
+    assert_eq!(bench.commit(&sender("one", first.epoch), 1000), Err(Code::UnknownTopicOrPartition));
+    assert_eq!(bench.offsets(), []);
+
+    let next = bench.beat(owning("one", first.epoch, &BTreeSet::new())).unwrap();
+    bench.commit(&sender("one", next.epoch), 1).unwrap();
+    assert_eq!(bench.offsets(), [(TopicId(3).log(0), (1, -1))]);
+}
+
+#[test]
 fn a_group_holds_a_topic_from_its_join_until_its_offsets_are_deleted() {
     let mut bench = Bench::new();
     let held = |bench: &Bench| {

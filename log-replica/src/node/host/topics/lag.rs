@@ -109,7 +109,9 @@ pub(super) async fn describe(
     let driver = host.topics.started().await?;
     let group = groups::query(&driver, |it| it.overview(name)).await?;
     let group = group.ok_or_else(|| Error::new(ErrorKind::NotALog, "there is no such group"))?;
-    group.guarded.iter().try_for_each(|topic| access.require(Use::Read, topic))?;
+    if !group.guarded.iter().all(|topic| access.allows(Use::Read, topic)) {
+        return Ok(crate::groups::not_permitted()?);
+    }
     let bounds = bounds(host, &driver, group.topics.keys().copied().collect()).await?;
     let members = group.members.iter().map(|(id, read)| GroupMember {
         id: id.to_string(),
