@@ -302,6 +302,21 @@ fn records_that_contradict_their_header_or_are_cut_short_are_refused() {
 }
 
 #[test]
+fn an_lz4_frame_that_javas_client_cannot_read_is_refused() {
+    use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
+    let records = section(0, [(0, &Sent { value: Some(b"value".into()), ..Sent::default() })]);
+    let info = FrameInfo::new().block_mode(BlockMode::Linked);
+    let mut linked = FrameEncoder::with_frame_info(info, Vec::new());
+    linked.write_all(&records).unwrap();
+    let block = lz4_flex::block::compress(&records);
+    let legacy = [&[0x02, 0x21, 0x4c, 0x18, block.len() as u8, 0, 0, 0], &block[..]].concat();
+    for frame in [linked.finish().unwrap(), legacy] {
+        let batch = KafkaBatch::new(&frame, 1, Compression::Lz4, 0);
+        assert!(Batch::from_kafka(&batch, &Limits::default()).is_err());
+    }
+}
+
+#[test]
 fn a_batch_that_inflates_past_the_limit_or_lies_about_its_size_is_refused() {
     let mut limits = Limits::default();
     (limits.entry_bytes, limits.batch_bytes) = (50_000, 100_000);

@@ -65,6 +65,24 @@ impl Field for Code {
     }
 }
 
+impl Code {
+    /// Java's consumer throws at any code that a broker does not give for a fetch, where it should
+    /// ask again. Versions up to 5 are older than the code for a storage error.
+    pub fn for_fetch(self, version: i16) -> Self {
+        match self {
+            Self::INVALID_REQUEST | Self::MESSAGE_TOO_LARGE | Self::KAFKA_STORAGE_ERROR => {
+                if version > 5 {
+                    Self::KAFKA_STORAGE_ERROR
+                } else {
+                    Self::NOT_LEADER_OR_FOLLOWER
+                }
+            }
+            Self::REQUEST_TIMED_OUT => Self::NOT_LEADER_OR_FOLLOWER,
+            other => other,
+        }
+    }
+}
+
 /// What a client is told about one part of its request. The default says that all is well.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Failure {
@@ -106,5 +124,23 @@ impl From<Refused> for Failure {
             Refused::NotLeader => Code::NOT_LEADER_OR_FOLLOWER.into(),
             Refused::Error(error) => error.into(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fetch_that_fails_for_the_nodes_own_reasons_is_one_that_clients_repeat() {
+        let codes = |kind| {
+            let code = Failure::from(Error::new(kind, "cause")).code;
+            [5, 6].map(|version| code.for_fetch(version).0)
+        };
+        // A bucket's refusal of the node's keys is invalid input.
+        for kind in [ErrorKind::InvalidInput, ErrorKind::TooLarge, ErrorKind::Io] {
+            assert_eq!(codes(kind), [6, 56]);
+        }
+        assert_eq!((codes(ErrorKind::OutcomeUnknown), codes(ErrorKind::Gone)), ([6, 6], [1, 1]));
     }
 }

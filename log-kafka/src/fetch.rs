@@ -204,7 +204,7 @@ pub(crate) async fn answer(
         let mut has_failed = false;
         for wanted in &mut all {
             if let Err(failure) = fetch.visit(wanted).await {
-                let (index, error) = (wanted.asked.index, failure.code);
+                let (index, error) = (wanted.asked.index, failure.code.for_fetch(call.version()));
                 (wanted.answer, has_failed) =
                     (FetchedPartition { index, error, ..Default::default() }, true);
             }

@@ -18,6 +18,10 @@ fn compress(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
 }
 
 fn inflate(mut bytes: &[u8], limit: usize) -> Result<Vec<u8>, InflateError> {
+    // Java's client reads neither legacy frames nor linked blocks, and would stop at this batch.
+    if !matches!(bytes, [] | [0x04, 0x22, 0x4d, 0x18, 0x60..0x80, ..]) {
+        return Err(InflateError::Corrupt);
+    }
     let mut out = Vec::new();
     read_within(FrameDecoder::new(&mut bytes), limit, &mut out)?;
     if bytes.is_empty() { Ok(out) } else { Err(InflateError::Corrupt) }
