@@ -251,6 +251,7 @@ impl Batch {
     }
 
     /// Appends the form in which a client sends the batch to a leader.
+    #[doc(hidden)]
     pub fn to_wire(&self, out: &mut Vec<u8>) {
         for option in [self.seen, self.if_next_offset] {
             out.extend(option.map_or(UNSET, u64::from).to_le_bytes());
@@ -260,6 +261,7 @@ impl Batch {
 
     /// How many bytes [`Self::from_wire`] will go through, once those of a compressed batch are
     /// inflated. It looks only at the header.
+    #[doc(hidden)]
     pub fn wire_work(bytes: &[u8]) -> usize {
         let header = BatchHeader::decode(bytes.get(16..).unwrap_or_default(), IN_TRANSIT);
         bytes.len().max(header.map_or(0, |header| header.inflated_bytes()))
@@ -267,12 +269,14 @@ impl Batch {
 
     /// Checks and decodes what [`Self::to_wire`] wrote. A compressed batch may inflate as far as the
     /// default limits allow.
+    #[doc(hidden)]
     pub fn from_wire(bytes: &[u8]) -> Result<Self, FormatError> {
         Self::from_wire_within(bytes, &Limits::default())
     }
 
     /// As [`Self::from_wire`]. A compressed batch that states a size past `limits` is refused
     /// before it is inflated.
+    #[doc(hidden)]
     pub fn from_wire_within(bytes: &[u8], limits: &Limits) -> Result<Self, FormatError> {
         let mut rest = Take(bytes);
         let mut option = || {

@@ -187,6 +187,7 @@ impl<'a> EntryRef<'a> {
 
     /// Whether a batch of format 1 can hold it. One from Kafka may have a header with a null value,
     /// or neither a key nor a value.
+    #[doc(hidden)]
     pub fn fits_format_1(&self) -> bool {
         (self.key.is_some() || self.value.is_some())
             && self.headers().nullable().all(|(_, value)| value.is_some())

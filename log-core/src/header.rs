@@ -234,6 +234,7 @@ impl BatchHeader {
 
     /// A row is a checksum and an end, and also an offset once the batch has gaps.
     #[inline]
+    #[doc(hidden)]
     pub fn row_bytes(&self) -> usize {
         if self.count == self.span { 8 } else { 12 }
     }

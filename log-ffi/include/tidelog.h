@@ -27,7 +27,7 @@
 // fork()    In the child, a log or node of the parent gives TIDELOG_FORKED, and may be freed.
 //
 // The library prints nothing, installs no signal handler and raises no SIGPIPE. Its threads block
-// your signals. If it was built without replication, it lacks tidelog_connect, tidelog_restore,
+// your signals. If it was built without replication, it lacks tidelog_connect, tidelog_restore*,
 // tidelog_config_*, tidelog_node_*, tidelog_buffer_* and every function with "topic", "consume" or
 // "group" in its name, and it refuses buckets.
 
@@ -141,6 +141,9 @@ typedef struct tidelog_options tidelog_options;
 // Committed entries in order. Free it with tidelog_reader_free.
 typedef struct tidelog_reader tidelog_reader;
 
+// What a restore has brought back. Free it with tidelog_restored_list_free.
+typedef struct tidelog_restored_list tidelog_restored_list;
+
 // A named set of logs, its partitions. Entries of one key go to one partition, and are stored there
 // once each, in the order of their submits. There is no order across partitions.
 //
@@ -247,6 +250,26 @@ typedef struct tidelog_state_machine {
   int (*restore)(void *context, const void *state, size_t length, struct tidelog_buffer *reason);
 } tidelog_state_machine;
 
+// A partition that has come back from a bucket. Only the library makes these, and later versions may add
+// fields at the end.
+typedef struct tidelog_restored_partition {
+  const char *topic;
+  uint32_t partition;
+  // As many as before, or all nodes if there are fewer now.
+  uint32_t replicas;
+  uint64_t first_offset;
+  // Where the bucket ended. Entries that were acknowledged from here on are lost.
+  uint64_t next_offset;
+} tidelog_restored_partition;
+
+// A topic in a list. Only the library makes these, and later versions may add
+// fields at the end.
+typedef struct tidelog_topic_summary {
+  const char *name;
+  uint32_t partitions;
+  uint32_t replicas;
+} tidelog_topic_summary;
+
 // Only the library makes these, and later versions may add fields at the end.
 typedef struct tidelog_event {
   enum tidelog_event_kind kind;
@@ -260,6 +283,13 @@ typedef struct tidelog_event {
   // For a partition that is assigned, the text that was committed with that offset. Never NULL.
   const char *metadata;
 } tidelog_event;
+
+// A group in a list. Only the library makes these, and later versions may add
+// fields at the end.
+typedef struct tidelog_group_summary {
+  const char *name;
+  size_t members;
+} tidelog_group_summary;
 
 // Where a group stands in one partition. Only the library makes these, and later versions may add
 // fields at the end.
@@ -864,20 +894,25 @@ tidelog_status tidelog_alter_topic(const struct tidelog_log *log,
 tidelog_status tidelog_delete_topic(const struct tidelog_log *log, const char *name);
 
 // Brings back the topics in `bucket`, which the cluster must have been started with, and waits
-// until they take appends. Whichever cluster has published there before can do so no more. It gives
-// the number of `partitions`, each of which ends where the bucket did. If it fails, call it again.
+// until they take appends. Whichever cluster has published there before can do so no more. If it
+// fails, call it again.
 tidelog_status tidelog_restore(const struct tidelog_log *log,
                                const char *bucket,
-                               uint64_t *partitions);
+                               struct tidelog_restored_list **out);
+
+// The next partition, or TIDELOG_NONE after the last. It lives as long as the list.
+tidelog_status tidelog_restored_list_next(struct tidelog_restored_list *list,
+                                          const struct tidelog_restored_partition **out);
+
+// Frees the list.
+void tidelog_restored_list_free(struct tidelog_restored_list *list);
 
 // Lists every topic that this client may use.
 tidelog_status tidelog_topics(const struct tidelog_log *log, struct tidelog_topic_list **out);
 
-// The next topic, or TIDELOG_NONE after the last. `name` lives as long as the list.
+// The next topic, or TIDELOG_NONE after the last. It lives as long as the list.
 tidelog_status tidelog_topic_list_next(struct tidelog_topic_list *list,
-                                       const char **name,
-                                       uint32_t *partitions,
-                                       uint32_t *replicas);
+                                       const struct tidelog_topic_summary **out);
 
 // Frees the list.
 void tidelog_topic_list_free(struct tidelog_topic_list *list);
@@ -1003,10 +1038,9 @@ void tidelog_consumer_free(struct tidelog_consumer *consumer);
 // Lists every group whose topics this client may read.
 tidelog_status tidelog_groups(const struct tidelog_log *log, struct tidelog_group_list **out);
 
-// The next group, or TIDELOG_NONE after the last. `name` lives as long as the list.
+// The next group, or TIDELOG_NONE after the last. It lives as long as the list.
 tidelog_status tidelog_group_list_next(struct tidelog_group_list *list,
-                                       const char **name,
-                                       size_t *members);
+                                       const struct tidelog_group_summary **out);
 
 // Frees the list.
 void tidelog_group_list_free(struct tidelog_group_list *list);
@@ -1018,7 +1052,7 @@ tidelog_status tidelog_describe_group(const struct tidelog_log *log,
 
 // The next partition, or TIDELOG_NONE after the last. It lives as long as the description.
 tidelog_status tidelog_group_description_next(struct tidelog_group_description *description,
-                                              const struct tidelog_group_partition **partition);
+                                              const struct tidelog_group_partition **out);
 
 // Frees the description.
 void tidelog_group_description_free(struct tidelog_group_description *description);

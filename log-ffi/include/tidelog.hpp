@@ -571,6 +571,20 @@ struct GroupPartition {
   std::string metadata;
 };
 
+struct GroupDescription {
+  std::string name;
+  std::vector<GroupPartition> partitions;
+};
+
+// A partition that has come back from a bucket. Entries that were acknowledged from `next_offset` on are lost.
+struct RestoredPartition {
+  std::string topic;
+  std::uint32_t partition;
+  std::uint32_t replicas;
+  Offset first_offset;
+  Offset next_offset;
+};
+
 // A log that belongs to someone else, and must outlive this.
 class LogView {
  public:
@@ -638,20 +652,21 @@ class LogView {
     check(tidelog_alter_topic(log_, detail::text(name), options.raw()));
   }
   void delete_topic(const std::string &name) const { check(tidelog_delete_topic(log_, detail::text(name))); }
-  // Brings back the topics in the cluster's bucket, and gives the number of their partitions.
-  std::uint64_t restore(const std::string &bucket) const {
-    std::uint64_t partitions = 0;
-    check(tidelog_restore(log_, detail::text(bucket), &partitions));
-    return partitions;
+  // Brings back the topics in the cluster's bucket.
+  std::vector<RestoredPartition> restore(const std::string &bucket) const {
+    detail::Owned<tidelog_restored_list, tidelog_restored_list_free> list(
+        detail::get<tidelog_restored_list *>(tidelog_restore, log_, detail::text(bucket)));
+    std::vector<RestoredPartition> all;
+    while (auto *it = detail::get<const tidelog_restored_partition *>(tidelog_restored_list_next, list.get()))
+      all.push_back({it->topic, it->partition, it->replicas, it->first_offset, it->next_offset});
+    return all;
   }
   std::vector<TopicSummary> topics() const {
     detail::Owned<tidelog_topic_list, tidelog_topic_list_free> list(
         detail::get<tidelog_topic_list *>(tidelog_topics, log_));
     std::vector<TopicSummary> all;
-    const char *name;
-    std::uint32_t partitions, replicas;
-    while (check(tidelog_topic_list_next(list.get(), &name, &partitions, &replicas)))
-      all.push_back({name, partitions, replicas});
+    while (auto *it = detail::get<const tidelog_topic_summary *>(tidelog_topic_list_next, list.get()))
+      all.push_back({it->name, it->partitions, it->replicas});
     return all;
   }
 
@@ -666,12 +681,11 @@ class LogView {
     detail::Owned<tidelog_group_list, tidelog_group_list_free> list(
         detail::get<tidelog_group_list *>(tidelog_groups, log_));
     std::vector<GroupSummary> all;
-    const char *name;
-    std::size_t members;
-    while (check(tidelog_group_list_next(list.get(), &name, &members))) all.push_back({name, members});
+    while (auto *it = detail::get<const tidelog_group_summary *>(tidelog_group_list_next, list.get()))
+      all.push_back({it->name, it->members});
     return all;
   }
-  std::vector<GroupPartition> describe_group(const std::string &name) const {
+  GroupDescription describe_group(const std::string &name) const {
     detail::Owned<tidelog_group_description, tidelog_group_description_free> group(
         detail::get<tidelog_group_description *>(tidelog_describe_group, log_, detail::text(name)));
     std::vector<GroupPartition> all;
@@ -680,7 +694,7 @@ class LogView {
                      std::nullopt, it->metadata});
       if (it->member) all.back().member = it->member;
     }
-    return all;
+    return {name, std::move(all)};
   }
   void reset_group(const std::string &name, const std::string &topic, GroupStart to,
                    std::uint32_t partition = TIDELOG_ALL_PARTITIONS) const {

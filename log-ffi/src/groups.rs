@@ -1,25 +1,30 @@
 //! A cluster's consumer groups: listing, describing, resetting and deleting them.
 
-use std::ffi::{CString, c_char};
+use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::ptr;
 
 use crate::consumer::group_start;
 use crate::entry::TIDELOG_NO_OFFSET;
 use crate::log::tidelog_log;
-use crate::pointer::{cleared, given, put, text};
-use crate::status::{c_text, guard, guard_some, release, tidelog_status};
+use crate::pointer::{cleared, text};
+use crate::rows::Rows;
+use crate::status::{guard, release, tidelog_status};
 use crate::topics::cluster;
 
 /// In place of a partition's number: all of them.
 pub const TIDELOG_ALL_PARTITIONS: u32 = 0xFFFF_FFFF;
 
-/// A cluster's groups at one moment, in order of name. Free it with tidelog_group_list_free.
-pub struct tidelog_group_list {
-    /// Each with how many members it has.
-    groups: Vec<(CString, usize)>,
-    next: usize,
+/// A group in a list. Only the library makes these, and later versions may add
+/// fields at the end.
+#[repr(C)]
+pub struct tidelog_group_summary {
+    pub name: *const c_char,
+    pub members: usize,
 }
+
+/// A cluster's groups at one moment, in order of name. Free it with tidelog_group_list_free.
+pub struct tidelog_group_list(Rows<tidelog_group_summary>);
 
 /// Lists every group whose topics this client may read.
 #[unsafe(no_mangle)]
@@ -30,27 +35,22 @@ pub extern "C" fn tidelog_groups(
     let out = cleared(out);
     guard(|| {
         let (out, groups) = (out?, cluster(log)?.groups()?);
-        let groups = groups.iter().map(|it| (c_text(&it.name), it.members)).collect();
-        *out = Some(Box::new(tidelog_group_list { groups, next: 0 }));
+        let rows = Rows::new(&groups, |it, texts| tidelog_group_summary {
+            name: texts.keep(&it.name),
+            members: it.members,
+        });
+        *out = Some(Box::new(tidelog_group_list(rows)));
         Ok(())
     })
 }
 
-/// The next group, or TIDELOG_NONE after the last. `name` lives as long as the list.
+/// The next group, or TIDELOG_NONE after the last. It lives as long as the list.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_group_list_next(
     list: Option<&mut tidelog_group_list>,
-    name: Option<&mut MaybeUninit<*const c_char>>,
-    members: Option<&mut MaybeUninit<usize>>,
+    out: Option<&mut MaybeUninit<*const tidelog_group_summary>>,
 ) -> tidelog_status {
-    guard_some(|| {
-        let list = given(list, "list")?;
-        Ok(list.groups.get(list.next).map(|group| {
-            list.next += 1;
-            put(name, group.0.as_ptr());
-            put(members, group.1);
-        }))
-    })
+    Rows::next(list.map(|it| &mut it.0), out)
 }
 
 /// Frees the list.
@@ -76,12 +76,7 @@ pub struct tidelog_group_partition {
 }
 
 /// A group's partitions at one moment. Free it with tidelog_group_description_free.
-pub struct tidelog_group_description {
-    partitions: Vec<tidelog_group_partition>,
-    /// What those point to.
-    _texts: Vec<CString>,
-    next: usize,
-}
+pub struct tidelog_group_description(Rows<tidelog_group_partition>);
 
 /// Describes a group. If there is none of this name, it is TIDELOG_NOT_A_LOG.
 #[unsafe(no_mangle)]
@@ -93,22 +88,17 @@ pub unsafe extern "C" fn tidelog_describe_group(
     let out = cleared(out);
     guard(|| {
         // SAFETY: the header asks for a string.
-        let (out, name, mut texts) = (out?, unsafe { text(name, "name") }?, Vec::new());
-        let mut keep = |text: &str| {
-            texts.push(c_text(text));
-            texts[texts.len() - 1].as_ptr()
-        };
-        let partitions = cluster(log)?.describe_group(name)?.partitions.into_iter();
-        let partitions = partitions.map(|it| tidelog_group_partition {
-            topic: keep(&it.topic),
+        let (out, name) = (out?, unsafe { text(name, "name") }?);
+        let partitions = cluster(log)?.describe_group(name)?.partitions;
+        let rows = Rows::new(&partitions, |it, texts| tidelog_group_partition {
+            topic: texts.keep(&it.topic),
             partition: it.partition,
             offset: it.offset.map_or(TIDELOG_NO_OFFSET, u64::from),
             lag: it.lag.unwrap_or(TIDELOG_NO_OFFSET),
-            member: it.member.as_deref().map_or(ptr::null(), &mut keep),
-            metadata: keep(&it.metadata),
+            member: it.member.as_deref().map_or(ptr::null(), |id| texts.keep(id)),
+            metadata: texts.keep(&it.metadata),
         });
-        let partitions = partitions.collect();
-        *out = Some(Box::new(tidelog_group_description { partitions, _texts: texts, next: 0 }));
+        *out = Some(Box::new(tidelog_group_description(rows)));
         Ok(())
     })
 }
@@ -117,13 +107,9 @@ pub unsafe extern "C" fn tidelog_describe_group(
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_group_description_next(
     description: Option<&mut tidelog_group_description>,
-    partition: Option<&mut MaybeUninit<*const tidelog_group_partition>>,
+    out: Option<&mut MaybeUninit<*const tidelog_group_partition>>,
 ) -> tidelog_status {
-    guard_some(|| {
-        let out = given(partition, "partition")?.write(ptr::null());
-        let tidelog_group_description { partitions, next, .. } = given(description, "description")?;
-        Ok(partitions.get(*next).map(|it| (*out, *next) = (it, *next + 1)))
-    })
+    Rows::next(description.map(|it| &mut it.0), out)
 }
 
 /// Frees the description.

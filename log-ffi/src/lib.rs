@@ -31,6 +31,8 @@ mod options;
 mod pointer;
 mod reader;
 #[cfg(feature = "replication")]
+mod rows;
+#[cfg(feature = "replication")]
 mod state_machine;
 mod status;
 #[cfg(feature = "replication")]

@@ -1,14 +1,15 @@
 //! A cluster's topics: making, opening, changing, deleting and listing them.
 
-use std::ffi::{CString, c_char};
+use std::ffi::c_char;
 use std::mem::{MaybeUninit, take};
 
 use tidelog::cluster::blocking::Client;
 use tidelog::{Result, TopicOptions};
 
 use crate::log::{opened, tidelog_log};
-use crate::pointer::{cleared, given, put, text};
-use crate::status::{c_text, guard, guard_some, invalid, release, tidelog_status};
+use crate::pointer::{cleared, given, text};
+use crate::rows::Rows;
+use crate::status::{guard, invalid, release, tidelog_status};
 use crate::topic::tidelog_topic;
 
 /// What to make a topic with, or to change about one. Free it with tidelog_topic_options_free, as
@@ -133,29 +134,74 @@ pub unsafe extern "C" fn tidelog_delete_topic(
     guard(|| cluster(log)?.delete_topic(unsafe { text(name, "name") }?))
 }
 
+/// A partition that has come back from a bucket. Only the library makes these, and later versions may add
+/// fields at the end.
+#[repr(C)]
+pub struct tidelog_restored_partition {
+    pub topic: *const c_char,
+    pub partition: u32,
+    /// As many as before, or all nodes if there are fewer now.
+    pub replicas: u32,
+    pub first_offset: u64,
+    /// Where the bucket ended. Entries that were acknowledged from here on are lost.
+    pub next_offset: u64,
+}
+
+/// What a restore has brought back. Free it with tidelog_restored_list_free.
+pub struct tidelog_restored_list(Rows<tidelog_restored_partition>);
+
 /// Brings back the topics in `bucket`, which the cluster must have been started with, and waits
-/// until they take appends. Whichever cluster has published there before can do so no more. It gives
-/// the number of `partitions`, each of which ends where the bucket did. If it fails, call it again.
+/// until they take appends. Whichever cluster has published there before can do so no more. If it
+/// fails, call it again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tidelog_restore(
     log: Option<&tidelog_log>,
     bucket: *const c_char,
-    partitions: Option<&mut MaybeUninit<u64>>,
+    out: Option<&mut MaybeUninit<Option<Box<tidelog_restored_list>>>>,
 ) -> tidelog_status {
+    let out = cleared(out);
     guard(|| {
         // SAFETY: the header asks for a string.
-        let restored = cluster(log)?.restore(unsafe { text(bucket, "bucket") }?)?;
-        put(partitions, restored.len() as u64);
+        let (out, bucket) = (out?, unsafe { text(bucket, "bucket") }?);
+        let rows =
+            Rows::new(&cluster(log)?.restore(bucket)?, |it, texts| tidelog_restored_partition {
+                topic: texts.keep(&it.topic),
+                partition: it.partition,
+                replicas: it.replicas,
+                first_offset: it.first_offset.0,
+                next_offset: it.next_offset.0,
+            });
+        *out = Some(Box::new(tidelog_restored_list(rows)));
         Ok(())
     })
 }
 
-/// A cluster's topics at one moment, in order of name. Free it with tidelog_topic_list_free.
-pub struct tidelog_topic_list {
-    /// Each with its partitions and replicas.
-    topics: Vec<(CString, u32, u32)>,
-    next: usize,
+/// The next partition, or TIDELOG_NONE after the last. It lives as long as the list.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_restored_list_next(
+    list: Option<&mut tidelog_restored_list>,
+    out: Option<&mut MaybeUninit<*const tidelog_restored_partition>>,
+) -> tidelog_status {
+    Rows::next(list.map(|it| &mut it.0), out)
 }
+
+/// Frees the list.
+#[unsafe(no_mangle)]
+pub extern "C" fn tidelog_restored_list_free(list: Option<Box<tidelog_restored_list>>) {
+    release(list);
+}
+
+/// A topic in a list. Only the library makes these, and later versions may add
+/// fields at the end.
+#[repr(C)]
+pub struct tidelog_topic_summary {
+    pub name: *const c_char,
+    pub partitions: u32,
+    pub replicas: u32,
+}
+
+/// A cluster's topics at one moment, in order of name. Free it with tidelog_topic_list_free.
+pub struct tidelog_topic_list(Rows<tidelog_topic_summary>);
 
 /// Lists every topic that this client may use.
 #[unsafe(no_mangle)]
@@ -166,30 +212,23 @@ pub extern "C" fn tidelog_topics(
     let out = cleared(out);
     guard(|| {
         let (out, topics) = (out?, cluster(log)?.topics()?);
-        let topics =
-            topics.iter().map(|it| (c_text(&it.name), it.partitions, it.replicas)).collect();
-        *out = Some(Box::new(tidelog_topic_list { topics, next: 0 }));
+        let rows = Rows::new(&topics, |it, texts| tidelog_topic_summary {
+            name: texts.keep(&it.name),
+            partitions: it.partitions,
+            replicas: it.replicas,
+        });
+        *out = Some(Box::new(tidelog_topic_list(rows)));
         Ok(())
     })
 }
 
-/// The next topic, or TIDELOG_NONE after the last. `name` lives as long as the list.
+/// The next topic, or TIDELOG_NONE after the last. It lives as long as the list.
 #[unsafe(no_mangle)]
 pub extern "C" fn tidelog_topic_list_next(
     list: Option<&mut tidelog_topic_list>,
-    name: Option<&mut MaybeUninit<*const c_char>>,
-    partitions: Option<&mut MaybeUninit<u32>>,
-    replicas: Option<&mut MaybeUninit<u32>>,
+    out: Option<&mut MaybeUninit<*const tidelog_topic_summary>>,
 ) -> tidelog_status {
-    guard_some(|| {
-        let list = given(list, "list")?;
-        Ok(list.topics.get(list.next).map(|topic| {
-            list.next += 1;
-            put(name, topic.0.as_ptr());
-            put(partitions, topic.1);
-            put(replicas, topic.2);
-        }))
-    })
+    Rows::next(list.map(|it| &mut it.0), out)
 }
 
 /// Frees the list.

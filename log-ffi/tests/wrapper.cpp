@@ -161,7 +161,7 @@ static void a_consumer_goes_on_where_its_group_has_committed() {
     auto entry = consumer.next();
     CHECK(entry->topic() == "jobs" && entry->value() == "b");
     consumer.commit(*entry, "note");
-    auto row = cluster.describe_group("workers").at(0);
+    auto row = cluster.describe_group("workers").partitions.at(0);
     CHECK(row.offset == 2u && row.lag == 1u && row.member->find("w-") == 0 && cluster.groups().at(0).members == 1);
     thrown<ConflictError>([&] { cluster.reset_group("workers", "jobs", GroupStart::first()); });
   }
@@ -172,7 +172,7 @@ static void a_consumer_goes_on_where_its_group_has_committed() {
     CHECK(consumer.next_event()->entry()->value() == "c" && !consumer.next(1ms));
     consumer.commit_all();
   }
-  CHECK(cluster.describe_group("workers").at(0).lag == 0u);
+  CHECK(cluster.describe_group("workers").partitions.at(0).lag == 0u);
   cluster.delete_group("workers");
   CHECK(cluster.groups().empty());
 }

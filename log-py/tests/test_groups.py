@@ -37,7 +37,7 @@ def test_a_group_goes_on_after_its_last_commit(node, jobs):
         next(consumer)
 
     assigned = []
-    with node.log.consume("jobs", "workers", on_assigned=assigned.append) as consumer:
+    with node.log.consume("jobs", group="workers", on_assigned=assigned.append) as consumer:
         assert sorted(it.value for it in take(consumer, 3)) == [b"a", b"b", b"b"]
         consumer.commit()
     assert tidelog.OwnedPartition("jobs", first.partition, 1, "note") in assigned
@@ -95,7 +95,7 @@ def test_a_worker_that_gets_sigterm_hands_over_without_a_handler(node, jobs, tmp
     source = f"""
         import tidelog
         with tidelog.connect("{node.url}") as cluster:
-            for entry in cluster.consume("jobs", "workers", session_timeout=3600):
+            for entry in cluster.consume("jobs", group="workers", session_timeout=3600):
                 print(flush=True)
     """
     with start_script(source, tmp_path) as worker:
@@ -128,7 +128,7 @@ def test_asyncio_consumes_commits_and_counts_a_cancelled_wait_as_over(node, jobs
             placed = await topic.append(b"c")
             assert (await anext(consumer)).partition == placed.partition
             assert len(lost) == 2 and kept
-        consumer = await cluster.consume(["jobs"], "late", start="end", timeout=0.05)
+        consumer = await cluster.consume(["jobs"], group="late", start="end", timeout=0.05)
         assert [entry async for entry in consumer] == []
         await consumer.close()
         assert [it.name for it in await cluster.groups()] == ["late", "workers"]

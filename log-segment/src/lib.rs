@@ -49,6 +49,7 @@ pub use bytes::Bytes;
 pub use checkpoint::Checkpoint;
 pub use checkpoint_writer::CheckpointWriter;
 pub use cursor::Cursor;
+#[doc(hidden)]
 pub use disk::fork::ForkGuard;
 pub use error::{Damage, Error, ErrorKind, Result};
 #[doc(hidden)]
@@ -57,6 +58,7 @@ pub use export::Export;
 pub use family::{Family, is_log_file};
 pub use format::{PRODUCER_WINDOW, PackBlock};
 #[cfg(feature = "sim")]
+#[doc(hidden)]
 pub use fuzz::fuzz;
 pub use log::Log;
 pub use log_core::{
@@ -65,6 +67,7 @@ pub use log_core::{
 pub use mend::{Repair, Repaired, backup, repair};
 pub use options::{Compaction, Options, ReadMode, Retention, SyncMode};
 pub use pack::Pack;
+#[doc(hidden)]
 pub use park::park_for;
 pub use read::{Entries, Entry, OffsetRange};
 pub use reader::Reader;
@@ -72,8 +75,10 @@ pub use register::Register;
 pub use replica::Replica;
 pub use segments::log_id;
 pub use source::{Source, Start, Summary};
+#[doc(hidden)]
 pub use spawn::spawn_thread;
 pub use stats::{BucketStats, SegmentStats, Stats};
+#[doc(hidden)]
 pub use target::{check_directory, is_bucket_url, is_url};
 pub use verify::Verified;
 #[doc(hidden)]

@@ -210,6 +210,7 @@ impl Batch {
     }
 
     /// Whether any of its entries has no key.
+    #[doc(hidden)]
     pub fn lacks_a_key(&self) -> bool {
         match self.body {
             Some(body) => body.lacks_a_key,

@@ -68,12 +68,18 @@ TEST(a_new_node_restores_the_topics_of_a_lost_one) {
   tidelog_topic_free(orders);
   tidelog_node_free(node);
 
-  uint64_t partitions, offset;
+  uint64_t offset;
+  tidelog_restored_list *list;
+  const tidelog_restored_partition *restored;
   node = start_node("new");
-  OK(tidelog_restore(tidelog_node_log(node), url, &partitions));
+  OK(tidelog_restore(tidelog_node_log(node), url, &list));
+  OK(tidelog_restored_list_next(list, &restored));
+  CHECK(!strcmp(restored->topic, "orders") && restored->first_offset == 0 && restored->next_offset == 1);
+  GIVES(NONE, tidelog_restored_list_next(list, &restored));
+  tidelog_restored_list_free(list);
   OK(tidelog_open_topic(tidelog_node_log(node), "orders", &orders));
   OK(tidelog_topic_append(orders, &record, NULL, &offset));
-  CHECK(partitions == 1 && offset == 1);
+  CHECK(offset == 1);
   tidelog_topic_free(orders);
   tidelog_node_free(node);
 }

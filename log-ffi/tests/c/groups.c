@@ -103,11 +103,11 @@ TEST(a_group_is_reset_listed_and_deleted_and_bad_input_is_named) {
   GIVES(CONFLICT, tidelog_delete_group(cluster, "workers"));
 
   tidelog_group_list *list;
-  const char *name;
-  size_t members;
+  const tidelog_group_summary *summary;
   OK(tidelog_groups(cluster, &list));
-  CHECK(!tidelog_group_list_next(list, &name, &members) && !strcmp(name, "workers") && members == 1);
-  GIVES(NONE, tidelog_group_list_next(list, &name, &members));
+  OK(tidelog_group_list_next(list, &summary));
+  CHECK(!strcmp(summary->name, "workers") && summary->members == 1);
+  GIVES(NONE, tidelog_group_list_next(list, &summary));
   tidelog_group_list_free(list);
   tidelog_consumer_free(consumer);
   OK(tidelog_delete_group(cluster, "workers"));

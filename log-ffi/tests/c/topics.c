@@ -122,12 +122,11 @@ TEST(calls_on_topics_refuse_what_makes_no_sense) {
   tidelog_topic_free(NULL);
 
   tidelog_topic_list *list;
-  const char *name;
-  uint32_t partitions, replicas;
+  const tidelog_topic_summary *summary;
   OK(tidelog_topics(cluster, &list));
-  OK(tidelog_topic_list_next(list, &name, &partitions, &replicas));
-  CHECK(!strcmp(name, "orders") && partitions == 3 && replicas == 1);
-  GIVES(NONE, tidelog_topic_list_next(list, NULL, NULL, NULL));
+  OK(tidelog_topic_list_next(list, &summary));
+  CHECK(!strcmp(summary->name, "orders") && summary->partitions == 3 && summary->replicas == 1);
+  GIVES(NONE, tidelog_topic_list_next(list, &summary));
   tidelog_topic_list_free(list);
   OK(tidelog_delete_topic(cluster, "orders"));
   GIVES(NOT_A_LOG, tidelog_topic_read_from_end(orders, &reader));

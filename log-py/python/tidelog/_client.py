@@ -100,7 +100,7 @@ class Client(Target):
         return _reports.topics(self._handle.topics().wait())
 
     def consume(
-        self, topics: str | Iterable[str], group: str, **options: Unpack[ConsumerOptions]
+        self, topics: str | Iterable[str], *, group: str, **options: Unpack[ConsumerOptions]
     ) -> Consumer:
         """Joins a consumer group, which shares the partitions of `topics` among its members.
 

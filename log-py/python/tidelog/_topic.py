@@ -125,8 +125,8 @@ class Topic:
     def read(
         self,
         start: Start = "start",
-        follow: bool = False,
         *,
+        follow: bool = False,
         since: Moment | None = None,
         timeout: Duration | None = None,
     ) -> _native.TopicReader:

@@ -405,7 +405,7 @@ class Client(_Target[_client.Client]):
         return _reports.topics(await result(self._handle.topics()))
 
     def consume(
-        self, topics: str | Iterable[str], group: str, **options: Unpack[ConsumerOptions]
+        self, topics: str | Iterable[str], *, group: str, **options: Unpack[ConsumerOptions]
     ) -> Consumer:
         """Joins a consumer group, which shares the partitions of `topics` among its members."""
         return Consumer(self._handle.consume(group, topic_names(topics), joining(options)), options)
@@ -464,8 +464,8 @@ class Topic:
     def read(
         self,
         start: _topic.Start = "start",
-        follow: bool = False,
         *,
+        follow: bool = False,
         since: Moment | None = None,
         timeout: Duration | None = None,
     ) -> TopicReader:

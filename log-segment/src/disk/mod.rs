@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub(crate) use fork::PerProcess;
+#[doc(hidden)]
 pub use fork::Uninherited;
 pub use os::OsDisk;
 pub(crate) use os::{descriptor_limit, open_files};
