@@ -105,7 +105,15 @@ impl Report {
             println!(
                 "| {name} | {about} | {ours} {unit} | ±{spread:.0}% | {peer} {theirs} | {ratio:.2}x | {disk} |"
             );
-            bars.push((format!("{name}: {about}"), peer, ratio));
+            // The two Kafkas differ in durability, so each has a bar.
+            let kafkas = table.rows.iter().filter(|(name, _)| name.starts_with("Kafka"));
+            if kafkas.clone().next().is_none() {
+                bars.push((format!("{name}: {about}"), peer, ratio));
+            } else if [RATE, "p99, ms", "s"].contains(unit) && name != "X5" {
+                bars.extend(kafkas.filter_map(|(peer, samples)| {
+                    Some((format!("{name}: {about}"), peer.as_str(), table.ratio(samples)?))
+                }));
+            }
         }
         if let Some(path) = chart {
             std::fs::write(path, draw(&bars).unwrap()).unwrap();
@@ -115,11 +123,11 @@ impl Report {
 
 /// One bar for each ratio, on a logarithmic scale, to the right of a line for a tie.
 fn draw(bars: &[(String, &str, f64)]) -> Result<String, std::fmt::Error> {
-    let (tie, height) = (520.0, 50 + 22 * bars.len());
+    let (tie, height) = (600.0, 50 + 22 * bars.len());
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='960' height='{height}' font-family='sans-serif' font-size='13'>\n\
-         <rect width='960' height='{height}' fill='white'/>\n\
-         <text x='10' y='20' font-weight='bold'>tidelog against the best peer in each workload (logarithmic, cut off at 32x)</text>\n"
+        "<svg xmlns='http://www.w3.org/2000/svg' width='1100' height='{height}' font-family='sans-serif' font-size='13'>\n\
+         <rect width='1100' height='{height}' fill='white'/>\n\
+         <text x='10' y='20' font-weight='bold'>tidelog against the best peer in each workload, and against each Kafka (logarithmic, cut off at 32x)</text>\n"
     );
     for (row, (label, peer, ratio)) in bars.iter().enumerate() {
         let (y, end) = (36 + 22 * row, tie + 55.0 * ratio.log2().clamp(-1.5, 5.0));

@@ -51,7 +51,7 @@ pub fn run(run: &Run, report: &mut Report) {
             bench.flood(name, about, words).into_iter().for_each(|table| report.add(table));
         }
         if run.wants("X3") {
-            let about = "10,000 x 1 KB a second, from producer to consumer";
+            let about = "10,000 x 1 KB a second: latency from producer to consumer";
             let loads = ALL.iter().map(|&it| (it.0.to_owned(), it, 1)).collect();
             bench.steady("X3", about, loads, 10_000).into_iter().for_each(|it| report.add(it));
         }
@@ -234,8 +234,7 @@ fn failovers(run: &Run) -> [Table; 2] {
     const CLIENT: &str = "request.timeout.ms=750 retry.backoff.ms=25 retry.backoff.max.ms=100 \
                           reconnect.backoff.ms=25 reconnect.backoff.max.ms=100 linger.ms=0";
     const HASTY: &str = "broker.session.timeout.ms=750 broker.heartbeat.interval.ms=150";
-    let about =
-        |how| format!("M4, a node with a third of 1,000 leaders is {how}: until all take records");
+    let about = |how| format!("M4, with the node {how}");
     let mut tables = ["killed", "frozen"].map(|how| Table::new("X7", &about(how), "s"));
     let mut client = JavaClient::start();
     let contenders =
