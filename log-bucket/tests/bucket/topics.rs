@@ -1,5 +1,6 @@
 //! A cluster's topics in a bucket.
 
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -63,14 +64,15 @@ fn o3_an_outage_shows_and_a_hung_bucket_holds_up_neither_appends_nor_the_tail() 
     client.wait_healthy().unwrap();
 
     let (release, hung) = mpsc::channel::<()>();
-    cluster.faulty.set(move |_| (hung.recv(), None).1);
-    let calls = cluster.faulty.calls();
+    let (on_call, calls) = mpsc::channel();
+    cluster.faulty.set(move |_| (on_call.send(()), hung.recv(), None).2);
     std::thread::scope(|scope| {
         let readers = Vec::from_iter((0..20).map(|_| {
             let log = cluster.client().topic("orders").unwrap().partition(0).unwrap();
             scope.spawn(move || log.get(0).unwrap().unwrap().offset())
         }));
-        wait_until("the bucket hangs", || cluster.faulty.calls() > calls + 1);
+        // The readers and the upload may all wait for the same fetch.
+        calls.recv_timeout(PATIENCE).unwrap();
         fill(&log, 200);
         assert_eq!(log.read(200..600).unwrap().map(Result::unwrap).count(), 400);
         wait_until("the lag grows", || lag() >= 400_000);
@@ -344,10 +346,17 @@ fn a_replica_that_has_lost_the_entries_after_its_history_does_not_delete_that() 
     store.await_published("orders/0", 0..200);
     cluster.await_evicted("orders-0-", 200);
     cluster.faulty.set(|_| Some(Fault::Refused));
-    fill(&log, 100);
-    cluster.nodes.clear();
     let dir = cluster.dir(1, "orders-0-").unwrap();
-    let lost = segment_files(&dir).into_iter().rev().skip(2).chain([dir.join("manifest")]);
+    let is_late =
+        |file: &PathBuf| file.file_name().unwrap().to_str() > Some(&format!("{:020}", 201));
+    wait_until("a segment starts after the bucket's end", || {
+        fill(&log, 20);
+        segment_files(&dir).iter().any(is_late)
+    });
+    fill(&log, 4);
+    cluster.nodes.clear();
+    let lost =
+        segment_files(&dir).into_iter().filter(|it| !is_late(it)).chain([dir.join("manifest")]);
     lost.for_each(|file| std::fs::remove_file(file).unwrap());
     log_segment::repair(&dir, None, true, &log_segment::Options::new()).unwrap();
     cluster.faulty.set(|_| None);
@@ -358,7 +367,7 @@ fn a_replica_that_has_lost_the_entries_after_its_history_does_not_delete_that() 
 
     let start = log.first_offset().unwrap();
     log.trim_before(start).unwrap();
-    store.await_published("orders/0", start.0..304);
+    store.await_published("orders/0", start.0..log.next_offset().unwrap().0);
 }
 
 #[test]

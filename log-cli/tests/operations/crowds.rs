@@ -34,7 +34,10 @@ fn a_client_that_freezes_within_a_large_batch_holds_up_no_other_append() {
 
 #[test]
 fn hundreds_of_stalled_readers_take_bounded_memory_and_starve_no_other() {
-    let mut cluster = Cluster::plan(1, false, &[]).started();
+    let cluster = Cluster::plan(1, false, &[]);
+    // Otherwise glibc keeps freed blocks of this size for each thread, as many as chance has it.
+    cluster.before_start("export MALLOC_MMAP_THRESHOLD_=131072");
+    let mut cluster = cluster.started();
     let entries = [line(15_000_000), line(100_000).repeat(100)].concat();
     run(&["append", &cluster.url()], &entries);
     let stall = |from: u8| {
@@ -50,7 +53,7 @@ fn hundreds_of_stalled_readers_take_bounded_memory_and_starve_no_other() {
     let status = std::fs::read_to_string(status).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     let peak_mib = peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() >> 10;
-    assert!(peak_mib < 700, "the node has had {peak_mib} MiB");
+    assert!(peak_mib < 500, "the node has had {peak_mib} MiB");
 }
 
 #[test]
