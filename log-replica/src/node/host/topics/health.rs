@@ -1,6 +1,7 @@
 //! Puts together what the nodes say of their partitions.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -18,7 +19,7 @@ use crate::config::topic::show;
 use crate::node::host::Host;
 use crate::protocol::NodeId;
 use crate::topics::admin::{Presence, is_internal};
-use crate::topics::{LogReport, Machine, NodeReport, TopicId};
+use crate::topics::{LogReport, Machine, NodeReport, Topic, TopicId};
 
 /// How long a node that is up has to answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
@@ -223,6 +224,11 @@ fn sum_up(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Health {
         problems.extend(report.problems.iter().cloned());
         let more = report.unwell.saturating_sub(report.problems.len());
         problems.extend((more > 0).then(|| format!("and {more} more on node {id}")));
+    }
+    // A move that has begun since the reports were made is in none of them.
+    let is_moving = |it: &Arc<Topic>| it.logs().any(|key| !catalog.is_in_place(it, key.index));
+    if problems.is_empty() && catalog.topics().any(is_moving) {
+        problems.push("partitions are about to be moved".into());
     }
     Health { status, problems, warnings }
 }
