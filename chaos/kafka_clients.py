@@ -38,14 +38,23 @@ def on_delivery(error, message):
     note("acknowledged", message, message.value().split(b" ")[1], ends)
 
 
-def consume(protocol):
+def join(protocol):
     options = {"group.id": protocol, "group.protocol": protocol, "auto.offset.reset": "earliest"}
     consumer = Consumer(common | options | {"auto.commit.interval.ms": 500})
     consumer.subscribe([topic])
+    return consumer
+
+
+def consume(protocol):
+    consumer = join(protocol)
     while not done.is_set():
         message = consumer.poll(0.1)
         if message is not None and message.error():
             print(protocol, message.error(), file=sys.stderr)
+            # librdkafka never asks for them again, and would read nothing from now on.
+            if "Failed to fetch committed offsets" in message.error().str():
+                consumer.close()
+                consumer = join(protocol)
         elif message is not None:
             note(protocol, message, message.value(), reached[protocol])
     consumer.close()
