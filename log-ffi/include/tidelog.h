@@ -151,6 +151,9 @@ typedef struct tidelog_restored_list tidelog_restored_list;
 // readers and partitions give TIDELOG_CLOSED. Free it with tidelog_topic_free.
 typedef struct tidelog_topic tidelog_topic;
 
+// A topic's settings and partitions at one moment. Free it with tidelog_topic_description_free.
+typedef struct tidelog_topic_description tidelog_topic_description;
+
 // A cluster's topics at one moment, in order of name. Free it with tidelog_topic_list_free.
 typedef struct tidelog_topic_list tidelog_topic_list;
 
@@ -269,6 +272,33 @@ typedef struct tidelog_topic_summary {
   uint32_t partitions;
   uint32_t replicas;
 } tidelog_topic_summary;
+
+// One partition, as its replicas see it. Only the library makes these, and later versions may add
+// fields at the end.
+typedef struct tidelog_partition_status {
+  uint32_t partition;
+  // 1 if a node takes its appends, or else 0.
+  uint8_t has_leader;
+  // That node's id, if there is one.
+  uint64_t leader;
+  // The ids of the nodes that hold it. While it moves, both the old and the new.
+  const uint64_t *replicas;
+  size_t replica_count;
+  // Those that vote and keep up, as far as the leader knows.
+  const uint64_t *in_sync;
+  size_t in_sync_count;
+  // The first offset that can be read, or TIDELOG_NO_OFFSET if no replica has answered.
+  uint64_t first_offset;
+  // The offset after the last committed entry, or TIDELOG_NO_OFFSET if no replica has answered.
+  uint64_t high_watermark;
+} tidelog_partition_status;
+
+// A setting, as tidelog_topic_options_set takes it. Only the library makes these, and later
+// versions may add fields at the end.
+typedef struct tidelog_topic_setting {
+  const char *name;
+  const char *value;
+} tidelog_topic_setting;
 
 // Only the library makes these, and later versions may add fields at the end.
 typedef struct tidelog_event {
@@ -947,6 +977,30 @@ tidelog_status tidelog_topic_sync(const struct tidelog_topic *topic);
 // Waits for the topic's completion callbacks, and frees the handle. No other thread of yours may
 // be in a call on it. Its readers and partitions go on working.
 void tidelog_topic_free(struct tidelog_topic *topic);
+
+// Describes a topic. If it has been deleted, it is TIDELOG_NOT_A_LOG.
+tidelog_status tidelog_topic_describe(const struct tidelog_topic *topic,
+                                      struct tidelog_topic_description **out);
+
+// The topic's name. It lives as long as the description.
+tidelog_status tidelog_topic_description_name(const struct tidelog_topic_description *description,
+                                              const char **out);
+
+// How many nodes should hold each partition.
+tidelog_status tidelog_topic_description_replicas(const struct tidelog_topic_description *description,
+                                                  uint32_t *replicas);
+
+// The next partition, or TIDELOG_NONE after the last. It lives as long as the description.
+tidelog_status tidelog_topic_description_next(struct tidelog_topic_description *description,
+                                              const struct tidelog_partition_status **out);
+
+// The next setting that is not at its default, in order of name, or TIDELOG_NONE after the last.
+// It lives as long as the description.
+tidelog_status tidelog_topic_description_next_setting(struct tidelog_topic_description *description,
+                                                      const struct tidelog_topic_setting **out);
+
+// Frees the description.
+void tidelog_topic_description_free(struct tidelog_topic_description *description);
 
 // Reads the first `count` partitions from these offsets, and any others from their start. So with
 // NULL and 0 it reads the whole topic.

@@ -377,6 +377,24 @@ struct TopicSummary {
   std::uint32_t replicas;
 };
 
+// One partition, as its replicas see it. The offsets are missing if none has answered.
+struct PartitionStatus {
+  std::uint32_t partition;
+  std::optional<std::uint64_t> leader;
+  std::vector<std::uint64_t> replicas;
+  std::vector<std::uint64_t> in_sync;
+  std::optional<Offset> first_offset;
+  std::optional<Offset> high_watermark;
+};
+
+struct TopicStatus {
+  std::string name;
+  std::uint32_t replicas;
+  // Those that are not at their default.
+  std::map<std::string, std::string> settings;
+  std::vector<PartitionStatus> partitions;
+};
+
 // Where an entry of a topic was stored.
 struct Placed {
   std::uint32_t partition;
@@ -436,6 +454,22 @@ class Topic {
   explicit Topic(tidelog_topic *owned) noexcept : raw_(owned) {}
   std::uint32_t partitions() const { return detail::get<std::uint32_t>(tidelog_topic_partitions, raw()); }
   Log partition(std::uint32_t index) const;
+  TopicStatus describe() const {
+    detail::Owned<tidelog_topic_description, tidelog_topic_description_free> topic(
+        detail::get<tidelog_topic_description *>(tidelog_topic_describe, raw()));
+    TopicStatus status{};
+    status.name = detail::get<const char *>(tidelog_topic_description_name, topic.get());
+    status.replicas = detail::get<std::uint32_t>(tidelog_topic_description_replicas, topic.get());
+    while (auto *it = detail::get<const tidelog_topic_setting *>(tidelog_topic_description_next_setting, topic.get()))
+      status.settings.emplace(it->name, it->value);
+    while (auto *it = detail::get<const tidelog_partition_status *>(tidelog_topic_description_next, topic.get())) {
+      status.partitions.push_back({it->partition, std::nullopt, {it->replicas, it->replicas + it->replica_count},
+                                   {it->in_sync, it->in_sync + it->in_sync_count},
+                                   detail::optional_offset(it->first_offset), detail::optional_offset(it->high_watermark)});
+      if (it->has_leader) status.partitions.back().leader = it->leader;
+    }
+    return status;
+  }
 
   Placed append(std::string_view value) const { return append_record({std::nullopt, value}); }
   Placed append_record(const Record &record) const {

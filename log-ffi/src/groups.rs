@@ -35,8 +35,8 @@ pub extern "C" fn tidelog_groups(
     let out = cleared(out);
     guard(|| {
         let (out, groups) = (out?, cluster(log)?.groups()?);
-        let rows = Rows::new(&groups, |it, texts| tidelog_group_summary {
-            name: texts.keep(&it.name),
+        let rows = Rows::new(&groups, |it, kept| tidelog_group_summary {
+            name: kept.text(&it.name),
             members: it.members,
         });
         *out = Some(Box::new(tidelog_group_list(rows)));
@@ -90,13 +90,13 @@ pub unsafe extern "C" fn tidelog_describe_group(
         // SAFETY: the header asks for a string.
         let (out, name) = (out?, unsafe { text(name, "name") }?);
         let partitions = cluster(log)?.describe_group(name)?.partitions;
-        let rows = Rows::new(&partitions, |it, texts| tidelog_group_partition {
-            topic: texts.keep(&it.topic),
+        let rows = Rows::new(&partitions, |it, kept| tidelog_group_partition {
+            topic: kept.text(&it.topic),
             partition: it.partition,
             offset: it.offset.map_or(TIDELOG_NO_OFFSET, u64::from),
             lag: it.lag.unwrap_or(TIDELOG_NO_OFFSET),
-            member: it.member.as_deref().map_or(ptr::null(), |id| texts.keep(id)),
-            metadata: texts.keep(&it.metadata),
+            member: it.member.as_deref().map_or(ptr::null(), |id| kept.text(id)),
+            metadata: kept.text(&it.metadata),
         });
         *out = Some(Box::new(tidelog_group_description(rows)));
         Ok(())

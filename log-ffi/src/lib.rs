@@ -38,6 +38,8 @@ mod status;
 #[cfg(feature = "replication")]
 mod topic;
 #[cfg(feature = "replication")]
+mod topic_description;
+#[cfg(feature = "replication")]
 mod topic_reader;
 #[cfg(feature = "replication")]
 mod topics;

@@ -1,4 +1,4 @@
-//! A list of structs that C takes one at a time, with the texts that they point to.
+//! A list of structs that C takes one at a time, with the texts and arrays that they point to.
 
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
@@ -7,28 +7,36 @@ use std::ptr;
 use crate::pointer::given;
 use crate::status::{c_text, guard_some, tidelog_status};
 
+/// Copies that live as long as the list.
 #[derive(Default)]
-pub(crate) struct Texts(Vec<CString>);
+pub(crate) struct Kept {
+    texts: Vec<CString>,
+    numbers: Vec<Vec<u64>>,
+}
 
-impl Texts {
-    /// A copy that lives as long as the list.
-    pub fn keep(&mut self, text: &str) -> *const c_char {
-        self.0.push(c_text(text));
-        self.0[self.0.len() - 1].as_ptr()
+impl Kept {
+    pub fn text(&mut self, text: &str) -> *const c_char {
+        self.texts.push(c_text(text));
+        self.texts[self.texts.len() - 1].as_ptr()
+    }
+
+    pub fn numbers(&mut self, numbers: impl Iterator<Item = u64>) -> *const u64 {
+        self.numbers.push(numbers.collect());
+        self.numbers[self.numbers.len() - 1].as_ptr()
     }
 }
 
 pub(crate) struct Rows<T> {
     rows: Vec<T>,
-    _texts: Texts,
+    _kept: Kept,
     next: usize,
 }
 
 impl<T> Rows<T> {
-    pub fn new<S>(items: &[S], row: impl Fn(&S, &mut Texts) -> T) -> Self {
-        let mut texts = Texts::default();
-        let rows = items.iter().map(|item| row(item, &mut texts)).collect();
-        Self { rows, _texts: texts, next: 0 }
+    pub fn new<S>(items: &[S], row: impl Fn(&S, &mut Kept) -> T) -> Self {
+        let mut kept = Kept::default();
+        let rows = items.iter().map(|item| row(item, &mut kept)).collect();
+        Self { rows, _kept: kept, next: 0 }
     }
 
     /// Points `out` at the next row, or at nothing after the last.

@@ -164,8 +164,8 @@ pub unsafe extern "C" fn tidelog_restore(
         // SAFETY: the header asks for a string.
         let (out, bucket) = (out?, unsafe { text(bucket, "bucket") }?);
         let rows =
-            Rows::new(&cluster(log)?.restore(bucket)?, |it, texts| tidelog_restored_partition {
-                topic: texts.keep(&it.topic),
+            Rows::new(&cluster(log)?.restore(bucket)?, |it, kept| tidelog_restored_partition {
+                topic: kept.text(&it.topic),
                 partition: it.partition,
                 replicas: it.replicas,
                 first_offset: it.first_offset.0,
@@ -212,8 +212,8 @@ pub extern "C" fn tidelog_topics(
     let out = cleared(out);
     guard(|| {
         let (out, topics) = (out?, cluster(log)?.topics()?);
-        let rows = Rows::new(&topics, |it, texts| tidelog_topic_summary {
-            name: texts.keep(&it.name),
+        let rows = Rows::new(&topics, |it, kept| tidelog_topic_summary {
+            name: kept.text(&it.name),
             partitions: it.partitions,
             replicas: it.replicas,
         });

@@ -5,7 +5,7 @@ use std::path::Path;
 /// The order in which a newcomer needs them.
 const MODULES: &str = "status version log append entry reader batch completion options cursor \
                        checkpoint upkeep logger config buffer state_machine node topics topic \
-                       topic_reader consumer groups";
+                       topic_description topic_reader consumer groups";
 
 #[test]
 fn the_header_matches_the_sources() {

@@ -135,6 +135,12 @@ static void a_topic_places_entries_and_a_range_for_finds_them() {
   auto ticket = orders.submit_record({"k", "b", {}, 9});
   CHECK(ticket.partition == placed.partition && ticket.done.get() == placed.offset + 1);
   CHECK(orders.partition(placed.partition).get(placed.offset)->headers() == (Headers{{"h", "1"}}));
+  auto status = orders.describe();
+  CHECK(status.name == "orders" && status.replicas == 1 && status.partitions.size() == 3);
+  CHECK(status.settings.size() == 1 && status.settings.at("max_age") == "7days");
+  auto row = status.partitions.at(placed.partition);
+  CHECK(row.partition == placed.partition && row.first_offset == 0u && row.high_watermark == 2u);
+  CHECK(row.leader == 1u && row.replicas == std::vector<std::uint64_t>{1} && row.in_sync == row.replicas);
   std::string values;
   auto reader = orders.read();
   for (auto entry : reader) {

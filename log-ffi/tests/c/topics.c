@@ -88,6 +88,50 @@ TEST(entries_of_a_topic_are_read_where_their_submits_said) {
   tidelog_free(log);
 }
 
+TEST(a_description_has_the_settings_and_each_partition_and_outlives_its_topic) {
+  tidelog_topic *orders = start_with_orders();
+  tidelog_topic_description *description, *other;
+  tidelog_log *log;
+  OK(tidelog_topic_partition(orders, 1, &log));
+  append(log, "a");
+  append(log, "b");
+  tidelog_free(log);
+  OK(tidelog_topic_describe(orders, &description));
+  GIVES(INVALID_INPUT, tidelog_topic_describe(orders, NULL));
+  GIVES(INVALID_INPUT, tidelog_topic_describe(NULL, &other));
+  OK(tidelog_delete_topic(cluster, "orders"));
+  other = description;
+  GIVES(NOT_A_LOG, tidelog_topic_describe(orders, &other));
+  CHECK(!other);
+  tidelog_topic_free(orders);
+  tidelog_free(cluster);
+  tidelog_node_free(node);
+
+  const char *name;
+  uint32_t replicas;
+  const tidelog_topic_setting *setting;
+  const tidelog_partition_status *rows[4];
+  CHECK(!tidelog_topic_description_name(description, &name) && !strcmp(name, "orders"));
+  CHECK(!tidelog_topic_description_replicas(description, &replicas) && replicas == 1);
+  OK(tidelog_topic_description_next_setting(description, &setting));
+  CHECK(!strcmp(setting->name, "segment_bytes") && !strcmp(setting->value, "1048576"));
+  GIVES(NONE, tidelog_topic_description_next_setting(description, &setting));
+  for (int i = 0; i < 3; i++) OK(tidelog_topic_description_next(description, &rows[i]));
+  GIVES(NONE, tidelog_topic_description_next(description, &rows[3]));
+  for (uint32_t i = 0; i < 3; i++) {
+    const tidelog_partition_status *row = rows[i];
+    CHECK(row->partition == i && row->has_leader && row->leader == 1);
+    CHECK(row->replica_count == 1 && row->replicas[0] == 1 && row->in_sync_count == 1 && row->in_sync[0] == 1);
+    CHECK(row->first_offset == 0 && row->high_watermark == (i == 1 ? 2u : 0u));
+  }
+  GIVES(INVALID_INPUT, tidelog_topic_description_name(NULL, &name));
+  GIVES(INVALID_INPUT, tidelog_topic_description_replicas(NULL, &replicas));
+  GIVES(INVALID_INPUT, tidelog_topic_description_next(NULL, &rows[0]));
+  GIVES(INVALID_INPUT, tidelog_topic_description_next_setting(description, NULL));
+  tidelog_topic_description_free(description);
+  tidelog_topic_description_free(NULL);
+}
+
 TEST(calls_on_topics_refuse_what_makes_no_sense) {
   tidelog_topic *orders = start_with_orders(), *other = orders;
   tidelog_topic_options *options = tidelog_topic_options_new();
