@@ -16,7 +16,7 @@ use crate::errors::raise;
 type Headers<'py> = Vec<(Bound<'py, PyBytes>, Bound<'py, PyBytes>)>;
 
 /// No log's limits can be raised past this.
-pub const MAX_BYTES: usize = 1 << 30;
+const MAX_BYTES: usize = 1 << 30;
 
 /// A batch up to this size leaves its memory to the thread's next one.
 const KEPT_BYTES: usize = 256 << 10;

@@ -85,7 +85,7 @@ impl Consumer {
         Pending::new(async move { consumer.wait().await.and_then(nothing) })
     }
 
-    fn commit(&self, topic: &str, partition: u32, offset: u64, metadata: &str) -> Pending {
+    fn commit_offset(&self, topic: &str, partition: u32, offset: u64, metadata: &str) -> Pending {
         done(self.0.commit_offset(topic, partition, offset, metadata))
     }
 

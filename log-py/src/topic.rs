@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use tidelog::cluster::{Call, blocking};
 use tidelog::{Limits, Offset, Record, Result, TopicOptions, TopicStart, TopicTicket, aio};
 
-use crate::batch::{Batch, MAX_BYTES};
+use crate::batch::Batch;
 use crate::consumer::{self, Consumer};
 use crate::errors::{raise, to_json};
 use crate::handle::{Handle, nothing};
@@ -29,9 +30,7 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub fn opening(call: Call<aio::Topic>, mut limits: Limits) -> Pending {
-        // What Python gives at once is not sent as one batch.
-        limits.batch_bytes = MAX_BYTES;
+    pub fn opening(call: Call<aio::Topic>, limits: Limits) -> Pending {
         Pending::new(async move { Ok(Self { topic: call.await?, limits }) })
     }
 }
@@ -44,15 +43,6 @@ async fn submit(topic: &aio::Topic, entry: tidelog::Entry) -> Result<TopicTicket
     };
     let record = entry.parts().timestamp().into_iter().fold(record, Record::timestamp);
     topic.submit(record.headers(&headers)).await
-}
-
-/// Waits for every ticket, also after one has failed, so that none is under way on return.
-async fn places(tickets: Vec<TopicTicket>) -> Result<Vec<(u32, u64)>> {
-    let mut outcomes = Vec::with_capacity(tickets.len());
-    for ticket in tickets {
-        outcomes.push(ticket.await.map(|placed| (placed.partition, placed.offset.0)));
-    }
-    outcomes.into_iter().collect()
 }
 
 #[pymethods]
@@ -76,17 +66,15 @@ impl Topic {
         Batch::new(self.limits)
     }
 
-    /// Queues each entry of a batch by itself. The result is the wait for them to be acknowledged.
-    fn submit(&self, batch: &Batch, timeout: Option<Duration>) -> Pending {
+    /// Queues the one entry of `batch`. The result is its partition, and the wait for its offset.
+    fn submit(&self, batch: &Batch, timeout: Option<Duration>) -> PyResult<Pending> {
         let topic = timeout.map_or_else(|| self.topic.clone(), |it| self.topic.with_timeout(it));
-        let entries = batch.entries(Offset(0));
-        Pending::new(async move {
-            let mut tickets = Vec::new();
-            for entry in entries {
-                tickets.push(submit(&topic, entry?).await?);
-            }
-            Ok(Pending::new(places(tickets)))
-        })
+        let entry = batch.entries(Offset(0)).next();
+        let entry = entry.ok_or_else(|| PyValueError::new_err("there is no entry to submit"))?;
+        Ok(Pending::new(async move {
+            let ticket = submit(&topic, entry?).await?;
+            Ok((ticket.partition(), Pending::new(async { Ok(ticket.await?.offset.0) })))
+        }))
     }
 
     fn sync(&self) -> Pending {

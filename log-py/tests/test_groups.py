@@ -47,6 +47,33 @@ def test_a_group_goes_on_after_its_last_commit(node, jobs):
     assert node.log.groups() == [tidelog.GroupSummary(name="workers", members=0, topics=["jobs"])]
 
 
+def test_an_offset_is_committed_without_its_entry(node, jobs):
+    with jobs.consume("workers", timeout=PATIENCE) as consumer:
+        take(consumer, 4)
+        consumer.commit_offset("jobs", 1, 1, metadata="half")
+        for arguments, cause in [
+            (("jobs", 0, 3), "beyond"),
+            (("other", 0, 0), "other"),
+            (("jobs", -1, 0), "partition"),
+            (("jobs", 0, -1), "offset"),
+        ]:
+            with pytest.raises(ValueError, match=cause):
+                consumer.commit_offset(*arguments)
+
+    async def main():
+        assigned = []
+        topic = tidelog.aio.Topic(jobs)
+        async with topic.consume("workers", on_assigned=assigned.append) as consumer:
+            for _ in range(3):
+                await anext(consumer)
+            await consumer.commit_offset("jobs", 0, 2, metadata="all")
+        assert tidelog.OwnedPartition("jobs", 1, 1, "half") in assigned
+
+    asyncio.run(main())
+    rows = node.log.describe_group("workers").partitions
+    assert [(it.offset, it.metadata) for it in rows] == [(2, "all"), (1, "half")]
+
+
 def test_a_revoked_partition_can_be_committed_in_its_callback(node, jobs):
     revoked = []
 

@@ -10,7 +10,7 @@ import pytest
 from conftest import PATIENCE
 
 import tidelog
-from tidelog import Placed, Record
+from tidelog import Placed
 
 
 @pytest.fixture
@@ -24,8 +24,9 @@ def orders(cluster):
     return cluster.create_topic("orders", partitions=3)
 
 
-def numbered(numbers):
-    return [Record(b"%d" % n, key=b"account %d" % (n % 10), timestamp=n) for n in numbers]
+def fill(topic, numbers):
+    tickets = [topic.submit(b"%d" % n, key=b"account %d" % (n % 10), timestamp=n) for n in numbers]
+    return [it.wait() for it in tickets]
 
 
 def numbers(entries):
@@ -60,7 +61,7 @@ def test_what_makes_no_sense_is_refused_with_nothing_made(cluster, orders):
         (ValueError, "4 offsets", lambda: orders.read([0, 0, 0, 0])),
         (ValueError, "not both", lambda: orders.read("end", since=0)),
         (ValueError, "follow", lambda: orders.read(timeout=1)),
-        (TypeError, "encode", lambda: orders.append_batch([b"good", "text"])),
+        (TypeError, "encode", lambda: orders.submit("text")),
         (tidelog.TooLargeError, "key", lambda: orders.append(b"", key=bytes(1 << 20))),
     ]:
         with pytest.raises(error, match=cause):
@@ -83,8 +84,8 @@ def test_an_entry_is_where_its_append_says_with_all_its_parts(node, orders):
 
 
 def test_many_entries_spread_by_key_and_keep_each_keys_order(orders):
-    places = orders.append_batch(numbered(range(1000)))
-    assert {it.partition for it in places} == {0, 1, 2} and orders.append_batch([]) == []
+    places = fill(orders, range(1000))
+    assert {it.partition for it in places} == {0, 1, 2}
     entries = list(orders)
     assert [places[int(it.value)] for it in entries] == [
         Placed(it.partition, it.offset) for it in entries
@@ -94,8 +95,32 @@ def test_many_entries_spread_by_key_and_keep_each_keys_order(orders):
         assert of_key == list(range(key, 1000, 10))
 
 
+def test_a_ticket_tells_its_partition_without_a_wait(orders):
+    tickets = [orders.submit(b"", key=b"%d" % n) for n in range(30)]
+    partitions = [it.partition for it in tickets]
+    assert [it.wait().partition for it in tickets] == partitions and set(partitions) == {0, 1, 2}
+
+
+def test_several_tasks_can_await_one_ticket(orders):
+    async def main():
+        ticket = await tidelog.aio.Topic(orders).submit(b"a")
+
+        async def wait():
+            return await ticket
+
+        places = await asyncio.wait_for(asyncio.gather(wait(), wait()), PATIENCE)
+        assert places == [Placed(ticket.partition, 0)] * 2
+
+    asyncio.run(main())
+
+
+def test_only_a_partition_takes_a_batch(orders):
+    assert not any(hasattr(it, "append_batch") for it in (orders, tidelog.aio.Topic(orders)))
+    assert orders.partition(1).append_batch([b"a", b"b"]) == range(2)
+
+
 def test_a_reader_starts_at_a_time_at_the_end_or_where_another_stopped(orders):
-    orders.append_batch(numbered(range(50)))
+    fill(orders, range(50))
     assert numbers(orders.read(since=45)) == [45, 46, 47, 48, 49]
     reader, late = orders.read(), orders.read("end")
     some = [next(reader) for _ in range(20)]
@@ -120,7 +145,7 @@ def test_a_tail_wakes_for_an_append_and_ends_when_idle_or_closed(cluster, orders
 
 def test_arrow_gets_a_partition_column(orders):
     assert pyarrow.table(orders).column_names[-1] == "partition"
-    places = orders.append_batch(numbered(range(100)))
+    places = fill(orders, range(100))
     rows = pyarrow.table(orders.read()).sort_by("timestamp").to_pylist()
     assert [Placed(it["partition"], it["offset"]) for it in rows] == places
     assert duckdb.sql('SELECT count(DISTINCT "partition") FROM orders').fetchall() == [(3,)]
@@ -128,7 +153,7 @@ def test_arrow_gets_a_partition_column(orders):
 
 def test_a_node_that_joins_for_topics_only_takes_its_share(tmp_path, node, cluster):
     orders = cluster.create_topic("orders", partitions=4)
-    orders.append_batch(numbered(range(100)))
+    fill(orders, range(100))
     with socket.socket() as held:
         held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         held.bind(("127.0.0.1", 0))
@@ -154,7 +179,10 @@ def test_asyncio_has_the_same(node):
             assert await orders.partition(placed.partition).get(placed.offset) == entry
             await asyncio.gather(*(orders.append(b"%d" % n, key=b"k") for n in range(1, 50)))
             assert [int(it.value) async for it in orders] == list(range(50))
-            await orders.append_batch(numbered(range(50, 99)))
+            tickets = [await orders.submit(b"%d" % n, key=b"%d" % n) for n in range(50, 99)]
+            partitions = [it.partition for it in tickets]
+            assert [it.partition for it in await asyncio.gather(*tickets)] == partitions
+            assert set(partitions) == {0, 1, 2}
             await orders.sync()
             rest = [it async for it in orders.read(tail.next_offsets)]
             assert numbers(rest) == list(range(1, 99))

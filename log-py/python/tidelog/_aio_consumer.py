@@ -81,6 +81,12 @@ class Consumer:
         """Stores that `entry` has been handled, or without one all that it has been given."""
         await result((await self._joined())._commit(entry, metadata))
 
+    async def commit_offset(
+        self, topic: str, partition: int, offset: int, *, metadata: str = ""
+    ) -> None:
+        """As `commit`, for all entries of a partition before `offset`."""
+        await result((await self._joined())._commit_offset(topic, partition, offset, metadata))
+
     async def close(self) -> None:
         """Leaves the group, whose other members take over at once. It commits nothing."""
         await result((await self._joined())._consumer.close())

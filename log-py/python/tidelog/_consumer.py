@@ -121,7 +121,9 @@ class Consumer:
             raise TypeError(f"commit takes an Entry, not {type(entry).__name__}")
         if entry.topic is None or entry.partition is None:
             raise ValueError("this entry did not come from a consumer: it names no topic")
-        return self._consumer.commit(entry.topic, entry.partition, entry.offset + 1, metadata)
+        return self._consumer.commit_offset(
+            entry.topic, entry.partition, entry.offset + 1, metadata
+        )
 
     def commit(self, entry: _native.Entry | None = None, *, metadata: str = "") -> None:
         """Stores that `entry` has been handled, with all before it in its partition.
@@ -130,6 +132,19 @@ class Consumer:
         gets `metadata`. It raises ConflictError if the partition is no longer this member's.
         """
         self._commit(entry, metadata).wait()
+
+    def _commit_offset(
+        self, topic: str, partition: int, offset: int, metadata: str
+    ) -> _native.Pending[None]:
+        partition = whole("partition", partition, _arguments.MAX_COUNT)
+        return self._consumer.commit_offset(topic, partition, whole("offset", offset), metadata)
+
+    def commit_offset(self, topic: str, partition: int, offset: int, *, metadata: str = "") -> None:
+        """As `commit`, for all entries of a partition before `offset`.
+
+        That may not be beyond the entries that this member has been given.
+        """
+        self._commit_offset(topic, partition, offset, metadata).wait()
 
     def close(self) -> None:
         """Leaves the group, whose other members take over at once. It commits nothing."""

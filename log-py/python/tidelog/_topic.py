@@ -27,22 +27,29 @@ class Placed:
 class TopicTicket:
     """An entry that has been submitted to a topic, and may not be acknowledged yet."""
 
-    def __init__(self, pending: _native.Pending[list[tuple[int, int]]]) -> None:
-        self._pending = pending
+    def __init__(self, partition: int, offset: _native.Pending[int]) -> None:
+        self._partition = partition
+        self._offset = offset
+
+    @property
+    def partition(self) -> int:
+        """The partition that the entry goes to. It is known at once."""
+        return self._partition
 
     def wait(self, timeout: Duration | None = None) -> Placed:
         """Blocks until it is acknowledged. After a TimeoutError it can be called again."""
-        return Placed(*self._pending.wait(duration("timeout", timeout))[0])
+        return Placed(self._partition, self._offset.wait(duration("timeout", timeout)))
 
     def __repr__(self) -> str:
-        return "<tidelog.TopicTicket>"
+        return f"<tidelog.TopicTicket for partition {self._partition}>"
 
 
 class Topic:
     """A named set of logs, its partitions. A client opens it, and it closes with that client.
 
     Entries of one key go to one partition, and are stored there once each, in the order of the
-    calls. There is no order across partitions. Any number of threads may use it at once.
+    calls. There is no order across partitions, and a batch is atomic only within one: append it
+    through `partition`. Any number of threads may use it at once.
     """
 
     def __init__(self, topic: _native.Topic, wrap: Callable[[_native.Handle, str], Client]) -> None:
@@ -61,9 +68,9 @@ class Topic:
         return self._wrap(self._topic.partition(index), f"{self.name}/{index}")
 
     def _submit(
-        self, items: Iterable[Item], timeout: Duration | None
-    ) -> _native.Pending[_native.Pending[list[tuple[int, int]]]]:
-        batch = _arguments.batch(self._topic, items, None, None, None)
+        self, one: Iterable[Item], timeout: Duration | None
+    ) -> _native.Pending[tuple[int, _native.Pending[int]]]:
+        batch = _arguments.batch(self._topic, one, None, None, None)
         return self._topic.submit(batch, duration("timeout", timeout))
 
     def append(
@@ -76,17 +83,8 @@ class Topic:
         timeout: Duration | None = None,
     ) -> Placed:
         """Appends one entry, by its key or else to the partition that is being filled."""
-        return self.append_batch(_arguments.one(value, key, headers, timestamp), timeout=timeout)[0]
-
-    def append_batch(
-        self, items: Iterable[Item], *, timeout: Duration | None = None
-    ) -> list[Placed]:
-        """Submits each value, `Record` or entry, waits for all, and returns their places in order.
-
-        This is not atomic: if it raises, some may have been stored. A batch is atomic within a
-        partition only, through `partition(n).append_batch`.
-        """
-        return [Placed(*it) for it in self._submit(items, timeout).wait().wait()]
+        one = _arguments.one(value, key, headers, timestamp)
+        return TopicTicket(*self._submit(one, timeout).wait()).wait()
 
     def submit(
         self,
@@ -97,9 +95,8 @@ class Topic:
         timestamp: Moment | None = None,
     ) -> TopicTicket:
         """As `append`, without waiting."""
-        return TopicTicket(
-            self._submit(_arguments.one(value, key, headers, timestamp), None).wait()
-        )
+        one = _arguments.one(value, key, headers, timestamp)
+        return TopicTicket(*self._submit(one, None).wait())
 
     def sync(self) -> None:
         """Waits for the last submit to each partition, and raises if one of those has failed."""

@@ -27,6 +27,7 @@ __all__ = [
     "Reader",
     "Topic",
     "TopicReader",
+    "TopicTicket",
     "connect",
     "open",
     "propose",
@@ -420,6 +421,34 @@ class Client(_Target[_client.Client]):
     transfer_leader = _in_pool(_client.Client.transfer_leader)
 
 
+class TopicTicket:
+    """An entry that has been submitted to a topic. Await it for its `Placed`.
+
+    The append goes on if it is never awaited, or if a wait is cancelled.
+    """
+
+    def __init__(self, partition: int, offset: _native.Pending[int]) -> None:
+        self._partition = partition
+        self._offset = offset
+        # The native call wakes only the task that polled it last, so others wait here.
+        self._turn = asyncio.Lock()
+
+    @property
+    def partition(self) -> int:
+        """The partition that the entry goes to. It is known at once."""
+        return self._partition
+
+    async def _placed(self) -> _topic.Placed:
+        async with self._turn:
+            return _topic.Placed(self._partition, await result(self._offset))
+
+    def __await__(self) -> Generator[Any, None, _topic.Placed]:
+        return self._placed().__await__()
+
+    def __repr__(self) -> str:
+        return f"<tidelog.aio.TopicTicket for partition {self._partition}>"
+
+
 class Topic:
     """A named set of logs, its partitions. A client opens it, and it closes with that client."""
 
@@ -447,15 +476,21 @@ class Topic:
         timeout: Duration | None = None,
     ) -> _topic.Placed:
         """Appends one entry, by its key or else to the partition that is being filled."""
-        items = _arguments.one(value, key, headers, timestamp)
-        return (await self.append_batch(items, timeout=timeout))[0]
+        one = _arguments.one(value, key, headers, timestamp)
+        partition, offset = await result(self.blocking._submit(one, timeout))
+        return _topic.Placed(partition, await result(offset))
 
-    async def append_batch(
-        self, items: Iterable[Item], *, timeout: Duration | None = None
-    ) -> list[_topic.Placed]:
-        """Submits each item and waits for all. If it raises or is cancelled, some may be stored."""
-        acknowledged = await result(self.blocking._submit(items, timeout))
-        return [_topic.Placed(*it) for it in await result(acknowledged)]
+    async def submit(
+        self,
+        value: Buffer | None,
+        *,
+        key: Buffer | None = None,
+        headers: Headers | None = None,
+        timestamp: Moment | None = None,
+    ) -> TopicTicket:
+        """As `append`, but it waits only while the client's queue is full."""
+        one = _arguments.one(value, key, headers, timestamp)
+        return TopicTicket(*await result(self.blocking._submit(one, None)))
 
     async def sync(self) -> None:
         """Waits for the last submit to each partition."""
