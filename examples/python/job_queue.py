@@ -40,7 +40,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as data, tidelog.Node(data, listen="127.0.0.1:0") as node:
         cluster = node.log
         jobs = cluster.create_topic("jobs", partitions=PARTITIONS)
-        jobs.append_batch(tidelog.Record(b"%d" % n, key=b"%d" % n) for n in range(JOBS))
+        for n in range(JOBS):
+            jobs.submit(b"%d" % n, key=b"%d" % n)
+        jobs.sync()
 
         doomed = start(10)
         doomed.join()
