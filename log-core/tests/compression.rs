@@ -302,7 +302,7 @@ fn records_that_contradict_their_header_or_are_cut_short_are_refused() {
 }
 
 #[test]
-fn an_lz4_frame_that_javas_client_cannot_read_is_refused() {
+fn a_frame_that_javas_client_cannot_read_is_refused() {
     use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
     let records = section(0, [(0, &Sent { value: Some(b"value".into()), ..Sent::default() })]);
     let info = FrameInfo::new().block_mode(BlockMode::Linked);
@@ -313,6 +313,13 @@ fn an_lz4_frame_that_javas_client_cannot_read_is_refused() {
     for frame in [linked.finish().unwrap(), legacy] {
         let batch = KafkaBatch::new(&frame, 1, Compression::Lz4, 0);
         assert!(Batch::from_kafka(&batch, &Limits::default()).is_err());
+    }
+    let block = snap::raw::Encoder::new().compress_vec(&records).unwrap();
+    for version in [-1, 0, 1] {
+        let numbers = [version, 1, block.len() as i32].map(i32::to_be_bytes);
+        let frame = [b"\x82SNAPPY\0", numbers.as_flattened(), &block].concat();
+        let batch = KafkaBatch::new(&frame, 1, Compression::Snappy, 0);
+        assert_eq!(Batch::from_kafka(&batch, &Limits::default()).is_ok(), version == 1);
     }
 }
 

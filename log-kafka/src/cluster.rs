@@ -185,15 +185,19 @@ async fn create(call: &Call<'_>, name: &str, until: Instant) -> Outcome<Arc<Topi
             Ok(_) => tracing::info!("made the topic {name:?}, which a Kafka client has asked for"),
             Err(error) if error.kind() == ErrorKind::Conflict => _ = session.catch_up().await,
             Err(error) => {
-                tracing::warn!("cannot make the topic {name:?} for a Kafka client: {error}")
+                tracing::warn!("cannot make the topic {name:?} for a Kafka client: {error}");
+                if error.kind() == ErrorKind::InvalidInput {
+                    return Err(Code::POLICY_VIOLATION);
+                }
             }
         }
         if let Some(topic) = session.topic(name) {
             session.await_leaders(topic.id, 0..topic.label.partitions).await;
         }
+        Ok(())
     };
     if Instant::now() < until {
-        let _ = timeout_at(until, making).await;
+        timeout_at(until, making).await.unwrap_or(Ok(()))?;
     }
     session.topic(name).ok_or(Code::LEADER_NOT_AVAILABLE.into())
 }

@@ -66,17 +66,19 @@ impl Field for Code {
 }
 
 impl Code {
+    /// A sound request to read can fail only for the node's own reasons, such as its bucket's keys.
+    pub fn for_read(self) -> Self {
+        match self {
+            Self::INVALID_REQUEST | Self::MESSAGE_TOO_LARGE => Self::KAFKA_STORAGE_ERROR,
+            other => other,
+        }
+    }
+
     /// Java's consumer throws at any code that a broker does not give for a fetch, where it should
     /// ask again. Versions up to 5 are older than the code for a storage error.
     pub fn for_fetch(self, version: i16) -> Self {
-        match self {
-            Self::INVALID_REQUEST | Self::MESSAGE_TOO_LARGE | Self::KAFKA_STORAGE_ERROR => {
-                if version > 5 {
-                    Self::KAFKA_STORAGE_ERROR
-                } else {
-                    Self::NOT_LEADER_OR_FOLLOWER
-                }
-            }
+        match self.for_read() {
+            Self::KAFKA_STORAGE_ERROR if version <= 5 => Self::NOT_LEADER_OR_FOLLOWER,
             Self::REQUEST_TIMED_OUT => Self::NOT_LEADER_OR_FOLLOWER,
             other => other,
         }

@@ -150,9 +150,14 @@ impl Fetch<'_> {
             true => self.room.fill(limit.clamp(1, MAX_READ_BYTES), reading, |it| it.bytes).await?,
             false => None,
         };
-        let Some(read) = read.filter(|it| is_first || it.bytes <= limit) else {
-            self.is_full = true;
-            return Ok(from);
+        let read = match read {
+            Some(read) if is_first || read.bytes <= limit => read,
+            dropped => {
+                // It counts, or a full answer would read and drop a batch of every partition.
+                self.max_bytes = self.max_bytes.saturating_sub(dropped.map_or(0, |it| it.bytes));
+                self.is_full = true;
+                return Ok(from);
+            }
         };
         self.bytes += read.bytes;
         (wanted.next, wanted.left) = (read.next, wanted.left.saturating_sub(read.bytes));

@@ -49,14 +49,15 @@ pub(crate) async fn list(call: &Call<'_>, request: ListOffsetsRequest) -> ListOf
     for ListOffsetsTopic { name, partitions } in &request.topics {
         let topic = call.topic(Use::Look, name);
         let answers = Vec::from_iter(partitions.iter().cloned().map(|asked| {
-            let key = match counts[&(name.as_str(), asked.index)] {
-                1 => partition(&topic, asked.index),
-                _ => Err(Code::INVALID_REQUEST.into()),
-            };
+            let is_repeated = counts[&(name.as_str(), asked.index)] > 1;
+            let key = partition(&topic, asked.index);
             async move {
-                let found = find(call, key, &asked).await;
-                let found = found
-                    .unwrap_or_else(|it| ListedOffset { error: it.code, ..Default::default() });
+                let found = match is_repeated {
+                    true => Err(Code::INVALID_REQUEST),
+                    false => find(call, key, &asked).await.map_err(|it| it.code.for_read()),
+                };
+                let found =
+                    found.unwrap_or_else(|error| ListedOffset { error, ..Default::default() });
                 ListedOffset { index: asked.index, ..found }
             }
         }));
@@ -78,8 +79,7 @@ async fn find(
         LATEST_TIERED => 9,
         _ => i16::MAX,
     };
-    let is_repeated = key.as_ref().is_err_and(|it| it.code == Code::INVALID_REQUEST);
-    if call.version() < since_version && !is_repeated {
+    if call.version() < since_version {
         return Err(Code::UNSUPPORTED_VERSION.into());
     }
     let led = confirmed(call, key, asked.current_leader_epoch).await?;

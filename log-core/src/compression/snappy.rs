@@ -30,7 +30,10 @@ fn inflate(bytes: &[u8], limit: usize) -> Result<Vec<u8>, InflateError> {
     let Some(framed) = bytes.strip_prefix(MAGIC) else {
         return inflate_block(bytes, limit, &mut out).map(|()| out);
     };
-    let mut rest = Take(framed.get(VERSIONS.len()..).ok_or(InflateError::Corrupt)?);
+    let mut rest = Take(framed);
+    // Java's client reads no version below 1, and would stop at this batch.
+    let version = rest.u32().map(|it| it.swap_bytes().cast_signed());
+    version.filter(|it| *it >= 1).and(rest.u32()).ok_or(InflateError::Corrupt)?;
     while !rest.0.is_empty() {
         let block = rest.u32().and_then(|length| rest.bytes(length.swap_bytes() as usize));
         inflate_block(block.ok_or(InflateError::Corrupt)?, limit, &mut out)?;

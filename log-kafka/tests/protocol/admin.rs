@@ -109,6 +109,14 @@ fn making_topics_on_first_use_can_be_turned_off_and_the_address_can_be_another()
 }
 
 #[test]
+fn a_topic_that_can_never_be_made_on_first_use_is_refused_for_good() {
+    let cluster = Cluster::running(1, &[("topic_defaults", "replicas=3")]);
+    let asked = vec![MetadataRequestTopic::default().with_name(Some(name("t")))];
+    let response = cluster.any().call(12, &MetadataRequest::default().with_topics(Some(asked)));
+    assert_eq!(response.topics[0].error_code, 44, "POLICY_VIOLATION");
+}
+
+#[test]
 fn topics_are_made_grown_and_deleted_in_every_version_and_each_node_knows_at_once() {
     let cluster = Cluster::running(3, &[]);
     let (mut connection, mut other) = (cluster.connect(1), cluster.connect(3));

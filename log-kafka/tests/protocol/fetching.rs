@@ -64,6 +64,21 @@ fn size_limits_hold_except_for_the_first_batch_of_an_answer() {
 }
 
 #[test]
+fn a_batch_that_does_not_fit_uses_up_the_answer_so_that_no_more_partitions_are_read() {
+    let cluster = Cluster::running(1, &[]);
+    let (mut connection, large) = (cluster.any(), "v".repeat(300_000));
+    let mut request = FetchRequest::default().with_max_bytes(500_000);
+    for (topic, value) in [("one", &*large), ("two", &large), ("three", "small")] {
+        connection.create(topic, 1, &[]);
+        connection.produce(topic, batch(&[value]));
+        request.topics.extend(fetch(topic, 0, 1 << 20).topics);
+    }
+    let topics = connection.call(12, &request).responses;
+    let counts = Vec::from_iter(topics.iter().map(|it| records_in(&it.partitions[0]).len()));
+    assert_eq!(counts, [1, 0, 0]);
+}
+
+#[test]
 fn a_long_poll_ends_when_enough_has_arrived() {
     let cluster = Cluster::running(1, &[]);
     let (mut consumer, mut producer) = (cluster.any(), cluster.any());
