@@ -203,7 +203,7 @@ impl Block {
     }
 
     /// The batches as they were given, and the offset after them. It fails unless they take exactly
-    /// `bytes`, and never takes much more.
+    /// `bytes`, and stops at the first batch past that.
     pub fn batches(&self, log: LogId, bytes: usize) -> Result<(Vec<u8>, Offset), FormatError> {
         let mut columns = self.columns().ok_or(FormatError::Malformed)?;
         let (mut out, mut rows) = (Vec::with_capacity(bytes.min(2 * self.bytes.len())), Vec::new());

@@ -19,6 +19,8 @@ mod take;
 mod varint;
 
 pub use batch::{Batch, Limits, Prepared};
+/// For the packs of `log-segment`. Unstable.
+#[doc(hidden)]
 pub use block::{Block, BlockBuilder};
 pub use compression::{Compression, UnknownCompression};
 pub use encoded::{DenseTable, Slot, Table};
