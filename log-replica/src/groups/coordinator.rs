@@ -225,6 +225,13 @@ impl GroupCoordinator {
         kafka::View::new(&self.groups, &self.directory, rights)
     }
 
+    /// Whether a group has another topic under the name of one of these.
+    pub fn has_namesake(&self, group: &str, topics: &[Subscribed]) -> bool {
+        let mut known = self.groups.get(group).into_iter().flat_map(|it| it.offsets().topics());
+        let ids = BTreeMap::from_iter(topics.iter().map(|it| (&it.name, it.id)));
+        known.any(|(id, it)| ids.get(&it.name).is_some_and(|asked| *asked != id))
+    }
+
     /// Checks the caller's rights and the limits.
     fn check(
         &self,
@@ -303,10 +310,10 @@ impl GroupCoordinator {
         let new = || {
             topics.iter().filter(|it| !group.is_some_and(|group| group.offsets().has_topic(it.id)))
         };
-        let old = group.into_iter().flat_map(|it| it.offsets().names());
-        let names: BTreeSet<_> = old.chain(topics.iter().map(|it| it.name.as_str())).collect();
+        let mut names = BTreeSet::from_iter(group.iter().flat_map(|it| it.offsets().live_names()));
         // Kafka's members may have brought in more, and those can still be reset.
-        let kept = group.map_or(0, |it| BTreeSet::from_iter(it.offsets().names()).len());
+        let kept = names.len();
+        names.extend(topics.iter().map(|it| it.name.as_str()));
         if names.len() > kept {
             check_limit(names.len(), MAX_TOPICS, "a group", "topics")?;
         }

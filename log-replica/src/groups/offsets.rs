@@ -1,6 +1,6 @@
 //! The topics of one group, and its offsets in them. They outlast its members, of whatever kind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ pub(super) struct Offsets {
     group: Arc<str>,
     topics: BTreeMap<TopicId, Subscription>,
     offsets: BTreeMap<LogKey, StoredOffset>,
+    /// The topics that the catalog lacks. It may only be behind, so their offsets are kept.
+    missing: BTreeSet<TopicId>,
     /// Of all the topics together.
     partitions: usize,
     metadata_bytes: usize,
@@ -28,7 +30,7 @@ impl Offsets {
     ) -> Self {
         let partitions = topics.values().map(|it| it.partitions as usize).sum();
         let metadata_bytes = offsets.values().map(|it| it.committed.metadata.len()).sum();
-        Self { group, topics, offsets, partitions, metadata_bytes }
+        Self { group, topics, offsets, missing: BTreeSet::new(), partitions, metadata_bytes }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -57,6 +59,11 @@ impl Offsets {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.topics.values().map(|it| it.name.as_str())
+    }
+
+    /// As [`Self::names`], without those of deleted topics.
+    pub fn live_names(&self) -> impl Iterator<Item = &str> {
+        self.topics().filter(|(id, _)| !self.missing.contains(id)).map(|(_, it)| it.name.as_str())
     }
 
     pub fn name_of(&self, id: TopicId) -> Option<&str> {
@@ -186,8 +193,11 @@ impl Offsets {
     /// Takes how many partitions each topic has. Returns whether one has gained some.
     pub fn on_partitions(&mut self, count: impl Fn(TopicId) -> u32) -> bool {
         let before = self.partitions;
+        self.missing.clear();
         for (&id, topic) in &mut self.topics {
-            let more = count(id).saturating_sub(topic.partitions);
+            let count = count(id);
+            self.missing.extend((count == 0).then_some(id));
+            let more = count.saturating_sub(topic.partitions);
             topic.partitions += more;
             self.partitions += more as usize;
         }

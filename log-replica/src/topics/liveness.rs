@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::machine::Config;
+use super::action::Config;
 use super::records::LogKey;
 use crate::protocol::{Clock, NodeId};
 

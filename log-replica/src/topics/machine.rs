@@ -10,21 +10,21 @@ use std::time::Duration;
 use log_core::Offset;
 use log_segment::disk::Disk;
 use log_segment::{Compaction, Error};
-use serde::{Deserialize, Serialize};
 
 pub(super) use self::lifecycle::{Entry, State};
+use super::action::{Action, Config, Packet};
 use super::catalog::{Catalog, Change, Stored};
-use super::liveness::{Heartbeat, Liveness};
+use super::liveness::Liveness;
 use super::placement::Presence;
 use super::records::{Key, LogKey, Topic};
 use super::replica::{Replica, Rest};
 use super::schedule::{Queue, Timers, Visits};
 use super::shelf::{Done, Job, Outcome, Work};
 use super::steward;
+use super::throttle::Throttle;
 use crate::protocol::partition_store::PartitionStore;
 use crate::protocol::{
-    self, ClusterRecord, Message, NodeId, Refusal, Reply, Request, RequestId, Supervised,
-    VersionedRecord,
+    self, ClusterRecord, NodeId, Refusal, Request, RequestId, Supervised, VersionedRecord,
 };
 
 /// The most swaps that are under way, beyond which visits wait.
@@ -38,59 +38,6 @@ const MAX_PARKING: usize = 256;
 
 /// After this many failure timeouts, moves no longer wait for a node.
 const LOST_TIMEOUTS: u32 = 8;
-
-#[derive(Clone, Debug)]
-pub struct Config {
-    /// For every replica. Of its peers only this node counts.
-    pub protocol: protocol::Config,
-    pub zone: Option<String>,
-    /// Where Kafka's clients reach this node.
-    pub kafka: Option<Arc<str>>,
-    /// How long a node may be dead before its replicas are rebuilt elsewhere.
-    pub replace_after: Duration,
-    /// How long an idle log stays open.
-    pub park_after: Duration,
-    /// How many replicas get attention at a time, when many need it.
-    pub max_visits: usize,
-}
-
-/// What one node sends to another.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Packet {
-    Heartbeat(Heartbeat),
-    Log(LogKey, Message),
-}
-
-impl Packet {
-    pub fn from(&self) -> NodeId {
-        match self {
-            Self::Heartbeat(heartbeat) => heartbeat.from,
-            Self::Log(_, message) => message.from(),
-        }
-    }
-}
-
-/// Something for the driver to do or to know.
-pub enum Action {
-    /// The packet may be lost, repeated or overtaken.
-    Send(NodeId, Packet),
-    /// Give this to [`Shelf::run`](super::Shelf::run), and the result to [`Machine::handle_done`].
-    Run(Job),
-    Reply(RequestId, Result<Reply, Refusal>),
-    /// Ask the coordinator for this, and then call [`Machine::handle_swapped`] whatever came of it.
-    Swap(Change),
-    /// The partition's [view](Machine::view) may have changed.
-    Changed(LogKey),
-    /// This node seems dead.
-    Lost(NodeId),
-}
-
-/// Holds back the reads for followers that are catching up, for all logs together.
-#[derive(Default)]
-struct Throttle {
-    credit: i64,
-    held: VecDeque<Job>,
-}
 
 /// It is driven as a [`Protocol`](protocol::Protocol) is: inputs, then actions, then a timer.
 pub struct Machine {
@@ -454,8 +401,7 @@ impl Machine {
     pub fn handle_request(&mut self, now: Duration, key: LogKey, id: RequestId, request: Request) {
         self.enter(now);
         if let Request::Append { batch, .. } = &request {
-            // A follower must be able to gain on a log, however fast that grows.
-            self.throttle.credit += 2 * batch.bytes() as i64;
+            self.throttle.on_appended(batch.bytes());
         }
         if self
             .with_replica(key, |replica, liveness| replica.request(now, liveness, id, request))
@@ -520,7 +466,7 @@ impl Machine {
                 self.input(key, |protocol, now| protocol.look(now));
             }
             Outcome::Protocol(done) => {
-                self.throttle.credit -= done.bytes_read() as i64;
+                self.throttle.on_read(done.bytes_read());
                 self.with_replica(key, finish);
                 self.input(key, |protocol, now| protocol.handle_done(now, done));
             }
@@ -571,9 +517,7 @@ impl Machine {
                 self.with_replica(key, |it, liveness| {
                     it.input(now, liveness, |it| it.handle_timeout(now))
                 });
-            } else if let Some(job) =
-                self.throttle.credit.is_positive().then(|| self.throttle.held.pop_front()).flatten()
-            {
+            } else if let Some(job) = self.throttle.release() {
                 return Some(Action::Run(job));
             } else if self.visits_left > 0 && self.may_visit() {
                 self.visits_left -= 1;
@@ -625,7 +569,7 @@ impl Machine {
                     let catches_up = job.is_catching_up(replica.store.bounds().1);
                     let job = Job { key, work: Work::Protocol(replica.store.clone(), job) };
                     match catches_up {
-                        true => self.throttle.held.push_back(job),
+                        true => self.throttle.hold(job),
                         false => self.actions.push_back(Action::Run(job)),
                     }
                 }
@@ -686,9 +630,7 @@ impl Machine {
         for &peer in peers.iter().filter(|&&peer| peer != id && peers.contains(&id)) {
             self.send_heartbeat(peer);
         }
-        let rate = self.config.protocol.catch_up_bytes_per_second as f64;
-        let earned = ((rate * heartbeat.as_secs_f64()) as i64).max(1);
-        self.throttle.credit = self.throttle.credit.saturating_add(earned).min(earned);
+        self.throttle.refill(self.config.protocol.catch_up_bytes_per_second, heartbeat);
         self.park_idle();
         self.scrub_next();
         self.do_chores();

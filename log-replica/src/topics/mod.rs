@@ -8,11 +8,13 @@
 //! | `replica` | one running protocol, and when it may sleep |
 //! | `shelf` | the directories, and the jobs that open and delete them |
 //! | `machine` | every replica on this node, and the order in which they get attention |
+//! | `schedule`, `throttle` | its queues: visits, timers, and reads for followers that catch up |
 //! | `bucket` | what the cluster keeps about itself in its bucket |
 //! | `placement`, `steward`, `admin`, `rebuild` | pure functions from the catalog to its next changes |
 //!
 //! The node and the simulator are the two drivers of a [`Machine`].
 
+mod action;
 pub mod admin;
 pub mod bucket;
 mod catalog;
@@ -27,10 +29,12 @@ mod schedule;
 mod settings;
 mod shelf;
 mod steward;
+mod throttle;
 
+pub use self::action::{Action, Config, Packet};
 pub use self::catalog::{Catalog, Change, Stored};
 pub use self::liveness::Heartbeat;
-pub use self::machine::{Action, Config, Machine, Packet};
+pub use self::machine::Machine;
 pub use self::records::{
     Key, Label, LogKey, NameRecord, NodeEntry, Nodes, Tombstone, Topic, TopicId, decode, encode,
 };

@@ -189,6 +189,7 @@ pub fn plan(
     }
     let (mut plan, mut spare) = (Plan::default(), inventory.keys().copied().cycle());
     let is_rebuilding = !catalog.nodes.value.unheard.is_empty();
+    let has_heard_all = catalog.nodes.value.entries.keys().all(|id| inventory.contains_key(id));
     for mut topic in topics(catalog, inventory) {
         let labels =
             held.range(topic.id.logs()).flat_map(|(_, it)| it.values()).map(|it| &it.label);
@@ -248,10 +249,10 @@ pub fn plan(
         if catalog.topic(topic.id).is_none_or(|old| **old != topic) {
             let name = topic.label.name.clone();
             let mut old = catalog.names.get(&name).cloned().unwrap_or_default();
-            // An earlier topic of this name is buried again, unless it has come back with entries.
+            // An earlier topic of this name is buried again if no node has an entry of it.
             let is_empty = |id: &TopicId| {
                 let mut copies = held.range(id.logs()).flat_map(|(_, it)| it.values());
-                copies.all(|copy| copy.position.offset.0 == 0)
+                has_heard_all && copies.all(|copy| copy.position.offset.0 == 0)
             };
             let earlier = old.value.live.as_ref().map(|it| it.id).filter(|id| *id != topic.id);
             if let Some(id) = earlier.filter(is_empty) {

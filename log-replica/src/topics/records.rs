@@ -124,6 +124,15 @@ pub struct Nodes {
     pub unheard: BTreeSet<NodeId>,
 }
 
+impl Nodes {
+    /// Fails while `what` may still come back from a node, so that nothing new hides it.
+    pub fn require_all_heard(&self, what: impl fmt::Display) -> Result<()> {
+        let Some(id) = self.unheard.first() else { return Ok(()) };
+        let message = format!("{what} may be on node {id}: start or remove it");
+        Err(Error::new(ErrorKind::Unavailable, message))
+    }
+}
+
 /// The name of a record, below the cluster's prefix.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {

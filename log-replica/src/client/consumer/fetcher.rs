@@ -1,8 +1,8 @@
 //! Fetches a consumer's entries ahead of its program.
 //!
 //! For each topic it waits for news of the partitions that the member owns, which wakes no log. It
-//! then reads those that have something, a few at a time, so one that is unavailable holds up no
-//! other.
+//! then reads those that have something, a few at a time. A slow read gives up its turn, so partitions
+//! that are unavailable hold up no others.
 
 use std::time::Duration;
 
@@ -11,7 +11,8 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use log_core::{Epoch, Position};
 use log_segment::{Entries, Error, ErrorKind, Result};
-use tokio::time::sleep;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 
 use super::Shared;
 use super::feeds::{Fetched, Step};
@@ -24,7 +25,12 @@ use crate::client::reader::end_of;
 use crate::client::topic_reader::await_marks;
 use crate::topics::LogKey;
 
-const MAX_FETCHES: usize = 16;
+/// How many steps have a turn at once, and how long one lasts.
+const TURNS: usize = 16;
+const TURN: Duration = Duration::from_millis(250);
+
+/// What a read asks for beside that many others, since all may be answered at once.
+const SMALL_CHUNK_BYTES: u32 = 64 << 10;
 
 /// How long a partition rests after a failure that the program has been told of.
 const FAILURE_PAUSE: Duration = Duration::from_secs(1);
@@ -75,12 +81,22 @@ async fn watch(shared: &Shared, topic: &Topic) {
 }
 
 async fn fetch(shared: &Shared) -> ! {
+    let turns = Semaphore::new(TURNS);
     let (mut steps, mut resting) = (FuturesUnordered::new(), FuturesUnordered::new());
     loop {
-        while steps.len() < MAX_FETCHES
+        while let Ok(turn) = turns.try_acquire()
             && let Some((key, epoch, step)) = shared.next_step()
         {
-            steps.push(async move { (key, epoch, take(shared, key, epoch, step).await) });
+            let max_bytes = if steps.len() < TURNS { CHUNK_BYTES } else { SMALL_CHUNK_BYTES };
+            steps.push(async move {
+                let mut taking = std::pin::pin!(take(shared, key, epoch, step, max_bytes));
+                if let Ok(taken) = timeout(TURN, &mut taking).await {
+                    return (key, epoch, taken);
+                }
+                drop(turn);
+                shared.has_steps.notify_one();
+                (key, epoch, taking.await)
+            });
         }
         let (key, epoch) = tokio::select! {
             Some((key, epoch, taken)) = steps.next() => match taken {
@@ -102,7 +118,7 @@ async fn fetch(shared: &Shared) -> ! {
     }
 }
 
-async fn take(shared: &Shared, key: LogKey, grant: u64, step: Step) -> Result<()> {
+async fn take(shared: &Shared, key: LogKey, grant: u64, step: Step, max_bytes: u32) -> Result<()> {
     let (_, topic) = &shared.topics[&key.topic];
     let rewind = |Span { epoch, mark, .. }, offset| {
         shared.change(key, grant, |state| {
@@ -115,7 +131,7 @@ async fn take(shared: &Shared, key: LogKey, grant: u64, step: Step) -> Result<()
         Step::Check(at) => {
             topic.span(key.index, at.epoch).await.map(|it| rewind(it, it.end_of_epoch))
         }
-        Step::Read(from) => match read(topic, key.index, from).await {
+        Step::Read(from) => match read(topic, key.index, from, max_bytes).await {
             Ok(fetched) => {
                 shared
                     .change(key, grant, |state| fetched.map(|it| state.feeds.on_fetched(key, it)));
@@ -143,11 +159,16 @@ async fn take(shared: &Shared, key: LogKey, grant: u64, step: Step) -> Result<()
 }
 
 /// `None` if the replica that was asked has nothing there yet.
-async fn read(topic: &Topic, index: u32, from: Position) -> Result<Option<Fetched>> {
+async fn read(
+    topic: &Topic,
+    index: u32,
+    from: Position,
+    max_bytes: u32,
+) -> Result<Option<Fetched>> {
     let client = topic.partition(index)?;
     let (route, from) = (&client.log.route, from.offset);
     let mut affinity = client.log.source.lock().clone().or(route.first_choice());
-    let request = ClientRequest::Read { from: Some(from), max_bytes: CHUNK_BYTES, mark: from + 1 };
+    let request = ClientRequest::Read { from: Some(from), max_bytes, mark: from + 1 };
     let response =
         route.call_replica(&mut affinity, &request, &Deadline::new(client.timeout)).await;
     let Response::Chunk(chunk) = response? else { return Err(unexpected()) };

@@ -439,7 +439,7 @@ impl Consumer {
             // It is dropped after the lock is released.
             let mut committing = Committing {
                 shared: shared.clone(),
-                member: "".into(),
+                member: MemberId::default(),
                 commits: Vec::new(),
                 has_succeeded: false,
             };

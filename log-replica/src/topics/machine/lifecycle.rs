@@ -104,7 +104,11 @@ impl Machine {
         let is_reborn = |it: &VersionedRecord| it.record.cluster != replica.record().cluster;
         let newer =
             self.catalog.logs.get(&key).filter(|it| it.version > replica.versioned().version);
+        // It keeps its files, since only wall clocks say which of the two topics came later.
+        let is_displaced =
+            |it: &Arc<Topic>| it.id != key.topic && it.label.created > replica.label.created;
         if self.catalog.is_deleted(key.topic)
+            || self.catalog.named(&replica.label.name).is_some_and(is_displaced)
             || !newer.unwrap_or(replica.versioned()).record.members.contains_key(&id)
             || self.catalog.logs.get(&key).is_some_and(is_reborn)
         {

@@ -435,3 +435,41 @@ fn the_offsets_follow_the_cluster_as_it_grows_restarts_and_shrinks() {
     wait_until("it has two", || replicas() == 2);
     assert_eq!(offsets(&client), [Some(2)]);
 }
+
+#[test]
+fn many_partitions_that_are_unavailable_hold_up_no_other() {
+    let mut cluster = Cluster::running(3, &[]);
+    let client = cluster.client();
+    cluster.grow(&client, 4, true);
+    let options = TopicOptions::new().partitions(96).replicas(1);
+    let topic = client.create_topic("orders", &options).unwrap();
+    client.wait_healthy().unwrap();
+    let partitions = topic.describe().unwrap().partitions;
+    let (lost, kept): (Vec<_>, Vec<_>) = partitions.iter().partition(|it| it.replicas[0].0 == 4);
+    assert!(lost.len() > 20);
+    // No answer holds two of these, so each partition has more to fetch when its node dies.
+    for log in lost.iter().map(|it| topic.partition(it.partition).unwrap()) {
+        (0..3).for_each(|_| _ = log.append(&vec![0; 600_000]).unwrap());
+    }
+    let consumer = join(&topic);
+    next(&consumer);
+    cluster.kill(4);
+    while consumer.next(MOMENT).unwrap().is_some() {}
+
+    topic.partition(kept[0].partition).unwrap().append("7").unwrap();
+    while next(&consumer).partition != kept[0].partition {}
+}
+
+#[test]
+fn a_deleted_topic_does_not_count_toward_a_groups_limit() {
+    let cluster = Cluster::running(1, &[]);
+    let client = cluster.client();
+    let names = Vec::from_iter((0..101).map(|number| format!("topic{number}")));
+    names.iter().for_each(|name| drop(create(&client, name, 1)));
+    let names = Vec::from_iter(names.iter().map(String::as_str));
+    let join = |names| client.consume(GROUP, names, &ConsumerOptions::new());
+    join(&names[..100]).unwrap().close().unwrap();
+    assert_fails(join(&names[100..]), ErrorKind::TooLarge, "100 topics");
+    client.delete_topic(names[0]).unwrap();
+    wait_until("there is room for one more", || join(&names[100..]).is_ok());
+}

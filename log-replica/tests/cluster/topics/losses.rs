@@ -336,3 +336,34 @@ fn a_topic_that_was_made_again_keeps_its_name_when_the_coordinator_goes_back_to_
     client.wait_healthy().unwrap();
     assert_holds(&cluster.client().topic("orders").unwrap(), 10..100);
 }
+
+#[cfg(feature = "etcd")]
+#[test]
+fn a_recovery_deletes_no_earlier_topic_of_a_name_that_a_stopped_node_may_hold() {
+    let mut etcd = tidelog_testkit::Etcd::start();
+    let url = etcd.url().to_owned();
+    let serve = move |_, config| Node::serve(crate::harness::with(config, &[("etcd", &url)]));
+    let mut cluster = Cluster::custom(3, serve).started();
+    let client = cluster.client();
+    put(&create(&client, "orders", 1), 0..10);
+    client.wait_healthy().unwrap();
+    etcd.save();
+    cluster.kill(3);
+    let earlier = cluster.partition_dir(3, "orders-0-");
+    client.delete_topic("orders").unwrap();
+    put(&create(&client, "orders", 1), 10..100);
+    wait_until("the others have deleted the first", || {
+        (1..=2).all(|id| cluster.partition_dirs(id, "orders-0-").len() == 1)
+    });
+
+    etcd.restore();
+    client.recover_partitions(None, None).unwrap();
+    cluster.start(3);
+    let warnings = client.wait_healthy().unwrap().warnings;
+    assert!(warnings.iter().any(|it| it.contains("node 3 has the files of 1")), "{warnings:?}");
+    assert_holds(&cluster.client().topic("orders").unwrap(), 10..100);
+    assert_eq!(
+        log_segment::Options::new().read_only(true).open(earlier).unwrap().next_offset(),
+        Offset(10)
+    );
+}

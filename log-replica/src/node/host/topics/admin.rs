@@ -167,10 +167,8 @@ pub(super) async fn create_as(
     await_nodes(host, &driver).await?;
     update(host, &driver, &name, mode, |machine, record| {
         let nodes = &machine.catalog().nodes.value;
-        // A new topic would hide one of its name that is still to come back.
-        if let (None, Some(id)) = (&record.live, nodes.unheard.first()) {
-            let message = format!("the topic {name:?} may be on node {id}: start or remove it");
-            return Err(Error::new(ErrorKind::Unavailable, message));
+        if record.live.is_none() {
+            nodes.require_all_heard(format_args!("the topic {name:?}"))?;
         }
         let replicas = asked.unwrap_or_else(|| admin::default_replicas(nodes));
         admin::create(

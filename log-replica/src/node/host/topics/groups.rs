@@ -115,13 +115,11 @@ fn leading(machine: &Machine) -> Option<(LogKey, Epoch)> {
 /// not known until every node has been heard or removed.
 pub(super) async fn check_absent(driver: &Driver) -> Result<()> {
     let name = driver.name(&Key::Name(TOPIC.into()));
-    let unheard = driver.look(|it| it.catalog().nodes.value.unheard.first().copied());
-    let message = match (driver.records.read(&name).await?.version, unheard) {
-        (0, None) => return Ok(()),
-        (0, Some(id)) => format!("the groups' offsets may be on node {id}: start or remove it"),
-        _ => "the groups' topic is being made".into(),
-    };
-    Err(Error::new(ErrorKind::Unavailable, message))
+    let heard = driver.look(|it| it.catalog().nodes.value.require_all_heard("the groups' offsets"));
+    match driver.records.read(&name).await?.version {
+        0 => heard,
+        _ => Err(Error::new(ErrorKind::Unavailable, "the groups' topic is being made")),
+    }
 }
 
 /// `None` if no group has ever been used, unless it `creates` their topic.
@@ -241,6 +239,13 @@ pub(super) async fn answer(
         Request::Reset(topic) => std::slice::from_mut(topic),
         _ => &mut [],
     };
+    if !topics.is_empty() {
+        await_replay(&driver).await;
+        // Of two topics with one name, the group drops the other. This node's may be the deleted one.
+        if peek(&driver, |it| it.has_namesake(name, topics)) == Some(true) {
+            driver.catch_up().await?;
+        }
+    }
     for topic in topics {
         let last = topic.id.log(topic.partitions.saturating_sub(1));
         known(host, last, &caller.access, Use::Read).await?;

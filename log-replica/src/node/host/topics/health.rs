@@ -189,7 +189,8 @@ fn sum_up(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Health {
         if let Some(strays) = report.map(|it| it.strays).filter(|strays| *strays > 0) {
             warnings.push(format!(
                 "node {id} has the files of {} that the catalog does not give to it. If the \
-                 coordinator has lost records, use `tidelog recover URL`",
+                 coordinator has lost records, use `tidelog recover URL`. Those of a deleted topic \
+                 can be removed while the node is stopped",
                 count(strays, "partition")
             ));
         }
@@ -201,8 +202,6 @@ fn sum_up(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Health {
     if status.moving > 0 {
         let (moving, entries) = (count(status.moving, "partition"), status.entries_to_copy);
         problems.push(format!("moving {moving}, with {entries} entries left to copy"));
-    } else if machine.is_roster_stale() || !machine.moves().is_empty() {
-        problems.push("partitions are about to be moved".into());
     }
     // An outage of the bucket harms no partition, and must not keep a script waiting.
     let is_stuck = reports.values().all(|it| it.bucket.is_none())
@@ -227,7 +226,9 @@ fn sum_up(machine: &Machine, reports: &BTreeMap<NodeId, NodeReport>) -> Health {
     }
     // A move that has begun since the reports were made is in none of them.
     let is_moving = |it: &Arc<Topic>| it.logs().any(|key| !catalog.is_in_place(it, key.index));
-    if problems.is_empty() && catalog.topics().any(is_moving) {
+    let has_begun = problems.is_empty() && catalog.topics().any(is_moving);
+    if status.moving == 0 && (has_begun || machine.is_roster_stale() || !machine.moves().is_empty())
+    {
         problems.push("partitions are about to be moved".into());
     }
     Health { status, problems, warnings }

@@ -1,4 +1,5 @@
-//! The ways out of a loss, on a node that holds partitions. None of them deletes a partition.
+//! The ways out of a loss, on a node that holds partitions. None of them deletes a copy that has
+//! entries.
 //!
 //! After `recover DIR`, that node starts a new cluster, lists the old one's nodes as its own, and
 //! rebuilds the catalog from their copies. Each of the others finds that its cluster has a
