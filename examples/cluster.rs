@@ -1,19 +1,31 @@
-//! Copies a file into a log on three node processes, kills the leader halfway, and checks that
-//! every copy ends up equal to the file.
+//! Sends a file through a partitioned topic on three node processes, to a consumer group of two
+//! workers. It kills a node halfway, and checks that the workers and every copy have the whole file.
 //!
 //!     cargo run --release --example cluster [-- FILE]
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::io::Read;
 use std::net::TcpListener;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
-use log_replica::{Client, ClientOptions, ClusterStatus, Config, Ticket, blocking};
+use log_replica::{
+    Client, ClientOptions, Config, Consumer, ConsumerOptions, ErrorKind, PartitionStatus, Record,
+    Topic, TopicOptions, TopicStatus, blocking, partition_for_key,
+};
 use log_segment::Options;
+use tokio::time::{sleep, timeout};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const TOPIC: &str = "lines";
+const PARTITIONS: u32 = 6;
+const GROUP: &str = "workers";
+const PAUSE: Duration = Duration::from_millis(10);
 
 /// Set for the three children, which are this same program.
 const NODE_ID: &str = "TIDELOG_EXAMPLE_NODE";
@@ -106,101 +118,139 @@ async fn run(file: &Path) -> Result<()> {
     let text = std::fs::read(file).map_err(|cause| format!("cannot read {file:?}: {cause}"))?;
     let lines = text.split_inclusive(|byte| *byte == b'\n');
     let lines: Vec<_> = lines.map(|line| line.strip_suffix(b"\n").unwrap_or(line)).collect();
-    println!("appending the {} lines of {file:?} to three nodes", lines.len());
+    println!("sending the {} lines of {file:?} through {PARTITIONS} partitions", lines.len());
 
     let mut nodes = Nodes::new()?;
     (1..=3).try_for_each(|id| nodes.start(id))?;
     let url = format!("tidelog://{}", nodes.addresses.join(","));
     let client = Client::connect(&url, ClientOptions::new().stop_on_error(true)).await?;
-    show(&client.wait_healthy().await?);
+    client.wait_healthy().await?;
+    let topic = client.create_topic(TOPIC, &TopicOptions::new().partitions(PARTITIONS)).await?;
 
-    let (before, after) = lines.split_at(lines.len() / 2);
-    append(&client, before).await?;
+    let options = ConsumerOptions::new();
+    let workers = [topic.consume(GROUP, &options).await?, topic.consume(GROUP, &options).await?];
+    let received = RefCell::new(BTreeMap::new());
+    let failover = tokio::select! {
+        Err(error) = work(&workers[0], &received) => return Err(error),
+        Err(error) = work(&workers[1], &received) => return Err(error),
+        failover = send(&client, &topic, &mut nodes, &lines) => failover?,
+    };
+    if !received.borrow().values().eq(&lines) {
+        return Err("the workers have not put the file together again".into());
+    }
+    for id in 1..=3 {
+        compare(&nodes.dir(id), &lines).await.map_err(|cause| format!("node {id}: {cause}"))?;
+    }
+    println!("entries: {}\ntime to fail over: {} ms", lines.len(), failover.as_millis());
+    println!("verdict: the workers and all three copies have the whole file");
+    Ok(())
+}
 
-    // The leader dies with appends on their way. The client repeats those, and each is stored once.
-    let leader = client.wait_healthy().await?.leader.ok_or("there is no leader")?.0 as usize;
-    let (in_flight, rest) = after.split_at((after.len() / 10).min(1000));
-    submit(&client, in_flight).await?;
+/// One member of the group. It files each line under its number, so a repeat would do no harm.
+async fn work(consumer: &Consumer, received: &RefCell<BTreeMap<usize, Vec<u8>>>) -> Result<()> {
+    loop {
+        while let Ok(entry) = timeout(PAUSE, consumer.next()).await {
+            let entry = entry?;
+            let number = str::from_utf8(entry.key().unwrap_or_default())?.parse()?;
+            received.borrow_mut().insert(number, entry.value().unwrap_or_default().into());
+        }
+        match consumer.commit_all().await {
+            // A partition has just moved to the other worker, which gets those entries again.
+            Err(error) if error.kind() == ErrorKind::Conflict => {}
+            committed => committed?,
+        }
+    }
+}
+
+/// Appends the lines while a node dies and comes back, and waits until the group has committed
+/// them all. Returns how long the failover took.
+async fn send(
+    client: &Client,
+    topic: &Topic,
+    nodes: &mut Nodes,
+    lines: &[&[u8]],
+) -> Result<Duration> {
+    let half = lines.len() / 2;
+    let in_flight = half + (half / 10).min(1000);
+    submit(topic, lines, 0..half).await?;
+    topic.sync().await?;
+    client.wait_healthy().await?;
+    let victim = show(client, topic).await?.partitions[0].leader.ok_or("there is no leader")?.0;
+
+    // The node dies with appends on their way. The client repeats those, and each is stored once.
+    submit(topic, lines, half..in_flight).await?;
     tokio::task::yield_now().await;
     let killed = Instant::now();
-    nodes.kill(leader);
-    println!("killed the leader, node {leader}, with SIGKILL");
-    let (first, rest) = rest.split_at(rest.len().min(1));
-    submit(&client, first).await?;
-    client.sync().await?;
-    client.high_watermark().await?;
+    nodes.kill(victim as usize);
+    println!("killed node {victim} with SIGKILL");
+    topic.sync().await?;
+    for index in 0..PARTITIONS {
+        topic.partition(index)?.high_watermark().await?;
+    }
     let failover = killed.elapsed();
-    append(&client, rest).await?;
+    submit(topic, lines, in_flight..lines.len()).await?;
+    topic.sync().await?;
+    show(client, topic).await?;
 
-    println!("restarting node {leader}");
-    nodes.start(leader)?;
+    println!("restarting node {victim}");
+    nodes.start(victim as usize)?;
     client.wait_healthy().await?;
-    let end = client.high_watermark().await?.0;
-    for id in 1..=3 {
-        compare(&nodes.dir(id), end, &lines)
-            .await
-            .map_err(|cause| format!("node {id}: {cause}"))?;
+    while committed(client).await? < lines.len() as u64 {
+        sleep(PAUSE).await;
     }
-    show(&client.status().await?);
-    println!("entries: {end}\ntime to fail over: {} ms", failover.as_millis());
-    println!("verdict: all three copies equal the file");
-    Ok(())
+    show(client, topic).await?;
+    Ok(failover)
 }
 
-/// Queues the lines without waiting for them to commit, and returns the last ticket.
-async fn submit(client: &Client, lines: &[&[u8]]) -> Result<Option<Ticket>> {
-    let mut last = None;
-    for line in lines {
-        last = Some(client.submit(line).await?);
-    }
-    Ok(last)
-}
-
-async fn append(client: &Client, lines: &[&[u8]]) -> Result<()> {
-    for part in lines.chunks(lines.len().div_ceil(4).max(1)) {
-        if let Some(last) = submit(client, part).await? {
-            last.await?;
-        }
-        show(&client.status().await?);
+/// Queues lines without waiting for them to commit. A line's key is its number.
+async fn submit(topic: &Topic, lines: &[&[u8]], numbers: Range<usize>) -> Result<()> {
+    for number in numbers {
+        topic.submit(Record::new(lines[number]).key(number.to_string().as_bytes())).await?;
     }
     Ok(())
 }
 
-fn show(status: &ClusterStatus) {
-    print!("  epoch {}   high-water mark {:>9}   log ends", status.epoch, status.high_watermark);
-    for replica in &status.replicas {
-        let note = match replica.reachable {
-            true if status.leader == Some(replica.id) => "leader",
-            true => "",
-            false => "down",
-        };
-        print!("   {}: {:>9} {note:6}", replica.id, replica.next_offset);
-    }
-    println!();
+async fn committed(client: &Client) -> Result<u64> {
+    let partitions = client.describe_group(GROUP).await?.partitions;
+    Ok(partitions.iter().filter_map(|it| it.offset).map(u64::from).sum())
 }
 
-/// Reads a node's own files, as another process may while it runs.
-async fn compare(dir: &Path, end: u64, lines: &[&[u8]]) -> Result<()> {
-    let log = Options::new().read_only(true).open(dir)?;
-    let mut reader = log.read(..end)?;
-    let (mut count, mut progressed) = (0, Instant::now());
-    while count < end {
-        let Some(entry) = reader.next().transpose()? else {
-            if progressed.elapsed() > Duration::from_secs(30) {
-                return Err(format!("its copy stops at offset {count} of {end}").into());
+async fn show(client: &Client, topic: &Topic) -> Result<TopicStatus> {
+    let status = topic.describe().await?;
+    let leader = |it: &PartitionStatus| it.leader.map_or("-".into(), |id| id.to_string());
+    println!(
+        "  leaders {}   high-water marks {:?}   committed by the group {}",
+        Vec::from_iter(status.partitions.iter().map(leader)).join(" "),
+        Vec::from_iter(status.partitions.iter().map(|it| it.high_watermark.0)),
+        committed(client).await?
+    );
+    Ok(status)
+}
+
+/// Checks that a node's own files have each line once, and in order. Another process may read them
+/// while the node runs.
+async fn compare(node: &Path, lines: &[&[u8]]) -> Result<()> {
+    for index in 0..PARTITIONS {
+        let prefix = format!("{TOPIC}-{index}-");
+        let mut dirs = std::fs::read_dir(node.join("topics"))?.flatten();
+        let dir = dirs.find(|it| it.file_name().to_string_lossy().starts_with(&prefix));
+        let log = Options::new().read_only(true).open(dir.ok_or("it lacks a partition")?.path())?;
+        let is_here =
+            |number: &usize| partition_for_key(number.to_string().as_bytes(), PARTITIONS) == index;
+        let (mut reader, mut progressed) = (log.read(..)?, Instant::now());
+        let mut numbers = (0..lines.len()).filter(is_here).peekable();
+        loop {
+            match (reader.next().transpose()?, numbers.peek()) {
+                (None, None) => break,
+                (None, Some(_)) if progressed.elapsed() < Duration::from_secs(30) => {
+                    sleep(PAUSE).await
+                }
+                (Some(entry), Some(&number)) if entry.value() == Some(lines[number]) => {
+                    (_, progressed) = (numbers.next(), Instant::now());
+                }
+                _ => return Err(format!("partition {index} differs from the file").into()),
             }
-            tokio::time::sleep(Duration::from_millis(10)).await;
-            continue;
-        };
-        if entry.value() != lines.get(count as usize).copied() {
-            return Err(
-                format!("offset {count} differs from line {} of the file", count + 1).into()
-            );
         }
-        (count, progressed) = (count + 1, Instant::now());
-    }
-    if count != lines.len() as u64 {
-        return Err(format!("it has {count} entries, and the file {} lines", lines.len()).into());
     }
     Ok(())
 }

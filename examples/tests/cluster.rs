@@ -22,14 +22,14 @@ fn the_bank_ends_with_one_balance() {
 }
 
 #[test]
-fn the_cluster_keeps_a_file_through_a_leader_kill() {
+fn a_topic_and_a_group_carry_a_file_through_a_kill() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let awkward = [&b"\n\r\n\xff\xfe\nsame\nsame\n".repeat(4000)[..], b"no newline"].concat();
     for (text, entries) in [(awkward, 20_001), (Vec::new(), 0)] {
         std::fs::write(&file, text).unwrap();
         let report = run(example("cluster").arg(file.path()));
         assert!(report.contains(&format!("entries: {entries}\n")), "{report}");
-        assert!(report.ends_with("verdict: all three copies equal the file\n"), "{report}");
+        assert!(report.ends_with("all three copies have the whole file\n"), "{report}");
     }
     let missing = example("cluster").arg("no-such-file").output().unwrap();
     assert!(
