@@ -30,6 +30,12 @@ fn run(mut page: String) -> String {
 }
 
 #[test]
+fn the_readmes_samples_start_a_cluster_and_a_server_for_kafkas_clients() {
+    let printed = run(include_str!("../../README.md").replace("127.0.0.1:9092", &free_address()));
+    assert!(printed.starts_with("deposit 100\n"), "{printed}");
+}
+
+#[test]
 fn the_samples_for_operators_work_as_written() {
     let printed = run(include_str!("../../docs/operations.md").to_owned());
     assert!(printed.contains("\ndeposit 100\n") && printed.contains("\n4   127."), "{printed}");
