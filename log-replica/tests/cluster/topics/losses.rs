@@ -151,6 +151,16 @@ fn a_record_that_the_coordinator_has_lost_deletes_nothing_and_can_be_rebuilt() {
 }
 
 #[test]
+fn a_recovery_of_partitions_where_there_are_none_starts_no_topics() {
+    let cluster = Cluster::running(1, &[]);
+    let client = cluster.client();
+    assert!(client.recover_partitions(None, None).unwrap().is_empty());
+    let error = client.recover_partitions(Some("orders"), None).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotALog);
+    assert!(client.status().unwrap().topics.is_none() && !cluster.dir(1).join("topics").exists());
+}
+
+#[test]
 fn a_lost_record_of_the_nodes_is_made_again_with_those_for_topics_only() {
     let coordinator = MemoryCoordinator::default();
     let shared = coordinator.clone();

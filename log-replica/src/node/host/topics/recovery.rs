@@ -383,6 +383,13 @@ pub(super) async fn restart(
     topic: Option<String>,
     index: Option<u32>,
 ) -> Result<Vec<PartitionRecovery>> {
+    // To start the topics would end the way back to the first release, for nothing.
+    if members::read(host).await?.version == 0
+        && !host.topics.is_in_use()
+        && Register::read(&host.config.dir).await?.is_none()
+    {
+        return topic.map_or(Ok(Vec::new()), |name| Err(unknown_topic(&name)));
+    }
     let driver = members::start(host).await?;
     driver.catch_up().await?;
     // A node that has only just started, or died, must not cost a partition its best copy.
