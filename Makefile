@@ -72,8 +72,14 @@ OLD_TIDELOG ?= $(OLD_TREE)/target/debug/tidelog
 test-upgrade: build $(OLD_TIDELOG)
 	python3 scripts/upgrade.py "$(OLD_TIDELOG)" "$(TARGET)/debug/tidelog"
 
-# Runs the release's C, C++ and Python examples, unchanged, on this build.
+# Runs the release's examples, unchanged, on this build. The Rust ones and the samples of its manual
+# get a workspace whose other members are links to today's crates.
+MIXED = $(TARGET)/old-examples
 test-old-examples: build-python $(OLD_TREE)/target/debug/tidelog
+	mkdir -p "$(MIXED)"
+	cp -Rp "$(OLD_TREE)/examples" "$(OLD_TREE)/docs" "$(OLD_TREE)/README.md" Cargo.toml Cargo.lock "$(MIXED)"
+	for crate in log-* tidelog sim chaos testkit; do ln -sfn "$(CURDIR)/$$crate" "$(MIXED)/$$crate"; done
+	cd "$(MIXED)" && cargo test -p tidelog-examples --target-dir target
 	OLD_TREE="$(abspath $(OLD_TREE))" log-ffi/tests/run "$(TARGET)/debug" released
 	for example in "$(OLD_TREE)"/examples/python/*.py; do \
 	    printed=$$($(VENV)/bin/python "$$example") && echo "$$printed" | grep 'each once' || exit; \
