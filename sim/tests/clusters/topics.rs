@@ -85,6 +85,30 @@ fn every_planted_bug_is_caught_breaking_its_guarantee() {
     }
 }
 
+#[test]
+fn a_follower_that_restarts_beside_a_sleeping_leader_recovers_whichever_answer_is_lost() {
+    let await_messages = |world: &mut World, count| {
+        for _ in 0..5000 {
+            if world.tally.get("messages of logs") <= count {
+                world.run_for(SECOND / 20_000);
+            }
+        }
+    };
+    for (seed, passed) in (0..10).flat_map(|seed| (0..12).map(move |passed| (seed, passed))) {
+        let mut world = sleeping(seed, 3, 1);
+        let leader = world.leader(world.logs()[0]).unwrap();
+        let follower = leader % 3 + 1;
+        world.kill(follower, true);
+        world.tally = Tally::default();
+        world.start(follower);
+        await_messages(&mut world, passed);
+        world.cut(leader, follower);
+        await_messages(&mut world, passed + 1);
+        world.settle();
+        assert_eq!(write_to_all(&mut world), []);
+    }
+}
+
 /// Three nodes whose three partitions have just been written through the journal.
 fn journaling(seed: u64) -> World {
     let mut world = sleeping(seed, 3, 3);
