@@ -222,6 +222,7 @@ impl BatchHeader {
 
     /// Its producer, if that is Kafka's.
     #[inline]
+    #[doc(hidden)]
     pub fn kafka_producer(&self) -> Option<KafkaProducer> {
         self.producer.filter(|_| self.encoding.is_some_and(|it| it.counts_records)).map(Into::into)
     }

@@ -87,6 +87,7 @@ impl<'a> KafkaBatch<'a> {
 impl<'a> EncodedBatch<'a> {
     /// Checks the batch, and gives it as Kafka would serve it. A batch of format 2 lends its stored
     /// bytes, in whatever codec they have. One of format 1 is encoded anew, and not compressed.
+    #[doc(hidden)]
     pub fn to_kafka(&self) -> Result<KafkaBatch<'a>, FormatError> {
         if self.header().format() == 2 {
             self.checked_body()?;

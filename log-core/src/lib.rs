@@ -29,5 +29,7 @@ pub use entry::{EntryRef, Headers, Record};
 pub use error::{FormatError, TooLarge};
 pub use header::BatchHeader;
 pub use ids::{Epoch, LogId, Offset, Position, Producer};
+/// For `log-kafka`. Unstable.
+#[doc(hidden)]
 pub use kafka::{KafkaBatch, KafkaProducer};
 pub use take::Take;

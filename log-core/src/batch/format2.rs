@@ -63,6 +63,7 @@ impl Batch {
     ///
     /// Adding entries to the result makes it a plain batch, in which a null header value, or a null
     /// value without a key, is empty.
+    #[doc(hidden)]
     pub fn from_kafka(sent: &KafkaBatch<'_>, limits: &Limits) -> Result<Self, FormatError> {
         let KafkaBatch { count, compression, base_timestamp, log_append_time, .. } = *sent;
         let section = sent.inflated(limits)?;
@@ -220,6 +221,7 @@ impl Batch {
 
     /// Its producer, if that is Kafka's.
     #[inline]
+    #[doc(hidden)]
     pub fn kafka_producer(&self) -> Option<KafkaProducer> {
         self.producer
             .filter(|_| self.body.is_some_and(|it| it.encoding.counts_records))

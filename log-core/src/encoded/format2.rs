@@ -21,6 +21,7 @@ impl<'a> EncodedBatch<'a> {
     /// and tells `found` the offset of each and where in `out` it lies. It fails if any is damaged.
     ///
     /// [`EntryRef::parse`]: crate::EntryRef::parse
+    #[doc(hidden)]
     pub fn inflate_entries(
         &self,
         out: &mut Vec<u8>,
