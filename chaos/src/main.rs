@@ -8,6 +8,7 @@ mod faults;
 mod history;
 mod kafka;
 mod topics;
+mod usage;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -27,6 +28,7 @@ use crate::faults::{Attacker, Fault};
 use crate::history::{Fate, Id, identify};
 use crate::kafka::KafkaClients;
 use crate::topics::Topics;
+use crate::usage::Usage;
 use crate::workers::Workers;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -114,7 +116,7 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
     let start = |python| KafkaClients::start(clients, &arguments.commit, python, &bootstrap);
     let mut kafka = arguments.kafka.as_deref().map(start);
     let mut workers = Workers::new();
-    let mut counts = BTreeMap::new();
+    let (mut counts, mut usage) = (BTreeMap::new(), Usage::default());
     let appends = scope(|scope| {
         let kinds = [(30_000, 1), (30_000, 30), (1500, 10), (300, 10)].into_iter().enumerate();
         let write = |(writer, (timeout, burst))| {
@@ -160,6 +162,7 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
                 break;
             }
             sleep(Duration::from_millis(attacker.random.u64(..1500)));
+            usage.sample(&mut attacker.cluster);
         }
         drop(_stop);
         writers.into_iter().map(|writer| writer.join().unwrap()).collect()
@@ -198,6 +201,9 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
         Some(Err(violation)) => wrong.push(violation),
         None => {}
     }
+    let (summary, violations) = usage.check(attacker.bucket.is_some());
+    println!("{coordinator:?}: {summary}");
+    wrong.extend(violations);
     let count =
         |wanted: fn(&Fate) -> bool| history.appends.iter().flatten().filter(|f| wanted(f)).count();
     println!(

@@ -22,10 +22,7 @@ impl Topics {
     pub fn create(clients: &Clients, commit: &str) -> Self {
         let options = TopicOptions::new().partitions(PARTITIONS).set("commit", commit);
         let options = options.set("compression", "zstd").set("segment_bytes", "64KiB");
-        clients
-            .connect(PATIENCE)
-            .create_topic(STEADY, &options.set("segment_bytes", "64KiB"))
-            .unwrap();
+        clients.connect(PATIENCE).create_topic(STEADY, &options).unwrap();
         let history =
             |_| History { appends: vec![Vec::new(); PARTITIONS as usize], ..History::default() };
         Self((0..PARTITIONS).map(history).collect())

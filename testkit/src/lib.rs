@@ -9,6 +9,7 @@ mod etcd;
 mod network;
 mod process;
 mod s3;
+pub mod usage;
 mod wait;
 
 pub use authority::{Authority, Files};

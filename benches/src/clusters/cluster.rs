@@ -7,10 +7,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
+use tidelog_testkit::usage::{cpu_ticks, status_field};
 use tidelog_testkit::{PATIENCE, Process, Signal, free_address};
 use tokio::time::{sleep, timeout};
 
-use super::usage::{cpu_ticks, status_field};
 use crate::Run;
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -103,7 +103,7 @@ impl Nodes {
     }
 
     pub fn resident_mib(&self) -> f64 {
-        (0..3).map(|node| status_field(self.process_id(node), "VmRSS:") / 1024.0).sum()
+        (0..3).map(|node| status_field(self.process_id(node), "VmRSS:").unwrap() / 1024.0).sum()
     }
 }
 

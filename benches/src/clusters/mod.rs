@@ -10,7 +10,6 @@ mod nats;
 mod sustained;
 mod tidelog;
 mod topics;
-mod usage;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use log_replica::{Config, NodeId, Record, Topic, TopicOptions, TopicStart, blocking};
+use tidelog_testkit::usage::{cpu_ticks, disk_bytes, status_field};
 use tidelog_testkit::{PATIENCE, Signal};
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, Ports, Result, System};
 use super::tidelog::Tidelog;
-use super::usage::{cpu_ticks, disk_bytes, status_field};
 use super::{IN_FLIGHT, SIZE, checksums, drive, load, millis, percentile, written};
 use crate::data::value;
 use crate::report::{RATE, Report, Table};
@@ -125,8 +125,8 @@ async fn at_rest(run: &Run) -> Table {
     sleep(REST).await;
     for (process, before) in processes.into_iter().zip(before) {
         table.add("% of a core", (cpu_ticks(process) - before) / REST.as_secs_f64());
-        table.add("MiB of memory", status_field(process, "VmRSS:") / 1024.0);
-        table.add("threads", status_field(process, "Threads:"));
+        table.add("MiB of memory", status_field(process, "VmRSS:").unwrap() / 1024.0);
+        table.add("threads", status_field(process, "Threads:").unwrap());
         table.add(
             "descriptors",
             std::fs::read_dir(format!("/proc/{process}/fd")).unwrap().count() as f64,

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
 use log_replica::{TopicOptions, blocking};
+use tidelog_testkit::usage::disk_bytes;
 use tidelog_testkit::{Process, wait_until};
 
 use super::super::cluster::{Nodes, Ports, System};
 use super::super::tidelog::Tidelog;
-use super::super::usage::disk_bytes;
 use crate::{Run, hooks};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/kafka");

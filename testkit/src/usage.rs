@@ -3,10 +3,16 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-pub fn status_field(process: u32, name: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-    line.trim_end_matches("kB").trim().parse().unwrap()
+/// A number in the kernel's status of a process, such as `VmRSS:` in KiB. `None` once that has ended.
+pub fn status_field(process: u32, name: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(name))?;
+    line.trim_end_matches("kB").trim().parse().ok()
+}
+
+/// How many files and sockets a process has open.
+pub fn descriptors(process: u32) -> usize {
+    std::fs::read_dir(format!("/proc/{process}/fd")).map_or(0, Iterator::count)
 }
 
 /// The processor time of a process and all its threads, in hundredths of a second.
