@@ -436,6 +436,7 @@ impl Chaos {
         let mut world = self.world;
         let batch =
             world.batch(&[Item::Plain(1)], Some(log_core::Producer { id: 9, sequence: 0 }), None);
+        world.move_members_that_have_not_joined();
         // Late messages from the faulty time may still cause an election.
         for _ in 0..10 {
             let leader = world.settle();

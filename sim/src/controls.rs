@@ -184,6 +184,26 @@ impl World {
         leader
     }
 
+    /// A member that was added and has not joined is let in only at the address that it was added
+    /// with. If it has another by now, the operator must say so.
+    pub(crate) fn move_members_that_have_not_joined(&mut self) {
+        let misplaced = |world: &Self| {
+            let mut members = world.stored.iter().flat_map(|stored| &stored.record.members);
+            members.find_map(|(&id, member)| {
+                let address = &world.machines[id.0].address;
+                let is_lost = member.identity.is_none() && member.address != *address;
+                is_lost.then(|| Request::MoveMember { id, address: address.clone() })
+            })
+        };
+        for _ in 0..10 {
+            let is_due = |world: &Self| world.leader().zip(misplaced(world));
+            self.run_until("the cluster settles", |it| it.is_settled() || is_due(it).is_some());
+            let Some((leader, request)) = is_due(self) else { return };
+            self.request(leader, request);
+            self.run_for(Duration::from_secs(1));
+        }
+    }
+
     fn audit(&mut self, node: u64) -> Result<(), Error> {
         let log = self.replica(node).log().clone();
         let (first, mark) = (log.first_offset().0, log.high_watermark().0);
