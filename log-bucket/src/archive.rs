@@ -35,7 +35,8 @@ fn read_catalog(bucket: &Bucket) -> Result<Arc<Catalog>> {
         Some((catalog, _)) if catalog.life == Life::Live => return Ok(catalog.into()),
         Some(_) => format!("the topic that was published to {bucket} has been deleted"),
         None => format!(
-            "no log has been published to {bucket}: a cluster's are below its prefix, at TOPIC/N"
+            "no log has been published at {bucket} itself: in a cluster's bucket, name one partition, \
+             as PREFIX/TOPIC/N"
         ),
     };
     Err(Error::new(ErrorKind::NotALog, message))

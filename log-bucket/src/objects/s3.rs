@@ -58,6 +58,18 @@ impl S3 {
         let known =
             settings.filter_map(|(name, it)| Some((name.to_ascii_lowercase().parse().ok()?, it)));
         let builder = known.fold(builder, |builder, (key, value)| builder.with_config(key, value));
+        // Otherwise every request would fail, with no word of the cause.
+        let value = |key| builder.get_config_value(&key);
+        let endpoint = value(AmazonS3ConfigKey::S3Endpoint).or(value(AmazonS3ConfigKey::Endpoint));
+        if endpoint.is_some_and(|it| it.starts_with("http://"))
+            && value(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp)).as_deref()
+                == Some("false")
+        {
+            let message = format!(
+                "the endpoint of s3://{name} has no TLS: use https://, or set AWS_ALLOW_HTTP=true"
+            );
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
         let store = builder.with_bucket_name(name).build().map_err(|cause| {
             Error::new(ErrorKind::InvalidInput, format!("cannot use s3://{name}: {cause}"))
         })?;

@@ -87,6 +87,17 @@ fn s3_keeps_the_contract() {
 }
 
 #[test]
+fn an_endpoint_without_tls_is_refused_with_the_setting_that_allows_it() {
+    let settings =
+        [("AWS_ENDPOINT".to_owned(), format!("http://{}", tidelog_testkit::free_address()))];
+    assert_fails(
+        Bucket::open_with("s3://logs", settings),
+        ErrorKind::InvalidInput,
+        "AWS_ALLOW_HTTP",
+    );
+}
+
+#[test]
 fn a_missing_bucket_wrong_keys_and_an_outage_are_told_apart_and_show_no_secret() {
     let Some(mut server) = S3Server::start() else { return };
     let (it, url) = (Fixture::new(), format!("s3://{}", S3Server::BUCKET));

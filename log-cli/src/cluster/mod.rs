@@ -17,7 +17,7 @@ use tidelog::cluster::blocking::Client;
 use tidelog::cluster::{ClientOptions, Config, Security, Url};
 
 use crate::target::require_one_log;
-use crate::terminal::invalid;
+use crate::terminal::{invalid, say};
 
 /// The commands that run and administer a cluster.
 #[derive(Debug, Subcommand)]
@@ -182,16 +182,24 @@ pub fn run(command: Command) -> Result<()> {
         Command::Topic(command) => command.run(),
         Command::Group(command) => command.run(),
         Command::User(command) => command.run(),
-        Command::Member(Member::Add { cluster, member, topics_only: false }) => {
-            cluster.client()?.add_member(member.0, &member.1)
+        Command::Member(Member::Add { cluster, member: (id, address), topics_only }) => {
+            match topics_only {
+                true => cluster.client()?.add_topics_only_member(id, &address)?,
+                false => cluster.client()?.add_member(id, &address)?,
+            }
+            say(format_args!("added node {id}: start it at {address}, unless it runs"));
+            Ok(())
         }
-        Command::Member(Member::Add { cluster, member, topics_only: true }) => {
-            cluster.client()?.add_topics_only_member(member.0, &member.1)
+        Command::Member(Member::Move { cluster, member: (id, address) }) => {
+            cluster.client()?.move_member(id, &address)?;
+            say(format_args!("moved node {id}: start it at {address}, unless it runs"));
+            Ok(())
         }
-        Command::Member(Member::Move { cluster, member }) => {
-            cluster.client()?.move_member(member.0, &member.1)
+        Command::Member(Member::Remove { cluster, id }) => {
+            cluster.client()?.remove_member(id)?;
+            say(format_args!("removed node {id}: stop it, if it runs"));
+            Ok(())
         }
-        Command::Member(Member::Remove { cluster, id }) => cluster.client()?.remove_member(id),
         Command::TransferLeader { cluster, to } => cluster.log()?.transfer_leader(to),
         Command::Recover(recover) => recover.run(),
         Command::Restore(restore) => restore.run(),

@@ -67,8 +67,9 @@ fn as_json(status: &ClusterStatus) -> String {
 fn as_table(status: &ClusterStatus) -> String {
     let ClusterStatus { epoch, first_offset, high_watermark, .. } = status;
     let leader = status.leader.map_or("none".into(), |id| id.to_string());
+    let which = if status.topics.is_some() { "default log: " } else { "" };
     let mut text = format!(
-        "leader {leader}, epoch {epoch}, first offset {first_offset}, high-water mark {high_watermark}\n\n"
+        "{which}leader {leader}, epoch {epoch}, first offset {first_offset}, high-water mark {high_watermark}\n\n"
     );
     let end = status.replicas.iter().map(|replica| replica.next_offset).max().unwrap_or_default();
     let head = ["ID", "ADDRESS", "ROLE", "NEXT OFFSET", "BEHIND", "IN SYNC", "STATE"];
@@ -131,7 +132,7 @@ fn topics_table(status: &TopicsStatus) -> String {
     let head = ["ID", "ADDRESS", "ZONE", "REPLICAS", "LEADERS", "STATE"];
     format!(
         "\n{topics}, {partitions}: {without_leader} without a leader, {under_replicated} \
-         under-replicated, {moving} moving{progress}\n{bucket}\n{}",
+         under-replicated, {moving} moving{progress}, counting internal ones\n{bucket}\n{}",
         table(head, status.nodes.iter().map(row))
     )
 }

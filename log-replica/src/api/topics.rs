@@ -183,7 +183,7 @@ pub struct TopicsStatus {
     pub topics: usize,
     /// How many partitions they have in all.
     pub partitions: usize,
-    /// How many of those take no appends.
+    /// How many partitions take no appends. This and the next two count the internal ones too.
     pub without_leader: usize,
     /// How many have fewer replicas in sync than their topic asks for.
     pub under_replicated: usize,

@@ -187,6 +187,9 @@ impl Embedded {
                 Ok(written) => {
                     written.data.map_or(Outcome::Failed("no answer".into()), Outcome::Swap)
                 }
+                Err(cause) if cause.forward_to_leader().is_some() => {
+                    Outcome::Failed("it is electing a leader".into())
+                }
                 Err(cause) => Outcome::Failed(cause.to_string()),
             },
         }

@@ -106,7 +106,7 @@ impl RecordCalls {
                     }
                     Ok(Swap::Stale(stored)) => return deliver(&partition, &stored),
                     Err(error) if last => {
-                        tracing::warn!("cannot store the cluster's record: {error}")
+                        tracing::warn!("cannot store the cluster's record yet: {error}")
                     }
                     Err(_) => {}
                 }
