@@ -241,7 +241,8 @@ pub(super) async fn answer(
     };
     if !topics.is_empty() {
         await_replay(&driver).await;
-        // Of two topics with one name, the group drops the other. This node's may be the deleted one.
+        // A topic that joins a group displaces any other of its name. With a stale catalog, a deleted
+        // topic could so take the offsets of its successor away.
         if peek(&driver, |it| it.has_namesake(name, topics)) == Some(true) {
             driver.catch_up().await?;
         }
