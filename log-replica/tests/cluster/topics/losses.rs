@@ -357,8 +357,10 @@ fn a_recovery_deletes_no_earlier_topic_of_a_name_that_a_stopped_node_may_hold() 
     let client = cluster.client();
     put(&create(&client, "orders", 1), 0..10);
     client.wait_healthy().unwrap();
-    etcd.save();
+    // The default log's record must not go back too, so it gets its next leader before the copy.
     cluster.kill(3);
+    client.append("elected").unwrap();
+    etcd.save();
     let earlier = cluster.partition_dir(3, "orders-0-");
     client.delete_topic("orders").unwrap();
     put(&create(&client, "orders", 1), 10..100);
@@ -369,8 +371,10 @@ fn a_recovery_deletes_no_earlier_topic_of_a_name_that_a_stopped_node_may_hold() 
     etcd.restore();
     client.recover_partitions(None, None).unwrap();
     cluster.start(3);
-    let warnings = client.wait_healthy().unwrap().warnings;
-    assert!(warnings.iter().any(|it| it.contains("node 3 has the files of 1")), "{warnings:?}");
+    wait_until("the status names the files that node 3 has kept", || {
+        let warnings = client.status().map(|it| it.warnings).unwrap_or_default();
+        warnings.iter().any(|it| it.contains("node 3 has the files of 1"))
+    });
     assert_holds(&cluster.client().topic("orders").unwrap(), 10..100);
     assert_eq!(
         log_segment::Options::new().read_only(true).open(earlier).unwrap().next_offset(),
