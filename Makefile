@@ -127,10 +127,10 @@ bench-python: $(VENV)
 	.tools/bench-venv/bin/python benches/python/run.py $(BENCH)
 
 sim:
-	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS)
-	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS) --topics
 	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS) --topics --bucket
+	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS) --topics
 	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS) --groups
+	cargo run --locked --profile checked -p tidelog-sim -- --seeds $(SEEDS)
 
 fuzz:
 	cargo fuzz --version || cargo install --locked --root .tools cargo-fuzz

@@ -1,9 +1,10 @@
 //! Plays many random histories and reports the violations, or the paths that were reached.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
@@ -45,8 +46,26 @@ struct Arguments {
 /// Fewer seeds than this need not reach every rare path.
 const THOROUGH: u64 = 10_000;
 
+/// A history usually takes a few hundredths of a second.
+const PATIENCE: Duration = Duration::from_secs(30);
+
 fn all_bugs() -> impl Iterator<Item = &'static (&'static str, Bug)> {
     BUGS.iter().chain(&topics::BUGS).chain(&groups::BUGS)
+}
+
+/// Ends the program if a history does not end, before it has used up the memory. `playing` has the
+/// seeds that are under way, and when each began.
+fn watch(playing: Arc<Mutex<BTreeMap<u64, Instant>>>) {
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(PATIENCE / 10);
+            let playing = playing.lock().expect("no thread panics");
+            if let Some((seed, _)) = playing.iter().find(|(_, began)| began.elapsed() > PATIENCE) {
+                println!("seed {seed} does not end: to see why, run again with --replay {seed}");
+                std::process::exit(1);
+            }
+        }
+    });
 }
 
 fn main() -> ExitCode {
@@ -67,10 +86,17 @@ fn main() -> ExitCode {
     let threads = arguments.threads.or(std::thread::available_parallelism().ok());
     let (next, began) = (AtomicU64::new(0), Instant::now());
     let found = Mutex::new((Tally::default(), 0, Vec::new()));
+    let playing = Arc::new(Mutex::new(BTreeMap::new()));
+    if !trace {
+        watch(playing.clone());
+    }
     let work = || {
         let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for index in indexes.take_while(|&index| index < seeds) {
-            let result = run_seed(Run { seed: from.wrapping_add(index), bug, trace });
+            let seed = from.wrapping_add(index);
+            playing.lock().expect("no thread panics").insert(seed, Instant::now());
+            let result = run_seed(Run { seed, bug, trace });
+            playing.lock().expect("no thread panics").remove(&seed);
             let (tally, played, violations) = &mut *found.lock().expect("no thread panics");
             *played += 1u64;
             match result {

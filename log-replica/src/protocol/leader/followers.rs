@@ -76,6 +76,13 @@ impl Followers {
         self.members.get_mut(&id).into_iter().for_each(|(progress, _)| progress.owe(round));
     }
 
+    /// As [`Self::challenge`], with the round that the next heartbeat starts. A round that each fetch
+    /// started would bring a fetch from every follower, and so ever more of both.
+    pub(super) fn challenge_later(&mut self, id: NodeId) {
+        let round = self.round + 1;
+        self.members.get_mut(&id).into_iter().for_each(|(progress, _)| progress.owe(round));
+    }
+
     pub fn on_reachable(&mut self, cx: &Context, id: NodeId) {
         self.members.get_mut(&id).into_iter().for_each(|(progress, _)| progress.on_reachable(cx));
         self.challenge(id);

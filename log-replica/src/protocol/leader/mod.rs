@@ -111,7 +111,7 @@ impl Leader {
     pub fn on_fetch(&mut self, cx: &mut Context, sender: Sender, fetch: Fetch) {
         if !cx.record().admits(sender.id, sender.identity) {
             if cx.config.is_supervised {
-                self.followers.challenge(sender.id);
+                self.followers.challenge_later(sender.id);
             }
             // A node serves its log once it is admitted, so first it must cut what is not ours.
             return match self.followers.relate(cx, &fetch) {
