@@ -356,6 +356,7 @@ impl World {
     }
 
     fn send(&mut self, from: u64, to: u64, packet: Packet) {
+        assert!(self.events.len() < 100_000, "Bounded: the messages multiply");
         let mut is_bulk = false;
         if let Packet::Log(key, message) = &packet {
             self.say(|| format!("{from} -> {to} {}/{} {message:?}", key.topic, key.index));

@@ -109,20 +109,10 @@ fn a_follower_that_restarts_beside_a_sleeping_leader_recovers_whichever_answer_i
     }
 }
 
+/// In this history both followers are wiped while their leader's disk holds up its first write.
 #[test]
-fn a_wiped_replica_that_cannot_be_admitted_yet_starts_no_storm_of_messages() {
-    let mut world = sleeping(1, 3, 1);
-    let key = world.logs()[0];
-    let leader = world.leader(key).unwrap();
-    let wiped = leader % 3 + 1;
-    world.cut(leader, 0);
-    world.lose(wiped, Some(key));
-    world.start(wiped);
-    world.tally = Tally::default();
-    world.run_for(SECOND);
-    let messages = world.tally.get("messages of logs");
-    assert!((1..200).contains(&messages), "{messages}");
-    world.settle();
+fn replicas_that_are_not_admitted_yet_start_no_storm_of_messages() {
+    run_seed(Run { seed: 97970, ..Run::default() }).unwrap();
 }
 
 /// Three nodes whose three partitions have just been written through the journal.
