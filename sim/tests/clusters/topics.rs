@@ -109,7 +109,7 @@ fn a_follower_that_restarts_beside_a_sleeping_leader_recovers_whichever_answer_i
     }
 }
 
-/// In this history both followers are wiped while their leader's disk holds up its first write.
+/// In this history both followers are wiped between their leader's election and its first write.
 #[test]
 fn replicas_that_are_not_admitted_yet_start_no_storm_of_messages() {
     run_seed(Run { seed: 97970, ..Run::default() }).unwrap();
