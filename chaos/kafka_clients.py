@@ -35,7 +35,10 @@ def note(what, message, rest, progress):
 def on_delivery(error, message):
     if error:
         raise KafkaException(error)
-    note("acknowledged", message, message.value().split(b" ")[1], ends)
+    # If a later batch is acknowledged first, librdkafka concludes that this one is stored too, and
+    # knows no offset. The run still checks that the groups are given every record.
+    if message.offset() is not None:
+        note("acknowledged", message, message.value().split(b" ")[1], ends)
 
 
 def join(protocol):
