@@ -14,13 +14,13 @@ use log_segment::{Compaction, Error};
 pub(super) use self::lifecycle::{Entry, State};
 use super::action::{Action, Config, Packet};
 use super::catalog::{Catalog, Change, Stored};
+use super::chores::{Chores, Survey};
 use super::liveness::Liveness;
 use super::placement::Presence;
-use super::records::{Key, LogKey, Topic};
+use super::records::{Key, LogKey, Topic, TopicId};
 use super::replica::{Replica, Rest};
-use super::schedule::{Queue, Timers, Visits};
+use super::schedule::{Queue, Rota, Timers, Visits};
 use super::shelf::{Done, Job, Outcome, Work};
-use super::steward;
 use super::throttle::Throttle;
 use crate::protocol::partition_store::PartitionStore;
 use crate::protocol::{
@@ -35,9 +35,6 @@ const VISITS_PER_TURN: usize = 64;
 
 /// The most logs that are being parked at once.
 const MAX_PARKING: usize = 256;
-
-/// After this many failure timeouts, moves no longer wait for a node.
-const LOST_TIMEOUTS: u32 = 8;
 
 /// It is driven as a [`Protocol`](protocol::Protocol) is: inputs, then actions, then a timer.
 pub struct Machine {
@@ -60,17 +57,12 @@ pub struct Machine {
     unpublished: BTreeSet<LogKey>,
     swaps: BTreeSet<Key>,
     throttle: Throttle,
-    /// The default log's members, if this node is one.
-    members: Stored<BTreeMap<NodeId, String>>,
+    chores: Chores,
+    scrubs: Rota,
     actions: VecDeque<Action>,
     now: Duration,
     tick_at: Duration,
     visits_left: usize,
-    /// Whether the catalog may call for swaps, and when moves were last planned.
-    has_chores: bool,
-    plan_at: Option<Duration>,
-    /// The replica that was scrubbed last, and when.
-    scrubbed: (Option<LogKey>, Duration),
     is_retiring: bool,
 }
 
@@ -99,14 +91,12 @@ impl Machine {
             unpublished: BTreeSet::new(),
             swaps: BTreeSet::new(),
             throttle: Throttle::default(),
-            members: Stored::default(),
+            chores: Chores::default(),
+            scrubs: Rota::new(now),
             actions: VecDeque::new(),
             now,
             tick_at: now,
             visits_left: 0,
-            has_chores: true,
-            plan_at: None,
-            scrubbed: (None, now),
             is_retiring: false,
         }
     }
@@ -124,27 +114,18 @@ impl Machine {
         self.catalog.nodes.value.entries.contains_key(&self.id())
     }
 
-    fn nodes_up(&self) -> impl Iterator<Item = NodeId> {
-        self.catalog.nodes.value.entries.keys().copied().filter(|&id| self.liveness.is_up(id))
+    fn survey(&self) -> Survey<'_> {
+        Survey { config: &self.config, catalog: &self.catalog, liveness: &self.liveness }
     }
 
     /// Whether this node sees to the catalog's chores.
     pub fn is_steward(&self) -> bool {
-        self.nodes_up().next() == Some(self.id())
+        self.survey().is_steward()
     }
 
     /// How placement should see a node.
     pub fn presence(&self, id: NodeId) -> Presence {
-        let Some(down) = self.liveness.down_for(id) else { return Presence::Up };
-        // Without half of the nodes, this one may be the one that is cut off.
-        let is_sure = || self.nodes_up().count() * 2 >= self.catalog.nodes.value.entries.len();
-        match down {
-            _ if down >= self.config.replace_after && is_sure() => Presence::Gone,
-            _ if down >= self.config.protocol.failure_timeout * LOST_TIMEOUTS && is_sure() => {
-                Presence::Lost
-            }
-            _ => Presence::Away,
-        }
+        self.survey().presence(id)
     }
 
     fn enter(&mut self, now: Duration) {
@@ -235,7 +216,7 @@ impl Machine {
             &Key::Cursor(key, _) => return self.mark_dirty(key),
             Key::Barrier(_) => return,
         }
-        self.on_chores();
+        self.chores.plan_again(self.now, &self.config);
     }
 
     fn on_record(&mut self, key: LogKey) {
@@ -252,11 +233,6 @@ impl Machine {
             _ => {}
         }
         self.actions.push_back(Action::Changed(key));
-    }
-
-    fn on_chores(&mut self) {
-        self.has_chores = true;
-        self.plan_at.get_or_insert(self.now + self.config.protocol.failure_timeout / 2);
     }
 
     fn mark_dirty(&mut self, key: LogKey) {
@@ -299,14 +275,14 @@ impl Machine {
 
     /// Takes the default log's members and their addresses, as of this version of its record.
     pub fn handle_members(&mut self, version: u64, value: BTreeMap<NodeId, String>) {
-        (self.members, self.has_chores) = (Stored { version, value }, true);
+        self.chores.set_members(Stored { version, value });
     }
 
     /// Takes the end of an [`Action::Swap`], with what the record holds now if that is known.
     pub fn handle_swapped(&mut self, now: Duration, key: Key, holds: Option<(u64, &[u8])>) {
         self.enter(now);
         self.swaps.remove(&key);
-        self.has_chores = true;
+        self.chores.look_again();
         // The catalog takes only the ordered stream of changes. A protocol can tell old from new.
         if let (Key::Log(key), Some((version, value))) = (key, holds)
             && let Ok(record) = ClusterRecord::from_bytes(value)
@@ -376,7 +352,7 @@ impl Machine {
                 _ => self.visits.ask(key),
             }
         }
-        self.on_chores();
+        self.chores.plan_again(self.now, &self.config);
     }
 
     /// Takes the hint that a connection to a node was refused or has broken.
@@ -637,30 +613,16 @@ impl Machine {
     }
 
     fn do_chores(&mut self) {
-        let (id, catalog, mut changes) = (self.id(), &self.catalog, Vec::new());
-        if std::mem::take(&mut self.has_chores) {
-            let has_files =
-                |topic: super::TopicId| self.entries.range(topic.logs()).next().is_some();
-            changes.extend(steward::roster(catalog, &self.members, id, &self.config.zone));
-            changes.extend(steward::confirmations(catalog, id, has_files));
-            if self.is_steward() {
-                changes.extend(steward::finish(catalog, || self.disk.random()));
-            }
-        }
-        if self.plan_at.take_if(|at| *at <= self.now).is_some() && self.is_steward() {
-            let moves = self.moves();
-            // Time alone can make a node that is down count as lost, and then as gone.
-            if !moves.is_empty() || self.nodes_up().count() < catalog.nodes.value.entries.len() {
-                self.plan_at = Some(self.now + self.config.protocol.failure_timeout * 2);
-            }
-            changes.extend(moves);
-        }
+        let Self { config, catalog, liveness, entries, disk, chores, now, .. } = self;
+        let survey = Survey { config, catalog, liveness };
+        let has_files = |topic: TopicId| entries.range(topic.logs()).next().is_some();
+        let changes = chores.take_due(*now, &survey, has_files, || disk.random());
         changes.into_iter().for_each(|change| self.swap(change));
     }
 
     /// Whether the record of the nodes lacks a change of the default log's members.
     pub fn is_roster_stale(&self) -> bool {
-        steward::roster(&self.catalog, &self.members, self.id(), &self.config.zone).is_some()
+        self.chores.roster(&self.survey()).is_some()
     }
 
     /// A topic, from the catalog or else from the replica that runs without it.
@@ -676,7 +638,7 @@ impl Machine {
 
     /// The swaps that would start the next moves.
     pub fn moves(&self) -> Vec<Change> {
-        steward::moves(&self.catalog, |id| self.presence(id))
+        self.survey().moves()
     }
 
     /// However many logs are open, none is parked sooner. Opening one takes a few syncs, which would
@@ -705,19 +667,14 @@ impl Machine {
 
     /// Scrubs the replicas one at a time, spread over the interval.
     fn scrub_next(&mut self) {
-        let ((last, at), config) = (self.scrubbed, &self.config.protocol);
-        let pause = config.scrub_interval / (self.entries.len() as u32).max(1);
-        let is_busy =
-            last.and_then(|key| self.replica(key)).is_some_and(|it| it.protocol().is_scrubbing());
-        if config.scrub_bytes_per_second == 0 || self.now < at + pause || is_busy {
-            return;
+        let config = &self.config.protocol;
+        let last = self.scrubs.last().and_then(|key| self.replica(key));
+        if config.scrub_bytes_per_second > 0
+            && !last.is_some_and(|it| it.protocol().is_scrubbing())
+            && let Some(key) = self.scrubs.take_due(self.now, config.scrub_interval, &self.entries)
+        {
+            self.input(key, Supervised::scrub);
         }
-        let later = last
-            .into_iter()
-            .flat_map(|last| self.entries.range(last..).filter(move |it| *it.0 != last));
-        let next = later.chain(&self.entries).map(|(&key, _)| key).next();
-        self.scrubbed = (next, self.now);
-        next.into_iter().for_each(|key| self.input(key, Supervised::scrub));
     }
 
     fn stop(&mut self, key: LogKey, cause: Error) {

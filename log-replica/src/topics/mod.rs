@@ -9,6 +9,7 @@
 //! | `shelf` | the directories, and the jobs that open and delete them |
 //! | `machine` | every replica on this node, and the order in which they get attention |
 //! | `schedule`, `throttle` | its queues: visits, timers, and reads for followers that catch up |
+//! | `chores` | when it works out the steward's changes |
 //! | `bucket` | what the cluster keeps about itself in its bucket |
 //! | `placement`, `steward`, `admin`, `rebuild` | pure functions from the catalog to its next changes |
 //!
@@ -18,6 +19,7 @@ mod action;
 pub mod admin;
 pub mod bucket;
 mod catalog;
+mod chores;
 mod liveness;
 mod machine;
 mod placement;

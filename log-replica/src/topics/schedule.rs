@@ -5,6 +5,7 @@
 //! its turn, and only so many visits are open at a time.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use super::records::LogKey;
@@ -74,6 +75,37 @@ impl Queue {
 
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
+    }
+}
+
+/// Gives keys their turn one after another, round and round.
+pub(super) struct Rota {
+    last: Option<LogKey>,
+    last_at: Duration,
+}
+
+impl Rota {
+    pub fn new(now: Duration) -> Self {
+        Self { last: None, last_at: now }
+    }
+
+    pub fn last(&self) -> Option<LogKey> {
+        self.last
+    }
+
+    /// The key whose turn has come, if one round of all `keys` is to take `round`.
+    pub fn take_due<T>(
+        &mut self,
+        now: Duration,
+        round: Duration,
+        keys: &BTreeMap<LogKey, T>,
+    ) -> Option<LogKey> {
+        if now < self.last_at + round / (keys.len() as u32).max(1) {
+            return None;
+        }
+        let later = self.last.into_iter().flat_map(|last| keys.range((Excluded(last), Unbounded)));
+        (self.last, self.last_at) = (later.chain(keys).map(|(&key, _)| key).next(), now);
+        self.last
     }
 }
 

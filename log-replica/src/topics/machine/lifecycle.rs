@@ -95,7 +95,7 @@ impl Machine {
         self.entries.remove(&key);
         self.failed.remove(&key);
         self.visits.end(key);
-        self.has_chores = true;
+        self.chores.look_again();
     }
 
     fn visit_running(&mut self, key: LogKey) {
