@@ -3,7 +3,7 @@
 //! It learns every partition's mark in one request, and then reads those that have something, a few
 //! at a time. To wait for more it keeps one request open with each node, which wakes no log.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
@@ -116,29 +116,39 @@ pub(super) async fn await_marks(topic: &Topic, known: KnownMarks) -> Result<Vec<
         let answer = route.pool.ask_patiently(&to, request, 4 * LONG_POLL, None).await;
         (to, answer.map(|answer| answer?.unpack::<Vec<(u32, Position)>>()))
     };
+    let (mut heard, retry_pause) = (Instant::now(), LONG_POLL / 5);
     loop {
         let first =
             topic.addresses().into_iter().map(|at| ask(Endpoint::for_topics(at), Duration::ZERO));
-        let (mut asked, began, mut heard) =
-            (FuturesUnordered::from_iter(first), Instant::now(), Instant::now());
-        // Partitions may move to nodes that have been added since.
+        let (mut asked, began) = (FuturesUnordered::from_iter(first), Instant::now());
+        let mut silent = HashSet::new();
+        // Partitions may move to nodes that have been added since, and nodes to other addresses.
         while began.elapsed() < 10 * LONG_POLL
             && let Some((to, answer)) = asked.next().await
         {
-            let mut pause = LONG_POLL / 5;
             match answer {
                 Some(Ok(marks)) if !marks.is_empty() => return Ok(marks),
-                Some(Ok(_)) => (heard, pause) = (Instant::now(), Duration::ZERO),
+                Some(Ok(_)) => {
+                    heard = Instant::now();
+                    silent.remove(&to.address);
+                    asked.push(ask(to, Duration::ZERO));
+                    continue;
+                }
                 Some(Err(error)) if error.kind() == ErrorKind::NotALog => {
                     return Err(deleted(topic.name()));
                 }
                 Some(Err(error)) => route.note(&to.address, error),
                 None => {}
             }
-            if heard.elapsed() > limit.saturating_add(LONG_POLL) {
-                return Err(route.timed_out(limit, false));
+            silent.insert(to.address.clone());
+            asked.push(ask(to, retry_pause));
+            if silent.len() == asked.len() {
+                if heard.elapsed() > limit.saturating_add(LONG_POLL) {
+                    return Err(route.timed_out(limit, false));
+                }
+                sleep(retry_pause).await;
+                break;
             }
-            asked.push(ask(to, pause));
         }
         topic.refresh().await?;
     }

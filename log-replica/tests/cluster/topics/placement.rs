@@ -1,11 +1,13 @@
 //! Partitions follow the nodes.
 
+use std::time::Duration;
+
 use log_replica::blocking::{Client, Node};
-use log_replica::{ErrorKind, NodeId, TopicOptions};
-use tidelog_testkit::wait_until;
+use log_replica::{ErrorKind, NodeId, TopicOptions, TopicStart};
+use tidelog_testkit::{PATIENCE, free_address, wait_until};
 
 use super::{assert_holds, create, put};
-use crate::harness::Cluster;
+use crate::harness::{Cluster, options};
 
 /// Each node's replicas and leaders, once nothing is left to move.
 fn spread(client: &Client) -> Vec<(usize, usize)> {
@@ -107,4 +109,28 @@ fn a_partition_has_one_replica_in_each_zone() {
             "{partition:?}"
         );
     }
+}
+
+/// Its time limit is shorter than the wait after which it would look the nodes up in any case.
+#[test]
+fn a_reader_looks_the_nodes_up_again_once_none_answers() {
+    let (mut cluster, next_address) = (Cluster::running(1, &[]), free_address());
+    let client = Client::connect(&format!("{},{next_address}", cluster.url()), options()).unwrap();
+    let topic = create(&client, "orders", 2).with_timeout(Duration::from_secs(4));
+    let mut reader = topic.read(TopicStart::First).unwrap();
+
+    cluster.kill(1);
+    cluster.peers.insert(1, next_address.clone());
+    cluster.start(1);
+    wait_until("the topics know the new address", || {
+        cluster
+            .client()
+            .status()
+            .unwrap()
+            .topics
+            .is_some_and(|it| it.nodes[0].address == next_address)
+    });
+    put(&cluster.client().topic("orders").unwrap(), 0..1);
+    assert!(reader.wait(PATIENCE).unwrap());
+    assert_eq!(reader.next().unwrap().unwrap().value(), Some(&b"0"[..]));
 }
