@@ -41,9 +41,8 @@ fn numbered_batch() -> Batch {
 }
 
 /// Two epochs, a trim, a producer, a checkpoint with entries after it, and two cursors.
-fn write_directory(to: &Path) {
-    let dir = TempDir::new().unwrap();
-    let node = start(dir.path()).unwrap();
+fn write_directory(dir: &Path) {
+    let node = start(dir).unwrap();
     node.propose(Record::new(b"0").key(b"trimmed")).unwrap();
     node.propose(Record::new(b"1").key(b"a")).unwrap();
     node.client().append_batch(&numbered_batch()).unwrap();
@@ -53,18 +52,30 @@ fn write_directory(to: &Path) {
     node.client().cursor("mailer").unwrap().commit(2).unwrap();
     node.shutdown().unwrap();
 
-    let node = start(dir.path()).unwrap();
+    let node = start(dir).unwrap();
     node.propose(Record::tombstone(b"a")).unwrap();
     node.propose("no key").unwrap();
     node.client().cursor("indexer").unwrap().commit(6).unwrap();
     node.shutdown().unwrap();
+}
 
-    let _ = std::fs::remove_dir_all(to);
-    copy_files(dir.path(), to);
-    // Only room for a full disk, which a log makes again.
-    for name in files(to).keys().filter(|name| name.ends_with("reserve")) {
-        std::fs::remove_file(to.join(name)).unwrap();
+fn is_to_be_made(path: &Path) -> bool {
+    std::env::var_os("TIDELOG_REWRITE_FROZEN").is_some() && !path.exists()
+}
+
+/// The path of a frozen directory. One that is missing is made, if `TIDELOG_REWRITE_FROZEN` is set.
+pub fn freeze(name: &str, write: impl FnOnce(&Path)) -> PathBuf {
+    let to = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen").join(name);
+    if is_to_be_made(&to) {
+        let dir = TempDir::new().unwrap();
+        write(dir.path());
+        copy_files(dir.path(), &to);
+        // Only room for a full disk, which a log makes again.
+        for name in files(&to).keys().filter(|name| name.ends_with("reserve")) {
+            std::fs::remove_file(to.join(name)).unwrap();
+        }
     }
+    to
 }
 
 fn hex(bytes: &[u8]) -> String {
@@ -97,13 +108,12 @@ fn requests() -> Vec<Vec<u8>> {
 fn frozen() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen/v1");
-        if std::env::var_os("TIDELOG_REWRITE_FROZEN").is_some() {
-            write_directory(&folder.join("node"));
-            let exchange = converse(&folder.join("node"), &requests());
-            std::fs::write(folder.join("exchange.txt"), exchange).unwrap();
+        let node = freeze("v1/node", write_directory);
+        let exchange = node.with_file_name("exchange.txt");
+        if is_to_be_made(&exchange) {
+            std::fs::write(exchange, converse(&node, &requests())).unwrap();
         }
-        folder
+        node.parent().unwrap().to_owned()
     })
 }
 

@@ -2,6 +2,7 @@
 
 mod cleaning;
 mod compression;
+mod frozen;
 mod groups;
 mod losses;
 mod placement;
