@@ -48,13 +48,13 @@ pub(crate) async fn list(call: &Call<'_>, request: ListOffsetsRequest) -> ListOf
     let mut response = ListOffsetsResponse::default();
     for ListOffsetsTopic { name, partitions } in &request.topics {
         let topic = call.topic(Use::Look, name);
-        let answers = Vec::from_iter(partitions.iter().cloned().map(|asked| {
+        let answers = Vec::from_iter(partitions.iter().map(|asked| {
             let is_repeated = counts[&(name.as_str(), asked.index)] > 1;
             let key = partition(&topic, asked.index);
             async move {
                 let found = match is_repeated {
                     true => Err(Code::INVALID_REQUEST),
-                    false => find(call, key, &asked).await.map_err(|it| it.code.for_read()),
+                    false => find(call, key, asked).await.map_err(|it| it.code.for_read()),
                 };
                 let found =
                     found.unwrap_or_else(|error| ListedOffset { error, ..Default::default() });
