@@ -147,7 +147,9 @@ fn an_only_replica_is_mended_from_the_bucket() {
     let store = Store::new();
     let mut cluster = Cluster::start(1, &store);
     let options = in_bucket().set("local_bytes", "1GiB");
-    fill(&cluster.client().create_topic("orders", &options).unwrap().partition(0).unwrap(), 200);
+    let log = cluster.client().create_topic("orders", &options).unwrap().partition(0).unwrap();
+    // The client merges appends that wait, so one fill of 200 may make only two segments.
+    (0..10).for_each(|_| fill(&log, 20));
     store.await_published("orders/0", 0..200);
     cluster.nodes.clear();
     flip_byte(&segment_files(&cluster.dir(1, "orders-0-").unwrap())[2], 2000).unwrap();
