@@ -40,7 +40,7 @@
 #include <stdint.h>
 
 // The version of this header: major * 1000000 + minor * 1000 + patch.
-#define TIDELOG_VERSION_NUMBER 1000
+#define TIDELOG_VERSION_NUMBER 1001
 
 // In place of an offset: none, or an open end of a range.
 #define TIDELOG_NO_OFFSET UINT64_MAX

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 /// The version of this header: major * 1000000 + minor * 1000 + patch.
-pub const TIDELOG_VERSION_NUMBER: u32 = 1000;
+pub const TIDELOG_VERSION_NUMBER: u32 = 1001;
 
 /// The version of the library, such as "0.1.0". The string lives for ever.
 #[unsafe(no_mangle)]
