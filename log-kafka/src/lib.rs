@@ -29,6 +29,7 @@ mod offsets;
 mod produce;
 mod record_batch;
 mod settings;
+mod unconfirmed;
 #[doc(hidden)]
 pub mod users;
 mod wire;

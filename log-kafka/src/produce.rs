@@ -2,20 +2,17 @@
 //!
 //! Whatever its `acks`, a batch is answered only when it is committed.
 
-use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use log_core::{Batch, Compression, FormatError, KafkaProducer, Limits, Offset};
+use log_core::{Batch, Compression, FormatError, Limits, Offset};
 use log_replica::ErrorKind;
 use log_replica::gateway::{Led, Refused, Topic, Use};
-use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
 use crate::call::{Call, deadline, kafka_offset, partition};
 use crate::code::{Code, Failure, Outcome};
@@ -25,6 +22,7 @@ use crate::messages::{
 };
 use crate::record_batch::{self, HEADER_BYTES, NO_TRANSACTIONS, claimed_codec};
 use crate::settings::ProduceRules;
+use crate::unconfirmed::{Behind, Unconfirmed};
 
 /// A request's batches are checked on the event loop up to this size, if they are not compressed.
 const INLINE_BYTES: usize = 1 << 20;
@@ -32,10 +30,6 @@ const INLINE_BYTES: usize = 1 << 20;
 /// A topic's codec can make batches larger than the budgets have counted them. After this much of
 /// that, the connection waits for a commit.
 const MAX_GROWTH: usize = 4 << 20;
-
-/// How long a refused batch is waited for, and for how many partitions at once.
-const RETRY_PATIENCE: Duration = Duration::from_secs(60);
-const MAX_UNCONFIRMED: usize = 20_000;
 
 /// An id is random, so none repeats whatever the cluster has lost or been restored to. It has 62
 /// bits, and a partition compares it with no more than the producers that it remembers.
@@ -53,52 +47,6 @@ pub(crate) fn init_producer_id(
 
 pub(crate) fn batches_in(request: &ProduceRequest) -> u32 {
     request.topics.iter().map(|topic| topic.partitions.len() as u32).sum()
-}
-
-/// For each partition, the earliest batch of the connection's producer that is not known to be stored.
-///
-/// A log takes any sequence from a producer that it does not know. If it has refused the first
-/// batch, because it had no leader yet say, it must not take the second in its place.
-#[derive(Clone, Default)]
-struct Unconfirmed(Arc<Mutex<HashMap<Place, (KafkaProducer, Instant)>>>);
-
-type Place = (Arc<str>, i32);
-
-impl Unconfirmed {
-    /// Returns whether the batch comes behind such a one.
-    fn on_sent(&self, place: Place, producer: KafkaProducer) -> bool {
-        let (mut all, now) = (self.0.lock(), Instant::now());
-        if all.len() >= MAX_UNCONFIRMED {
-            all.clear();
-        }
-        let (first, since) = all.entry(place).or_insert((producer, now));
-        let is_behind = (first.id, first.epoch) == (producer.id, producer.epoch)
-            && first.base_sequence < producer.base_sequence
-            && now < *since + RETRY_PATIENCE;
-        if !is_behind {
-            (*first, *since) = (producer, now);
-        }
-        is_behind
-    }
-
-    /// Unless the client will send this batch again, nothing need wait for it.
-    fn on_answered(&self, place: &Place, producer: KafkaProducer, code: Code) {
-        let is_retried = [
-            Code::UNKNOWN_TOPIC_OR_PARTITION,
-            Code::NOT_LEADER_OR_FOLLOWER,
-            Code::NOT_ENOUGH_REPLICAS,
-            Code::REQUEST_TIMED_OUT,
-            Code::KAFKA_STORAGE_ERROR,
-            Code::CORRUPT_MESSAGE,
-            // The Java client splits it, and sends the parts under the same numbers.
-            Code::MESSAGE_TOO_LARGE,
-        ];
-        let mut all = self.0.lock();
-        let is_first = all.get(place).is_some_and(|(first, _)| *first == producer);
-        if code == Code::NONE || is_first && !is_retried.contains(&code) {
-            all.remove(place);
-        }
-    }
 }
 
 /// What one connection remembers between its `Produce` requests.
@@ -138,15 +86,15 @@ impl Producing {
                 let bytes = records.and_then(|mut it| it.0.pop()).unwrap_or_default();
                 // No topic has a long name, so such a one is not worth remembering.
                 let producer = record_batch::claimed_producer(&bytes).filter(|_| name.len() < 256);
-                let is_behind =
-                    producer.is_some_and(|it| self.unconfirmed.on_sent((name.clone(), index), it));
+                let behind =
+                    producer.and_then(|it| self.unconfirmed.on_sent((name.clone(), index), it));
                 // Of several errors, Kafka gives the first in this order.
                 let is_taken = partition(&topic, index)
                     .and(record_batch::check_outline(&bytes, call.version()))
                     .and(refusal.clone().map_or(Ok(()), Err));
                 let queued = match is_taken {
                     _ if call.version() < 3 => Err(Failure::from(Code::UNSUPPORTED_VERSION)),
-                    Ok(()) => self.queue(call, &topic, index, bytes, is_behind).await,
+                    Ok(()) => self.queue(call, &topic, index, bytes, behind).await,
                     Err(failure) => Err(failure),
                 };
                 partitions.push((index, producer, queued));
@@ -184,7 +132,7 @@ impl Producing {
         topic: &Outcome<Arc<Topic>>,
         index: i32,
         bytes: Bytes,
-        is_behind: bool,
+        behind: Option<Behind>,
     ) -> Outcome<Committing> {
         let led = call.led(partition(topic, index)?, -1)?;
         let rules = ProduceRules::of(&topic.clone()?.label.settings);
@@ -197,8 +145,8 @@ impl Producing {
             None => call.session.compute(check).await??,
         };
         self.growth += batch.bytes().saturating_sub(sent);
-        let appended = led.append(batch, is_behind);
-        let committed = answer(led, appended, rules.has_append_time);
+        let appended = led.append(batch, behind.is_some());
+        let committed = answer(led, appended, behind, rules.has_append_time);
         if self.growth <= MAX_GROWTH {
             return Ok(committed.boxed());
         }
@@ -250,11 +198,19 @@ pub(crate) fn check(bytes: &[u8], rules: ProduceRules, limits: &Limits) -> Outco
 async fn answer(
     led: Led,
     appended: impl Future<Output = Result<Range<Offset>, Refused>>,
+    behind: Option<Behind>,
     has_append_time: bool,
 ) -> Outcome<ProducedPartition> {
     let offsets = appended.await.map_err(|refused| match refused {
         Refused::Error(error) if error.kind() == ErrorKind::Unavailable => {
             Code::NOT_ENOUGH_REPLICAS.because(error)
+        }
+        // Told of a gap, librdkafka starts a new epoch in every partition, and sends under new
+        // numbers what may be stored already.
+        Refused::Error(error)
+            if error.kind() == ErrorKind::Conflict && behind == Some(Behind::Delayed) =>
+        {
+            Code::NOT_ENOUGH_REPLICAS.because("the producer's previous batch is not stored yet")
         }
         refused => refused.into(),
     })?;

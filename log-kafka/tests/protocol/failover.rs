@@ -1,5 +1,7 @@
 //! What clients are told while nodes come and go.
 
+use std::collections::BTreeMap;
+
 use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
@@ -162,4 +164,27 @@ fn a_node_that_hears_no_majority_still_names_the_others() {
     let request = MetadataRequest::default().with_topics(None);
     wait_until("it has lost both", || connection.call(12, &request).controller_id.0 == 3);
     assert_eq!(connection.brokers(), [1, 2, 3]);
+}
+
+#[test]
+fn a_batch_behind_one_that_came_before_the_election_is_told_to_retry_and_not_of_a_gap() {
+    let mut cluster = Cluster::running(3, &[]);
+    cluster.any().create("t", 1, &[]);
+    let send = |connection: &mut Connection, sequence: i32| {
+        connection.produce("t", numbered(&["x"], 7, 0, sequence))
+    };
+    let old = cluster.leader("t", 0);
+    assert_eq!(send(&mut cluster.connect(old), 0), (0, 0));
+    cluster.client().wait_healthy().unwrap();
+    let mut followers =
+        BTreeMap::from_iter((1..=3).filter(|id| *id != old).map(|id| (id, cluster.connect(id))));
+    followers.values_mut().for_each(|connection| assert_eq!(send(connection, 1).0, 6));
+
+    cluster.kill(old);
+    let new = wait_for("a leader knows the first batch", || {
+        followers.keys().copied().find(|id| send(&mut cluster.connect(*id), 0) == (0, 0))
+    });
+    let connection = followers.get_mut(&new).unwrap();
+    let answers = [2, 1, 2, 9].map(|sequence| send(connection, sequence));
+    assert_eq!(answers, [(19, -1), (0, 1), (0, 2), (45, -1)]);
 }
