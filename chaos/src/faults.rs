@@ -291,7 +291,8 @@ impl Attacker {
     /// directory is emptied, as the manual says to.
     fn mend(&mut self, id: u64) -> Result<(), String> {
         self.cluster.start(id);
-        let alone = connect(&[self.cluster.address(id).to_owned()], Duration::from_secs(1));
+        // Short enough to notice soon that it has ended, and long enough for a status on a busy machine.
+        let alone = connect(&[self.cluster.address(id).to_owned()], Duration::from_secs(10));
         insist(|| match self.cluster.process(id).unwrap().ended() {
             Some(status) if status.code() == Some(EXIT_DAMAGED) => {
                 self.cluster.wipe(id);
