@@ -22,7 +22,7 @@ use crate::messages::{
 };
 use crate::record_batch::{self, HEADER_BYTES, NO_TRANSACTIONS, claimed_codec};
 use crate::settings::ProduceRules;
-use crate::unconfirmed::{Behind, Unconfirmed};
+use crate::unconfirmed::{Standing, Unconfirmed};
 
 /// A request's batches are checked on the event loop up to this size, if they are not compressed.
 const INLINE_BYTES: usize = 1 << 20;
@@ -86,15 +86,15 @@ impl Producing {
                 let bytes = records.and_then(|mut it| it.0.pop()).unwrap_or_default();
                 // No topic has a long name, so such a one is not worth remembering.
                 let producer = record_batch::claimed_producer(&bytes).filter(|_| name.len() < 256);
-                let behind =
-                    producer.and_then(|it| self.unconfirmed.on_sent((name.clone(), index), it));
+                let on_sent = |it| self.unconfirmed.on_sent((name.clone(), index), it);
+                let standing = producer.map(on_sent).unwrap_or_default();
                 // Of several errors, Kafka gives the first in this order.
                 let is_taken = partition(&topic, index)
                     .and(record_batch::check_outline(&bytes, call.version()))
                     .and(refusal.clone().map_or(Ok(()), Err));
                 let queued = match is_taken {
                     _ if call.version() < 3 => Err(Failure::from(Code::UNSUPPORTED_VERSION)),
-                    Ok(()) => self.queue(call, &topic, index, bytes, behind).await,
+                    Ok(()) => self.queue(call, &topic, index, bytes, standing).await,
                     Err(failure) => Err(failure),
                 };
                 partitions.push((index, producer, queued));
@@ -132,7 +132,7 @@ impl Producing {
         topic: &Outcome<Arc<Topic>>,
         index: i32,
         bytes: Bytes,
-        behind: Option<Behind>,
+        standing: Standing,
     ) -> Outcome<Committing> {
         let led = call.led(partition(topic, index)?, -1)?;
         let rules = ProduceRules::of(&topic.clone()?.label.settings);
@@ -145,8 +145,8 @@ impl Producing {
             None => call.session.compute(check).await??,
         };
         self.growth += batch.bytes().saturating_sub(sent);
-        let appended = led.append(batch, behind.is_some());
-        let committed = answer(led, appended, behind, rules.has_append_time);
+        let appended = led.append(batch, standing.is_behind());
+        let committed = answer(led, appended, standing, rules.has_append_time);
         if self.growth <= MAX_GROWTH {
             return Ok(committed.boxed());
         }
@@ -198,17 +198,15 @@ pub(crate) fn check(bytes: &[u8], rules: ProduceRules, limits: &Limits) -> Outco
 async fn answer(
     led: Led,
     appended: impl Future<Output = Result<Range<Offset>, Refused>>,
-    behind: Option<Behind>,
+    standing: Standing,
     has_append_time: bool,
 ) -> Outcome<ProducedPartition> {
     let offsets = appended.await.map_err(|refused| match refused {
         Refused::Error(error) if error.kind() == ErrorKind::Unavailable => {
             Code::NOT_ENOUGH_REPLICAS.because(error)
         }
-        // Told of a gap, librdkafka starts a new epoch in every partition, and sends under new
-        // numbers what may be stored already.
         Refused::Error(error)
-            if error.kind() == ErrorKind::Conflict && behind == Some(Behind::Delayed) =>
+            if error.kind() == ErrorKind::Conflict && standing.may_be_early(led.epoch) =>
         {
             Code::NOT_ENOUGH_REPLICAS.because("the producer's previous batch is not stored yet")
         }

@@ -167,7 +167,7 @@ fn a_node_that_hears_no_majority_still_names_the_others() {
 }
 
 #[test]
-fn a_batch_behind_one_that_came_before_the_election_is_told_to_retry_and_not_of_a_gap() {
+fn a_batch_that_overtakes_another_at_a_failover_is_told_to_retry_and_a_lasting_gap_is_refused() {
     let mut cluster = Cluster::running(3, &[]);
     cluster.any().create("t", 1, &[]);
     let send = |connection: &mut Connection, sequence: i32| {
@@ -185,6 +185,11 @@ fn a_batch_behind_one_that_came_before_the_election_is_told_to_retry_and_not_of_
         followers.keys().copied().find(|id| send(&mut cluster.connect(*id), 0) == (0, 0))
     });
     let connection = followers.get_mut(&new).unwrap();
-    let answers = [2, 1, 2, 9].map(|sequence| send(connection, sequence));
-    assert_eq!(answers, [(19, -1), (0, 1), (0, 2), (45, -1)]);
+    let answers = [2, 2, 1, 2].map(|sequence| send(connection, sequence));
+    assert_eq!(answers, [(19, -1), (19, -1), (0, 1), (0, 2)]);
+
+    // This connection has not seen the batch that is missing.
+    let mut connection = cluster.connect(new);
+    let answers = [4, 3, 4, 9, 9].map(|sequence| send(&mut connection, sequence));
+    assert_eq!(answers, [(19, -1), (0, 3), (0, 4), (19, -1), (45, -1)]);
 }
