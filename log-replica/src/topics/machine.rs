@@ -465,12 +465,13 @@ impl Machine {
         }
     }
 
-    /// How many partitions this node leads that have another member to take over.
+    /// How many partitions another member could take over from this node, and has not yet.
     pub fn left_to_hand_over(&self) -> usize {
         let replicas = self.entries.values().filter_map(Entry::replica);
         let has_peer =
             |it: &Replica| it.record().seats().any(|id| id != self.id() && self.liveness.is_up(id));
-        replicas.filter(|it| it.protocol().is_leader() && has_peer(it)).count()
+        let is_ours = |it: &Replica| it.protocol().is_leader() || it.is_handing_over();
+        replicas.filter(|it| is_ours(it) && has_peer(it)).count()
     }
 
     /// The stores to close, once no job runs.

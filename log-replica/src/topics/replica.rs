@@ -156,6 +156,12 @@ impl Replica {
         }
     }
 
+    /// Whether it has retired, and waits to hear that its successor leads. It steps down before
+    /// that, as soon as the successor campaigns.
+    pub fn is_handing_over(&self) -> bool {
+        self.is_retiring && self.is_moving
+    }
+
     /// The protocol's next action that concerns the node.
     pub fn next_action(
         &mut self,
