@@ -1,8 +1,9 @@
 """Kafka's clients for a chaos run: an idempotent producer, and two members in each kind of group.
 
 Usage: kafka_clients.py BOOTSTRAP TOPIC. Each line of input is a value to produce, which starts
-with its partition and its number there. At the end of the input, the groups read all that was
-acknowledged. What the clients are told is printed as:
+with its partition and its number there, or "bootstrap" and the addresses for clients that start
+from then on. At the end of the input, the groups read all that was acknowledged. What the clients
+are told is printed as:
 
     acknowledged PARTITION OFFSET NUMBER
     classic|consumer PARTITION OFFSET VALUE
@@ -75,7 +76,11 @@ producer = Producer(
 )
 for line in sys.stdin.buffer:
     value = line.removesuffix(b"\n")
-    producer.produce(topic, value, partition=int(value.split(b" ")[0]), on_delivery=on_delivery)
+    first, _, rest = value.partition(b" ")
+    if first == b"bootstrap":
+        common["bootstrap.servers"] = rest.decode()
+    else:
+        producer.produce(topic, value, partition=int(first), on_delivery=on_delivery)
     producer.poll(0)
 assert producer.flush(180) == 0, "some records were never acknowledged"
 with changed:

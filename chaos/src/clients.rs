@@ -19,6 +19,8 @@ pub fn connect(addresses: &[String], timeout: Duration) -> Client {
 pub struct Clients {
     /// Where the members are now. A client that was given other addresses starts anew.
     pub addresses: Mutex<Vec<String>>,
+    /// The same for Kafka's clients, as `bootstrap.servers`.
+    pub bootstrap: Mutex<String>,
     pub history: Mutex<History>,
     pub done: AtomicBool,
     /// The offset after the last entry acknowledged to anyone.

@@ -27,14 +27,15 @@ pub struct KafkaClients {
 }
 
 impl KafkaClients {
-    pub fn start(clients: &Clients, commit: &str, python: &Path, bootstrap: &str) -> Self {
+    pub fn start(clients: &Clients, commit: &str, python: &Path) -> Self {
         let options = TopicOptions::new().partitions(PARTITIONS as u32).set("commit", commit);
         clients
             .connect(PATIENCE)
             .create_topic(TOPIC, &options.set("segment_bytes", "256KiB"))
             .unwrap();
+        let bootstrap = clients.bootstrap.lock().unwrap().clone();
         let mut command = Command::new(python);
-        command.args(["-c", include_str!("../kafka_clients.py"), bootstrap, TOPIC]);
+        command.args(["-c", include_str!("../kafka_clients.py"), &bootstrap, TOPIC]);
         let history = |_| History { appends: vec![Vec::new(); PARTITIONS], ..History::default() };
         Self {
             process: Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped())),
@@ -50,6 +51,9 @@ impl KafkaClients {
         let produce = move || {
             let mut counts = [0; PARTITIONS];
             while clients.running() {
+                let bootstrap = format!("bootstrap {}\n", clients.bootstrap.lock().unwrap());
+                // It fails only if the process has ended, which is reported below.
+                let _ = input.write_all(bootstrap.as_bytes());
                 for partition in (0..fastrand::u32(1..40)).map(|_| fastrand::usize(..PARTITIONS)) {
                     let line = [value((partition, counts[partition])), b"\n".into()].concat();
                     counts[partition] += u64::from(input.write_all(&line).is_ok());

@@ -105,15 +105,16 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
         .extend(bucket.iter().flat_map(|it| S3Server::settings_at(it.proxy.address())));
     cluster.serves_kafka = arguments.kafka.is_some();
     cluster.start_all();
-    let bootstrap = cluster.kafka_addresses();
+    let bootstrap = cluster.kafka_addresses().into();
     let random = fastrand::Rng::with_seed(seed ^ coordinator as u64);
     let allowed = arguments.faults.clone().unwrap_or_else(|| Fault::value_variants().to_vec());
     let mut attacker = Attacker { cluster, etcd, bucket, random, allowed, damaged: None };
-    let clients = &Clients { addresses: attacker.addresses().into(), ..Clients::default() };
+    let clients =
+        &Clients { addresses: attacker.addresses().into(), bootstrap, ..Clients::default() };
     clients.connect(PATIENCE).wait_healthy().unwrap();
 
     let mut topics = (!arguments.no_topics).then(|| Topics::create(clients, &arguments.commit));
-    let start = |python| KafkaClients::start(clients, &arguments.commit, python, &bootstrap);
+    let start = |python| KafkaClients::start(clients, &arguments.commit, python);
     let mut kafka = arguments.kafka.as_deref().map(start);
     let mut workers = Workers::new();
     let (mut counts, mut usage) = (BTreeMap::new(), Usage::default());
@@ -146,6 +147,7 @@ fn run(arguments: &Arguments, coordinator: Coordinator, seed: u64) -> bool {
                 clients.violation(format!("after {struck:?}: {wrong}"));
             }
             *clients.addresses.lock().unwrap() = attacker.addresses();
+            *clients.bootstrap.lock().unwrap() = attacker.cluster.kafka_addresses();
             let (before, relented) = (clients.acknowledged.load(SeqCst), Instant::now());
             while clients.acknowledged.load(SeqCst) == before && relented.elapsed() < PATIENCE {
                 sleep(Duration::from_millis(10));
