@@ -83,8 +83,10 @@ pub(super) async fn open(mut config: Config) -> Result<Opened> {
     if let Some(retention) = config.protocol.retention.clone() {
         options = options.retention(retention);
     }
-    let store = unblock(move || topics::recovery::open_default_log(&dir, options, id));
-    let (store, holds_topics) = store.await.map_err(with_way_out)?;
+    let found = unblock(move || topics::recovery::open_default_log(&dir, options, id));
+    let topics::recovery::Found { default_log: store, holds_topics, former } =
+        found.await.map_err(with_way_out)?;
+    config.protocol.superseded = former;
     let journal = raft::open_journal(&records, &store).await?;
     let (config, records) = (Arc::new(config), Arc::new(records));
     let (default_log, inbox) = Partition::new(config.clone(), store, records.clone());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use log_segment::{Compaction, Error, ErrorKind, Retention};
 
-use super::record::{CommitRule, MAX_MEMBERS, NodeId, check_address};
+use super::record::{ClusterId, CommitRule, MAX_MEMBERS, NodeId, check_address};
 
 /// The settings of one member. [`Config::new`] gives the defaults.
 #[derive(Clone, Debug)]
@@ -48,6 +48,9 @@ pub struct Config {
     pub(crate) is_supervised: bool,
     /// Who goes first in an election among equal logs.
     pub(crate) preferred: Vec<NodeId>,
+    /// A cluster that is known to have a recovered successor. Some of its nodes may still run, and
+    /// this one never joins them.
+    pub(crate) superseded: Option<ClusterId>,
     /// A bug to plant, for the simulator to find. Unstable.
     #[doc(hidden)]
     #[cfg(feature = "planted-bugs")]
@@ -76,6 +79,7 @@ impl Config {
             state_machine: false,
             is_supervised: false,
             preferred: Vec::new(),
+            superseded: None,
             #[cfg(feature = "planted-bugs")]
             bug: None,
         }

@@ -142,6 +142,9 @@ impl Joiner {
     fn join(&mut self, versioned: VersionedRecord) {
         let (id, record) = (self.config.id, &versioned.record);
         let cluster = record.cluster;
+        if Some(cluster) == self.config.superseded {
+            return;
+        }
         if let Some(log) = self.held.map(|held| held.log).filter(|&log| log != record.log) {
             self.failure = Some(mismatch(format!(
                 "this directory holds log {log}, but cluster {cluster} keeps log {}: \

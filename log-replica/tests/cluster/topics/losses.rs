@@ -247,14 +247,20 @@ fn a_member_that_outlives_a_recovery_keeps_its_partitions_and_can_vote_again() {
     cluster.copy(1, 10).unwrap();
     (1..=3).for_each(|id| cluster.kill(id));
     log_replica::recover(cluster.dir(1)).unwrap();
-    (1..=3).for_each(|id| cluster.start(id));
-    for id in 2..=3 {
-        assert!(
-            cluster.nodes[&id].stopped().unwrap_err().to_string().contains("start this node again")
-        );
+    let follow = |cluster: &mut Cluster, id| {
+        let advice = cluster.nodes[&id].stopped().unwrap_err().to_string();
+        assert!(advice.contains("start this node again"), "{advice}");
         cluster.kill(id);
-        cluster.start(id);
-    }
+    };
+    (1..=2).for_each(|id| cluster.start(id));
+    follow(&mut cluster, 2);
+    // Node 2 comes back with no default log, and meets only a node of the former cluster.
+    cluster.kill(1);
+    [3, 2].into_iter().for_each(|id| cluster.start(id));
+    follow(&mut cluster, 3);
+    let problem = cluster.nodes[&2].status().unwrap().problem;
+    assert!(problem.as_ref().is_some_and(|it| it.contains("waiting for node 1")), "{problem:?}");
+    [1, 3].into_iter().for_each(|id| cluster.start(id));
     let client = cluster.client();
     (2..=3).for_each(|id| client.add_member(id, &cluster.peers[&id]).unwrap());
     assert_eq!(client.wait_healthy().unwrap().replicas.len(), 3);

@@ -188,7 +188,9 @@ async fn find_cluster(host: &Host) -> ClusterKey {
             // A founder has its own answer long before this.
             sleep(RETRY_PAUSE).await;
             let stored = records.read(&records.record_name()).await.ok();
-            let Some(record) = stored.and_then(|it| ClusterRecord::from_bytes(&it.value).ok())
+            let record = stored.and_then(|it| ClusterRecord::from_bytes(&it.value).ok());
+            let Some(record) =
+                record.filter(|it| Some(it.cluster) != host.config.protocol.superseded)
             else {
                 continue;
             };

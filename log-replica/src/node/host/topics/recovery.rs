@@ -3,7 +3,8 @@
 //!
 //! After `recover DIR`, that node starts a new cluster, lists the old one's nodes as its own, and
 //! rebuilds the catalog from their copies. Each of the others finds that its cluster has a
-//! successor, stops, and at its next start sets its default log aside.
+//! successor, stops, and at its next start sets its default log aside. It never joins the former
+//! cluster again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -28,7 +29,7 @@ use crate::coordinator::raft::Embedded;
 use crate::node::host::Host;
 use crate::node::hosted::Hosted;
 use crate::node::partition::{Partition, cursors};
-use crate::protocol::{NodeId, Store, lock_node};
+use crate::protocol::{ClusterId, NodeId, Store, lock_node};
 use crate::runtime::unblock;
 use crate::topics::admin::{Presence, unknown_topic};
 use crate::topics::rebuild::{self, Copy, Inventory, Plan};
@@ -97,22 +98,26 @@ fn set_aside(dir: &Path, why: &str) -> Result<()> {
     moved().map_err(|error| Error::io("move the default log to", &aside, &error))
 }
 
-/// Opens the default log, and says whether the node holds topics. If it does, a default log that
-/// cannot go on is set aside, since emptying the directory is then no way out. It blocks.
-pub(in crate::node) fn open_default_log(
-    dir: &Path,
-    options: Options,
-    id: NodeId,
-) -> Result<(Store, bool)> {
+/// What a node finds in its directory when it starts.
+pub(in crate::node) struct Found {
+    pub default_log: Store,
+    pub holds_topics: bool,
+    /// The cluster that its own was recovered from.
+    pub former: Option<ClusterId>,
+}
+
+/// If the node holds topics, a default log that cannot go on is set aside, since emptying the
+/// directory is then no way out. It blocks.
+pub(in crate::node) fn open_default_log(dir: &Path, options: Options, id: NodeId) -> Result<Found> {
     let open = || Store::open(Arc::new(OsDisk), dir, options.clone(), id);
     if !dir.join(FOLDER).is_dir() {
-        return Ok((open()?, false));
+        return Ok(Found { default_log: open()?, holds_topics: false, former: None });
     }
     let lock = lock_node(&OsDisk, dir)?;
     let saved = Store::saved_record(Arc::new(OsDisk), dir).ok().flatten().map(|saved| saved.record);
-    let former = Register::read_now(dir)?.and_then(|register| register.former);
+    let former = Register::read_now(dir)?.and_then(|register| register.former).map(ClusterId);
     drop(lock);
-    if saved.as_ref().is_some_and(|record| Some(record.cluster.0) == former) {
+    if saved.as_ref().is_some_and(|record| Some(record.cluster) == former) {
         set_aside(dir, "the cluster has been recovered on another node")?;
     }
     match open() {
@@ -125,7 +130,7 @@ pub(in crate::node) fn open_default_log(
         }
         opened => opened,
     }
-    .map(|store| (store, true))
+    .map(|default_log| Found { default_log, holds_topics: true, former })
 }
 
 /// This node's cluster, and the one that it was recovered from.
