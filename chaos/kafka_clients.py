@@ -9,6 +9,7 @@ are told is printed as:
     classic|consumer PARTITION OFFSET VALUE
 """
 
+import os
 import sys
 import threading
 
@@ -22,7 +23,6 @@ common["metadata.recovery.strategy"] = "none"
 changed = threading.Condition()
 ends = {}
 reached = {"classic": {}, "consumer": {}}
-done = threading.Event()
 
 
 def note(what, message, rest, progress):
@@ -51,7 +51,7 @@ def join(protocol):
 
 def consume(protocol):
     consumer = join(protocol)
-    while not done.is_set():
+    while True:
         message = consumer.poll(0.1)
         if message is not None and message.error():
             print(protocol, message.error(), file=sys.stderr)
@@ -61,16 +61,14 @@ def consume(protocol):
                 consumer = join(protocol)
         elif message is not None:
             note(protocol, message, message.value(), reached[protocol])
-    consumer.close()
 
 
 def have_read_all():
     return all(read.get(at, -1) >= end for read in reached.values() for at, end in ends.items())
 
 
-members = [threading.Thread(target=consume, args=[it], daemon=True) for it in [*reached] * 2]
-for member in members:
-    member.start()
+for protocol in [*reached] * 2:
+    threading.Thread(target=consume, args=[protocol], daemon=True).start()
 producer = Producer(
     common | {"enable.idempotence": True, "message.timeout.ms": 0, "compression.type": "lz4"}
 )
@@ -85,6 +83,6 @@ for line in sys.stdin.buffer:
 assert producer.flush(180) == 0, "some records were never acknowledged"
 with changed:
     assert changed.wait_for(have_read_all, 180), f"the groups stand at {reached}, before {ends}"
-done.set()
-for member in members:
-    member.join()
+    # Nothing is closed. When a partition's leader fails, librdkafka's threads can deadlock among
+    # themselves. The group's other member then takes over, but closing this one never returns.
+    os._exit(0)
