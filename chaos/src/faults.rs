@@ -87,6 +87,10 @@ const LASTING: &[Fault] = &[
     MoveAll,
 ];
 
+/// Short enough to notice soon that a node has ended, and long enough for a status on a busy machine.
+const STATUS_PATIENCE: Duration = Duration::from_secs(10);
+const NOT_WHOLE: &str = "its copy is not whole";
+
 pub struct Attacker {
     pub cluster: Cluster,
     pub etcd: Option<Etcd>,
@@ -291,18 +295,38 @@ impl Attacker {
     /// directory is emptied, as the manual says to.
     fn mend(&mut self, id: u64) -> Result<(), String> {
         self.cluster.start(id);
-        // Short enough to notice soon that it has ended, and long enough for a status on a busy machine.
-        let alone = connect(&[self.cluster.address(id).to_owned()], Duration::from_secs(10));
-        insist(|| match self.cluster.process(id).unwrap().ended() {
-            Some(status) if status.code() == Some(EXIT_DAMAGED) => {
-                self.cluster.wipe(id);
-                self.cluster.start(id);
-                Err("its directory was emptied".to_owned())
-            }
+        let alone = connect(&[self.cluster.address(id).to_owned()], STATUS_PATIENCE);
+        let is_past_repair = insist(|| match self.cluster.process(id).unwrap().ended() {
+            Some(status) if status.code() == Some(EXIT_DAMAGED) => Ok(true),
             Some(status) => Err(format!("it ended with {status}")),
-            None if !is_whole(&self.cluster.dir(id)) => Err("its copy is not whole".to_owned()),
-            None => alone.wait_healthy().map(drop).map_err(|error| error.to_string()),
-        })
+            None if !is_whole(&self.cluster.dir(id)) => Err(NOT_WHOLE.to_owned()),
+            None => alone.wait_healthy().map(|_| false).map_err(|error| error.to_string()),
+        })?;
+        if is_past_repair {
+            self.cluster.wipe(id);
+            self.cluster.start(id);
+            self.await_copy(id)?;
+            insist(|| alone.wait_healthy())?;
+            return insist(|| is_whole(&self.cluster.dir(id)).then_some(()).ok_or(NOT_WHOLE));
+        }
+        Ok(())
+    }
+
+    /// Waits until an empty node has what the default log holds now. That takes ever longer as the
+    /// run goes on, so the limit is on a standstill.
+    fn await_copy(&self, id: u64) -> Result<(), String> {
+        let client = connect(&self.addresses(), STATUS_PATIENCE);
+        let (end, mut copied) = (insist(|| client.high_watermark())?.0, 0);
+        while copied < end {
+            copied = insist(|| {
+                let status = client.status().map_err(|error| error.to_string())?;
+                let own = status.replicas.iter().find(|it| it.id.0 == id);
+                let further = own.map(|it| it.next_offset.0).filter(|&it| it > copied);
+                further.ok_or_else(|| format!("node {id} stands still at offset {copied} of {end}"))
+            })?;
+            sleep(Duration::from_millis(100));
+        }
+        Ok(())
     }
 
     /// Lets the newest node take the place of `old`. A request whose answer was lost may have been
@@ -317,6 +341,7 @@ impl Attacker {
                 .add_member(new, address)
                 .or_else(|error| is_member(new)?.then_some(()).ok_or(error))
         })?;
+        self.await_copy(new)?;
         insist(|| client.wait_healthy())?;
         insist(|| {
             client.remove_member(old).or_else(|error| (!is_member(old)?).then_some(()).ok_or(error))
