@@ -35,7 +35,8 @@ def test_every_way_of_reading_spans_the_disk_and_the_bucket(evicted, url):
             assert pyarrow.table(log.read(0))["value"].to_pylist() == VALUES
             reader = log.read(0)
             assert [value for run in iter(reader.next_values, []) for value in run] == VALUES
-            assert log.verify().entries == log.stats().bucket.published_offset == len(VALUES)
+            assert log.verify().entries == len(VALUES)
+            eventually(lambda: log.stats().bucket.published_offset == len(VALUES))
 
 
 def test_asyncio_reads_them_too(evicted):

@@ -39,7 +39,7 @@ class SegmentStats:
 class BucketStats:
     """A log's part in its bucket. Only that has the entries below `local_offset`.
 
-    The last three are None until the bucket has answered.
+    The last three are None until the bucket has answered. A writer asks it in the background.
     """
 
     url: str
