@@ -236,7 +236,10 @@ fn a_quiet_topic_is_served_while_another_is_flooded_and_while_that_catches_up() 
     cluster.kill(2);
     (20..40).for_each(|number| put(&quiet, number..number + 1));
     assert_holds(&quiet, 0..40);
-    assert!(flooded.describe().unwrap().partitions.iter().all(|it| it.in_sync.len() < 2));
+    // Lag is judged by time, so node 3 is in sync until `failure_timeout` after it was killed.
+    wait_until("node 3 is seen to lack the flood", || {
+        flooded.describe().unwrap().partitions.iter().all(|it| it.in_sync.len() < 2)
+    });
 }
 
 #[cfg(feature = "etcd")]
